@@ -1,0 +1,1 @@
+//! Rewake's traces and result tables on disk.

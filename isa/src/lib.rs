@@ -1,0 +1,1 @@
+//! What x86-64 instructions read, write and compute.

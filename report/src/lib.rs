@@ -1,0 +1,1 @@
+//! Rewake's results, for people to read.

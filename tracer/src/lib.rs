@@ -1,0 +1,1 @@
+//! Rewake's recorder for x86-64 Linux programs.
