@@ -1,1 +1,3 @@
-//! Rewake's traces and result tables on disk.
+//! Bytes on disk: the trace container and the result tables.
+
+pub mod trace;

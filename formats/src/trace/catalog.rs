@@ -1,0 +1,187 @@
+//! Gathers a trace's frames into tables, and checks that they fit together.
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    ChunkHeader, ClockTie, Code, CodeRuns, Gap, Lines, Module, ModuleId, MoreSymbols, Outcome,
+    SpaceId, ThreadId, ThreadStart,
+    error::{Breach, TraceError, damaged},
+    frame::{Frame, IndexEntry, Summary, kind},
+};
+
+/// No thread retires this many instructions, so sums of positions cannot overflow in practice.
+const MAX_POSITION: u64 = 1 << 62;
+
+/// A thread and its recorded stretches.
+#[derive(Debug)]
+pub struct Thread {
+    /// How it began.
+    pub start: ThreadStart,
+    /// Its segments, in order.
+    pub segments: Vec<Segment>,
+}
+
+/// A thread's stream from one key frame to the next.
+#[derive(Debug)]
+pub struct Segment {
+    /// The thread.
+    pub thread: ThreadId,
+    /// The round of its key frame.
+    pub round: u32,
+    /// The position of its key frame.
+    pub start: u64,
+    /// The position of its last record.
+    pub end: u64,
+    /// The time of its key frame.
+    pub start_time: u64,
+    /// The time of its last stamp.
+    pub end_time: u64,
+    /// How many of its instructions are captured.
+    pub captured: u64,
+    /// Whether the trace holds its end.
+    pub whole: bool,
+    pub(super) chunks: Vec<(u64, ChunkHeader)>,
+}
+
+impl Segment {
+    /// How many instructions it retires.
+    pub fn instructions(&self) -> u64 {
+        self.end - self.start
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Catalog {
+    pub threads: Vec<Thread>,
+    pub processes: u32,
+    pub modules: Vec<Module>,
+    pub lines: Vec<Lines>,
+    pub code: Code,
+    pub layouts: FxHashMap<(SpaceId, u32), u64>,
+    pub gaps: Vec<Gap>,
+    pub clock: Option<ClockTie>,
+    pub outcome: Option<Outcome>,
+    pub instructions: u64,
+}
+
+impl Catalog {
+    /// Takes in one frame. `budget` is what metadata may still unpack to.
+    pub fn add(
+        &mut self,
+        file: &[u8],
+        entry: &IndexEntry,
+        budget: &mut usize,
+    ) -> Result<(), TraceError> {
+        let frame = || Frame::listed(file, entry.offset);
+        match (entry.kind, &entry.summary) {
+            (kind::CHUNK, Summary::Chunk(header)) => self.add_chunk(entry.offset, *header),
+            (kind::LAYOUT, &Summary::Layout(space, round)) => {
+                self.layouts.insert((space, round), entry.offset);
+                Ok(())
+            }
+            (kind::SPACE, _) => self.code.add_space(frame()?.value(budget)?),
+            (kind::THREAD, _) => self.add_thread(frame()?.value(budget)?),
+            (kind::MODULE, _) => {
+                self.modules.push(frame()?.value(budget)?);
+                Ok(())
+            }
+            (kind::SYMBOLS, _) => {
+                let MoreSymbols { module, symbols } = frame()?.value(budget)?;
+                self.module(module).map(|module| module.symbols.extend(symbols))
+            }
+            (kind::LINES, _) => self.add_lines(frame()?.value(budget)?),
+            (kind::CODE, _) => self.add_code(&frame()?.value(budget)?),
+            (kind::GAP, _) => {
+                self.gaps.push(frame()?.value(budget)?);
+                Ok(())
+            }
+            (kind::CLOCK, _) => {
+                self.clock = Some(frame()?.value(budget)?);
+                Ok(())
+            }
+            (kind::OUTCOME, _) => {
+                self.outcome = Some(frame()?.value(budget)?);
+                Ok(())
+            }
+            (..=kind::TRAILER, _) => Err("it is out of place"),
+            (kind::OPTIONAL.., _) => Ok(()),
+            (unknown, _) => return Err(TraceError::TooNew(format!("frame kind {unknown}"))),
+        }
+        .map_err(|what| damaged(entry.offset, what))
+    }
+
+    fn module(&mut self, id: ModuleId) -> Result<&mut Module, Breach> {
+        self.modules.get_mut(id.index()).ok_or("it names an unknown module")
+    }
+
+    fn add_lines(&mut self, lines: Lines) -> Result<(), Breach> {
+        self.module(lines.module)?;
+        let mut frames = lines.rows.iter().flat_map(|row| &row.frames);
+        if frames.any(|frame| frame.function.max(frame.file) as usize >= lines.names.len()) {
+            return Err("a source line has an unknown name");
+        }
+        self.lines.push(lines);
+        Ok(())
+    }
+
+    fn add_code(&mut self, code: &CodeRuns) -> Result<(), Breach> {
+        for run in &code.runs {
+            if let Some((module, _)) = run.module {
+                self.module(module)?;
+            }
+            self.code.add_run(code.space, run)?;
+        }
+        Ok(())
+    }
+
+    fn add_thread(&mut self, start: ThreadStart) -> Result<(), Breach> {
+        if start.space.index() >= self.code.space_count()
+            || start.process.0 > self.processes
+            || start.parent.is_some_and(|parent| parent.thread.index() >= self.threads.len())
+        {
+            return Err("a thread has an unknown address space, process or parent");
+        }
+        self.processes = self.processes.max(start.process.0 + 1);
+        self.threads.push(Thread { start, segments: Vec::new() });
+        Ok(())
+    }
+
+    fn add_chunk(&mut self, offset: u64, header: ChunkHeader) -> Result<(), Breach> {
+        const DISJOINT: Breach = "it does not continue its thread's stream";
+        let ChunkHeader { thread, start, end, start_time, end_time, .. } = header;
+        let segments =
+            &mut self.threads.get_mut(thread.index()).ok_or("it names an unknown thread")?.segments;
+        if start > end || end > MAX_POSITION || start_time > end_time {
+            return Err("its positions or times are impossible");
+        }
+        if let Some(round) = header.starts_round {
+            if segments.last().is_some_and(|last| !last.whole || last.end > start) {
+                return Err(DISJOINT);
+            }
+            let (end, end_time, chunks) = (start, start_time, Vec::new());
+            let (captured, whole) = (0, false);
+            segments.push(Segment {
+                thread,
+                round,
+                start,
+                end,
+                start_time,
+                end_time,
+                captured,
+                whole,
+                chunks,
+            });
+        }
+        let segment = (segments.last_mut())
+            .filter(|last| !last.whole && last.end == start && last.end_time == start_time)
+            .ok_or(DISJOINT)?;
+        (segment.end, segment.end_time, segment.whole) = (end, end_time, header.ends_segment);
+        segment.captured = segment.captured.saturating_add(header.captured);
+        segment.chunks.push((offset, header));
+        self.instructions += end - start;
+        if self.instructions > MAX_POSITION || segment.captured > segment.instructions() {
+            return Err("its instruction counts are impossible");
+        }
+        Ok(())
+    }
+}

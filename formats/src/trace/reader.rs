@@ -1,0 +1,214 @@
+//! Opens a trace file: through its index if it has one, else by walking its frames.
+
+use std::{fs::File, io, ops::Deref, path::Path};
+
+use super::{
+    ClockTie, Code, FORMAT_VERSION, Gap, Header, Inheritance, Layout, Lines, Module, Outcome,
+    Segment, SegmentReader, SpaceId, Thread,
+    catalog::Catalog,
+    error::{TraceError, damaged},
+    frame::{Frame, IndexEntry, MAGIC, PREAMBLE_SIZE, TRAILER_SIZE, kind},
+    mapped,
+};
+
+/// An open trace. Everything but the chunks and layouts is in memory.
+pub struct Trace {
+    file: Box<dyn Deref<Target = [u8]> + Send + Sync>,
+    version: u32,
+    header: Header,
+    index: Vec<IndexEntry>,
+    indexed: bool,
+    catalog: Catalog,
+}
+
+impl Trace {
+    /// Opens the trace at `path`. A cut file opens too, with all its whole frames.
+    pub fn open(path: &Path) -> Result<Self, TraceError> {
+        // Checked before opening, which would block on a named pipe.
+        if !path.metadata().map_err(TraceError::Io)?.is_file() {
+            return Err(TraceError::Io(io::Error::other("not a regular file")));
+        }
+        let map = File::open(path).and_then(|file| mapped::map(&file)).map_err(TraceError::Io)?;
+        Self::parse(Box::new(map))
+    }
+
+    /// Opens a trace that is in memory.
+    pub fn from_bytes(bytes: Vec<u8>) -> Result<Self, TraceError> {
+        Self::parse(Box::new(bytes))
+    }
+
+    fn parse(file: Box<dyn Deref<Target = [u8]> + Send + Sync>) -> Result<Self, TraceError> {
+        let rest = file.strip_prefix(&MAGIC).ok_or(TraceError::NotATrace)?;
+        let version = u32::from_le_bytes(*rest.first_chunk().ok_or(TraceError::NoHeader)?);
+        match version {
+            0 => return Err(damaged(0, "its format version is 0")),
+            1..=FORMAT_VERSION => {}
+            _ => return Err(TraceError::TooNew(format!("format version {version}"))),
+        }
+        let mut budget = metadata_budget(&file);
+        let stored = stored_index(&file, &mut budget)?;
+        let indexed = stored.is_some();
+        let index = stored.map_or_else(|| walk(&file), Ok)?;
+        let (first, entries) = index.split_first().ok_or(TraceError::NoHeader)?;
+        if (first.offset, first.kind) != (PREAMBLE_SIZE, kind::HEADER) {
+            return Err(damaged(PREAMBLE_SIZE, "the first frame is not the header"));
+        }
+        if !index.is_sorted_by(|a, b| a.offset < b.offset) {
+            return Err(damaged(file.len() as u64, "the index is out of order"));
+        }
+        let header = Frame::listed(&file, first.offset)?.value(&mut budget)?;
+        let mut catalog = Catalog::default();
+        for entry in entries {
+            catalog.add(&file, entry, &mut budget)?;
+        }
+        catalog.code.finish();
+        Ok(Self { file, version, header, index, indexed, catalog })
+    }
+
+    /// Checks the checksum of every frame, and that the index lists exactly those frames.
+    pub fn check_frames(&self) -> Result<(), TraceError> {
+        let walked = walk(&self.file)?;
+        let same = walked.iter().zip(&self.index).take_while(|(a, b)| a == b).count();
+        match self.index.get(same).or(walked.get(same)) {
+            Some(entry) => Err(damaged(entry.offset, "it differs from its index entry")),
+            None => Ok(()),
+        }
+    }
+
+    /// The version of the format that the file has.
+    pub fn format_version(&self) -> u32 {
+        self.version
+    }
+
+    /// What was recorded, where and when.
+    pub fn header(&self) -> &Header {
+        &self.header
+    }
+
+    /// Whether the recorder finished the file, and nothing was cut from it since.
+    pub fn complete(&self) -> bool {
+        self.indexed && self.segments().all(|segment| segment.whole)
+    }
+
+    /// The size of the file in bytes.
+    pub fn size(&self) -> u64 {
+        self.file.len() as u64
+    }
+
+    /// A name for the trace's content, the same for every copy of the file: 16 hexadecimal digits.
+    pub fn identity(&self) -> String {
+        let checksums: Vec<u8> = self.index.iter().flat_map(|e| e.checksum.to_le_bytes()).collect();
+        format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&checksums))
+    }
+
+    /// The threads' streams, by id. A thread that calls `exec` has two.
+    pub fn threads(&self) -> &[Thread] {
+        &self.catalog.threads
+    }
+
+    /// How many threads the program had. One that calls `exec` counts once.
+    pub fn thread_count(&self) -> usize {
+        let is_exec = |t: &&Thread| t.start.parent.is_some() && t.start.memory == Inheritance::New;
+        self.threads().len() - self.threads().iter().filter(is_exec).count()
+    }
+
+    /// How many processes the program had.
+    pub fn process_count(&self) -> usize {
+        self.catalog.processes as usize
+    }
+
+    /// How many address spaces the program had.
+    pub fn space_count(&self) -> usize {
+        self.catalog.code.space_count()
+    }
+
+    /// Every segment, by thread and then by position.
+    pub fn segments(&self) -> impl Iterator<Item = &Segment> {
+        self.threads().iter().flat_map(|thread| &thread.segments)
+    }
+
+    /// How many instructions the trace holds.
+    pub fn instructions(&self) -> u64 {
+        self.catalog.instructions
+    }
+
+    /// How many of them are captured.
+    pub fn captured_instructions(&self) -> u64 {
+        self.segments().map(|segment| segment.captured).sum()
+    }
+
+    /// The modules by id, each with all its symbols.
+    pub fn modules(&self) -> &[Module] {
+        &self.catalog.modules
+    }
+
+    /// Source lines. A module's may be spread over several entries, in any order.
+    pub fn lines(&self) -> &[Lines] {
+        &self.catalog.lines
+    }
+
+    /// The instructions.
+    pub fn code(&self) -> &Code {
+        &self.catalog.code
+    }
+
+    /// What was not recorded.
+    pub fn gaps(&self) -> &[Gap] {
+        &self.catalog.gaps
+    }
+
+    /// The last reading of the clocks. The header has the first.
+    pub fn last_clock(&self) -> ClockTie {
+        self.catalog.clock.unwrap_or(self.header.clock)
+    }
+
+    /// How the command ended, if the trace gets that far.
+    pub fn outcome(&self) -> Option<Outcome> {
+        self.catalog.outcome
+    }
+
+    /// An address space at the start of a round of key frames.
+    pub fn layout(&self, space: SpaceId, round: u32) -> Result<Option<Layout>, TraceError> {
+        let read = |&at| Frame::listed(&self.file, at)?.value(&mut metadata_budget(&self.file));
+        self.catalog.layouts.get(&(space, round)).map(read).transpose()
+    }
+
+    /// Starts to read one of this trace's segments.
+    pub fn read<'t>(&'t self, segment: &'t Segment) -> Result<SegmentReader<'t>, TraceError> {
+        SegmentReader::new(&self.file, segment)
+    }
+}
+
+/// How much all metadata together may unpack to, so that a small file cannot fill memory.
+fn metadata_budget(file: &[u8]) -> usize {
+    file.len().saturating_mul(64).saturating_add(8 << 20)
+}
+
+/// The index that the trailer points to, if the file ends in a sound trailer.
+fn stored_index(file: &[u8], budget: &mut usize) -> Result<Option<Vec<IndexEntry>>, TraceError> {
+    let offset = file.len().saturating_sub(TRAILER_SIZE) as u64;
+    let Ok(Some(Frame { kind: kind::TRAILER, payload, .. })) = Frame::read(file, offset) else {
+        return Ok(None);
+    };
+    let Some(pointer) = payload.first_chunk() else { return Ok(None) };
+    let index = Frame::listed(file, u64::from_le_bytes(*pointer))?;
+    if index.kind != kind::INDEX || index.end() != offset {
+        return Err(damaged(offset, "the trailer does not point to the index"));
+    }
+    index.value(budget).map(Some)
+}
+
+/// Rebuilds the index from the whole frames at the start of the file.
+fn walk(file: &[u8]) -> Result<Vec<IndexEntry>, TraceError> {
+    let (mut index, mut offset) = (Vec::new(), PREAMBLE_SIZE);
+    // A machine that loses power can leave a file with zeros for its last blocks.
+    let written = file.iter().rposition(|&byte| byte != 0).map_or(0, |last| last as u64 + 1);
+    while offset < written {
+        let Some(frame) = Frame::read(file, offset)? else { break };
+        if !matches!(frame.kind, kind::INDEX | kind::TRAILER) {
+            index.push(frame.index_entry(&mut metadata_budget(file))?);
+        }
+        offset = frame.end();
+    }
+    Ok(index)
+}

@@ -1,0 +1,101 @@
+//! Appends frames to a trace file.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+use zstd::bulk::Compressor;
+
+use super::{
+    Chunk, FORMAT_VERSION, Header, Metadata,
+    frame::{IndexEntry, MAGIC, MAX_UNPACKED, PREAMBLE_SIZE, Summary, checksum, kind},
+};
+
+const ZSTD_LEVEL: i32 = 3;
+
+/// Writes a trace. Each frame goes out in one write, so the file is usable at any moment.
+///
+/// A frame must follow those that it names, and a chunk must follow the code that it runs.
+pub struct TraceWriter<W> {
+    out: W,
+    size: u64,
+    index: Vec<IndexEntry>,
+    compressor: Compressor<'static>,
+}
+
+impl<W: Write> TraceWriter<W> {
+    /// Starts a trace.
+    pub fn new(mut out: W, header: &Header) -> io::Result<Self> {
+        out.write_all(&[&MAGIC[..], &FORMAT_VERSION.to_le_bytes()].concat())?;
+        let compressor = Compressor::new(ZSTD_LEVEL)?;
+        let mut writer = Self { out, size: PREAMBLE_SIZE, index: Vec::new(), compressor };
+        writer.value(kind::HEADER, header, Summary::None)?;
+        Ok(writer)
+    }
+
+    /// Appends a frame of metadata.
+    pub fn metadata(&mut self, metadata: &Metadata) -> io::Result<()> {
+        match metadata {
+            Metadata::Space(space) => self.value(kind::SPACE, space, Summary::None),
+            Metadata::Thread(thread) => self.value(kind::THREAD, thread, Summary::None),
+            Metadata::Module(module) => self.value(kind::MODULE, module, Summary::None),
+            Metadata::Symbols(symbols) => self.value(kind::SYMBOLS, symbols, Summary::None),
+            Metadata::Lines(lines) => self.value(kind::LINES, lines, Summary::None),
+            Metadata::Code(code) => self.value(kind::CODE, code, Summary::None),
+            Metadata::Layout(layout) => {
+                self.value(kind::LAYOUT, layout, Summary::Layout(layout.space, layout.round))
+            }
+            Metadata::Gap(gap) => self.value(kind::GAP, gap, Summary::None),
+            Metadata::Clock(clock) => self.value(kind::CLOCK, clock, Summary::None),
+            Metadata::Outcome(outcome) => self.value(kind::OUTCOME, outcome, Summary::None),
+        }
+    }
+
+    /// Compresses and appends a chunk.
+    pub fn chunk(&mut self, chunk: &Chunk) -> io::Result<()> {
+        let mut payload = serialize(&chunk.header)?;
+        for column in chunk.columns() {
+            let packed =
+                if column.is_empty() { vec![] } else { self.compressor.compress(column)? };
+            payload.extend(serialize(&packed.len())?);
+            payload.extend(packed);
+        }
+        self.frame(kind::CHUNK, &payload, Summary::Chunk(chunk.header))
+    }
+
+    /// The size of the file so far.
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// Appends the index and the trailer, which mark the trace as complete.
+    pub fn finish(mut self) -> io::Result<W> {
+        let (offset, index) = (self.size, std::mem::take(&mut self.index));
+        self.value(kind::INDEX, &index, Summary::None)?;
+        self.frame(kind::TRAILER, &offset.to_le_bytes(), Summary::None)?;
+        self.out.flush()?;
+        Ok(self.out)
+    }
+
+    fn value(&mut self, kind: u32, value: &impl Serialize, summary: Summary) -> io::Result<()> {
+        let bytes = serialize(value)?;
+        if bytes.len() > MAX_UNPACKED {
+            return Err(io::Error::other("a frame is larger than the format allows"));
+        }
+        let packed = self.compressor.compress(&bytes)?;
+        self.frame(kind, &packed, summary)
+    }
+
+    fn frame(&mut self, kind: u32, payload: &[u8], summary: Summary) -> io::Result<()> {
+        let checksum = checksum(kind, payload);
+        let head = [kind, payload.len() as u32, checksum].map(u32::to_le_bytes);
+        let frame = [head.as_flattened(), payload].concat();
+        self.out.write_all(&frame)?;
+        self.index.push(IndexEntry { offset: self.size, kind, checksum, summary });
+        self.size += frame.len() as u64;
+        Ok(())
+    }
+}
+
+fn serialize(value: &impl Serialize) -> io::Result<Vec<u8>> {
+    postcard::to_stdvec(value).map_err(io::Error::other)
+}
