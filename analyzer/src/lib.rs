@@ -1,1 +1,3 @@
 //! Replay and analysis of Rewake traces.
+
+pub mod events;

@@ -1,3 +1,4 @@
 //! Bytes on disk: the trace container and the result tables.
 
+pub mod tables;
 pub mod trace;

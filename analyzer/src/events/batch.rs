@@ -1,0 +1,248 @@
+//! A stretch of one thread's run, in columns.
+
+use rewake_formats::trace::{AccessKind, Mapping, SiteId, ThreadId};
+
+/// Small enough to stay in cache from replay to analysis, large enough to hide the hand-over.
+const READY_ACCESSES: usize = 1 << 13;
+const READY_INSTRUCTIONS: u64 = 1 << 16;
+const READY_MARKS: usize = 1 << 12;
+/// More than ordinary instructions make between two stamps.
+const FULL_ACCESSES: usize = 1 << 18;
+
+/// Consecutive events of one segment. Each column is in program order.
+#[derive(Clone, Debug, Default)]
+pub struct Batch {
+    /// The thread. The driver sets it.
+    pub thread: ThreadId,
+    /// The time of the last stamp or key frame before the batch. The driver sets it.
+    pub start_time: u64,
+    /// How many instructions retired. Always filled.
+    pub instructions: u64,
+    /// The instructions that retired.
+    pub blocks: Vec<Block>,
+    /// What each probe read, for the instructions in `blocks` and no others. See
+    /// [`Probe`](super::Probe) for the layout.
+    pub operands: Vec<u64>,
+    /// The accesses, also those of an instruction that did not retire in this batch.
+    pub accesses: Vec<Access>,
+    /// The bytes of accesses wider than [`Access::NARROW`].
+    pub wide: Vec<u8>,
+    /// Calls and returns.
+    pub calls: Vec<Call>,
+    /// Everything rarer. Always filled.
+    pub marks: Vec<Mark>,
+}
+
+/// One execution of a block, or of part of one: `first`, and the sites that
+/// [`Program::next`](super::Program::next) chains to it. It may stop anywhere along that chain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Block {
+    /// Its first instruction.
+    pub first: SiteId,
+    /// How many instructions retired; at least one.
+    pub length: u32,
+}
+
+/// One access to memory. Its fields are read together, so they are stored together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct Access {
+    /// Its first address.
+    pub address: u64,
+    /// What memory holds afterwards, zero-extended. If the access is wide, the offset of those
+    /// bytes in [`Batch::wide`]. Meaningless unless values are wanted.
+    pub value: u64,
+    /// What memory held before, in the same form. For a load it equals `value`.
+    pub old: u64,
+    /// The instruction.
+    pub site: SiteId,
+    /// Its size in bytes, 1 to 1024.
+    pub size: u16,
+    /// What it does.
+    pub kind: AccessKind,
+}
+
+impl Access {
+    /// The largest size whose values are held in the access itself.
+    pub const NARROW: usize = 8;
+}
+
+/// A `call` or `ret` that retired.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Call {
+    /// Which of the two.
+    pub kind: CallKind,
+    /// The instruction.
+    pub site: SiteId,
+    /// The index in [`Batch::blocks`] of the block that runs next.
+    pub block: u32,
+    /// The index in [`Batch::accesses`] of the first access after it.
+    pub access: u32,
+    /// Where on the stack the return address lies.
+    pub slot: u64,
+}
+
+/// The direction of a [`Call`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CallKind {
+    /// Into a function.
+    Call,
+    /// Out of one.
+    Return,
+}
+
+/// A rare event and its place among the other columns.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Mark {
+    /// How many of the batch's accesses come before it.
+    pub access: u32,
+    /// How many of the batch's blocks come before it. Only exact for events that end a block.
+    pub block: u32,
+    /// What happened.
+    pub event: Event,
+}
+
+/// What a [`Mark`] stands for.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    /// A time stamp, with the clock's reading.
+    Stamp(u64),
+    /// A system call. It comes after its entry stamp and before its exit stamp.
+    Syscall(Box<Syscall>),
+    /// Memory that the last system call reached through a pointer in memory.
+    SyscallRange {
+        /// Whether the kernel read it, wrote it or both.
+        kind: AccessKind,
+        /// Its first address.
+        address: u64,
+        /// Its size in bytes, as the program gave it.
+        size: u64,
+    },
+    /// A new mapping, in place of anything that was there.
+    Map(Box<Mapping>),
+    /// A range is no longer mapped.
+    Unmap {
+        /// The first address.
+        start: u64,
+        /// The address after the last.
+        end: u64,
+    },
+    /// A range allows something else.
+    Protect {
+        /// The first address.
+        start: u64,
+        /// The address after the last.
+        end: u64,
+        /// As in [`Mapping::protection`].
+        protection: u8,
+    },
+    /// The kernel wrote a signal frame, and a handler starts.
+    SignalEntry {
+        /// The signal's number.
+        signal: u8,
+        /// The handler's `rsp`: the lowest address of the frame.
+        stack_pointer: u64,
+    },
+    /// The kernel read a signal frame, and the interrupted code goes on.
+    SignalReturn,
+    /// The recording window closes: the segment ends with a gap.
+    Gap,
+    /// The thread ends, or goes on as another in a new program.
+    Exit,
+}
+
+/// One system call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Syscall {
+    /// The `syscall` instruction.
+    pub site: SiteId,
+    /// `rax` before it.
+    pub number: u64,
+    /// `rdi`, `rsi`, `rdx`, `r10`, `r8` and `r9` before it.
+    pub arguments: [u64; 6],
+    /// `rax` after it; none if it did not return.
+    pub result: Option<u64>,
+}
+
+impl Batch {
+    /// Whether the batch should end at the next stamp.
+    #[inline]
+    pub fn is_ready(&self) -> bool {
+        self.accesses.len() >= READY_ACCESSES
+            || self.instructions >= READY_INSTRUCTIONS
+            || self.marks.len() >= READY_MARKS
+    }
+
+    /// Whether the batch must end without waiting for a stamp.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.accesses.len() >= FULL_ACCESSES
+    }
+
+    /// Appends an access of any size, given what memory held before and what a store left there.
+    #[inline]
+    pub fn push_access(
+        &mut self,
+        site: SiteId,
+        kind: AccessKind,
+        address: u64,
+        old: &[u8],
+        new: &[u8],
+    ) {
+        let size = old.len() as u16;
+        let old = self.keep(old);
+        let value = if kind.writes() { self.keep(new) } else { old };
+        self.accesses.push(Access { address, value, old, site, size, kind });
+    }
+
+    /// Appends an event after everything that the batch holds so far.
+    pub fn push_mark(&mut self, event: Event) {
+        let (access, block) = (self.accesses.len() as u32, self.blocks.len() as u32);
+        self.marks.push(Mark { access, block, event });
+    }
+
+    /// The bytes that an access found in memory.
+    #[inline]
+    pub fn old_bytes<'a>(&'a self, access: &Access, buffer: &'a mut [u8; 8]) -> &'a [u8] {
+        self.bytes(access.old, access.size.into(), buffer)
+    }
+
+    /// The bytes that an access left in memory.
+    #[inline]
+    pub fn new_bytes<'a>(&'a self, access: &Access, buffer: &'a mut [u8; 8]) -> &'a [u8] {
+        self.bytes(access.value, access.size.into(), buffer)
+    }
+
+    /// Empties the batch, and keeps its memory.
+    pub fn clear(&mut self) {
+        self.instructions = 0;
+        self.blocks.clear();
+        self.operands.clear();
+        self.accesses.clear();
+        self.wide.clear();
+        self.calls.clear();
+        self.marks.clear();
+    }
+
+    #[inline]
+    fn keep(&mut self, bytes: &[u8]) -> u64 {
+        if bytes.len() <= Access::NARROW {
+            let mut word = [0; 8];
+            word[..bytes.len()].copy_from_slice(bytes);
+            u64::from_le_bytes(word)
+        } else {
+            self.wide.extend_from_slice(bytes);
+            (self.wide.len() - bytes.len()) as u64
+        }
+    }
+
+    #[inline]
+    fn bytes<'a>(&'a self, kept: u64, size: usize, buffer: &'a mut [u8; 8]) -> &'a [u8] {
+        if size <= Access::NARROW {
+            *buffer = kept.to_le_bytes();
+            &buffer[..size]
+        } else {
+            &self.wide[kept as usize..][..size]
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! The event stream: all that an analysis sees of a run.
+//!
+//! A [`Source`] turns each segment into [`Batch`]es of columns, and fills only those that [`Wants`]
+//! asks for. What never changes about an instruction is in [`Program`], not in the stream.
+
+mod batch;
+mod program;
+mod wants;
+
+pub use batch::{Access, Batch, Block, Call, CallKind, Event, Mark, Syscall};
+pub use program::Program;
+use rewake_formats::trace::Segment;
+pub use wants::{Probe, Wants};
+
+/// Why a source could not go on. Its message reaches the user as it is.
+pub type SourceError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Something that can produce the events of a trace's segments.
+pub trait Source: Sync {
+    /// Whether accesses come with their values, and probes with their registers.
+    fn has_values(&self) -> bool;
+
+    /// Starts on one segment. Many are open at once, each used by one thread at a time.
+    fn open<'a>(
+        &'a self,
+        segment: &'a Segment,
+        program: &'a Program,
+        wants: &'a Wants,
+    ) -> Result<Box<dyn Batches + 'a>, SourceError>;
+}
+
+/// The rest of one segment.
+pub trait Batches: Send {
+    /// Appends the next events to `batch`, which is empty, and says whether any are left.
+    ///
+    /// It stops right after the first stamp at which [`Batch::is_ready`], or at the segment's end.
+    /// A string instruction can make any number of accesses between two stamps, so it also stops
+    /// between two elements, or two blocks, once [`Batch::is_full`]. A cut segment just ends.
+    fn fill(&mut self, batch: &mut Batch) -> Result<bool, SourceError>;
+}

@@ -1,0 +1,68 @@
+//! What the chosen analyses read, so that a source fills nothing else.
+
+use rewake_formats::trace::SiteId;
+
+/// The columns to fill. A source may fill more of them, but runs exactly these probes.
+#[derive(Clone, Debug, Default)]
+pub struct Wants {
+    /// [`Batch::blocks`](super::Batch::blocks).
+    pub blocks: bool,
+    /// [`Batch::accesses`](super::Batch::accesses).
+    pub accesses: bool,
+    /// The values of accesses.
+    pub values: bool,
+    /// [`Batch::calls`](super::Batch::calls).
+    pub calls: bool,
+    probes: Vec<Probe>,
+}
+
+impl Wants {
+    /// The registers to read before each execution of a site.
+    #[inline]
+    pub fn probe(&self, site: SiteId) -> Probe {
+        self.probes.get(site.index()).copied().unwrap_or_default()
+    }
+
+    /// Asks for registers at a site, beside those that other analyses asked for.
+    pub fn add_probe(&mut self, site: SiteId, probe: Probe) {
+        self.blocks = true;
+        if self.probes.len() <= site.index() {
+            self.probes.resize(site.index() + 1, Probe::default());
+        }
+        let all = &mut self.probes[site.index()];
+        all.general |= probe.general;
+        all.vectors |= probe.vectors;
+        all.vector_words = all.vector_words.max(probe.vector_words);
+    }
+}
+
+/// Registers to append to [`Batch::operands`](super::Batch::operands) before an instruction runs:
+/// the general ones, then the vectors, each by rising number. Memory operands are among the accesses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Probe {
+    /// A bit for each general register. Each gives one word, with all its 64 bits.
+    pub general: u16,
+    /// A bit for each vector register.
+    pub vectors: u16,
+    /// How many words each vector gives, lowest first: 1, 2 or 4.
+    pub vector_words: u8,
+}
+
+impl Probe {
+    /// How many words each execution appends.
+    #[inline]
+    pub fn words(self) -> usize {
+        self.general.count_ones() as usize
+            + self.vectors.count_ones() as usize * usize::from(self.vector_words)
+    }
+
+    /// Where among those words a general register is.
+    pub fn general_offset(self, register: usize) -> usize {
+        Self { general: self.general & ((1 << register) - 1), ..Self::default() }.words()
+    }
+
+    /// Where among those words a vector register starts.
+    pub fn vector_offset(self, register: usize) -> usize {
+        Self { vectors: self.vectors & ((1 << register) - 1), ..self }.words()
+    }
+}

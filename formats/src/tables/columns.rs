@@ -1,0 +1,85 @@
+//! Turns Rust values into Arrow columns and back.
+
+use std::sync::Arc;
+
+use arrow_array::{Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray};
+
+/// A column's name, its values, and whether it may hold nulls.
+pub type Column = (&'static str, ArrayRef, bool);
+
+/// A value that takes one column, or a struct that takes those of its fields.
+pub trait Columns: Sized {
+    /// Appends the columns of `values`. A plain value's column gets `name`.
+    fn write(name: &'static str, values: &[&Self], out: &mut Vec<Column>);
+
+    /// Reads what [`write`](Self::write) wrote.
+    fn read(name: &str, batch: &RecordBatch) -> Result<Vec<Self>, String>;
+}
+
+fn column<'a, A: Array + 'static>(name: &str, batch: &'a RecordBatch) -> Result<&'a A, String> {
+    let column = batch.column_by_name(name).ok_or_else(|| format!("it has no column {name}"))?;
+    column.as_any().downcast_ref().ok_or_else(|| format!("column {name} has the wrong type"))
+}
+
+macro_rules! plain {
+    ($($type:ty: $array:ty),*) => {$(
+        impl Columns for Option<$type> {
+            fn write(name: &'static str, values: &[&Self], out: &mut Vec<Column>) {
+                let array: $array = values.iter().copied().cloned().collect();
+                out.push((name, Arc::new(array), true));
+            }
+
+            fn read(name: &str, batch: &RecordBatch) -> Result<Vec<Self>, String> {
+                Ok(column::<$array>(name, batch)?.iter().map(|v| v.map(Into::into)).collect())
+            }
+        }
+
+        impl Columns for $type {
+            fn write(name: &'static str, values: &[&Self], out: &mut Vec<Column>) {
+                let array: $array = values.iter().copied().cloned().map(Some).collect();
+                out.push((name, Arc::new(array), false));
+            }
+
+            fn read(name: &str, batch: &RecordBatch) -> Result<Vec<Self>, String> {
+                let values: Option<_> = Option::<Self>::read(name, batch)?.into_iter().collect();
+                values.ok_or_else(|| format!("column {name} has a null"))
+            }
+        }
+    )*};
+}
+
+plain!(i64: Int64Array, bool: BooleanArray, String: StringArray);
+
+/// Declares structs whose fields are columns. One with a name after `in` is a table's row.
+macro_rules! rows {
+    ($(
+        $(#[$doc:meta])*
+        $row:ident $(in $table:literal)? { $($(#[$field_doc:meta])* $field:ident: $type:ty,)* }
+    )*) => {
+        /// The names of all tables.
+        pub const TABLE_NAMES: &[&str] = &[$($($table,)?)*];
+        $(
+            $(#[$doc])*
+            #[derive(Clone, Debug, Default, PartialEq)]
+            pub struct $row { $($(#[$field_doc])* pub $field: $type,)* }
+
+            $(impl super::Table for $row { const NAME: &'static str = $table; })?
+
+            impl Columns for $row {
+                fn write(_: &'static str, rows: &[&Self], out: &mut Vec<Column>) {
+                    $(
+                        let values: Vec<_> = rows.iter().map(|row| &row.$field).collect();
+                        <$type>::write(stringify!($field), &values, out);
+                    )*
+                }
+
+                fn read(_: &str, batch: &arrow_array::RecordBatch) -> Result<Vec<Self>, String> {
+                    $(let mut $field = <$type>::read(stringify!($field), batch)?.into_iter();)*
+                    Ok(std::iter::from_fn(|| Some(Self { $($field: $field.next()?,)* })).collect())
+                }
+            }
+        )*
+    };
+}
+
+pub(super) use rows;

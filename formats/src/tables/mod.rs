@@ -1,0 +1,55 @@
+//! Result tables: a directory with one Parquet file for each, as specified in `docs/tables.md`.
+//!
+//! [`ResultWriter`] writes what [`Results`] reads. A table is a list of rows of one [`Table`] type.
+
+mod columns;
+mod error;
+mod reader;
+mod rows;
+mod writer;
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+pub use error::TableError;
+pub use reader::Results;
+pub use rows::*;
+use serde::{Deserialize, Serialize};
+pub use writer::ResultWriter;
+
+/// The version of the tables' layout that this crate writes, and the newest that it reads.
+pub const SCHEMA_VERSION: u32 = 1;
+
+const VERSION_KEY: &str = "rewake.schema_version";
+const RUN_KEY: &str = "rewake.run";
+
+/// A row of one of the tables.
+pub trait Table: columns::Columns {
+    /// The table's name, which is its file's too.
+    const NAME: &'static str;
+}
+
+/// What every file of a result directory says of the run that made it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RunInfo {
+    /// The trace's identity, as in the `trace` column.
+    pub trace: String,
+    /// The recorded command line.
+    pub command: Vec<String>,
+    /// The options that results depend on, by their names on the command line.
+    pub options: BTreeMap<String, String>,
+    /// Whether the trace was cut, so that results cover only its start.
+    pub partial: bool,
+    /// The analyses that ran, with each kind of redundancy under its own name.
+    pub analyses: Vec<String>,
+    /// The analyses that the trace could not support, each with the reason.
+    pub skipped: BTreeMap<String, String>,
+    /// The tables that were written.
+    pub tables: Vec<String>,
+}
+
+fn table_path(directory: &Path, table: &str) -> PathBuf {
+    directory.join(format!("{table}.parquet"))
+}

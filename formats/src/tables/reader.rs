@@ -1,0 +1,82 @@
+//! Reads a result directory.
+
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+};
+
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+
+use super::{
+    MetricRow, RUN_KEY, RunInfo, SCHEMA_VERSION, Table, TableError, VERSION_KEY, table_path,
+};
+
+/// The tables of one run.
+pub struct Results {
+    directory: PathBuf,
+    info: RunInfo,
+}
+
+impl Results {
+    /// Opens the results in a directory.
+    pub fn open(directory: &Path) -> Result<Self, TableError> {
+        let metrics = table_path(directory, MetricRow::NAME);
+        if !metrics.is_file() {
+            return Err(TableError::NoResults(directory.into()));
+        }
+        Ok(Self { directory: directory.into(), info: open(&metrics)?.1 })
+    }
+
+    /// What was analyzed, and how.
+    pub fn info(&self) -> &RunInfo {
+        &self.info
+    }
+
+    /// All rows of a table; none if the run did not write it.
+    pub fn read<T: Table>(&self) -> Result<Option<Vec<T>>, TableError> {
+        if !self.info.tables.iter().any(|name| name == T::NAME) {
+            return Ok(None);
+        }
+        let path = table_path(&self.directory, T::NAME);
+        let (builder, info) = open(&path)?;
+        if info != self.info {
+            return Err(damaged(&path, "it comes from another run than the metrics"));
+        }
+        let mut rows = Vec::new();
+        for batch in builder.build().map_err(|error| damaged(&path, error))? {
+            let batch = batch.map_err(|error| damaged(&path, error))?;
+            rows.extend(T::read(T::NAME, &batch).map_err(|error| damaged(&path, error))?);
+        }
+        Ok(Some(rows))
+    }
+}
+
+/// Whether some release of Rewake wrote this file.
+pub(super) fn is_table(path: &Path) -> bool {
+    matches!(open(path), Ok(_) | Err(TableError::TooNew(_)))
+}
+
+fn open(path: &Path) -> Result<(ParquetRecordBatchReaderBuilder<File>, RunInfo), TableError> {
+    // Checked before opening, which would block on a named pipe.
+    if !path.is_file() {
+        return Err(damaged(path, "there is no such file"));
+    }
+    let file = File::open(path).map_err(|error| TableError::Io(path.into(), error))?;
+    let builder =
+        ParquetRecordBatchReaderBuilder::try_new(file).map_err(|error| damaged(path, error))?;
+    let value = |key: &str| {
+        let pairs = builder.metadata().file_metadata().key_value_metadata();
+        let pair = pairs.into_iter().flatten().find(|pair| pair.key == key);
+        pair.and_then(|pair| pair.value.as_deref())
+            .ok_or_else(|| damaged(path, "rewake did not write it"))
+    };
+    if value(VERSION_KEY)?.parse::<u32>().map_err(|error| damaged(path, error))? > SCHEMA_VERSION {
+        return Err(TableError::TooNew(path.into()));
+    }
+    let info = serde_json::from_str(value(RUN_KEY)?).map_err(|error| damaged(path, error))?;
+    Ok((builder, info))
+}
+
+fn damaged(path: &Path, what: impl ToString) -> TableError {
+    TableError::Damaged(path.into(), what.to_string())
+}

@@ -1,0 +1,185 @@
+//! The tables' columns. Each field is a column of that name; the writer adds `trace`.
+
+use super::columns::{Column, Columns, rows};
+
+rows! {
+    /// The columns that name a site. What the trace does not know is null.
+    SiteColumns {
+        /// The key into `sites`. Null only for the root context.
+        site_id: Option<i64>,
+        /// The executable or library.
+        module: Option<String>,
+        /// The function of the innermost inline frame.
+        function: Option<String>,
+        /// Its source file.
+        file: Option<String>,
+        /// Its line.
+        line: Option<i64>,
+        /// The function of the outermost inline frame.
+        outer_function: Option<String>,
+        /// Its source file.
+        outer_file: Option<String>,
+        /// Its line.
+        outer_line: Option<i64>,
+    }
+
+    /// A figure of the whole trace.
+    MetricRow in "metrics" {
+        /// One of the names in [`metric`].
+        name: String,
+        /// The count.
+        value: i64,
+    }
+
+    /// An instruction that ran.
+    SiteRow in "sites" {
+        /// Its names.
+        site: SiteColumns,
+        /// Its address in the module, or in memory if it has no module.
+        address: i64,
+        /// The instruction as text.
+        disassembly: String,
+        /// How often it retired.
+        executions: i64,
+        /// Whether its module is the dynamic loader.
+        loader: bool,
+    }
+
+    /// A call path. The root has id 0.
+    ContextRow in "contexts" {
+        /// Its id.
+        context_id: i64,
+        /// The path without its last call; null for the root.
+        parent_id: Option<i64>,
+        /// The last call.
+        site: SiteColumns,
+    }
+
+    /// A condition that made an operation trivial in one thread.
+    TrivialityRow in "triviality" {
+        /// The operation.
+        site: SiteColumns,
+        /// The key into `contexts`.
+        context_id: i64,
+        /// The thread's number in the trace.
+        thread: i64,
+        /// `absorbing`, `identical` or `functional`.
+        kind: String,
+        /// The operation in a word or two, such as `multiply` or `call of exp`.
+        operation: String,
+        /// What held, such as `factor xmm1 == 0`.
+        condition: String,
+        /// How often the operation ran in this context and thread. Its conditions each repeat it.
+        executions: i64,
+        /// How often the condition held in all lanes, and no earlier condition did.
+        trivial: i64,
+        /// The lanes of all those executions.
+        lanes: i64,
+        /// The lanes in which the condition held. A lane counts for one condition.
+        trivial_lanes: i64,
+        /// The cost of the work that the trivial executions did not need.
+        expected_benefit: i64,
+        /// That, less the cost of testing the condition in every execution.
+        branch_benefit: i64,
+        /// The function that made the trivial value, if known.
+        origin_function: Option<String>,
+        /// Its source file.
+        origin_file: Option<String>,
+        /// Its line.
+        origin_line: Option<i64>,
+    }
+
+    /// Wasted accesses of one site, paired with another.
+    RedundancyRow in "redundancy" {
+        /// `dead_store`, `silent_store` or `redundant_load`.
+        kind: String,
+        /// `data`, `linkage`, `wait` or `first_touch`.
+        class: String,
+        /// False for values that only matched within the tolerance.
+        exact: bool,
+        /// The wasted access.
+        site: SiteColumns,
+        /// The key into `contexts`.
+        context_id: i64,
+        /// The overwriting store, the last writer or the earlier load; null if there is none.
+        other_site_id: Option<i64>,
+        /// Its function.
+        other_function: Option<String>,
+        /// Its source file.
+        other_file: Option<String>,
+        /// Its line.
+        other_line: Option<i64>,
+        /// Its context.
+        other_context_id: Option<i64>,
+        /// How many accesses.
+        count: i64,
+        /// How many bytes.
+        bytes: i64,
+    }
+
+    /// One bin of a reuse profile.
+    ReuseRow in "reuse" {
+        /// `crd` or `prd`.
+        profile: String,
+        /// How many threads the program had.
+        cores: i64,
+        /// The part of the program: `all`.
+        region: String,
+        /// The kind of lines: `all`.
+        sharing: String,
+        /// `reuse`, `cold`, `coherence` or `unknown`.
+        outcome: String,
+        /// The least distance in the bin, in lines; null unless the outcome is `reuse`.
+        distance_min: Option<i64>,
+        /// The greatest.
+        distance_max: Option<i64>,
+        /// How many references.
+        count: i64,
+    }
+
+    /// One power-of-two bin of a site's reuse profile.
+    ReuseSiteRow in "reuse_sites" {
+        /// `crd` or `prd`.
+        profile: String,
+        /// The instruction that made the references.
+        site: SiteColumns,
+        /// The data object, if known.
+        object: Option<String>,
+        /// As in [`ReuseRow`].
+        outcome: String,
+        /// The least distance in the bin, in lines; null unless the outcome is `reuse`.
+        distance_min: Option<i64>,
+        /// The greatest.
+        distance_max: Option<i64>,
+        /// How many references.
+        count: i64,
+    }
+}
+
+/// The names in the `metrics` table.
+pub mod metric {
+    /// Instructions retired.
+    pub const INSTRUCTIONS: &str = "instructions";
+    /// Accesses that read. A read-modify-write is a load and a store.
+    pub const LOADS: &str = "loads";
+    /// Accesses that write.
+    pub const STORES: &str = "stores";
+    /// The bytes of all loads: what redundant loads are a fraction of.
+    pub const BYTES_LOADED: &str = "bytes_loaded";
+    /// The bytes of all stores: what dead and silent stores are a fraction of.
+    pub const BYTES_STORED: &str = "bytes_stored";
+    /// The program's threads.
+    pub const THREADS: &str = "threads";
+    /// The program's processes.
+    pub const PROCESSES: &str = "processes";
+    /// The cost of all instructions: what benefits are a fraction of.
+    pub const TOTAL_COST: &str = "total_cost";
+    /// Executions of operations that could be trivial. Only with `triviality`.
+    pub const CHECKED_OPERATIONS: &str = "checked_operations";
+    /// Those that were. Only with `triviality`.
+    pub const TRIVIAL_OPERATIONS: &str = "trivial_operations";
+    /// References to lines: the sum of either profile. Only with `reuse`.
+    pub const REFERENCES: &str = "references";
+    /// The size of a line in bytes. Only with `reuse`.
+    pub const LINE_SIZE: &str = "line_size";
+}

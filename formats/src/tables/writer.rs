@@ -1,0 +1,132 @@
+//! Writes a result directory so that no reader ever finds half of one.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use arrow_array::{ArrayRef, RecordBatch, StringArray};
+use parquet::{
+    arrow::ArrowWriter,
+    basic::{Compression, ZstdLevel},
+    errors::ParquetError,
+    file::{metadata::KeyValue, properties::WriterProperties},
+};
+use tempfile::NamedTempFile;
+
+use super::{
+    MetricRow, RUN_KEY, RunInfo, SCHEMA_VERSION, TABLE_NAMES, Table, TableError, VERSION_KEY,
+    reader, table_path,
+};
+
+const ROWS_AT_ONCE: usize = 1 << 14;
+
+/// Collects tables in hidden files, and gives them their names only when all are whole.
+pub struct ResultWriter {
+    directory: PathBuf,
+    force: bool,
+    trace: String,
+    tables: Vec<(&'static str, ArrowWriter<NamedTempFile>)>,
+}
+
+impl ResultWriter {
+    /// Makes the directory if need be. It fails now, before any long work, if the directory cannot be
+    /// written, or holds a table and `force` is not set. `trace` fills the `trace` column.
+    pub fn create(directory: &Path, trace: &str, force: bool) -> Result<Self, TableError> {
+        let writer =
+            Self { directory: directory.into(), force, trace: trace.into(), tables: Vec::new() };
+        if directory.exists() && !directory.is_dir() {
+            return Err(writer.failure(io::ErrorKind::NotADirectory.into()));
+        }
+        writer.check_free()?;
+        fs::create_dir_all(directory)
+            .and_then(|()| writer.hidden_file())
+            .map_err(|error| writer.failure(error))?;
+        Ok(writer)
+    }
+
+    /// Adds rows to their table. The table exists from then on, even without rows.
+    pub fn write<T: Table>(&mut self, rows: impl IntoIterator<Item = T>) -> Result<(), TableError> {
+        let mut rows = rows.into_iter();
+        loop {
+            let some: Vec<T> = rows.by_ref().take(ROWS_AT_ONCE).collect();
+            let trace = StringArray::from_iter_values(some.iter().map(|_| &self.trace));
+            let mut columns = vec![("trace", Arc::new(trace) as ArrayRef, false)];
+            T::write(T::NAME, &some.iter().collect::<Vec<_>>(), &mut columns);
+            RecordBatch::try_from_iter_with_nullable(columns)
+                .map_err(ParquetError::from)
+                .and_then(|batch| self.append(T::NAME, &batch))
+                .map_err(|error| self.failure(io::Error::other(error)))?;
+            if some.len() < ROWS_AT_ONCE {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Puts the tables in place of any earlier ones, and returns `info` with their names filled in.
+    pub fn finish(mut self, mut info: RunInfo) -> Result<RunInfo, TableError> {
+        // Readers start from `metrics`, so it goes first and comes last.
+        self.write::<MetricRow>([])?;
+        self.tables.sort_by_key(|&(name, _)| (name == MetricRow::NAME, name));
+        info.tables = self.tables.iter().map(|(name, _)| name.to_string()).collect();
+        let run = serde_json::to_string(&info).map_err(|error| self.failure(error.into()))?;
+        let mut files = Vec::new();
+        for (name, mut table) in std::mem::take(&mut self.tables) {
+            let version = SCHEMA_VERSION.to_string();
+            table.append_key_value_metadata(KeyValue::new(VERSION_KEY.into(), version));
+            table.append_key_value_metadata(KeyValue::new(RUN_KEY.into(), run.clone()));
+            let file = table.into_inner().map_err(|error| self.failure(io::Error::other(error)))?;
+            file.as_file().sync_all().map_err(|error| self.failure(error))?;
+            files.push((table_path(&self.directory, name), file));
+        }
+        self.check_free()?;
+        for name in TABLE_NAMES {
+            let path = table_path(&self.directory, name);
+            if self.force && reader::is_table(&path) {
+                fs::remove_file(&path).map_err(|error| TableError::Io(path, error))?;
+            }
+        }
+        for (path, file) in files {
+            let placed =
+                if self.force { file.persist(&path) } else { file.persist_noclobber(&path) };
+            placed.map_err(|failure| TableError::Io(path, failure.error))?;
+        }
+        Ok(info)
+    }
+
+    fn append(&mut self, name: &'static str, batch: &RecordBatch) -> Result<(), ParquetError> {
+        if let Some((_, table)) = self.tables.iter_mut().find(|(known, _)| *known == name) {
+            return table.write(batch);
+        }
+        let compression = Compression::ZSTD(ZstdLevel::default());
+        let properties = WriterProperties::builder().set_compression(compression).build();
+        // Without Arrow's own copy of the schema, pyarrow shows the file's metadata with the table.
+        let options = parquet::arrow::arrow_writer::ArrowWriterOptions::new()
+            .with_properties(properties)
+            .with_skip_arrow_metadata(true);
+        let mut table =
+            ArrowWriter::try_new_with_options(self.hidden_file()?, batch.schema(), options)?;
+        table.write(batch)?;
+        self.tables.push((name, table));
+        Ok(())
+    }
+
+    fn check_free(&self) -> Result<(), TableError> {
+        let mut paths = TABLE_NAMES.iter().map(|name| table_path(&self.directory, name));
+        match paths.find(|path| !self.force && path.symlink_metadata().is_ok()) {
+            Some(path) => Err(TableError::Exists(path)),
+            None => Ok(()),
+        }
+    }
+
+    fn hidden_file(&self) -> io::Result<NamedTempFile> {
+        // Opened here so that it gets a new file's usual permissions, not a temporary file's.
+        let create = |path: &Path| fs::File::create_new(path);
+        tempfile::Builder::new().prefix(".unfinished-").make_in(&self.directory, create)
+    }
+
+    fn failure(&self, error: io::Error) -> TableError {
+        TableError::Io(self.directory.clone(), error)
+    }
+}
