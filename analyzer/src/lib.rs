@@ -1,3 +1,4 @@
 //! Replay and analysis of Rewake traces.
 
 pub mod events;
+pub mod names;
