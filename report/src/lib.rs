@@ -1,1 +1,3 @@
 //! Rewake's results, for people to read.
+
+pub mod text;

@@ -1,0 +1,106 @@
+//! `rewake info`: what a trace holds, without replaying it.
+
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+};
+
+use anyhow::Result;
+use rewake_formats::trace::{Outcome, Trace};
+use rewake_report::text::{escape, percent, plural, size};
+use serde_json::{Value, json};
+
+/// Say what a trace holds
+#[derive(clap::Args)]
+#[command(after_help = "Example: rewake info gzip.rwk --json")]
+pub struct Arguments {
+    /// The trace
+    file: PathBuf,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn execute(arguments: &Arguments) -> Result<()> {
+    let trace = super::open_trace(&arguments.file)?;
+    let text = if arguments.json { as_json(&trace) } else { as_text(&trace) };
+    Ok(io::stdout().write_all(text.as_bytes())?)
+}
+
+fn lossy(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+fn command(trace: &Trace) -> Vec<String> {
+    trace.header().command.iter().map(|word| lossy(word)).collect()
+}
+
+fn seconds(trace: &Trace) -> f64 {
+    trace.last_clock().unix_nanos.saturating_sub(trace.header().clock.unix_nanos) as f64 / 1e9
+}
+
+fn as_json(trace: &Trace) -> String {
+    let header = trace.header();
+    let outcome = match trace.outcome() {
+        Some(Outcome::Exited(status)) => json!({ "status": status }),
+        Some(Outcome::Killed(signal)) => json!({ "signal": signal }),
+        None => Value::Null,
+    };
+    let object = json!({
+        "format_version": trace.format_version(),
+        "instructions": trace.instructions(),
+        "threads": trace.thread_count(),
+        "processes": trace.process_count(),
+        "captured_instructions": trace.captured_instructions(),
+        "complete": trace.complete(),
+        "segments": trace.segments().count(),
+        "gaps": trace.gaps().len(),
+        "bytes": trace.size(),
+        "seconds": seconds(trace),
+        "identity": trace.identity(),
+        "writer": header.writer,
+        "command": command(trace),
+        "directory": lossy(&header.directory),
+        "cpu": header.cpu.name,
+        "modules": trace.modules().iter().map(|module| lossy(&module.path)).collect::<Vec<_>>(),
+        "outcome": outcome,
+    });
+    // JSON lets these control characters through, and terminals obey some of them.
+    let spell = |character: char| match character {
+        '\u{7f}'..='\u{9f}' => format!("\\u{:04x}", u32::from(character)),
+        _ => character.into(),
+    };
+    format!("{object:#}\n").chars().map(spell).collect()
+}
+
+fn as_text(trace: &Trace) -> String {
+    let header = trace.header();
+    let (instructions, captured) = (trace.instructions(), trace.captured_instructions());
+    let bits = 8.0 * trace.size() as f64 / instructions.max(1) as f64;
+    let outcome = match trace.outcome() {
+        Some(Outcome::Exited(status)) => format!("exit status {status}"),
+        Some(Outcome::Killed(signal)) => format!("killed by signal {signal}"),
+        None => "unknown".into(),
+    };
+    let features = if header.cpu.native_features { "native" } else { "v3" };
+    let cpus = plural(header.cpu.count.into(), "CPU");
+    let rows = [
+        ("command", command(trace).join(" ")),
+        ("directory", lossy(&header.directory)),
+        ("outcome", outcome),
+        ("instructions", instructions.to_string()),
+        ("captured", format!("{captured} ({})", percent(captured, instructions))),
+        ("threads", trace.thread_count().to_string()),
+        ("processes", trace.process_count().to_string()),
+        ("segments", trace.segments().count().to_string()),
+        ("gaps", trace.gaps().len().to_string()),
+        ("modules", trace.modules().len().to_string()),
+        ("size", format!("{} ({bits:.3} bits per instruction)", size(trace.size()))),
+        ("recorded in", format!("{:.2} s", seconds(trace))),
+        ("recorded on", format!("{}, {cpus}, --cpu {features}", header.cpu.name)),
+        ("format", format!("version {}, written by {}", trace.format_version(), header.writer)),
+        ("identity", trace.identity()),
+        ("complete", if trace.complete() { "yes" } else { "no: the trace is cut" }.into()),
+    ];
+    rows.iter().map(|(label, value)| format!("{label:<14}{}\n", escape(value))).collect()
+}

@@ -1,0 +1,27 @@
+//! One module per command: its arguments, and an `execute` that carries it out.
+
+mod info;
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use clap::Subcommand;
+use rewake_formats::trace::Trace;
+
+#[derive(Subcommand)]
+pub enum Command {
+    Info(info::Arguments),
+}
+
+impl Command {
+    /// Carries the command out, and returns the exit status.
+    pub fn execute(self) -> Result<u8> {
+        match self {
+            Self::Info(arguments) => info::execute(&arguments).map(|()| 0),
+        }
+    }
+}
+
+fn open_trace(path: &Path) -> Result<Trace> {
+    Trace::open(path).with_context(|| path.display().to_string())
+}
