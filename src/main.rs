@@ -2,6 +2,7 @@
 
 mod commands;
 mod messages;
+mod units;
 
 use std::{env, process::ExitCode};
 

@@ -1,6 +1,7 @@
 //! One module per command: its arguments, and an `execute` that carries it out.
 
 mod info;
+mod report;
 
 use std::path::Path;
 
@@ -11,6 +12,7 @@ use rewake_formats::trace::Trace;
 #[derive(Subcommand)]
 pub enum Command {
     Info(info::Arguments),
+    Report(report::Arguments),
 }
 
 impl Command {
@@ -18,6 +20,7 @@ impl Command {
     pub fn execute(self) -> Result<u8> {
         match self {
             Self::Info(arguments) => info::execute(&arguments).map(|()| 0),
+            Self::Report(arguments) => report::execute(&arguments).map(|()| 0),
         }
     }
 }

@@ -1,0 +1,91 @@
+//! Where in the program a site is, as a programmer would look for it.
+
+use std::collections::HashMap;
+
+use rewake_formats::tables::{SiteColumns, SiteRow};
+
+use crate::run::Run;
+
+/// Longer function names, which templates make, lose their end.
+const MAX_FUNCTION: usize = 60;
+
+/// Sites with the same place make one finding.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Place<'s> {
+    /// A file and line. Code from a header is told apart by the line that it was inlined into.
+    Line(&'s str, i64, Option<(&'s str, i64)>),
+    /// An instruction without a line.
+    Site(Option<i64>),
+}
+
+impl<'s> Place<'s> {
+    pub fn of(site: &'s SiteColumns) -> Self {
+        let outer = site.outer_file.as_deref().zip(site.outer_line);
+        match site.file.as_deref().zip(site.line) {
+            Some((file, line)) => Self::Line(file, line, outer.filter(|outer| outer.0 != file)),
+            None => Self::Site(site.site_id),
+        }
+    }
+}
+
+/// Puts sites into words.
+pub(crate) struct Places<'r> {
+    /// For each file name, the one path that has it; none if several do.
+    paths: HashMap<&'r str, Option<&'r str>>,
+}
+
+impl<'r> Places<'r> {
+    pub fn new(run: &'r Run) -> Self {
+        let mut paths = HashMap::new();
+        let files = run.sites().flat_map(|row| [&row.site.file, &row.site.outer_file]).flatten();
+        for path in files.map(String::as_str) {
+            paths.entry(tail(path, 1)).or_insert(Some(path)).take_if(|known| *known != path);
+        }
+        Self { paths }
+    }
+
+    /// `file:line in function`, or `module+offset` where there is no line.
+    pub fn short(&self, row: &SiteRow) -> String {
+        let site = &row.site;
+        let position = self.source(&site.file, site.line).unwrap_or_else(|| match &site.module {
+            Some(module) => format!("{module}+{:#x}", row.address),
+            None => format!("generated code at {:#x}", row.address),
+        });
+        with_function(position, &site.function)
+    }
+
+    /// The same, with where it was inlined and the library that it is in.
+    pub fn full(&self, row: &SiteRow) -> String {
+        let (site, mut text) = (&row.site, self.short(row));
+        if (&site.file, site.line) != (&site.outer_file, site.outer_line)
+            && let Some(outer) = self.source(&site.outer_file, site.outer_line)
+        {
+            text += &format!(", inlined at {}", with_function(outer, &site.outer_function));
+        }
+        if let (Place::Line(..), Some(module)) = (Place::of(site), &site.module)
+            && (module.ends_with(".so") || module.contains(".so."))
+        {
+            text += &format!(" ({module})");
+        }
+        text
+    }
+
+    fn source(&self, file: &Option<String>, line: Option<i64>) -> Option<String> {
+        let (path, line) = file.as_deref().zip(line)?;
+        let ambiguous = self.paths.get(tail(path, 1)) == Some(&None);
+        Some(format!("{}:{line}", tail(path, if ambiguous { 3 } else { 1 })))
+    }
+}
+
+fn with_function(position: String, function: &Option<String>) -> String {
+    let Some(function) = function else { return position };
+    match function.char_indices().nth(MAX_FUNCTION) {
+        Some((cut, _)) => format!("{position} in {}...", &function[..cut]),
+        None => format!("{position} in {function}"),
+    }
+}
+
+/// The last `parts` components of a path.
+fn tail(path: &str, parts: usize) -> &str {
+    path.rmatch_indices('/').nth(parts - 1).map_or(path, |(slash, _)| &path[slash + 1..])
+}

@@ -1,0 +1,114 @@
+//! A section for each kind of redundant access.
+
+use rewake_formats::tables::{RedundancyRow, TableError, metric};
+
+use super::{Finding, Section, Waste, by_place, heaviest, sum};
+use crate::{
+    places::{Place, Places},
+    run::Run,
+    text::{count, percent, plural, size},
+};
+
+/// The words for one kind.
+struct Kind {
+    name: &'static str,
+    title: &'static str,
+    noun: &'static str,
+    /// The metric that its bytes are a share of, and that metric in words.
+    whole: (&'static str, &'static str),
+    /// What happens to the accesses, and the words that lead to the other end of the pair.
+    detail: (&'static str, &'static str),
+    advice: &'static str,
+}
+
+const STORED: (&str, &str) = (metric::BYTES_STORED, "stored");
+
+const KINDS: [Kind; 3] = [
+    Kind {
+        name: "dead_store",
+        title: "Dead stores",
+        noun: "store",
+        whole: STORED,
+        detail: ("are never read", ", but overwritten by"),
+        advice: "drop the first store, or keep the value in a local and store it once",
+    },
+    Kind {
+        name: "silent_store",
+        title: "Silent stores",
+        noun: "store",
+        whole: STORED,
+        detail: ("write the value already there", ", last written by"),
+        advice: "skip the update when its inputs have not changed, or do it once",
+    },
+    Kind {
+        name: "redundant_load",
+        title: "Redundant loads",
+        noun: "load",
+        whole: (metric::BYTES_LOADED, "loaded"),
+        detail: ("get the same value again", ", last loaded by"),
+        advice: "keep the value in a local, or reorder the loops to use it while it is loaded",
+    },
+];
+
+pub(super) fn sections<'r>(run: &'r Run, places: &Places) -> Result<Vec<Section<'r>>, TableError> {
+    let rows = run.results.read::<RedundancyRow>()?.unwrap_or_default();
+    let kinds = KINDS.iter().filter(|kind| run.ran(kind.name));
+    Ok(kinds.map(|kind| kind.section(run, places, &rows)).collect())
+}
+
+impl Kind {
+    fn section<'r>(&self, run: &'r Run, places: &Places, rows: &[RedundancyRow]) -> Section<'r> {
+        let (own, folded): (Vec<_>, Vec<_>) = (rows.iter().filter(|row| row.kind == self.name))
+            .partition(|row| row.class == "data" && !run.in_loader(&row.site));
+        let folded = sum(&folded, |row| row.count);
+        let findings = by_place(&own, |row| &row.site);
+        Section {
+            title: self.title,
+            amount: format!("{} of the bytes {}", self.share(run, &own), self.whole.1),
+            waste: waste(run, &own),
+            table: Vec::new(),
+            findings: findings.iter().filter_map(|rows| self.finding(run, places, rows)).collect(),
+            folded: (folded > 0).then(|| plural(folded, &self.name.replace('_', " "))),
+        }
+    }
+
+    fn finding<'r>(
+        &self,
+        run: &'r Run,
+        places: &Places,
+        rows: &[&RedundancyRow],
+    ) -> Option<Finding<'r>> {
+        let site =
+            run.site(heaviest(rows, |row| row.site.site_id, |row| row.bytes)?.site.site_id)?;
+        let (accesses, bytes) = (sum(rows, |row| row.count), sum(rows, |row| row.bytes));
+        let mut detail =
+            format!("{} ({}) {}", plural(accesses, self.noun), size(bytes), self.detail.0);
+
+        let other = |row: &RedundancyRow| run.site(row.other_site_id);
+        let other_place = |row: &RedundancyRow| other(row).map(|other| Place::of(&other.site));
+        if let Some(other) = heaviest(rows, other_place, |row| row.bytes).and_then(other) {
+            let name = match Place::of(&other.site) {
+                place if place != Place::of(&site.site) => places.short(other),
+                Place::Line(..) => "this line".into(),
+                Place::Site(_) => "this instruction".into(),
+            };
+            detail += &format!("{} {name}", self.detail.1);
+        }
+        let approximate = sum(rows, |row| if row.exact { 0 } else { row.count });
+        if approximate > 0 {
+            detail += &format!("; {} match only within the tolerance", count(approximate));
+        }
+        let (waste, amount) = (waste(run, rows), self.share(run, rows));
+        Some(Finding { site, waste, amount, detail, advice: self.advice })
+    }
+
+    fn share(&self, run: &Run, rows: &[&RedundancyRow]) -> String {
+        percent(sum(rows, |row| row.bytes), run.metric(self.whole.0))
+    }
+}
+
+/// Waste is judged against all traffic: a program that hardly stores gains little from fewer stores.
+fn waste(run: &Run, rows: &[&RedundancyRow]) -> Waste {
+    let traffic = run.metric(metric::BYTES_LOADED) + run.metric(metric::BYTES_STORED);
+    Waste::new(sum(rows, |row| row.bytes), traffic, sum(rows, |row| row.count))
+}

@@ -1,0 +1,108 @@
+//! The sections on reuse distance: miss ratios, and the places that miss.
+
+use rewake_formats::tables::{ReuseRow, ReuseSiteRow, TableError, metric};
+
+use super::{Finding, Section, Waste, by_place, heaviest, sum};
+use crate::{
+    run::{Run, total},
+    text::{percent, plural, size},
+};
+
+/// Powers of two, which no bin straddles.
+const CACHE_SIZES: [u64; 5] = [32 << 10, 256 << 10, 1 << 20, 8 << 20, 32 << 20];
+
+/// Findings are misses in a cache of this size: about the largest that a core has to itself.
+const JUDGED_SIZE: u64 = 1 << 20;
+
+pub(super) fn sections<'r>(run: &'r Run) -> Result<Vec<Section<'r>>, TableError> {
+    let Some(bins) = run.results.read::<ReuseRow>()? else { return Ok(Vec::new()) };
+    let rows = run.results.read::<ReuseSiteRow>()?.unwrap_or_default();
+    let own = rows.iter().filter(|row| row.profile == "prd" && !run.in_loader(&row.site));
+    let judged = size(JUDGED_SIZE);
+
+    let far: Vec<_> = own.clone().filter(|r| beyond(run, r.distance_min, JUDGED_SIZE)).collect();
+    let mut sections = vec![Section {
+        table: miss_ratios(run, &bins),
+        ..section(
+            run,
+            &far,
+            Words {
+                title: "Cache reuse",
+                what: &format!("come back to data that has left a {judged} cache"),
+                advice: "block or fuse the loops so that data is used again sooner, or shrink it",
+            },
+        )
+    }];
+    let cold = bins.iter().filter(|bin| bin.profile == "crd" && bin.outcome == "cold");
+    let footprint = total(cold.map(|bin| bin.count)).saturating_mul(run.metric(metric::LINE_SIZE));
+    sections[0].amount += &format!("; footprint {}", size(footprint));
+
+    let invalidated: Vec<_> = own.filter(|row| row.outcome == "coherence").collect();
+    if !invalidated.is_empty() {
+        sections.push(section(
+            run,
+            &invalidated,
+            Words {
+                title: "Coherence misses",
+                what: "find that another thread wrote their line",
+                advice: "give each thread its own copy, or pad the data to separate lines",
+            },
+        ));
+    }
+    Ok(sections)
+}
+
+struct Words<'w> {
+    title: &'static str,
+    what: &'w str,
+    advice: &'static str,
+}
+
+fn section<'r>(run: &'r Run, misses: &[&ReuseSiteRow], words: Words) -> Section<'r> {
+    let references = run.metric(metric::REFERENCES);
+    let finding = |rows: &Vec<&ReuseSiteRow>| {
+        let count = sum(rows, |row| row.count);
+        Some(Finding {
+            site: run
+                .site(heaviest(rows, |row| row.site.site_id, |row| row.count)?.site.site_id)?,
+            waste: Waste::new(count, references, count),
+            amount: percent(count, references),
+            detail: format!("{} {}", plural(count, "reference"), words.what),
+            advice: words.advice,
+        })
+    };
+    let count = sum(misses, |row| row.count);
+    Section {
+        title: words.title,
+        amount: format!("{} of the references {}", percent(count, references), words.what),
+        waste: Waste::new(count, references, count),
+        table: Vec::new(),
+        findings: by_place(misses, |row| &row.site).iter().filter_map(finding).collect(),
+        folded: None,
+    }
+}
+
+/// Whether a reuse at this distance misses a fully associative LRU cache of `cache` bytes.
+fn beyond(run: &Run, distance: Option<i64>, cache: u64) -> bool {
+    distance.is_some() && total(distance) >= cache / run.metric(metric::LINE_SIZE).max(1)
+}
+
+fn miss_ratios(run: &Run, bins: &[ReuseRow]) -> Vec<(String, Vec<String>)> {
+    let row = |label: &str, profile: &str| {
+        // After a gap, nobody knows whether a first touch would have hit.
+        let known = bins.iter().filter(|bin| bin.profile == profile && bin.outcome != "unknown");
+        let ratio = |cache| {
+            let misses = (known.clone())
+                .filter(|bin| bin.outcome != "reuse" || beyond(run, bin.distance_min, cache));
+            percent(total(misses.map(|bin| bin.count)), total(known.clone().map(|bin| bin.count)))
+        };
+        (label.to_owned(), CACHE_SIZES.map(ratio).into())
+    };
+    let mut table = vec![("LRU cache of".to_owned(), CACHE_SIZES.map(size).into())];
+    if run.metric(metric::THREADS) > run.metric(metric::PROCESSES).max(1) {
+        table.extend([row("misses, shared (CRD)", "crd"), row("misses, private (PRD)", "prd")]);
+    } else {
+        table.push(row("misses", "crd"));
+    }
+    table
+}

@@ -1,0 +1,182 @@
+//! Lays the sections out as about one screen of text.
+
+use anstyle::{AnsiColor, Style};
+use rewake_formats::tables::{Results, TableError, metric};
+use textwrap::WordSplitter;
+
+use crate::{
+    places::{Place, Places},
+    run::Run,
+    sections::{self, Finding, Section},
+    text::{escape, plural},
+};
+
+/// How many findings fit on a screen.
+const SCREENFUL: usize = 5;
+const MIN_WIDTH: usize = 30;
+const MAX_COMMAND: usize = 200;
+
+const PLAIN: Style = Style::new();
+const STRONG: Style = Style::new().bold();
+const FAINT: Style = Style::new().dimmed();
+const ALERT: Style = AnsiColor::Yellow.on_default().bold();
+const CALM: Style = AnsiColor::Green.on_default();
+
+/// How to print the summary.
+#[derive(Clone, Copy, Debug)]
+pub struct SummaryOptions {
+    /// How many findings to list for each analysis, however small they are. Without it, a screenful
+    /// of those worth acting on.
+    pub top: Option<usize>,
+    /// The most columns in a line.
+    pub width: usize,
+    /// Whether to use colours.
+    pub color: bool,
+}
+
+/// The summary of a run, as text for a terminal.
+pub fn summary(results: &Results, options: SummaryOptions) -> Result<String, TableError> {
+    let run = Run::read(results)?;
+    let places = Places::new(&run);
+    let sections = sections::all(&run, &places)?;
+    let mut page = Page { text: String::new(), options };
+    page.heading(&run);
+    let mut listed = Vec::new();
+    for (section, findings) in sections.iter().zip(choose(&sections, options.top)) {
+        page.verdict(section);
+        for &finding in &findings {
+            listed.push(finding);
+            page.finding(listed.len(), finding, &places);
+        }
+        if !findings.is_empty() {
+            page.gap();
+        }
+    }
+    page.closing(&sections, &listed);
+    Ok(page.text.trim_end().to_owned() + "\n")
+}
+
+/// The findings to list for each section.
+fn choose<'s>(sections: &'s [Section], top: Option<usize>) -> Vec<Vec<&'s Finding<'s>>> {
+    if let Some(top) = top {
+        return sections.iter().map(|s| s.findings.iter().take(top).collect()).collect();
+    }
+    let mut candidates = Vec::new();
+    for (index, section) in sections.iter().enumerate() {
+        candidates.extend(worthwhile(section).enumerate().map(|(rank, f)| (rank > 0, f, index)));
+    }
+    // Each section's largest comes first, or redundant loads would crowd out all else.
+    candidates.sort_by(|a, b| a.0.cmp(&b.0).then(b.1.waste.share.total_cmp(&a.1.waste.share)));
+    let mut chosen = vec![Vec::new(); sections.len()];
+    for (place, (lesser, finding, index)) in candidates.into_iter().enumerate() {
+        if !lesser || place < SCREENFUL {
+            chosen[index].push(finding);
+        }
+    }
+    chosen
+}
+
+fn worthwhile<'s>(section: &'s Section) -> impl Iterator<Item = &'s Finding<'s>> {
+    section.findings.iter().filter(|finding| finding.waste.is_worthwhile())
+}
+
+struct Page {
+    text: String,
+    options: SummaryOptions,
+}
+
+impl Page {
+    fn heading(&mut self, run: &Run) {
+        let info = run.results.info();
+        let mut command = info.command.join(" ");
+        if let Some((cut, _)) = command.char_indices().nth(MAX_COMMAND) {
+            command.replace_range(cut.., "...");
+        }
+        self.line(STRONG, "", &command);
+        let mut totals = vec![
+            plural(run.metric(metric::INSTRUCTIONS), "instruction"),
+            plural(run.metric(metric::LOADS), "load"),
+            plural(run.metric(metric::STORES), "store"),
+            plural(run.metric(metric::THREADS), "thread"),
+        ];
+        if let processes @ 2.. = run.metric(metric::PROCESSES) {
+            totals.push(plural(processes, "process"));
+        }
+        self.line(PLAIN, "", &totals.join(", "));
+        if info.partial {
+            self.line(ALERT, "", "Partial results: the trace is cut, so they cover only its start");
+        }
+        for (analysis, reason) in &info.skipped {
+            self.line(ALERT, "", &format!("Skipped {analysis}: {reason}"));
+        }
+        self.gap();
+    }
+
+    fn verdict(&mut self, section: &Section) {
+        let (style, verdict) = match worthwhile(section).next() {
+            Some(_) => (ALERT, "worth a look"),
+            None if section.waste.is_worthwhile() => (PLAIN, "spread thin"),
+            None => (CALM, "negligible"),
+        };
+        self.line(style, "", &format!("{}: {verdict}, {}", section.title, section.amount));
+        let label_width = section.table.iter().map(|row| row.0.len()).max().unwrap_or(0);
+        let columns = self.width().saturating_sub(label_width + 5) / 9;
+        for (label, cells) in &section.table {
+            let cells: String = cells.iter().take(columns).map(|c| format!("{c:>9}")).collect();
+            self.line(PLAIN, "     ", &format!("{label:label_width$}{cells}"));
+        }
+    }
+
+    fn finding(&mut self, number: usize, finding: &Finding, places: &Places) {
+        let (place, indent) = (places.full(finding.site), "     ");
+        self.line(STRONG, &format!("{number:>3}. "), &format!("{} at {place}", finding.amount));
+        self.line(FAINT, indent, &finding.site.disassembly);
+        self.line(PLAIN, indent, &format!("{}.", finding.detail));
+        self.line(PLAIN, indent, &format!("Try: {}.", finding.advice));
+    }
+
+    fn closing(&mut self, sections: &[Section], listed: &[&Finding]) {
+        self.gap();
+        let all = sections.iter().flat_map(worthwhile).count();
+        let shown = listed.iter().filter(|finding| finding.waste.is_worthwhile()).count();
+        if all == 0 && !sections.is_empty() {
+            self.line(CALM, "", "Found nothing worth acting on.");
+        } else if all > shown {
+            let more = plural((all - shown) as u64, "more finding");
+            self.line(PLAIN, "", &format!("{more} worth a look: list more with --top N."));
+        }
+        let folded: Vec<_> = sections.iter().filter_map(|s| s.folded.as_deref()).collect();
+        if !folded.is_empty() {
+            let causes = "dynamic loader, call linkage, waiting, zeroing fresh memory";
+            self.line(FAINT, "", &format!("Left out ({causes}): {}.", folded.join(", ")));
+        }
+        if listed.iter().any(|finding| matches!(Place::of(&finding.site.site), Place::Site(_))) {
+            let hint = "For source lines, record a build with -g, or install its debug package.";
+            self.line(FAINT, "", hint);
+        }
+    }
+
+    fn width(&self) -> usize {
+        self.options.width.max(MIN_WIDTH)
+    }
+
+    /// Ends a paragraph.
+    fn gap(&mut self) {
+        if !self.text.ends_with("\n\n") {
+            self.text.push('\n');
+        }
+    }
+
+    /// Adds text, escaped and wrapped. All text goes through here.
+    fn line(&mut self, style: Style, lead: &str, text: &str) {
+        let style = if self.options.color { style } else { PLAIN };
+        let indent = " ".repeat(lead.len().max(2));
+        let wrapping = textwrap::Options::new(self.width())
+            .initial_indent(lead)
+            .subsequent_indent(&indent)
+            .word_splitter(WordSplitter::NoHyphenation);
+        for line in textwrap::wrap(&escape(text), wrapping) {
+            self.text += &format!("{style}{line}{style:#}\n");
+        }
+    }
+}

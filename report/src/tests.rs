@@ -1,0 +1,210 @@
+//! Writes small result tables, and compares their summaries with the text that they must give.
+
+use rewake_formats::tables::*;
+
+use crate::{SummaryOptions, summary};
+
+const WIDE: SummaryOptions = SummaryOptions { top: None, width: 100, color: false };
+
+/// Sites 0 and 1 share a line, 2 is inlined, 3 is stripped, and 4 is in the loader.
+fn site(id: i64) -> SiteColumns {
+    let (module, inner, outer) = match id {
+        0 | 1 => ("demo", Some(("scale", "/src/demo.c", 12)), None),
+        2 => ("demo", Some(("put", "/src/grid.h", 4)), Some(("main", "/src/demo.c", 30))),
+        3 => ("libz.so.1", None, None),
+        _ => ("ld-linux-x86-64.so.2", None, None),
+    };
+    let outer = outer.or(inner);
+    SiteColumns {
+        site_id: Some(id),
+        module: Some(module.into()),
+        function: inner.map(|frame| frame.0.into()),
+        file: inner.map(|frame| frame.1.into()),
+        line: inner.map(|frame| frame.2),
+        outer_function: outer.map(|frame| frame.0.into()),
+        outer_file: outer.map(|frame| frame.1.into()),
+        outer_line: outer.map(|frame| frame.2),
+    }
+}
+
+#[derive(Default)]
+struct Tables {
+    info: RunInfo,
+    threads: i64,
+    triviality: Vec<TrivialityRow>,
+    redundancy: Vec<RedundancyRow>,
+    reuse: Vec<ReuseRow>,
+    reuse_sites: Vec<ReuseSiteRow>,
+}
+
+impl Tables {
+    fn of(analyses: &[&str]) -> Self {
+        let analyses = analyses.iter().map(|&name| name.into()).collect();
+        let info = RunInfo { command: vec!["./demo".into()], analyses, ..RunInfo::default() };
+        Self { info, threads: 1, ..Self::default() }
+    }
+
+    fn trivial(mut self, id: i64, trivial: i64, branch_benefit: i64) -> Self {
+        self.triviality.push(TrivialityRow {
+            site: site(id),
+            kind: "absorbing".into(),
+            operation: "multiply".into(),
+            condition: "factor xmm1 == 0".into(),
+            trivial,
+            expected_benefit: 50 * trivial,
+            branch_benefit,
+            ..TrivialityRow::default()
+        });
+        self
+    }
+
+    fn redundant(mut self, kind: &str, class: &str, id: i64, other: i64, count: i64) -> Self {
+        self.redundancy.push(RedundancyRow {
+            kind: kind.into(),
+            class: class.into(),
+            exact: true,
+            site: site(id),
+            other_site_id: Some(other),
+            count,
+            bytes: count.saturating_mul(8),
+            ..RedundancyRow::default()
+        });
+        self
+    }
+
+    fn reuse(
+        mut self,
+        profile: &str,
+        outcome: &str,
+        distance_min: Option<i64>,
+        count: i64,
+    ) -> Self {
+        let (profile, outcome) = (profile.to_owned(), outcome.to_owned());
+        let bin = ReuseRow { profile, outcome, distance_min, count, ..ReuseRow::default() };
+        self.reuse.push(bin.clone());
+        let ReuseRow { profile, outcome, .. } = bin;
+        let row = ReuseSiteRow { profile, outcome, distance_min, count, ..ReuseSiteRow::default() };
+        self.reuse_sites.push(ReuseSiteRow { site: site(0), ..row });
+        self
+    }
+
+    fn summary(&self, options: SummaryOptions) -> String {
+        let folder = tempfile::tempdir().unwrap();
+        let mut writer = ResultWriter::create(folder.path(), "test", false).unwrap();
+        let metrics = [
+            (metric::INSTRUCTIONS, 1_000_000),
+            (metric::LOADS, 100_000),
+            (metric::STORES, 100_000),
+            (metric::BYTES_LOADED, 800_000),
+            (metric::BYTES_STORED, 800_000),
+            (metric::TOTAL_COST, 10_000_000),
+            (metric::REFERENCES, 200_000),
+            (metric::LINE_SIZE, 64),
+            (metric::THREADS, self.threads),
+        ];
+        writer.write(metrics.map(|(name, value)| MetricRow { name: name.into(), value })).unwrap();
+        let sites = (0..5).map(|id| SiteRow {
+            site: site(id),
+            address: 0x1000 + id,
+            disassembly: format!("instruction {id}"),
+            executions: 50_000,
+            loader: id == 4,
+        });
+        writer.write(sites).unwrap();
+        writer.write(self.redundancy.clone()).unwrap();
+        if !self.triviality.is_empty() {
+            writer.write(self.triviality.clone()).unwrap();
+        }
+        if !self.reuse.is_empty() {
+            writer.write(self.reuse.clone()).unwrap();
+            writer.write(self.reuse_sites.clone()).unwrap();
+        }
+        writer.finish(self.info.clone()).unwrap();
+        summary(&Results::open(folder.path()).unwrap(), options).unwrap()
+    }
+}
+
+#[track_caller]
+fn check(summary: &str, snapshot: &str) {
+    assert!(summary == snapshot, "the summary is now:\n{summary}");
+}
+
+fn wasteful() -> Tables {
+    Tables::of(&["triviality", "dead_store", "silent_store", "redundant_load"])
+        .trivial(0, 40_000, 1)
+        .trivial(1, 45_000, 1)
+        .trivial(3, 5_000, -1)
+        .trivial(4, 50_000, 1)
+        .redundant("dead_store", "data", 2, 0, 30_000)
+        .redundant("dead_store", "data", 2, 3, 10_000)
+        .redundant("silent_store", "first_touch", 2, 2, 50_000)
+        .redundant("redundant_load", "data", 3, 3, 20_000)
+        .redundant("redundant_load", "data", 2, 2, 100)
+        .redundant("redundant_load", "linkage", 0, 0, 30_000)
+        .redundant("redundant_load", "data", 4, 4, 30_000)
+}
+
+#[test]
+fn findings_are_merged_ranked_and_folded() {
+    check(&wasteful().summary(WIDE), include_str!("snapshots/wasteful.txt"));
+}
+
+#[test]
+fn a_clean_program_has_nothing_worth_acting_on() {
+    let tables = Tables::of(&["dead_store", "redundant_load"])
+        .redundant("dead_store", "data", 0, 1, 20)
+        .redundant("redundant_load", "data", 4, 4, 90_000);
+    check(&tables.summary(WIDE), include_str!("snapshots/clean.txt"));
+}
+
+#[test]
+fn threads_get_both_profiles() {
+    let tables = Tables { threads: 2, ..Tables::of(&["reuse"]) }
+        .reuse("crd", "cold", None, 20_000)
+        .reuse("crd", "reuse", Some(511), 80_000)
+        .reuse("crd", "reuse", Some(16_384), 100_000)
+        .reuse("prd", "cold", None, 20_000)
+        .reuse("prd", "coherence", None, 10_000)
+        .reuse("prd", "reuse", Some(512), 130_000)
+        .reuse("prd", "reuse", Some(16_384), 40_000);
+    check(&tables.summary(WIDE), include_str!("snapshots/threads.txt"));
+}
+
+#[test]
+fn partial_results_and_skipped_analyses_are_said() {
+    let mut tables = Tables::of(&[]);
+    tables.info.partial = true;
+    tables.info.skipped.insert("triviality".into(), "the trace has no values".into());
+    let text = tables.summary(WIDE);
+    assert!(text.contains("Partial results"), "{text}");
+    assert!(text.contains("Skipped triviality: the trace has no values"), "{text}");
+    assert!(!text.contains("nothing worth"), "{text}");
+}
+
+#[test]
+fn top_lists_that_many_of_each_analysis_however_small() {
+    let listed = |top| wasteful().summary(SummaryOptions { top, ..WIDE }).matches("Try:").count();
+    assert_eq!([None, Some(0), Some(1), Some(9)].map(listed), [4, 0, 3, 5]);
+}
+
+#[test]
+fn lines_fit_and_only_our_own_escapes_pass() {
+    let mut tables = wasteful().reuse("crd", "cold", None, 1);
+    tables.info.command.push(format!("\x1b[2J{}", "long".repeat(500)));
+    tables.triviality[1].condition = "\x1b]0;title\x07".into();
+    for width in [30, 41, 80] {
+        let text = tables.summary(SummaryOptions { width, ..WIDE });
+        assert!(text.lines().all(|line| line.len() <= width && !line.contains(char::is_control)));
+    }
+    let colored = tables.summary(SummaryOptions { color: true, ..WIDE });
+    assert!(colored.contains("\x1b[1m") && !colored.contains("\x1b[2J"));
+}
+
+#[test]
+fn impossible_counts_do_not_panic() {
+    let tables = Tables::of(&["dead_store"])
+        .redundant("dead_store", "data", 0, 99, i64::MAX)
+        .redundant("dead_store", "data", 1, 99, i64::MAX)
+        .redundant("dead_store", "data", 99, 0, i64::MIN);
+    assert!(tables.summary(WIDE).contains("demo.c:12"));
+}
