@@ -1,0 +1,7 @@
+//! Runs the `rewake` command on real programs, with one module per topic.
+//!
+//! The programs are in `tests/programs`. It is one test binary, so that linking happens once.
+#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
+
+mod errors;
+pub mod support;
