@@ -144,7 +144,10 @@ pub enum Event {
         stack_pointer: u64,
     },
     /// The kernel read a signal frame, and the interrupted code goes on.
-    SignalReturn,
+    SignalReturn {
+        /// `rsp` at the `rt_sigreturn` call, which is within the frame.
+        stack_pointer: u64,
+    },
     /// The recording window closes: the segment ends with a gap.
     Gap,
     /// The thread ends, or goes on as another in a new program.
