@@ -1,0 +1,89 @@
+//! The benchmark: Rewake beside a native run and Cachegrind, as `docs/benchmark.md` describes.
+
+mod cases;
+mod measure;
+mod process;
+mod table;
+
+use std::{num::NonZeroUsize, process::ExitCode};
+
+use anyhow::Result;
+use clap::Parser;
+
+use cases::{CASES, Case, Group};
+use measure::{Measurement, Plan};
+use table::Table;
+
+/// Measure Rewake's speed, trace size and memory.
+#[derive(Parser)]
+#[command(bin_name = "cargo bench --bench workloads --")]
+struct Arguments {
+    /// The cases to run [default: all]
+    #[arg(value_parser = CASES.map(|case| case.name))]
+    cases: Vec<String>,
+    /// What to measure beside the native run and the recording
+    #[arg(
+        long,
+        value_name = "LIST",
+        value_delimiter = ',',
+        default_value = "verify,analyze,cachegrind"
+    )]
+    only: Vec<Measurement>,
+    /// How often to repeat the native run and the recording, for their medians
+    #[arg(long, value_name = "N", default_value = "3")]
+    runs: NonZeroUsize,
+    /// `cargo bench` passes this, and `cargo test --all-targets` does not.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn main() -> Result<ExitCode> {
+    if !std::env::args().any(|argument| argument == "--bench") {
+        println!("This is no test; run it with `cargo bench --bench workloads`.");
+        return Ok(ExitCode::SUCCESS);
+    }
+    let Arguments { cases, only: mut measurements, runs, .. } = Arguments::parse();
+    if measurements.contains(&Measurement::Cachegrind) && !process::installed("valgrind") {
+        println!("valgrind is not installed, so Cachegrind is left out; install it to compare.");
+        measurements.retain(|&measurement| measurement != Measurement::Cachegrind);
+    }
+    let chosen = |start_up: bool| -> Vec<&Case> {
+        let named = |case: &&Case| cases.is_empty() || cases.iter().any(|name| name == case.name);
+        CASES.iter().filter(named).filter(|c| (c.group == Group::StartUp) == start_up).collect()
+    };
+    let cores = std::thread::available_parallelism()?;
+    println!("{cores} cores; wall time; native and record are medians of {runs}");
+    let workloads = run(&chosen(false), Table::workloads(), &Plan { runs, measurements });
+    let plan = Plan { runs, measurements: vec![Measurement::Verify] };
+    let start_ups = run(&chosen(true), Table::start_ups(), &plan);
+    Ok(if workloads && start_ups { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Prints a table, a row at a time. Returns whether every case that could run passed its checks.
+fn run(cases: &[&Case], table: Table, plan: &Plan) -> bool {
+    if cases.is_empty() {
+        return true;
+    }
+    table.print_header();
+    let (mut passed, mut in_mean) = (true, Vec::new());
+    for case in cases {
+        if let Some(tool) = case.tools.iter().find(|tool| !process::installed(tool)) {
+            table.print_note(case.name, &format!("skipped: {tool} is not installed"));
+            continue;
+        }
+        match measure::measure(case, plan) {
+            Ok(figures) => {
+                table.print_row(case.name, &figures);
+                in_mean.extend((case.group == Group::Mean).then_some(figures));
+            }
+            Err(error) => {
+                table.print_note(case.name, &format!("FAILED: {error:#}"));
+                passed = false;
+            }
+        }
+    }
+    if in_mean.len() > 1 {
+        table.print_means(&in_mean);
+    }
+    passed
+}

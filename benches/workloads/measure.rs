@@ -1,0 +1,98 @@
+//! Measures one case, and checks that Rewake gets it right.
+
+use std::num::NonZeroUsize;
+
+use anyhow::{Context, Result, ensure};
+use rewake_formats::trace::Trace;
+
+use crate::{
+    cases::Case,
+    process::{self, Usage},
+};
+
+const REWAKE: &str = env!("CARGO_BIN_EXE_rewake");
+const TRACE: &str = "trace.rwk";
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Measurement {
+    /// Nothing more
+    Record,
+    /// `rewake verify -j 1`
+    Verify,
+    /// `rewake analyze` with the default analyses, on all cores
+    Analyze,
+    /// `valgrind --tool=cachegrind --cache-sim=yes`
+    Cachegrind,
+}
+
+pub struct Plan {
+    pub runs: NonZeroUsize,
+    pub measurements: Vec<Measurement>,
+}
+
+pub struct Figures {
+    pub instructions: f64,
+    pub captured: f64,
+    pub trace_bytes: f64,
+    pub native: Usage,
+    pub record: Usage,
+    pub verify: Option<Usage>,
+    pub analyze: Option<Usage>,
+    pub cachegrind: Option<Usage>,
+}
+
+pub fn measure(case: &Case, plan: &Plan) -> Result<Figures> {
+    let directory = tempfile::tempdir()?;
+    let command = case.prepare(directory.path())?;
+    let run = |words: &[&str]| process::run(directory.path(), words, case.threads);
+    // This first run also brings the program's files into the page cache.
+    let (_, expected) = run(command).context("native")?;
+    let run_under = |tool: &[&str]| {
+        let (usage, output) = run(&[tool, command].concat())?;
+        ensure!(output == expected, "the output differs from the native run's");
+        Ok(usage)
+    };
+    // Taking turns spreads a change in the machine's load over both.
+    let (mut native, mut record) = (Vec::new(), Vec::new());
+    for _ in 0..plan.runs.get() {
+        native.push(run_under(&[]).context("native")?);
+        record
+            .push(run_under(&[REWAKE, "record", "--force", "-o", TRACE, "--"]).context("record")?);
+    }
+    let trace = Trace::open(&directory.path().join(TRACE))?;
+    let mut figures = Figures {
+        instructions: trace.instructions() as f64,
+        captured: trace.captured_instructions() as f64,
+        trace_bytes: trace.size() as f64,
+        native: median(native),
+        record: median(record),
+        verify: None,
+        analyze: None,
+        cachegrind: None,
+    };
+    drop(trace);
+    for measurement in &plan.measurements {
+        match measurement {
+            Measurement::Record => {}
+            Measurement::Verify => {
+                let verify = [REWAKE, "verify", "-j", "1", TRACE];
+                figures.verify = Some(run(&verify).context("verify")?.0);
+            }
+            Measurement::Analyze => {
+                let analyze = [REWAKE, "analyze", "--force", "-o", "results", TRACE];
+                figures.analyze = Some(run(&analyze).context("analyze")?.0);
+            }
+            Measurement::Cachegrind => {
+                let cachegrind = ["valgrind", "--tool=cachegrind", "--cache-sim=yes"];
+                figures.cachegrind = Some(run_under(&cachegrind).context("cachegrind")?);
+            }
+        }
+    }
+    Ok(figures)
+}
+
+/// The run with the median time.
+fn median(mut runs: Vec<Usage>) -> Usage {
+    runs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+    runs[runs.len() / 2]
+}
