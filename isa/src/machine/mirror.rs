@@ -1,0 +1,120 @@
+//! The mirror: a thread's copy of the memory that it has touched, indexed by low address bits.
+
+/// Memory is allocated in granules of this size. Smaller ones would need a second level of table.
+const GRANULE: usize = 1 << 16;
+
+/// Enough for 32 bits, and one for accesses that run over the end.
+const GRANULES: usize = (1 << 16) + 1;
+
+type Granule = Option<Box<[u8; GRANULE]>>;
+
+/// A sparse array of up to 2^32 bytes, all zero at first.
+///
+/// An access starts at its address modulo the size, and runs on past the end without wrapping.
+pub struct Mirror {
+    granules: Box<[Granule; GRANULES]>,
+    allocated: Vec<u32>,
+    mask: u32,
+    exhausted: bool,
+}
+
+impl Mirror {
+    pub(super) fn new() -> Self {
+        let granules = vec![None; GRANULES].try_into().expect("the length is right");
+        Self { granules, allocated: Vec::new(), mask: u32::MAX, exhausted: false }
+    }
+
+    /// Makes it all zeros, and 2^`bits` bytes large. `bits` is from 12 to 32.
+    pub fn reset(&mut self, bits: u8) {
+        for number in self.allocated.drain(..) {
+            self.granules[number as usize] = None;
+        }
+        (self.mask, self.exhausted) = (u32::MAX >> (32 - bits), false);
+    }
+
+    /// The parts that may hold something other than zeros, ascending, each with its offset.
+    pub fn parts(&mut self) -> impl Iterator<Item = (u64, &[u8])> {
+        self.allocated.sort_unstable();
+        self.allocated.iter().filter_map(|&number| {
+            let granule = self.granules[number as usize].as_deref()?;
+            Some((u64::from(number) * GRANULE as u64, &granule[..]))
+        })
+    }
+
+    /// Whether memory ran out, so that some stores were lost.
+    pub fn exhausted(&self) -> bool {
+        self.exhausted
+    }
+
+    /// Where an access starts.
+    #[inline(always)]
+    pub(crate) fn offset(&self, address: u64) -> u32 {
+        address as u32 & self.mask
+    }
+
+    /// The bytes at an address, if they lie in one granule and it is allocated.
+    #[inline(always)]
+    pub(crate) fn get<const N: usize>(&mut self, address: u64) -> Option<&mut [u8; N]> {
+        let offset = self.offset(address) as usize;
+        self.granules[offset / GRANULE].as_mut()?[offset % GRANULE..].first_chunk_mut()
+    }
+
+    #[inline(always)]
+    pub(crate) fn load<const N: usize>(&mut self, address: u64) -> [u8; N] {
+        if let Some(bytes) = self.get(address) {
+            return *bytes;
+        }
+        let mut bytes = [0; N];
+        self.read(address, &mut bytes);
+        bytes
+    }
+
+    /// Stores bytes, and returns those that were there.
+    #[inline(always)]
+    pub(crate) fn replace<const N: usize>(&mut self, address: u64, new: [u8; N]) -> [u8; N] {
+        if let Some(bytes) = self.get(address) {
+            return std::mem::replace(bytes, new);
+        }
+        let old = self.load(address);
+        self.write(address, &new);
+        old
+    }
+
+    /// Copies bytes out.
+    pub fn read(&mut self, address: u64, bytes: &mut [u8]) {
+        self.visit(address, bytes.len(), |at, part| bytes[at..][..part.len()].copy_from_slice(part));
+    }
+
+    /// Copies bytes in.
+    pub fn write(&mut self, address: u64, bytes: &[u8]) {
+        self.visit(address, bytes.len(), |at, part| part.copy_from_slice(&bytes[at..][..part.len()]));
+    }
+
+    /// Calls `visit` for each granule's part of an access, with the part's offset in the access.
+    #[inline(always)]
+    fn visit(&mut self, address: u64, size: usize, mut visit: impl FnMut(usize, &mut [u8])) {
+        let (start, mut done) = (u64::from(self.offset(address)), 0);
+        while done < size {
+            let offset = start + done as u64;
+            let (number, within) = ((offset / GRANULE as u64) as usize, offset as usize % GRANULE);
+            if self.granules[number].is_none() {
+                self.allocate(number);
+            }
+            let Some(granule) = &mut self.granules[number] else { return };
+            let part = &mut granule[within..GRANULE.min(within + size - done)];
+            visit(done, part);
+            done += part.len();
+        }
+    }
+
+    #[cold]
+    fn allocate(&mut self, number: usize) {
+        let mut bytes = Vec::new();
+        self.exhausted = self.exhausted || bytes.try_reserve_exact(GRANULE).is_err();
+        if !self.exhausted {
+            bytes.resize(GRANULE, 0);
+            self.granules[number] = bytes.try_into().ok();
+            self.allocated.push(number as u32);
+        }
+    }
+}
