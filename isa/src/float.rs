@@ -141,7 +141,9 @@ impl<F: Float> Operation<F> {
             Self::Multiply(a, b) => a * b,
             Self::Divide(a, b) => a / b,
             Self::Root(a) => a.sqrt(),
-            Self::Fused(a, b, c, [product, addend]) => negate(a, product).mul_add(b, negate(c, addend)),
+            Self::Fused(a, b, c, [product, addend]) => {
+                negate(a, product).mul_add(b, negate(c, addend))
+            }
         }
     }
 

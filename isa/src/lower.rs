@@ -102,7 +102,17 @@ impl Lowering<'_> {
             Width::Xmm
         };
         let (tag, slots) = (self.tag, [ZERO; 4]);
-        self.ops.push(Op { run, wide: 0, imm: 0, tag, slots, scale: 0, number: 0, kind: Load, width });
+        self.ops.push(Op {
+            run,
+            wide: 0,
+            imm: 0,
+            tag,
+            slots,
+            scale: 0,
+            number: 0,
+            kind: Load,
+            width,
+        });
         self.last()
     }
 
@@ -147,7 +157,8 @@ impl Lowering<'_> {
 
     /// Loads the operand in memory into a slot, padded with zeros.
     pub fn load(&mut self, slot: u8, role: AccessKind, file: File) -> &mut Op {
-        let pick = if file == File::General { transfer::load_general } else { transfer::load_vector };
+        let pick =
+            if file == File::General { transfer::load_general } else { transfer::load_vector };
         let run = pick(self.memory_size(), self.is_indexed(), self.watched);
         let op = self.operand_access(run, slot, role);
         // The store of a read-modify-write is the same access.
@@ -157,7 +168,8 @@ impl Lowering<'_> {
 
     /// Stores a slot to the operand in memory.
     pub fn store(&mut self, slot: u8, role: AccessKind, file: File) -> &mut Op {
-        let pick = if file == File::General { transfer::store_general } else { transfer::store_vector };
+        let pick =
+            if file == File::General { transfer::store_general } else { transfer::store_vector };
         self.operand_access(pick(self.memory_size(), self.is_indexed(), self.watched), slot, role)
     }
 
@@ -172,7 +184,8 @@ impl Lowering<'_> {
 
     /// The instruction's next access, to its operand in memory.
     pub fn operand_access(&mut self, run: Handler, slot: u8, kind: AccessKind) -> &mut Op {
-        if has_short_address(self.instruction) || self.instruction.memory_segment() == Register::FS {
+        if has_short_address(self.instruction) || self.instruction.memory_segment() == Register::FS
+        {
             self.pin_address();
         }
         self.access(run, kind);

@@ -59,7 +59,9 @@ pub struct Routine {
 pub fn successor(instruction: &Instruction) -> Option<u64> {
     match instruction.flow_control() {
         FlowControl::Next | FlowControl::ConditionalBranch => Some(instruction.next_ip()),
-        _ if instruction.op0_kind() == OpKind::NearBranch64 => Some(instruction.near_branch_target()),
+        _ if instruction.op0_kind() == OpKind::NearBranch64 => {
+            Some(instruction.near_branch_target())
+        }
         _ => None,
     }
 }
@@ -155,7 +157,11 @@ impl Machine {
 fn lower_probe(lowering: &mut Lowering, probe: Probe) {
     if probe != Probe::default() {
         let op = lowering.push(handler!(|m, op| {
-            m.probe(Probe { general: op.wide as u16, vectors: op.imm as u16, vector_words: op.scale })
+            m.probe(Probe {
+                general: op.wide as u16,
+                vectors: op.imm as u16,
+                vector_words: op.scale,
+            })
         }));
         (op.wide, op.imm) = (probe.general.into(), probe.vectors.into());
         op.scale = probe.vector_words;

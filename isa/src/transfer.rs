@@ -13,19 +13,19 @@ use crate::{
 macro_rules! loading {
     ($watched:expr, |$m:ident, $op:ident| $address:expr, |$bytes:ident| $finish:expr) => {{
         #[inline(never)]
-        fn watched($m: &mut Machine, $op: &Op, rest: Rest) {
+        fn careful($m: &mut Machine, $op: &Op, rest: Rest) {
             let $bytes = $m.load::<N>($op, $op.number.into(), $address);
             $finish;
             next($m, rest)
         }
         fn quick($m: &mut Machine, $op: &Op, rest: Rest) {
             let Some(&mut $bytes) = $m.mirror.get::<N>($address) else {
-                return watched($m, $op, rest);
+                return careful($m, $op, rest);
             };
             $finish;
             next($m, rest)
         }
-        if $watched { watched as Handler } else { quick }
+        if $watched { careful as Handler } else { quick }
     }};
 }
 
@@ -33,19 +33,19 @@ macro_rules! loading {
 macro_rules! storing {
     ($watched:expr, |$m:ident, $op:ident| $address:expr, $value:expr, $finish:expr) => {{
         #[inline(never)]
-        fn watched($m: &mut Machine, $op: &Op, rest: Rest) {
+        fn careful($m: &mut Machine, $op: &Op, rest: Rest) {
             $m.store::<N>($op, $op.number.into(), $address, $value);
             $finish;
             next($m, rest)
         }
         fn quick($m: &mut Machine, $op: &Op, rest: Rest) {
             let value = $value;
-            let Some(bytes) = $m.mirror.get::<N>($address) else { return watched($m, $op, rest) };
+            let Some(bytes) = $m.mirror.get::<N>($address) else { return careful($m, $op, rest) };
             *bytes = value;
             $finish;
             next($m, rest)
         }
-        if $watched { watched as Handler } else { quick }
+        if $watched { careful as Handler } else { quick }
     }};
 }
 

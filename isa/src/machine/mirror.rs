@@ -82,12 +82,16 @@ impl Mirror {
 
     /// Copies bytes out.
     pub fn read(&mut self, address: u64, bytes: &mut [u8]) {
-        self.visit(address, bytes.len(), |at, part| bytes[at..][..part.len()].copy_from_slice(part));
+        self.visit(address, bytes.len(), |at, part| {
+            bytes[at..][..part.len()].copy_from_slice(part)
+        });
     }
 
     /// Copies bytes in.
     pub fn write(&mut self, address: u64, bytes: &[u8]) {
-        self.visit(address, bytes.len(), |at, part| part.copy_from_slice(&bytes[at..][..part.len()]));
+        self.visit(address, bytes.len(), |at, part| {
+            part.copy_from_slice(&bytes[at..][..part.len()])
+        });
     }
 
     /// Calls `visit` for each granule's part of an access, with the part's offset in the access.

@@ -170,7 +170,8 @@ macro_rules! to_general {
 macro_rules! compare_to_flags {
     ($type:ty) => {
         inspect!(|m, op, a, b| {
-            let (a, b) = (Mode(m.mxcsr).input(<$type>::at(a, 0)), Mode(m.mxcsr).input(<$type>::at(b, 0)));
+            let (a, b) =
+                (Mode(m.mxcsr).input(<$type>::at(a, 0)), Mode(m.mxcsr).input(<$type>::at(b, 0)));
             let unordered = a.is_nan() | b.is_nan();
             m.flags = Flags::new(unordered | (a == b), unordered, unordered | (a < b));
         })

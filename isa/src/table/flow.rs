@@ -28,7 +28,13 @@ macro_rules! conditional {
 /// Extends the sign of the accumulator's low `$from` bits.
 macro_rules! extend {
     ($from:expr => $to:expr, $slot:expr, >> $shift:expr) => {
-        |l| l.plain(handler!(|m, _| m.set($to, $slot, (signed($from, m.get(64, RAX)) >> $shift) as u64)))
+        |l| {
+            l.plain(handler!(|m, _| m.set(
+                $to,
+                $slot,
+                (signed($from, m.get(64, RAX)) >> $shift) as u64
+            )))
+        }
     };
 }
 

@@ -83,14 +83,14 @@ pub fn is_modelled(instruction: &Instruction) -> bool {
 pub fn undefined_flags(instruction: &Instruction) -> u32 {
     use Mnemonic::*;
     let mut undefined = instruction.rflags_undefined();
-    if is_shift(instruction) && instruction.rflags_modified() != 0 {
+    if is_shift(instruction) {
         let bits = 8 * match instruction.op0_kind() {
             OpKind::Register => instruction.op0_register().size(),
             _ => instruction.memory_size().size(),
         } as u64;
         let count = instruction.try_immediate(instruction.op_count() - 1).ok();
         let count = count.map(|count| count % bits.max(32));
-        if count != Some(1) {
+        if count.is_none_or(|count| count > 1) {
             undefined |= RflagsBits::OF;
         }
         if matches!(instruction.mnemonic(), Shl | Sal | Shr) && count.unwrap_or(31) >= bits {
@@ -148,6 +148,8 @@ fn is_irregular(instruction: &Instruction) -> bool {
         Jmp => !matches!(code, Jmp_rel8_64 | Jmp_rel32_64 | Jmp_rm64),
         Ret => !matches!(code, Retnq | Retnq_imm16),
         Leave => code != Leaveq,
+        // With a REX prefix, AMD takes it for an exchange.
+        Pause => instruction.len() > 2,
         Shld | Shrd | Bswap | Movsxd => {
             instruction.op0_register().is_gpr16() || instruction.op1_register().is_gpr16()
         }

@@ -55,7 +55,8 @@ macro_rules! test {
     ($mask:expr) => {
         inspect!(|m, op, a, b| {
             let none = |flip: u64| {
-                (0..op.vector_size() / 8).all(|i| (u64::at(a, i) ^ flip) & u64::at(b, i) & $mask == 0)
+                (0..op.vector_size() / 8)
+                    .all(|i| (u64::at(a, i) ^ flip) & u64::at(b, i) & $mask == 0)
             };
             m.flags = Flags::new(none(0), false, none(u64::MAX));
         })
@@ -67,7 +68,8 @@ macro_rules! signs {
     ($type:ty) => {
         custom!(|m, op| {
             let (b, count) = (m.vector(op.slots[2]), op.vector_size() / <$type>::SIZE);
-            let signs = (0..count).fold(0, |signs, i| signs | u64::from(<$type>::at(b, i) < 0) << i);
+            let signs =
+                (0..count).fold(0, |signs, i| signs | u64::from(<$type>::at(b, i) < 0) << i);
             m.set(64, op.slots[0], signs)
         })
     };

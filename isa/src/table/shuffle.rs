@@ -54,8 +54,13 @@ macro_rules! insert {
     ($type:ty) => {
         |l| {
             l.mixed(handler!(|m, op| {
-                let (index, lane) = (op.imm as usize % (16 / <$type>::SIZE), m.get(64, op.slots[2]));
-                m.set_vector(op.slots[0], op.width, &with(m.half(op.slots[1], 0), index, lane as $type))
+                let (index, lane) =
+                    (op.imm as usize % (16 / <$type>::SIZE), m.get(64, op.slots[2]));
+                m.set_vector(
+                    op.slots[0],
+                    op.width,
+                    &with(m.half(op.slots[1], 0), index, lane as $type),
+                )
             }))
         }
     };
@@ -205,7 +210,11 @@ fn copy_low<const BITS: u32>(l: &mut Lowering) {
     l.mixed(if is_general(0) {
         handler!(|m, op| m.set(BITS, op.slots[0], u64::at(m.vector(op.slots[2]), 0)))
     } else if is_general(1) {
-        handler!(|m, op| m.set_vector(op.slots[0], op.width, &m.get(BITS, op.slots[2]).to_le_bytes()))
+        handler!(|m, op| m.set_vector(
+            op.slots[0],
+            op.width,
+            &m.get(BITS, op.slots[2]).to_le_bytes()
+        ))
     } else {
         handler!(|m, op| m.set_vector(op.slots[0], op.width, &m.half(op.slots[2], 0)[..8]))
     })

@@ -62,7 +62,9 @@ fn compare(m: &mut Machine, control: Control, a: &[u8], b: &[u8], lengths: Optio
     let (a, b) = (&a[..length(&a, RAX)], &b[..length(&b, RDX)]);
     let is_match = |i: usize| match control.0 >> 2 & 3 {
         0 => b.get(i).is_some_and(|c| a.contains(c)),
-        1 => b.get(i).is_some_and(|c| a.chunks_exact(2).any(|ends| (ends[0]..=ends[1]).contains(c))),
+        1 => {
+            b.get(i).is_some_and(|c| a.chunks_exact(2).any(|ends| (ends[0]..=ends[1]).contains(c)))
+        }
         2 => a.get(i) == b.get(i),
         _ => a.iter().zip(i..count).all(|(c, at)| b.get(at) == Some(c)),
     };
