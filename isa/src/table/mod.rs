@@ -149,7 +149,7 @@ fn is_irregular(instruction: &Instruction) -> bool {
         Ret => !matches!(code, Retnq | Retnq_imm16),
         Leave => code != Leaveq,
         // With a REX prefix, AMD takes it for an exchange.
-        Pause => instruction.len() > 2,
+        Mnemonic::Pause => instruction.len() > 2,
         Shld | Shrd | Bswap | Movsxd => {
             instruction.op0_register().is_gpr16() || instruction.op1_register().is_gpr16()
         }
