@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use object::{Object, ReadRef};
+use object::{Bytes, Object, ObjectSection, ReadRef};
 
 use super::elf::{Elf, ElfOnDisk};
 
@@ -55,11 +55,23 @@ impl DebugSource {
 
 /// The file into which `dwz` moved what the debug file `elf` at `path` shares with others.
 pub(super) fn supplement<'d, R: ReadRef<'d>>(elf: &Elf<'d, R>, path: &Path) -> Option<ElfOnDisk> {
-    let (name, build_id) = elf.gnu_debugaltlink().ok()??;
+    let (name, id) = elf.gnu_debugaltlink().ok().flatten().or_else(|| debug_sup(elf))?;
     // A relative name starts from the real file, and paths under `.build-id` are often links.
     let named = path.canonicalize().ok().map(|real| real.with_file_name(OsStr::from_bytes(name)));
-    (named.into_iter().chain(by_build_id(build_id)))
-        .find_map(|path| ElfOnDisk::open(&path).filter(|file| has_build_id(file, build_id)))
+    let matches = |file: &ElfOnDisk| {
+        has_build_id(file, id)
+            || Elf::parse(&file.bytes()).is_ok_and(|elf| debug_sup(&elf).is_some_and(|s| s.1 == id))
+    };
+    named.into_iter().chain(by_build_id(id)).find_map(|path| ElfOnDisk::open(&path).filter(matches))
+}
+
+/// The supplement's name and checksum, from the section that DWARF 5 has for them.
+fn debug_sup<'d, R: ReadRef<'d>>(elf: &Elf<'d, R>) -> Option<(&'d [u8], &'d [u8])> {
+    let mut bytes = Bytes(elf.section_by_name(".debug_sup")?.data().ok()?);
+    // A version and a flag come first.
+    bytes.skip(3).ok()?;
+    let (name, length) = (bytes.read_string().ok()?, bytes.read_uleb128().ok()?);
+    Some((name, bytes.0.get(..length as usize)?))
 }
 
 fn by_build_id(build_id: &[u8]) -> Option<PathBuf> {
