@@ -113,6 +113,12 @@ impl Routine {
     pub fn length(&self) -> usize {
         self.length
     }
+
+    /// The address of an instruction of a [divisible](Style::Divisible) routine.
+    #[inline]
+    pub fn address(&self, index: usize) -> u64 {
+        self.starts[index].1
+    }
 }
 
 impl Machine {

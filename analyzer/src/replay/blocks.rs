@@ -1,0 +1,187 @@
+//! The blocks that one thread has reached, each decoded and compiled once.
+
+use std::{cell::OnceCell, ops::RangeInclusive};
+
+use iced_x86::{Decoder, DecoderOptions, Instruction};
+use rewake_formats::trace::{Capture, Code, SiteId, SpaceId};
+use rewake_isa::{Probe, Routine, Step, Style, is_modelled, is_repeated, successor};
+use rustc_hash::FxHashMap;
+
+/// Entries in the table that finds a block by the low bits of its address.
+const RECENT: usize = 1 << 14;
+
+/// What an observer needs of the blocks.
+pub struct Plan<'a> {
+    /// Whether accesses are logged.
+    pub logs_accesses: bool,
+    /// Whether a block may go on from one site to another.
+    pub joins: Box<dyn Fn(SiteId, SiteId) -> bool + Send + 'a>,
+    /// What to read before a site runs.
+    pub probe: Box<dyn Fn(SiteId) -> Probe + Send + 'a>,
+}
+
+impl Plan<'_> {
+    /// For an observer that looks at nothing. Blocks run on through jumps, so there are few of them.
+    pub fn fastest() -> Self {
+        Self {
+            logs_accesses: false,
+            joins: Box::new(|_, _| true),
+            probe: Box::new(|_| Probe::default()),
+        }
+    }
+}
+
+pub struct Block {
+    pub ip: u64,
+    pub sites: Box<[SiteId]>,
+    pub body: Body,
+    versions: RangeInclusive<u32>,
+}
+
+pub enum Body {
+    /// Instructions with models. The second routine is made when a record first falls among them.
+    Modelled(Routine, OnceCell<Box<Routine>>),
+    /// One repeated string instruction, which may take many runs.
+    Repeated(Routine),
+    /// One instruction whose results are in the trace.
+    Captured(Box<(Instruction, Capture)>),
+}
+
+pub struct Blocks<'t> {
+    code: &'t Code,
+    space: SpaceId,
+    version: u32,
+    pub plan: Plan<'t>,
+    pub all: Vec<Block>,
+    by_address: FxHashMap<u64, u32>,
+    /// It names only blocks that are valid in the current version.
+    recent: Box<[u32; RECENT]>,
+}
+
+fn recent_slot(ip: u64) -> usize {
+    ip as usize % RECENT
+}
+
+impl<'t> Blocks<'t> {
+    pub fn new(code: &'t Code, space: SpaceId, version: u32, plan: Plan<'t>) -> Self {
+        let recent = vec![u32::MAX; RECENT].try_into().expect("the length is right");
+        Self {
+            code,
+            space,
+            version,
+            plan,
+            all: Vec::new(),
+            by_address: FxHashMap::default(),
+            recent,
+        }
+    }
+
+    /// Starts again with another plan.
+    pub fn replan(&mut self, plan: Plan<'t>) {
+        *self = Self::new(self.code, self.space, self.version, plan);
+    }
+
+    pub fn set_version(&mut self, version: u32) {
+        self.version = version;
+        self.recent.fill(u32::MAX);
+    }
+
+    /// The block at an address, if it was found lately.
+    #[inline(always)]
+    pub fn recent(&self, ip: u64) -> Option<&Block> {
+        self.all.get(self.recent[recent_slot(ip)] as usize).filter(|block| block.ip == ip)
+    }
+
+    /// The index of the block at an address.
+    #[inline]
+    pub fn find(&mut self, ip: u64) -> Result<usize, &'static str> {
+        if self.recent(ip).is_none() {
+            let known = self.by_address.get(&ip).copied();
+            let is_valid = |&index: &u32| self.all[index as usize].versions.contains(&self.version);
+            self.recent[recent_slot(ip)] = match known.filter(is_valid) {
+                Some(index) => index,
+                None => self.compile(ip, known)?,
+            };
+        }
+        Ok(self.recent[recent_slot(ip)] as usize)
+    }
+
+    /// The routine that can run any part of a block of modelled instructions.
+    #[inline]
+    pub fn divisible<'b>(&self, block: &Block, cell: &'b OnceCell<Box<Routine>>) -> &'b Routine {
+        cell.get_or_init(|| {
+            let mut ip = block.ip;
+            let step = |&site: &SiteId| {
+                let step = self.step(site, ip);
+                ip = successor(&step.instruction).unwrap_or_default();
+                step
+            };
+            let steps: Vec<_> = block.sites.iter().map(step).collect();
+            Box::new(Routine::new(&steps, Style::Divisible))
+        })
+    }
+
+    /// Makes the block at an address, in place of a stale one if there is one.
+    #[cold]
+    fn compile(&mut self, ip: u64, stale: Option<u32>) -> Result<u32, &'static str> {
+        let placed =
+            self.code.find(self.space, ip, self.version).ok_or("the trace has no code there")?;
+        let (first, mut versions) = (self.step(placed.site, ip), placed.versions);
+        let mut steps = vec![first];
+        let body = if let Some(capture) = placed.capture {
+            Body::Captured(Box::new((first.instruction, capture)))
+        } else if !self.has_model(&first) {
+            return Err("the instruction has no model, and its results are not in the trace");
+        } else if is_repeated(&first.instruction) {
+            // The player runs its probe, once.
+            Body::Repeated(Routine::new(
+                &[Step { probe: Probe::default(), ..first }],
+                Style::Watched,
+            ))
+        } else {
+            while steps.len() < Routine::MAX_LENGTH
+                && let Some((step, valid)) = self.next_step(&steps[steps.len() - 1])
+            {
+                versions = *versions.start().max(valid.start())..=*versions.end().min(valid.end());
+                steps.push(step);
+            }
+            let style = if self.plan.logs_accesses { Style::Watched } else { Style::Quick };
+            Body::Modelled(Routine::new(&steps, style), OnceCell::new())
+        };
+        let sites = steps.iter().map(|step| SiteId(step.tag)).collect();
+        let block = Block { ip, sites, body, versions };
+        let index = stale.unwrap_or(self.all.len() as u32);
+        match self.all.get_mut(index as usize) {
+            Some(place) => *place = block,
+            None => self.all.push(block),
+        }
+        self.by_address.insert(ip, index);
+        Ok(index)
+    }
+
+    /// The instruction that can follow another in a block, and the versions in which it does.
+    fn next_step(&self, last: &Step) -> Option<(Step, RangeInclusive<u32>)> {
+        let ip = successor(&last.instruction)?;
+        let placed = self.code.find(self.space, ip, self.version)?;
+        if placed.capture.is_some() || !(self.plan.joins)(SiteId(last.tag), placed.site) {
+            return None;
+        }
+        let step = self.step(placed.site, ip);
+        (self.has_model(&step) && !is_repeated(&step.instruction))
+            .then_some((step, placed.versions))
+    }
+
+    pub fn step(&self, site: SiteId, ip: u64) -> Step {
+        let instruction = Decoder::with_ip(64, self.bytes(site), ip, DecoderOptions::NONE).decode();
+        Step { instruction, tag: site.0, probe: (self.plan.probe)(site) }
+    }
+
+    fn has_model(&self, step: &Step) -> bool {
+        is_modelled(&step.instruction)
+            && step.instruction.len() == self.bytes(SiteId(step.tag)).len()
+    }
+
+    pub fn bytes(&self, site: SiteId) -> &'t [u8] {
+        self.code.sites()[site.index()].bytes()
+    }
+}

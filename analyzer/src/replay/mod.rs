@@ -1,0 +1,20 @@
+//! Replay: runs a segment's instructions again, from its key frame and its records.
+//!
+//! The `Player` does the work and checks it against the recorded run. What differs between
+//! [`verify`], [`dump`] and the analyses' [`Replay`] is only what observes it.
+
+mod blocks;
+mod captured;
+mod dump;
+mod error;
+mod player;
+mod records;
+mod source;
+#[cfg(test)]
+mod tests;
+mod verify;
+
+pub use dump::{DumpError, DumpOptions, dump};
+pub use error::{Mismatch, ReplayError};
+pub use source::Replay;
+pub use verify::verify;

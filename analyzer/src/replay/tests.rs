@@ -1,0 +1,1 @@
+//! Replays traces that are built by hand.
