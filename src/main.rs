@@ -2,6 +2,7 @@
 
 mod commands;
 mod messages;
+mod progress;
 mod units;
 
 use std::{env, process::ExitCode};

@@ -1,9 +1,11 @@
 //! One module per command: its arguments, and an `execute` that carries it out.
 
+mod dump;
 mod info;
 mod report;
+mod verify;
 
-use std::path::Path;
+use std::{num::NonZeroUsize, path::Path, thread};
 
 use anyhow::{Context, Result};
 use clap::Subcommand;
@@ -12,6 +14,8 @@ use rewake_formats::trace::Trace;
 #[derive(Subcommand)]
 pub enum Command {
     Info(info::Arguments),
+    Verify(verify::Arguments),
+    Dump(dump::Arguments),
     Report(report::Arguments),
 }
 
@@ -20,6 +24,8 @@ impl Command {
     pub fn execute(self) -> Result<u8> {
         match self {
             Self::Info(arguments) => info::execute(&arguments).map(|()| 0),
+            Self::Verify(arguments) => verify::execute(&arguments).map(|()| 0),
+            Self::Dump(arguments) => dump::execute(&arguments).map(|()| 0),
             Self::Report(arguments) => report::execute(&arguments).map(|()| 0),
         }
     }
@@ -27,4 +33,8 @@ impl Command {
 
 fn open_trace(path: &Path) -> Result<Trace> {
     Trace::open(path).with_context(|| path.display().to_string())
+}
+
+fn all_cores() -> NonZeroUsize {
+    thread::available_parallelism().unwrap_or(NonZeroUsize::MIN)
 }
