@@ -1,1 +1,0 @@
-//! Replays traces that are built by hand.
