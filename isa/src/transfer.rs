@@ -31,18 +31,18 @@ macro_rules! loading {
 
 /// The handler for a store of the `N` bytes of `$value` to `$address`, followed by `$finish`.
 macro_rules! storing {
-    ($watched:expr, |$m:ident, $op:ident| $address:expr, $value:expr, $finish:expr) => {{
+    ($watched:expr, |$m:ident, $op:ident| $address:expr, $value:expr $(, $finish:expr)?) => {{
         #[inline(never)]
         fn careful($m: &mut Machine, $op: &Op, rest: Rest) {
             $m.store::<N>($op, $op.number.into(), $address, $value);
-            $finish;
+            $($finish;)?
             next($m, rest)
         }
         fn quick($m: &mut Machine, $op: &Op, rest: Rest) {
             let value = $value;
             let Some(bytes) = $m.mirror.get::<N>($address) else { return careful($m, $op, rest) };
             *bytes = value;
-            $finish;
+            $($finish;)?
             next($m, rest)
         }
         if $watched { careful as Handler } else { quick }
@@ -82,8 +82,7 @@ pub fn store_general(size: usize, indexed: bool, watched: bool) -> Handler {
         storing!(
             watched,
             |m, op| m.address(op, INDEXED),
-            resize(&m.get(64, op.slots[0]).wrapping_add_signed(op.imm.into()).to_le_bytes()),
-            ()
+            resize(&m.get(64, op.slots[0]).wrapping_add_signed(op.imm.into()).to_le_bytes())
         )
     })
 }
@@ -98,7 +97,7 @@ pub fn load_vector(size: usize, indexed: bool, watched: bool) -> Handler {
 
 pub fn store_vector(size: usize, indexed: bool, watched: bool) -> Handler {
     shaped!(size, [4, 8, 16, 32], indexed, {
-        storing!(watched, |m, op| m.address(op, INDEXED), resize(m.vector(op.slots[0])), ())
+        storing!(watched, |m, op| m.address(op, INDEXED), resize(m.vector(op.slots[0])))
     })
 }
 
