@@ -1,8 +1,14 @@
 //! Replay and analysis of Rewake traces.
 
+mod analyses;
 pub mod disassembly;
+mod driver;
 pub mod events;
+mod maps;
 pub mod names;
+mod options;
 pub mod replay;
 
+pub use driver::{AnalyzeError, Progress, analysis_names, analyze, analyze_source};
+pub use options::{Interleave, Options};
 pub use replay::{DumpError, DumpOptions, ReplayError, dump, verify};

@@ -1,6 +1,8 @@
 //! A stretch of one thread's run, in columns.
 
-use rewake_formats::trace::{AccessKind, Mapping, SiteId, ThreadId};
+use std::ops::Range;
+
+use rewake_formats::trace::{AccessKind, Mapping, SiteId, SpaceId, ThreadId};
 
 /// Small enough to stay in cache from replay to analysis, large enough to hide the hand-over.
 const READY_ACCESSES: usize = 1 << 13;
@@ -14,8 +16,8 @@ const FULL_ACCESSES: usize = 1 << 18;
 pub struct Batch {
     /// The thread. The driver sets it.
     pub thread: ThreadId,
-    /// The time of the last stamp or key frame before the batch. The driver sets it.
-    pub start_time: u64,
+    /// Its address space. The driver sets it.
+    pub space: SpaceId,
     /// How many instructions retired. Always filled.
     pub instructions: u64,
     /// The instructions that retired.
@@ -152,6 +154,17 @@ pub enum Event {
     Gap,
     /// The thread ends, or goes on as another in a new program.
     Exit,
+}
+
+impl Event {
+    /// The addresses whose content the event discards, by unmapping them or mapping them anew.
+    pub fn remapped(&self) -> Option<Range<u64>> {
+        match *self {
+            Self::Map(ref mapping) => Some(mapping.start..mapping.end),
+            Self::Unmap { start, end } => Some(start..end),
+            _ => None,
+        }
+    }
 }
 
 /// One system call.

@@ -13,6 +13,8 @@ pub struct Wants {
     pub values: bool,
     /// [`Batch::calls`](super::Batch::calls).
     pub calls: bool,
+    /// [`Slice::runs`](super::Slice::runs). The driver makes them, not the source.
+    pub runs: bool,
     probes: Vec<Probe>,
 }
 

@@ -1,0 +1,109 @@
+//! What an analysis must provide, and what it can count on.
+
+use rewake_formats::{
+    tables::TableError,
+    trace::{Segment, Trace},
+};
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::Output;
+use crate::{
+    Options,
+    events::{Batch, Program, Slice, Wants},
+};
+
+/// One question about a run.
+///
+/// # Threading
+///
+/// The analysis is shared and never changes during a replay. All that changes is in its
+/// [`Worker`]s. Each is used by one thread at a time and gets its input in order, so it needs no
+/// locks; different workers run at once. A finished worker leaves a [`State`]. States are merged in
+/// no fixed order, maybe in another process, so merging must commute.
+///
+/// An analysis splits its work in one or both of two ways. Neither depends on the number of cores.
+///
+/// - [`for_segment`](Self::for_segment): a worker for each segment, for state that need not outlive
+///   one.
+/// - [`for_order`](Self::for_order): workers that each see all threads' events in the merged order,
+///   as stages of a pipeline.
+pub trait Analysis: Sync + Sized + 'static {
+    /// Its name for `--only`.
+    const NAME: &'static str;
+    /// The names of the parts that can be chosen one by one.
+    const KINDS: &'static [&'static str] = &[Self::NAME];
+    /// What its workers find.
+    type State: State;
+
+    /// Why a trace cannot support one of the kinds, if it cannot.
+    fn obstacle(_subject: &Subject, _kind: &str) -> Option<&'static str> {
+        None
+    }
+
+    /// Prepares to find the chosen kinds.
+    fn new(subject: &Subject, kinds: &[&str]) -> Self;
+
+    /// Asks for the columns that its workers read.
+    fn want(&self, wants: &mut Wants);
+
+    /// The workers for one segment's batches. `wants` is what all analyses together asked for.
+    fn for_segment<'a>(
+        &'a self,
+        _subject: &'a Subject,
+        _wants: &'a Wants,
+        _segment: &Segment,
+    ) -> Workers<'a, Batch, Self::State> {
+        Vec::new()
+    }
+
+    /// The workers for the merged order.
+    fn for_order<'a>(&'a self, _subject: &'a Subject) -> Workers<'a, Slice, Self::State> {
+        Vec::new()
+    }
+
+    /// Whether it needs another replay, given all that was found so far. What the new workers find
+    /// is merged into the same state.
+    fn replay_again(&mut self, _state: &Self::State) -> bool {
+        false
+    }
+
+    /// Turns the final state into rows, in an order that depends on nothing else.
+    fn write(&self, state: Self::State, output: &mut Output) -> Result<(), TableError>;
+}
+
+/// What is being analyzed, and how.
+pub struct Subject<'a> {
+    /// The trace's metadata.
+    pub trace: &'a Trace,
+    /// Its code, decoded.
+    pub program: &'a Program,
+    /// The user's choices.
+    pub options: &'a Options,
+    /// Whether the events have values.
+    pub has_values: bool,
+}
+
+impl Subject<'_> {
+    /// The obstacle of an analysis that needs values, if they are missing.
+    pub fn lack_of_values(&self) -> Option<&'static str> {
+        (!self.has_values).then_some("the trace holds addresses but no values")
+    }
+}
+
+/// Findings so far, keyed by [`Point`](super::Point) or by site.
+pub trait State: Default + Send + Serialize + DeserializeOwned {
+    /// Adds what another worker found.
+    fn merge(&mut self, other: Self);
+}
+
+/// Consumes one stream of input.
+pub trait Worker<Input, S>: Send {
+    /// Takes the next piece.
+    fn feed(&mut self, input: &Input);
+
+    /// Ends the stream.
+    fn finish(self: Box<Self>) -> S;
+}
+
+/// Workers that each get the same input.
+pub type Workers<'a, Input, S> = Vec<Box<dyn Worker<Input, S> + 'a>>;

@@ -1,0 +1,46 @@
+//! Where analyses put their rows.
+
+use rewake_formats::{
+    tables::{MetricRow, ResultWriter, SiteColumns, TableError},
+    trace::SiteId,
+};
+
+use super::Subject;
+use crate::names::Names;
+
+/// The tables being written, and what is needed to fill them.
+pub struct Output<'a> {
+    /// What was analyzed.
+    pub subject: &'a Subject<'a>,
+    /// The names of its sites.
+    pub names: &'a Names<'a>,
+    /// The tables.
+    pub tables: &'a mut ResultWriter,
+}
+
+impl<'a> Output<'a> {
+    /// Adds figures to the `metrics` table.
+    pub fn metrics(&mut self, figures: &[(&str, u64)]) -> Result<(), TableError> {
+        let row =
+            |&(name, value): &(&str, u64)| MetricRow { name: name.into(), value: value as i64 };
+        self.tables.write(figures.iter().map(row))
+    }
+
+    /// A function from a site to its columns, which can be used while a table is written.
+    pub fn site_columns(&self) -> impl Fn(SiteId) -> SiteColumns + use<'a> {
+        let names = self.names;
+        move |site| {
+            let name = names.of(site);
+            SiteColumns {
+                site_id: Some(site.0.into()),
+                module: name.module.map(Into::into),
+                function: name.function.map(Into::into),
+                file: name.file.map(Into::into),
+                line: name.line.map(Into::into),
+                outer_function: name.outer_function.map(Into::into),
+                outer_file: name.outer_file.map(Into::into),
+                outer_line: name.outer_line.map(Into::into),
+            }
+        }
+    }
+}

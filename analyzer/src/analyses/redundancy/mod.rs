@@ -1,0 +1,142 @@
+//! Accesses that did nothing: dead stores (DeadSpy), silent stores (RedSpy) and redundant loads
+//! (LoadSpy). State is per byte, and when in doubt there is no finding.
+
+mod bytes;
+mod class;
+mod kernel;
+mod loads;
+mod overlap;
+mod stores;
+mod tally;
+mod tolerance;
+mod writes;
+
+use std::{collections::BTreeMap, ops::AddAssign};
+
+use rewake_formats::tables::{RedundancyRow, TableError};
+use serde::{Deserialize, Serialize};
+use tolerance::Tolerance;
+
+use super::{Analysis, Output, Point, State, Subject, Workers};
+use crate::events::{Slice, Wants};
+
+/// In the order of [`Redundancy::KINDS`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+enum Kind {
+    DeadStore,
+    SilentStore,
+    RedundantLoad,
+}
+
+impl Kind {
+    fn name(self) -> &'static str {
+        Redundancy::KINDS[self as usize]
+    }
+}
+
+/// How the two values of a finding compare.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+enum Match {
+    Exact,
+    /// Zeros stored over zeros that the program did not store.
+    FreshZero,
+    /// Equal only within the tolerance.
+    Near,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct Pair {
+    kind: Kind,
+    point: Point,
+    other: Option<Point>,
+    matched: Match,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Amount {
+    count: u64,
+    bytes: u64,
+}
+
+impl AddAssign for Amount {
+    #[inline]
+    fn add_assign(&mut self, other: Self) {
+        self.count += other.count;
+        self.bytes += other.bytes;
+    }
+}
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Findings(BTreeMap<Pair, Amount>);
+
+impl State for Findings {
+    fn merge(&mut self, other: Self) {
+        other.0.into_iter().for_each(|(pair, amount)| *self.0.entry(pair).or_default() += amount);
+    }
+}
+
+pub struct Redundancy {
+    /// By [`Kind`].
+    chosen: [bool; 3],
+    tolerance: Tolerance,
+}
+
+impl Analysis for Redundancy {
+    const NAME: &'static str = "redundancy";
+    const KINDS: &'static [&'static str] = &["dead_store", "silent_store", "redundant_load"];
+    type State = Findings;
+
+    fn obstacle(subject: &Subject, kind: &str) -> Option<&'static str> {
+        subject.lack_of_values().filter(|_| kind != Kind::DeadStore.name())
+    }
+
+    fn new(subject: &Subject, kinds: &[&str]) -> Self {
+        let chosen = std::array::from_fn(|kind| kinds.contains(&Self::KINDS[kind]));
+        Self { chosen, tolerance: Tolerance::new(subject) }
+    }
+
+    fn want(&self, wants: &mut Wants) {
+        let [_, silent, redundant] = self.chosen;
+        wants.accesses = true;
+        wants.values |= silent || redundant;
+    }
+
+    fn for_order<'a>(&'a self, subject: &'a Subject) -> Workers<'a, Slice, Findings> {
+        let [dead, silent, redundant] = self.chosen;
+        let mut workers: Workers<_, _> = Vec::new();
+        if dead || silent {
+            let tolerance = silent.then_some(&self.tolerance);
+            workers.push(Box::new(stores::Stores::new(subject.trace, tolerance)));
+        }
+        if redundant {
+            workers.push(Box::new(loads::Loads::new(&self.tolerance)));
+        }
+        workers
+    }
+
+    fn write(&self, findings: Findings, output: &mut Output) -> Result<(), TableError> {
+        let (columns, classes) = (output.site_columns(), class::of_sites(output.subject));
+        let chosen = findings.0.into_iter().filter(|(pair, _)| self.chosen[pair.kind as usize]);
+        output.tables.write(chosen.map(|(Pair { kind, point, other, matched }, amount)| {
+            let class = match classes[point.site().index()] {
+                class::DATA if matched == Match::FreshZero => "first_touch",
+                class => class,
+            };
+            let other_site = other.map(|other| columns(other.site())).unwrap_or_default();
+            RedundancyRow {
+                kind: kind.name().into(),
+                class: class.into(),
+                exact: matched != Match::Near,
+                site: columns(point.site()),
+                context_id: point.context(),
+                other_site_id: other_site.site_id,
+                other_function: other_site.function,
+                other_file: other_site.file,
+                other_line: other_site.line,
+                other_context_id: other.map(Point::context),
+                count: amount.count as i64,
+                bytes: amount.bytes as i64,
+            }
+        }))
+    }
+}

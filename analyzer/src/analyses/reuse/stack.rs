@@ -1,0 +1,147 @@
+//! An LRU stack that gives an entry's depth in logarithmic time, with a large base.
+//!
+//! Each push takes the next *slot*, and a bitmap says which slots are still in the stack. The depth
+//! of an entry is the number of set bits after its slot. The newest slots are counted straight from
+//! the bitmap; the others through a tree of sums. The stack does not know what its entries stand
+//! for: its owner keeps the slot of each.
+
+const FAN: usize = 16;
+/// Small in tests, so that they renumber often.
+const MIN_SLOTS: u64 = if cfg!(test) { 1 << 9 } else { 1 << 16 };
+
+/// For each child of a node, ones for the children before it.
+const BEFORE: [[u32; FAN]; FAN] = {
+    let mut table = [[0; FAN]; FAN];
+    let mut cell = 0;
+    while cell < FAN * FAN {
+        table[cell / FAN][cell % FAN] = (cell % FAN < cell / FAN) as u32;
+        cell += 1;
+    }
+    table
+};
+
+pub struct Stack {
+    /// The bits of the slots before `young_start`.
+    words: Vec<u64>,
+    /// From the leaves up. A node has, for each child, how many bits are set in its later children.
+    levels: Vec<Vec<[u32; FAN]>>,
+    /// The bits of the newest slots. Between 64 and 128 of them are in use, except at the start.
+    young: u128,
+    young_start: u64,
+    young_count: u64,
+    next: u64,
+}
+
+impl Default for Stack {
+    fn default() -> Self {
+        Self::with_entries(0, MIN_SLOTS)
+    }
+}
+
+impl Stack {
+    /// A stack whose first `entries` slots are in use.
+    fn with_entries(entries: u64, slots: u64) -> Self {
+        let words = slots.div_ceil(64) as usize;
+        let nodes = std::iter::successors(Some(words), |&n| (n > 1).then(|| n.div_ceil(FAN)));
+        let mut stack = Self {
+            words: vec![0; words],
+            levels: nodes.skip(1).map(|nodes| vec![[0; FAN]; nodes]).collect(),
+            young: (1 << (entries % 64)) - 1,
+            young_start: entries / 64 * 64,
+            young_count: entries % 64,
+            next: entries,
+        };
+        (0..entries as usize / 64).for_each(|word| stack.seal(word, u64::MAX));
+        stack
+    }
+
+    /// Whether it must be renumbered before the next push.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.next == self.words.len() as u64 * 64
+    }
+
+    /// Puts a new entry on top, and returns its slot.
+    #[inline]
+    pub fn push(&mut self) -> u64 {
+        if self.next - self.young_start == 128 {
+            self.age();
+        }
+        self.young |= 1 << (self.next - self.young_start);
+        self.young_count += 1;
+        self.next += 1;
+        self.next - 1
+    }
+
+    /// How many entries are above one.
+    #[inline]
+    pub fn depth(&self, slot: u64) -> u64 {
+        if let Some(bit) = slot.checked_sub(self.young_start) {
+            return u64::from((self.young >> bit).count_ones()) - 1;
+        }
+        let mut child = (slot / 64) as usize;
+        let mut above = (self.words[child] >> (slot % 64)).count_ones() - 1;
+        for level in &self.levels {
+            above += level[child / FAN][child % FAN];
+            child /= FAN;
+        }
+        u64::from(above) + self.young_count
+    }
+
+    /// Takes an entry out.
+    #[inline]
+    pub fn remove(&mut self, slot: u64) {
+        if let Some(bit) = slot.checked_sub(self.young_start) {
+            self.young ^= 1 << bit;
+            self.young_count -= 1;
+        } else {
+            self.words[(slot / 64) as usize] ^= 1 << (slot % 64);
+            self.update((slot / 64) as usize, |sum, before| sum.wrapping_sub(before));
+        }
+    }
+
+    /// Gives the entries the lowest slots, and returns the function from old slots to new. The owner
+    /// has `cells` places to update, so the next renumbering is put off in proportion.
+    pub fn renumber(&mut self, cells: u64) -> impl Fn(u64) -> u64 + use<> {
+        let mut words = std::mem::take(&mut self.words);
+        words.truncate((self.young_start / 64) as usize);
+        words.extend([self.young as u64, (self.young >> 64) as u64]);
+        let mut entries = 0;
+        let mut count = |word: &u64| {
+            entries += u64::from(word.count_ones());
+            entries - u64::from(word.count_ones())
+        };
+        let before: Vec<u64> = words.iter().map(&mut count).collect();
+        *self = Self::with_entries(entries, MIN_SLOTS.max(2 * entries + 4 * cells));
+        move |slot| {
+            let word = (slot / 64) as usize;
+            before[word] + u64::from((words[word] & ((1 << (slot % 64)) - 1)).count_ones())
+        }
+    }
+
+    /// Moves the older half of the young slots into the tree.
+    #[inline(never)]
+    fn age(&mut self) {
+        let bits = self.young as u64;
+        self.seal((self.young_start / 64) as usize, bits);
+        self.young >>= 64;
+        self.young_start += 64;
+        self.young_count -= u64::from(bits.count_ones());
+    }
+
+    fn seal(&mut self, word: usize, bits: u64) {
+        self.words[word] = bits;
+        let count = bits.count_ones();
+        self.update(word, |sum, before| sum.wrapping_add(before.wrapping_neg() & count));
+    }
+
+    /// Changes whole nodes without a branch, which compiles to a few vector instructions a level.
+    #[inline]
+    fn update(&mut self, mut child: usize, change: impl Fn(u32, u32) -> u32) {
+        for level in &mut self.levels {
+            let (node, before) = (&mut level[child / FAN], &BEFORE[child % FAN]);
+            *node = std::array::from_fn(|index| change(node[index], before[index]));
+            child /= FAN;
+        }
+    }
+}

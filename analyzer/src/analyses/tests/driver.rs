@@ -1,0 +1,230 @@
+//! The driver's promises: to analyses, and about the result directory.
+
+use std::{fmt::Debug, fs, num::NonZeroUsize, path::Path};
+
+use rewake_formats::{
+    tables::{MetricRow, Results, RunInfo, SiteRow, TableError},
+    trace::{AccessKind::*, Segment},
+};
+use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
+
+use super::{
+    script::{Item, Registers, Script, only, stamp, touch},
+    streams,
+};
+use crate::{
+    AnalyzeError, Options,
+    analyses::{
+        Analysis, Output, State, Subject, Totals, Worker, Workers, redundancy::Redundancy,
+        reuse::Reuse, triviality::Triviality,
+    },
+    analyze_source,
+    driver::{self, Running},
+    events::{Batch, Program, Wants},
+};
+
+fn analyze(script: &Script, options: &Options, into: &Path) -> Result<RunInfo, AnalyzeError> {
+    analyze_source(&script.trace(), script, options, into, &|_, _| {})
+}
+
+fn files(directory: &Path) -> Vec<(String, Vec<u8>)> {
+    let file = |entry: fs::DirEntry| {
+        (entry.file_name().into_string().unwrap(), fs::read(entry.path()).unwrap())
+    };
+    let mut files: Vec<_> = fs::read_dir(directory).unwrap().flatten().map(file).collect();
+    files.sort();
+    files
+}
+
+/// A random run whose threads are in separate address spaces, and run `add eax, ecx` on zeros.
+fn busy(spaces: std::ops::Range<u32>) -> Script {
+    let threads = spaces.map(|space| {
+        let mut thread = streams::random(space.into(), 1, 500, 2).threads.remove(0);
+        thread.space = space;
+        thread.segments[0].items.insert(0, Item::Retire(space, Box::<Registers>::default()));
+        thread
+    });
+    Script { code: vec![vec![0x01, 0xc8]; 8], threads: threads.collect(), lacks_values: false }
+}
+
+fn state<A: Analysis>(script: &Script) -> A::State {
+    let (trace, options) = (script.trace(), Options::default());
+    let program = Program::new(trace.code().sites());
+    let subject = Subject { trace: &trace, program: &program, options: &options, has_values: true };
+    let mut job = Running::new(A::new(&subject, A::KINDS));
+    driver::run(&subject, script, vec![&mut job], &|_, _| {}).unwrap();
+    job.take_state()
+}
+
+#[test]
+fn files_do_not_depend_on_the_number_of_jobs() {
+    let [one, two, many] = [1, 2, 9].map(|jobs| {
+        let directory = TempDir::new().unwrap();
+        let options = Options { jobs: NonZeroUsize::new(jobs).unwrap(), ..Options::default() };
+        analyze(&busy(0..5), &options, directory.path()).unwrap();
+        files(directory.path())
+    });
+    assert_eq!(one.len(), 7);
+    assert!(one == two && one == many);
+}
+
+#[test]
+fn saved_states_merge_into_the_whole() {
+    fn check<A: Analysis<State: PartialEq + Debug>>() {
+        let mut whole = busy(0..2);
+        // One after the other, so that they do not meet in the shared cache.
+        for part in &mut whole.threads[1].segments {
+            part.time += 1 << 50;
+            for item in &mut part.items {
+                if let Item::Event(crate::events::Event::Stamp(time)) = item {
+                    *time += 1 << 50;
+                }
+            }
+        }
+        let saved = [0, 1].map(|left_out| {
+            let mut half = whole.clone();
+            half.threads[left_out].segments.clear();
+            postcard::to_stdvec(&state::<A>(&half)).unwrap()
+        });
+        let [mut first, second] =
+            saved.map(|bytes| postcard::from_bytes::<A::State>(&bytes).unwrap());
+        assert_ne!(first, state::<A>(&whole));
+        first.merge(second);
+        assert_eq!(first, state::<A>(&whole));
+    }
+    check::<Totals>();
+    check::<Triviality>();
+    check::<Redundancy>();
+    check::<Reuse>();
+}
+
+#[test]
+fn an_analysis_can_ask_for_another_replay() {
+    struct UntilFive;
+    #[derive(Default, Serialize, Deserialize)]
+    struct Accesses(usize);
+
+    impl State for Accesses {
+        fn merge(&mut self, other: Self) {
+            self.0 += other.0;
+        }
+    }
+
+    impl Worker<Batch, Self> for Accesses {
+        fn feed(&mut self, batch: &Batch) {
+            self.0 += batch.accesses.len();
+        }
+
+        fn finish(self: Box<Self>) -> Self {
+            *self
+        }
+    }
+
+    impl Analysis for UntilFive {
+        const NAME: &'static str = "until_five";
+        type State = Accesses;
+
+        fn new(_: &Subject, _: &[&str]) -> Self {
+            Self
+        }
+
+        fn want(&self, wants: &mut Wants) {
+            wants.accesses = true;
+        }
+
+        fn for_segment(&self, _: &Subject, _: &Wants, _: &Segment) -> Workers<'_, Batch, Accesses> {
+            vec![Box::new(Accesses(0))]
+        }
+
+        fn replay_again(&mut self, seen: &Accesses) -> bool {
+            seen.0 < 5
+        }
+
+        fn write(&self, seen: Accesses, output: &mut Output) -> Result<(), TableError> {
+            output.metrics(&[(Self::NAME, seen.0 as u64)])
+        }
+    }
+
+    assert_eq!(state::<UntilFive>(&Script::of([vec![touch(0, Load, 0, 1, 0, 0); 2]])).0, 6);
+}
+
+#[test]
+fn totals_count_a_modification_as_a_load_and_a_store() {
+    let retire = |site| Item::Retire(site, Box::default());
+    let accesses =
+        [(Load, 8), (Store, 32), (Modify, 4)].map(|(k, size)| touch(0, k, 0, size, 0, 0));
+    let items = accesses.into_iter().chain([0, 1, 2, 0, 1, 1].map(retire)).collect();
+    let tables = Script::of([items]).analyze(1, &only(&["dead_store"]));
+    let metrics: Vec<_> = tables.rows::<MetricRow>().iter().map(|row| row.value).collect();
+    assert_eq!(metrics, [6, 2, 2, 12, 36, 1, 1, 6 * 51]);
+    let executions: Vec<_> = tables.rows::<SiteRow>().iter().map(|row| row.executions).collect();
+    assert_eq!(executions, [2, 3, 1]);
+}
+
+#[test]
+fn analyses_that_need_values_are_skipped_with_the_reason() {
+    let tables = Script { lacks_values: true, ..busy(0..1) }.analyze(2, &Options::default());
+    let info = tables.0.info();
+    assert_eq!(info.analyses, ["dead_store", "reuse"]);
+    assert!(info.skipped.keys().eq(["redundant_load", "silent_store", "triviality"]));
+    assert!(info.skipped.values().all(|reason| reason.contains("no values")));
+}
+
+#[test]
+fn thousands_of_short_threads_are_merged() {
+    let thread = |id: u64| vec![stamp(id), touch(0, Store, 64, 8, 1, 1), stamp(id + 1)];
+    let mut script = Script::of((0..3000).map(thread));
+    (0..).zip(&mut script.threads).for_each(|(id, thread)| thread.segments[0].time = id);
+    let rows = script.analyze(4, &Options::default()).rows::<rewake_formats::tables::ReuseRow>();
+    assert_eq!(rows.iter().map(|row| row.count).collect::<Vec<_>>(), [2999, 1, 3000]);
+}
+
+#[test]
+fn earlier_results_survive_a_refusal_and_a_failed_replay() {
+    let directory = TempDir::new().unwrap();
+    let mut script = busy(0..3);
+    analyze(&script, &Options::default(), directory.path()).unwrap();
+    let before = files(directory.path());
+    let refusal = analyze(&script, &only(&["reuse"]), directory.path()).unwrap_err();
+    assert!(refusal.to_string().contains("--force"), "{refusal}");
+    script.threads[1].segments[2].items.push(Item::Mismatch);
+    for jobs in [1, 4].map(|jobs| NonZeroUsize::new(jobs).unwrap()) {
+        let options = Options { force: true, jobs, ..Options::default() };
+        let failure = analyze(&script, &options, directory.path()).unwrap_err();
+        assert_eq!(failure.to_string(), "replay differs");
+    }
+    assert!(files(directory.path()) == before);
+}
+
+#[test]
+fn force_removes_stale_tables_and_nothing_else() {
+    let directory = TempDir::new().unwrap();
+    let path = |name| directory.path().join(name);
+    analyze(&busy(0..1), &Options::default(), directory.path()).unwrap();
+    fs::write(path("trace.rwk"), "kept").unwrap();
+    fs::copy(path("reuse.parquet"), path("saved.parquet")).unwrap();
+    let options = Options { force: true, ..only(&["triviality"]) };
+    let info = analyze(&busy(0..2), &options, directory.path()).unwrap();
+    let names: Vec<_> = files(directory.path()).into_iter().map(|(name, _)| name).collect();
+    let expected = "contexts.parquet metrics.parquet saved.parquet sites.parquet trace.rwk \
+                    triviality.parquet";
+    assert_eq!(names.join(" "), expected);
+    assert_eq!(Results::open(directory.path()).unwrap().info(), &info);
+}
+
+#[test]
+fn bad_options_are_refused_before_anything_is_written() {
+    let directory = TempDir::new().unwrap();
+    let bad = [
+        only(&["reuse", "dead"]),
+        Options { line_size: 48, ..Options::default() },
+        Options { abs_tolerance: f64::NAN, ..Options::default() },
+        Options { rel_tolerance: -0.1, ..Options::default() },
+    ];
+    for options in bad {
+        let outcome = analyze(&busy(0..1), &options, &directory.path().join("out"));
+        assert!(matches!(outcome, Err(AnalyzeError::Options(_))), "{options:?}");
+    }
+    assert_eq!(files(directory.path()), []);
+}

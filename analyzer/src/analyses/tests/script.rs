@@ -1,0 +1,202 @@
+//! A run written down event by event, which serves as both a trace and its source.
+
+use std::num::NonZeroUsize;
+
+use rewake_formats::{
+    tables::{Results, Table},
+    trace::{
+        self, AccessKind, ChunkEncoder, CodeRun, CodeRuns, EndReason, Header, Inheritance,
+        KeyFrame, Metadata, ProcessId, Record, Segment, SiteId, SpaceId, SpaceStart, Stamp,
+        StampKind, ThreadId, ThreadStart, Trace, TraceWriter,
+    },
+};
+use tempfile::TempDir;
+
+use crate::{
+    Options, analyze_source,
+    events::{Batch, Batches, Block, Event, Program, Source, SourceError, Wants},
+};
+
+#[derive(Clone, Debug)]
+pub struct Touch {
+    pub site: u32,
+    pub kind: AccessKind,
+    pub address: u64,
+    pub old: Vec<u8>,
+    pub new: Vec<u8>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Registers {
+    pub general: [u64; 16],
+    pub vectors: [[u8; 32]; 16],
+}
+
+#[derive(Clone, Debug)]
+pub enum Item {
+    Touch(Touch),
+    /// An instruction retires. It found these registers.
+    Retire(u32, Box<Registers>),
+    Event(Event),
+    /// The batch ends here.
+    Cut,
+    /// Replay fails here.
+    Mismatch,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Part {
+    pub round: u32,
+    pub time: u64,
+    pub items: Vec<Item>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Thread {
+    pub space: u32,
+    pub segments: Vec<Part>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Script {
+    /// The encoding of each site.
+    pub code: Vec<Vec<u8>>,
+    pub threads: Vec<Thread>,
+    pub lacks_values: bool,
+}
+
+/// The results of a run, which are deleted with it.
+pub struct Tables(pub Results, #[expect(dead_code, reason = "held until dropped")] TempDir);
+
+impl Tables {
+    pub fn rows<T: Table>(&self) -> Vec<T> {
+        self.0.read().unwrap().unwrap()
+    }
+}
+
+impl Script {
+    /// Threads of one address space, with one segment each, that run `mov eax, [rbx]` at every site.
+    pub fn of(threads: impl IntoIterator<Item = Vec<Item>>) -> Self {
+        let thread = |items| Thread { space: 0, segments: vec![Part { items, ..Part::default() }] };
+        let threads = threads.into_iter().map(thread).collect();
+        Self { code: vec![vec![0x8b, 0x03]; 8], threads, lacks_values: false }
+    }
+
+    pub fn analyze(&self, jobs: usize, options: &Options) -> Tables {
+        let directory = TempDir::new().unwrap();
+        let options = Options { jobs: NonZeroUsize::new(jobs).unwrap(), ..options.clone() };
+        analyze_source(&self.trace(), self, &options, directory.path(), &|_, _| {}).unwrap();
+        Tables(Results::open(directory.path()).unwrap(), directory)
+    }
+
+    /// A trace with this code, and with segments that span the same times. A segment's position is
+    /// its index in its thread.
+    pub fn trace(&self) -> Trace {
+        let mut writer = TraceWriter::new(Vec::new(), &Header::default()).unwrap();
+        for _ in 0..=self.threads.iter().map(|thread| thread.space).max().unwrap_or(0) {
+            writer.metadata(&Metadata::Space(SpaceStart { copy_of: None })).unwrap();
+        }
+        let lengths = self.code.iter().map(|bytes| bytes.len() as u8).collect();
+        let run = CodeRun { address: 0x1000, lengths, bytes: self.code.concat(), ..<_>::default() };
+        writer.metadata(&Metadata::Code(CodeRuns { space: SpaceId(0), runs: vec![run] })).unwrap();
+        for (id, thread) in (0..).zip(&self.threads) {
+            let start = ThreadStart {
+                process: ProcessId(0),
+                space: SpaceId(thread.space),
+                pid: 1,
+                tid: id,
+                parent: None,
+                memory: Inheritance::Shared,
+                stack_low: 0,
+                stack_high: 0,
+                fs_base: 0,
+            };
+            writer.metadata(&Metadata::Thread(start)).unwrap();
+            let mut encoder = ChunkEncoder::new(ThreadId(id));
+            for (position, &Part { round, time, ref items }) in (0..).zip(&thread.segments) {
+                let key_frame = KeyFrame { round, time, mirror_bits: 12, ..KeyFrame::default() };
+                encoder.push(position, &Record::Event(&trace::Event::KeyFrame(key_frame.into())));
+                for item in items {
+                    if let &Item::Event(Event::Stamp(time)) = item {
+                        let stamp = Stamp { kind: StampKind::Atomic, time, cpu: 0 };
+                        encoder.push(position, &Record::Stamp(stamp));
+                    }
+                }
+                let end = trace::Event::End { reason: EndReason::KeyFrame, digest: None };
+                encoder.push(position, &Record::Event(&end));
+                writer.chunk(&encoder.take()).unwrap();
+            }
+        }
+        Trace::from_bytes(writer.finish().unwrap()).unwrap()
+    }
+}
+
+impl Source for Script {
+    fn has_values(&self) -> bool {
+        !self.lacks_values
+    }
+
+    fn open<'a>(
+        &'a self,
+        segment: &'a Segment,
+        program: &'a Program,
+        wants: &'a Wants,
+    ) -> Result<Box<dyn Batches + 'a>, SourceError> {
+        let part = &self.threads[segment.thread.index()].segments[segment.start as usize];
+        Ok(Box::new(Reader { items: part.items.iter(), program, wants }))
+    }
+}
+
+struct Reader<'a> {
+    items: std::slice::Iter<'a, Item>,
+    program: &'a Program,
+    wants: &'a Wants,
+}
+
+impl Reader<'_> {
+    fn retire(&self, batch: &mut Batch, site: SiteId, registers: &Registers) {
+        batch.instructions += 1;
+        let next = |block: &Block| self.program.next(self.program.sites(*block).last().unwrap());
+        match batch.blocks.last_mut() {
+            Some(block) if next(block) == Some(site) => block.length += 1,
+            _ => batch.blocks.push(Block { first: site, length: 1 }),
+        }
+        let probe = self.wants.probe(site);
+        let chosen = |mask: u16| (0..16).filter(move |number| mask >> number & 1 != 0);
+        batch.operands.extend(chosen(probe.general).map(|number| registers.general[number]));
+        for number in chosen(probe.vectors) {
+            let words = registers.vectors[number].as_chunks().0.iter().copied();
+            batch.operands.extend(words.map(u64::from_le_bytes).take(probe.vector_words.into()));
+        }
+    }
+}
+
+impl Batches for Reader<'_> {
+    fn fill(&mut self, batch: &mut Batch) -> Result<bool, SourceError> {
+        while let Some(item) = self.items.next() {
+            match item {
+                Item::Touch(Touch { site, kind, address, old, new }) => {
+                    batch.push_access(SiteId(*site), *kind, *address, old, new);
+                }
+                Item::Retire(site, registers) => self.retire(batch, SiteId(*site), registers),
+                Item::Event(event) => batch.push_mark(event.clone()),
+                Item::Cut => return Ok(true),
+                Item::Mismatch => return Err("replay differs".into()),
+            }
+        }
+        Ok(false)
+    }
+}
+
+/// An access that finds `size` bytes of `old`, and leaves bytes of `new` if it writes.
+pub fn touch(site: u32, kind: AccessKind, address: u64, size: usize, old: u8, new: u8) -> Item {
+    Item::Touch(Touch { site, kind, address, old: vec![old; size], new: vec![new; size] })
+}
+
+pub fn stamp(time: u64) -> Item {
+    Item::Event(Event::Stamp(time))
+}
+
+pub fn only(names: &[&str]) -> Options {
+    Options { only: names.iter().map(|name| name.to_string()).collect(), ..Options::default() }
+}

@@ -1,0 +1,139 @@
+//! What every run reports: how often each site ran, and the figures that findings are fractions of.
+
+use rewake_formats::{
+    tables::{ContextRow, SiteRow, TableError, metric},
+    trace::{Segment, SiteId},
+};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use super::{Analysis, Output, Point, State, Subject, Worker, Workers, cost};
+use crate::{
+    disassembly::{Disassembler, Syntax},
+    events::{Batch, Block, Wants},
+    maps::DenseMap,
+};
+
+/// The analysis behind `metrics`, `sites` and `contexts`.
+pub struct Totals;
+
+/// Counts of blocks and accesses.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Counts {
+    /// Executions by first site and length.
+    blocks: FxHashMap<(SiteId, u32), u64>,
+    instructions: u64,
+    /// How many accesses and bytes, by `AccessKind`.
+    accesses: [(u64, u64); 3],
+}
+
+impl State for Counts {
+    fn merge(&mut self, other: Self) {
+        for (block, count) in other.blocks {
+            *self.blocks.entry(block).or_default() += count;
+        }
+        self.instructions += other.instructions;
+        for (sum, (count, bytes)) in self.accesses.iter_mut().zip(other.accesses) {
+            *sum = (sum.0 + count, sum.1 + bytes);
+        }
+    }
+}
+
+impl Analysis for Totals {
+    const NAME: &'static str = "totals";
+    type State = Counts;
+
+    fn new(_: &Subject, _: &[&str]) -> Self {
+        Self
+    }
+
+    fn want(&self, wants: &mut Wants) {
+        wants.blocks = true;
+        wants.accesses = true;
+    }
+
+    fn for_segment<'a>(
+        &'a self,
+        _: &Subject,
+        _: &Wants,
+        _: &Segment,
+    ) -> Workers<'a, Batch, Counts> {
+        vec![Box::new(Counter::default())]
+    }
+
+    fn write(&self, counts: Counts, output: &mut Output) -> Result<(), TableError> {
+        let Subject { trace, program, .. } = output.subject;
+        let mut executions = vec![0; program.site_count()];
+        for (&(first, length), count) in &counts.blocks {
+            for site in program.sites(Block { first, length }) {
+                executions[site.index()] += count;
+            }
+        }
+        let total_cost = executions.iter().zip(cost::of_sites(program)).map(|(n, c)| n * c).sum();
+        let [load, store, modify] = counts.accesses;
+        output.metrics(&[
+            (metric::INSTRUCTIONS, counts.instructions),
+            (metric::LOADS, load.0 + modify.0),
+            (metric::STORES, store.0 + modify.0),
+            (metric::BYTES_LOADED, load.1 + modify.1),
+            (metric::BYTES_STORED, store.1 + modify.1),
+            (metric::THREADS, trace.thread_count() as u64),
+            (metric::PROCESSES, trace.process_count() as u64),
+            (metric::TOTAL_COST, total_cost),
+        ])?;
+        let (columns, names) = (output.site_columns(), output.names);
+        let disassembler = Disassembler::new(Syntax::default());
+        let sites = (0..).map(SiteId).zip(trace.code().sites()).zip(executions);
+        output.tables.write(sites.filter(|(_, count)| *count > 0).map(|((id, site), count)| {
+            SiteRow {
+                site: columns(id),
+                address: site.address as i64,
+                disassembly: disassembler.text(site.bytes(), site.address),
+                executions: count as i64,
+                loader: names.of(id).in_loader,
+            }
+        }))?;
+        output.tables.write([ContextRow { context_id: Point::ROOT_CONTEXT, ..Default::default() }])
+    }
+}
+
+#[derive(Default)]
+struct Counter {
+    /// By first site: the length that the block last had, and how often in a row.
+    recent: DenseMap<(u32, u64)>,
+    counts: Counts,
+}
+
+impl Worker<Batch, Counts> for Counter {
+    fn feed(&mut self, batch: &Batch) {
+        self.counts.instructions += batch.instructions;
+        for block in &batch.blocks {
+            let recent = self.recent.entry(block.first.0);
+            if recent.0 != block.length {
+                let (length, count) = std::mem::replace(recent, (block.length, 0));
+                if count > 0 {
+                    *self.counts.blocks.entry((block.first, length)).or_default() += count;
+                }
+            }
+            recent.1 += 1;
+        }
+        // A batch is small enough for a count and its bytes to share a word.
+        let mut packed = [0u64; 3];
+        for access in &batch.accesses {
+            for (kind, sum) in packed.iter_mut().enumerate() {
+                *sum +=
+                    u64::from(access.kind as usize == kind) * (1 << 40 | u64::from(access.size));
+            }
+        }
+        for (sum, packed) in self.counts.accesses.iter_mut().zip(packed) {
+            *sum = (sum.0 + (packed >> 40), sum.1 + packed % (1 << 40));
+        }
+    }
+
+    fn finish(mut self: Box<Self>) -> Counts {
+        for (first, &(length, count)) in self.recent.iter().filter(|(_, recent)| recent.1 > 0) {
+            *self.counts.blocks.entry((SiteId(first), length)).or_default() += count;
+        }
+        self.counts
+    }
+}

@@ -1,0 +1,166 @@
+//! Follows calls, to charge a math function's trivial runs to the place that called it.
+
+use iced_x86::{FlowControl, Instruction, Mnemonic};
+use rewake_formats::trace::{Module, SiteId, SymbolKind};
+use rustc_hash::FxHashMap;
+
+use super::{
+    Finding,
+    check::{AllHeld, Lanes},
+    operations::FUNCTIONS,
+    rule::Rule,
+};
+use crate::analyses::{Point, Subject};
+
+/// Only the innermost calls matter, and `longjmp` leaves some behind for good.
+const KEPT_CALLS: usize = 1 << 10;
+
+/// The first instruction of each math function, with its rule.
+pub fn entries(subject: &Subject) -> FxHashMap<SiteId, Rule> {
+    let mut by_address = FxHashMap::default();
+    for (index, module) in subject.trace.modules().iter().enumerate() {
+        let symbols = module.symbols.iter().filter(|_| may_hold_libm(module));
+        for symbol in
+            symbols.filter(|s| matches!(s.kind, SymbolKind::Function | SymbolKind::Resolved))
+        {
+            if let Some(rule) = rule_for(symbol.name.split('@').next().unwrap_or_default()) {
+                by_address.insert((index, symbol.address), rule);
+            }
+        }
+    }
+    let sites = (0..).map(SiteId).zip(subject.trace.code().sites());
+    sites
+        .filter_map(|(id, site)| {
+            Some((id, by_address.remove(&(site.module?.index(), site.address))?))
+        })
+        .collect()
+}
+
+/// Elsewhere than in the math library or a static program, `log` or `exp` may be any function.
+fn may_hold_libm(module: &Module) -> bool {
+    let name = module.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+    let has = |section: &str| module.sections.iter().any(|(name, ..)| name == section);
+    let is_library = name.windows(3).any(|part| part == b".so");
+    [&b"libm."[..], b"libm-", b"ld-musl"].iter().any(|start| name.starts_with(start))
+        || !(is_library || has(".interp"))
+}
+
+fn rule_for(name: &str) -> Option<Rule> {
+    let (double, size) = name.strip_suffix('f').map_or((name, 8), |double| (double, 4));
+    let (_, operation) = FUNCTIONS.iter().find(|(names, _)| names.contains(&double))?;
+    Some(Rule::call(name, operation, size))
+}
+
+/// What the last instruction of a block does to the calls in progress.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Transfer {
+    None,
+    Call,
+    /// A jump to another function, which becomes the call that counts.
+    TailCall,
+    Return,
+}
+
+impl Transfer {
+    /// `is_entry` says whether a math function starts at an address in the site's module.
+    pub fn of(subject: &Subject, site: SiteId, is_entry: impl Fn(u64) -> bool) -> Self {
+        let instruction: &Instruction = subject.program.instruction(site);
+        let module = subject.trace.code().sites()[site.index()].module;
+        let is_in = |section: &str, address: u64| {
+            let mut sections =
+                module.iter().flat_map(|m| &subject.trace.modules()[m.index()].sections);
+            sections.any(|(name, start, size)| {
+                address.wrapping_sub(*start) < *size && name.contains(section)
+            })
+        };
+        let target = instruction.near_branch_target();
+        let leaves = match instruction.flow_control() {
+            _ if instruction.mnemonic() == Mnemonic::Call => return Self::Call,
+            FlowControl::Return => return Self::Return,
+            FlowControl::UnconditionalBranch => is_in("plt", target) || is_entry(target),
+            FlowControl::IndirectBranch if instruction.is_ip_rel_memory_operand() => {
+                is_in(".got", instruction.ip_rel_memory_address())
+            }
+            _ => false,
+        };
+        if leaves && !is_in("plt", instruction.ip()) { Self::TailCall } else { Self::None }
+    }
+}
+
+/// A math function that is running.
+struct Running {
+    key: (Point, SiteId),
+    /// The condition that made it trivial.
+    condition: Option<usize>,
+    /// How many calls it has in progress.
+    depth: u64,
+    cost: u64,
+}
+
+#[derive(Default)]
+struct Counts {
+    executions: u64,
+    held: AllHeld,
+    costs: [u64; super::rule::MAX_CONDITIONS],
+}
+
+/// One segment's calls of math functions.
+#[derive(Default)]
+pub struct Calls {
+    stack: Vec<SiteId>,
+    running: Option<Running>,
+    /// By the call and the function's entry.
+    counts: FxHashMap<(Point, SiteId), Counts>,
+}
+
+impl Calls {
+    /// Notes the start of a math function. What that calls in turn is part of it.
+    pub fn enter(&mut self, entry: SiteId, lanes: &Lanes, registers: &[u64]) {
+        if self.running.is_none() {
+            let key = (Point::at(self.stack.last().copied().unwrap_or(entry)), entry);
+            let counts = self.counts.entry(key).or_default();
+            counts.executions += 1;
+            let condition = lanes.check(registers, &[0; _], &mut counts.held);
+            self.running = Some(Running { key, condition, depth: 0, cost: 0 });
+        }
+    }
+
+    /// Notes a block that cost `cost` and ended at `last`.
+    #[inline]
+    pub fn leave(&mut self, last: SiteId, transfer: Transfer, cost: u64) {
+        if let Some(running) = &mut self.running {
+            running.cost += cost;
+            match transfer {
+                Transfer::Call => running.depth += 1,
+                Transfer::Return if running.depth > 0 => running.depth -= 1,
+                Transfer::Return => self.end(),
+                _ => {}
+            }
+            return;
+        }
+        if matches!(transfer, Transfer::Return | Transfer::TailCall) {
+            self.stack.pop();
+        }
+        if matches!(transfer, Transfer::Call | Transfer::TailCall) {
+            if self.stack.len() == 2 * KEPT_CALLS {
+                self.stack.drain(..KEPT_CALLS);
+            }
+            self.stack.push(last);
+        }
+    }
+
+    fn end(&mut self) {
+        self.stack.pop();
+        if let Some(Running { key, condition: Some(condition), cost, .. }) = self.running.take() {
+            self.counts.entry(key).or_default().costs[condition] += cost;
+        }
+    }
+
+    /// Hands over what was counted.
+    pub fn finish(mut self, mut add: impl FnMut(Point, SiteId, Finding)) {
+        self.end();
+        for ((point, entry), Counts { executions, held, costs }) in self.counts {
+            add(point, entry, Finding::new(executions, &held, |number| costs[number]));
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! Tests a rule's conditions on the operands of one execution.
+
+use iced_x86::Register;
+
+use super::rule::{
+    Condition, Guard, Kind, Lane, MAX_CONDITIONS, MIXED, MIXED_ABSORBING, Operand, Rule, Value,
+};
+use crate::events::Probe;
+
+/// The bytes of an operand, lowest word first. Those past its size are arbitrary.
+pub type Words = [u64; 4];
+
+/// How often one condition held.
+#[derive(Clone, Copy, Default)]
+pub struct Held {
+    /// In all lanes, when no earlier one did.
+    pub executions: u64,
+    pub lanes: u64,
+}
+
+/// By condition number, with the two mixed ones last.
+pub type AllHeld = [Held; MIXED + 1];
+
+/// Where an operand's first word is among those that a probe read.
+fn offset(register: Register, probe: Probe) -> usize {
+    if register.is_gpr() {
+        probe.general_offset(register.full_register().number())
+    } else {
+        probe.vector_offset(register.number())
+    }
+}
+
+/// A rule with one integer lane. Most checked operations are such, and whether they are trivial is
+/// hard to predict, so this counts each set of conditions without a branch.
+pub struct Scalar {
+    /// For each of two operands: the offset of its word, the bits that count, and the two values that
+    /// it is compared with. An operand in memory has no offset.
+    operands: [(Option<u8>, u64, [u64; 2]); 2],
+    /// By the set of comparisons that were equal.
+    counts: [u64; 16],
+}
+
+impl Scalar {
+    pub fn new(rule: &Rule, probe: Probe) -> Option<Self> {
+        let (Lane::Integer(size), 1) = (rule.lane, rule.lanes) else { return None };
+        let operand = |index: usize| {
+            let is_last = index + 1 == rule.operands.len();
+            let mask = rule.count_mask.filter(|_| is_last).unwrap_or(u64::MAX >> (64 - 8 * size));
+            let (offset, mask) = match *rule.operands.get(index).unwrap_or(&Operand::Immediate) {
+                Operand::Register(register) => {
+                    (Some(offset(register, probe) as u8), mask << shift(register))
+                }
+                Operand::Memory | Operand::Immediate => (None, mask),
+                Operand::Pair(..) => return None,
+            };
+            let conditions = rule.conditions.iter().filter(|c| c.operand == index);
+            let mut values = conditions.map(|condition| condition.value.bits(mask));
+            Some((offset, mask, std::array::from_fn(|_| values.next().unwrap_or(0))))
+        };
+        Some(Self { operands: [operand(0)?, operand(1)?], counts: [0; _] })
+    }
+
+    #[inline]
+    pub fn check(&mut self, registers: &[u64], memory: u64) {
+        let [first, second] = self.operands.map(|(offset, mask, values)| {
+            let word = offset.map_or(memory, |offset| registers[usize::from(offset)]) & mask;
+            usize::from(word == values[0]) | usize::from(word == values[1]) << 1
+        });
+        self.counts[first | second << 2] += 1;
+    }
+
+    /// How often it ran, and how often each condition held.
+    pub fn totals(&self, rule: &Rule) -> (u64, AllHeld) {
+        let mut held = AllHeld::default();
+        let bit = |number: usize| {
+            let operand = rule.conditions[number].operand;
+            2 * operand + rule.conditions[..number].iter().filter(|c| c.operand == operand).count()
+        };
+        for (set, count) in self.counts.iter().enumerate().filter(|(_, count)| **count > 0) {
+            if let Some(first) = (0..rule.conditions.len()).find(|&n| set >> bit(n) & 1 != 0) {
+                held[first].executions += count;
+                held[first].lanes += count;
+            }
+        }
+        (self.counts.iter().sum(), held)
+    }
+}
+
+fn shift(register: Register) -> u32 {
+    if (Register::AH..=Register::BH).contains(&register) { 8 } else { 0 }
+}
+
+/// Any rule, lane by lane.
+pub struct Lanes<'a> {
+    pub rule: &'a Rule,
+    /// For each operand: the offset of its first word, if it is in a register.
+    offsets: [Option<u8>; 3],
+    probe: Probe,
+    /// The greatest difference at which a floating-point value still matches.
+    tolerance: f64,
+    test: fn(&Self, &[Words; 3]) -> [u32; MAX_CONDITIONS],
+}
+
+impl<'a> Lanes<'a> {
+    pub fn new(rule: &'a Rule, probe: Probe, tolerance: f64) -> Self {
+        let offsets = std::array::from_fn(|index| match rule.operands.get(index)? {
+            Operand::Register(register) => Some(offset(*register, probe) as u8),
+            _ => None,
+        });
+        let test = match (rule.lane, rule.lanes) {
+            (Lane::Float(4), 1) => Self::floats::<4, 1>,
+            (Lane::Float(4), _) => Self::floats::<4, 8>,
+            (Lane::Float(_), 1) => Self::floats::<8, 1>,
+            (Lane::Float(_), _) => Self::floats::<8, 4>,
+            (Lane::Integer(_), 1) => Self::division,
+            (Lane::Integer(1), _) => Self::integers::<1, 32>,
+            (Lane::Integer(2), _) => Self::integers::<2, 16>,
+            (Lane::Integer(4), _) => Self::integers::<4, 8>,
+            (Lane::Integer(_), _) => Self::integers::<8, 4>,
+        };
+        Self { rule, offsets, probe, tolerance: tolerance.next_down().max(0.0), test }
+    }
+
+    /// Counts one execution, and returns the number of the condition that made it trivial.
+    #[inline]
+    pub fn check(&self, registers: &[u64], memory: &Words, held: &mut AllHeld) -> Option<usize> {
+        let words = |offset: usize| match registers[offset..].first_chunk() {
+            Some(words) => *words,
+            None => std::array::from_fn(|word| *registers.get(offset + word).unwrap_or(&0)),
+        };
+        let mut operands = self.offsets.map(|at| at.map_or(*memory, |at| words(at.into())));
+        if let Operand::Pair(high, low) = self.rule.operands[0] {
+            let value = |register| registers[offset(register, self.probe)] >> shift(register);
+            operands[0][0] = value(high) | value(low);
+            if let Operand::Register(divisor) = self.rule.operands[1] {
+                operands[1][0] = value(divisor);
+            }
+        }
+        let all = u32::MAX >> (32 - self.rule.lanes);
+        let masks = (self.test)(self, &operands).map(|mask| mask & all);
+        if masks == [0; _] { None } else { self.count(&masks, all, held) }
+    }
+
+    fn count(&self, masks: &[u32], all: u32, held: &mut AllHeld) -> Option<usize> {
+        let conditions = &self.rule.conditions;
+        let absorbing = conditions.iter().take_while(|c| c.kind == Kind::Absorbing).count();
+        let cover = |count: usize, mixed: usize| {
+            let masks = &masks[..count];
+            let together = masks.iter().fold(0, |union, mask| union | mask) == all;
+            masks.iter().position(|&mask| mask == all).or(together.then_some(mixed))
+        };
+        let trivial = cover(absorbing, MIXED_ABSORBING).or_else(|| cover(conditions.len(), MIXED));
+        if let Some(number) = trivial {
+            held[number].executions += 1;
+            held[number].lanes += self.rule.lanes as u64;
+        } else {
+            let mut left = all;
+            for (held, mask) in held.iter_mut().zip(masks) {
+                held.lanes += u64::from((mask & left).count_ones());
+                left &= !mask;
+            }
+        }
+        trivial
+    }
+
+    #[inline]
+    fn each_condition(&self, test: impl Fn(&Condition) -> u32) -> [u32; MAX_CONDITIONS] {
+        let mut masks = [0; _];
+        masks.iter_mut().zip(&self.rule.conditions).for_each(|(mask, c)| *mask = test(c));
+        masks
+    }
+
+    fn division(&self, operands: &[Words; 3]) -> [u32; MAX_CONDITIONS] {
+        let (Lane::Integer(size) | Lane::Float(size)) = self.rule.lane;
+        let mask = u64::MAX >> (64 - 8 * size);
+        self.each_condition(|c| (operands[c.operand][0] & mask == c.value.bits(mask)).into())
+    }
+
+    fn integers<const SIZE: usize, const N: usize>(
+        &self,
+        operands: &[Words; 3],
+    ) -> [u32; MAX_CONDITIONS] {
+        let mask = u64::MAX >> (64 - 8 * SIZE) >> if self.rule.low_halves { 32 } else { 0 };
+        self.each_condition(|condition| {
+            let words = &operands[condition.operand];
+            if self.rule.one_count && condition.operand == 1 {
+                return if words[0] == 0 { u32::MAX } else { 0 };
+            }
+            lanes_where::<N>(|lane| bits::<SIZE>(words, lane) & mask == condition.value.bits(mask))
+        })
+    }
+
+    fn floats<const SIZE: usize, const N: usize>(
+        &self,
+        operands: &[Words; 3],
+    ) -> [u32; MAX_CONDITIONS] {
+        let value = |operand: usize, lane| match bits::<SIZE>(&operands[operand], lane) {
+            bits if SIZE == 4 => f32::from_bits(bits as u32).into(),
+            bits => f64::from_bits(bits),
+        };
+        let is = |operand, lane, constant: f64| {
+            (value(operand, lane) - constant).abs() <= self.tolerance
+        };
+        self.each_condition(|&Condition { operand, value: constant, guard, .. }| {
+            let constant = if constant == Value::One { 1.0 } else { 0.0 };
+            let matches = lanes_where::<N>(|lane| is(operand, lane, constant));
+            let invalid = |a, b, lane| is(a, lane, 0.0) && !value(b, lane).is_finite();
+            matches
+                & match guard {
+                    _ if matches == 0 => 0,
+                    Guard::Always => matches,
+                    Guard::Finite(other) => lanes_where::<N>(|lane| value(other, lane).is_finite()),
+                    Guard::Divides(other) => {
+                        lanes_where::<N>(|lane| value(other, lane).abs() > self.tolerance)
+                    }
+                    Guard::Positive(other) => lanes_where::<N>(|lane| value(other, lane) > 0.0),
+                    Guard::SoundProduct => {
+                        lanes_where::<N>(|lane| !invalid(0, 1, lane) && !invalid(1, 0, lane))
+                    }
+                }
+        })
+    }
+}
+
+/// A lane in the low bits of a word.
+#[inline]
+fn bits<const SIZE: usize>(words: &Words, lane: usize) -> u64 {
+    words[lane * SIZE / 8] >> (8 * (lane * SIZE % 8))
+}
+
+#[inline]
+fn lanes_where<const N: usize>(test: impl Fn(usize) -> bool) -> u32 {
+    (0..N).fold(0, |mask, lane| mask | u32::from(test(lane)) << lane)
+}

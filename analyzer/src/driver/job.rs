@@ -1,0 +1,106 @@
+//! Hides each analysis's types, so that one list and one replay can serve them all.
+
+use std::sync::{Mutex, PoisonError};
+
+use rewake_formats::{tables::TableError, trace::Segment};
+
+use crate::{
+    analyses::{Analysis, Output, State, Subject, Worker, Workers},
+    events::{Batch, Slice, Wants},
+};
+
+/// An entry in the list of analyses.
+pub struct Listing {
+    pub(super) name: &'static str,
+    pub(super) kinds: &'static [&'static str],
+    pub(super) obstacle: fn(&Subject, &str) -> Option<&'static str>,
+    pub(super) start: fn(&Subject, &[&str]) -> Box<dyn Job>,
+}
+
+impl Listing {
+    /// The entry for an analysis.
+    pub const fn of<A: Analysis>() -> Self {
+        let start = |subject: &Subject, kinds: &[&str]| -> Box<dyn Job> {
+            Box::new(Running::new(A::new(subject, kinds)))
+        };
+        Self { name: A::NAME, kinds: A::KINDS, obstacle: A::obstacle, start }
+    }
+}
+
+/// An [`Analysis`] with its state. Its workers merge into that state as they finish.
+pub trait Job: Sync {
+    fn want(&self, wants: &mut Wants);
+    fn for_segment<'a>(
+        &'a self,
+        subject: &'a Subject,
+        wants: &'a Wants,
+        segment: &Segment,
+    ) -> Workers<'a, Batch, ()>;
+    fn for_order<'a>(&'a self, subject: &'a Subject) -> Workers<'a, Slice, ()>;
+    fn replay_again(&mut self) -> bool;
+    fn write(self: Box<Self>, output: &mut Output) -> Result<(), TableError>;
+}
+
+pub struct Running<A: Analysis> {
+    analysis: A,
+    state: Mutex<A::State>,
+}
+
+impl<A: Analysis> Running<A> {
+    pub fn new(analysis: A) -> Self {
+        Self { analysis, state: Mutex::default() }
+    }
+
+    pub fn take_state(&mut self) -> A::State {
+        std::mem::take(self.state.get_mut().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn merging<'a, I: 'a>(&'a self, workers: Workers<'a, I, A::State>) -> Workers<'a, I, ()> {
+        let wrap = |worker| Box::new(Merging { worker, into: &self.state }) as _;
+        workers.into_iter().map(wrap).collect()
+    }
+}
+
+impl<A: Analysis> Job for Running<A> {
+    fn want(&self, wants: &mut Wants) {
+        self.analysis.want(wants);
+    }
+
+    fn for_segment<'a>(
+        &'a self,
+        subject: &'a Subject,
+        wants: &'a Wants,
+        segment: &Segment,
+    ) -> Workers<'a, Batch, ()> {
+        self.merging(self.analysis.for_segment(subject, wants, segment))
+    }
+
+    fn for_order<'a>(&'a self, subject: &'a Subject) -> Workers<'a, Slice, ()> {
+        self.merging(self.analysis.for_order(subject))
+    }
+
+    fn replay_again(&mut self) -> bool {
+        self.analysis.replay_again(self.state.get_mut().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn write(mut self: Box<Self>, output: &mut Output) -> Result<(), TableError> {
+        let state = self.take_state();
+        self.analysis.write(state, output)
+    }
+}
+
+struct Merging<'a, I, S> {
+    worker: Box<dyn Worker<I, S> + 'a>,
+    into: &'a Mutex<S>,
+}
+
+impl<I, S: State> Worker<I, ()> for Merging<'_, I, S> {
+    fn feed(&mut self, input: &I) {
+        self.worker.feed(input);
+    }
+
+    fn finish(self: Box<Self>) {
+        let found = self.worker.finish();
+        self.into.lock().unwrap_or_else(PoisonError::into_inner).merge(found);
+    }
+}

@@ -1,0 +1,322 @@
+//! One replay, as a pipeline that any number of threads can work on.
+//!
+//! ```text
+//! segment ─▶ batches ─┬▶ the segment's workers
+//! segment ─▶ batches ─┴▶ merger ─▶ slices ─▶ each worker of the merged order
+//! ```
+//!
+//! A free thread takes a stage that has input, latest stage first, and gives it back after one batch
+//! or slice. No stage ever waits for another, so one thread is enough. Each segment has only a few
+//! batches to fill, and each queue of slices is short, which bounds memory.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
+};
+
+use super::{
+    AnalyzeError, Progress,
+    job::Job,
+    merge::{self, Merger, Timed},
+};
+use crate::{
+    analyses::{Subject, Workers},
+    events::{Batch, Batches, Slice, Source, SourceError, Wants},
+};
+
+/// How many batches the open segments share. Each may always have two.
+const BATCHES: usize = 8;
+const QUEUED_SLICES: usize = 16;
+
+/// Replays the trace once, and feeds every job's workers.
+pub fn replay(
+    subject: &Subject,
+    source: &dyn Source,
+    jobs: &[&dyn Job],
+    progress: Progress,
+) -> Result<(), AnalyzeError> {
+    let mut wants = Wants::default();
+    jobs.iter().for_each(|job| job.want(&mut wants));
+    let segments = merge::by_start(subject.trace);
+    let workers = jobs.iter().flat_map(|job| job.for_order(subject));
+    let ordered: Vec<_> = workers.map(|worker| Stage::new(vec![worker])).collect();
+    let merger = (!ordered.is_empty()).then(|| Merger::new(subject.trace, &segments, wants.runs));
+    let threads = subject.options.jobs.get().min(2 * segments.len() + ordered.len() + 1);
+    let board = Board {
+        merging: merger.as_ref().is_some_and(|merger| merger.needs().is_some()),
+        merger: merger.map(Box::new),
+        ordered,
+        ..Board::default()
+    };
+    let (board, changed) = (Mutex::new(board), Condvar::new());
+    let (wants, segments) = (&wants, &segments[..]);
+    let pipeline =
+        Pipeline { subject, source, jobs, wants, segments, progress, threads, board, changed };
+    if threads == 1 {
+        pipeline.work();
+    } else {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
+        pool.map_err(|error| AnalyzeError::Threads(error.to_string()))?
+            .broadcast(|_| pipeline.work());
+    }
+    pipeline.lock().failure.take().map_or(Ok(()), |error| Err(AnalyzeError::Replay(error)))
+}
+
+/// Workers and their input.
+struct Stage<'a, I> {
+    /// None while a thread runs them, and once they have finished.
+    workers: Option<Workers<'a, I, ()>>,
+    queue: VecDeque<Arc<I>>,
+}
+
+impl<'a, I> Stage<'a, I> {
+    fn new(workers: Workers<'a, I, ()>) -> Self {
+        Self { workers: Some(workers), queue: VecDeque::new() }
+    }
+
+    /// Takes the workers with their next input, or with none if `ended` and they have had all.
+    fn take(&mut self, ended: bool) -> Option<Turn<'a, I>> {
+        let workers = self.workers.take_if(|_| ended || !self.queue.is_empty())?;
+        Some(Turn { workers, input: self.queue.pop_front() })
+    }
+}
+
+struct Turn<'a, I> {
+    workers: Workers<'a, I, ()>,
+    input: Option<Arc<I>>,
+}
+
+impl<'a, I> Turn<'a, I> {
+    /// Returns the workers unless they have finished.
+    fn run(mut self) -> Option<Workers<'a, I, ()>> {
+        let Some(input) = self.input else {
+            self.workers.into_iter().for_each(|worker| worker.finish());
+            return None;
+        };
+        self.workers.iter_mut().for_each(|worker| worker.feed(&input));
+        Some(self.workers)
+    }
+}
+
+/// An open segment.
+struct Stream<'a> {
+    /// None while a thread runs it, and once it has ended.
+    reader: Option<Box<dyn Batches + 'a>>,
+    ended: bool,
+    /// Its batches, oldest first. One that no stage holds any more is filled again.
+    batches: VecDeque<Arc<Batch>>,
+    stage: Stage<'a, Batch>,
+    /// Batches for the merger, each with whether it is the last.
+    unmerged: VecDeque<(Arc<Batch>, bool)>,
+}
+
+enum Task<'a> {
+    Order(usize, Turn<'a, Slice>),
+    Segment(usize, Turn<'a, Batch>),
+    Merge(Box<Merger<'a>>, Arc<Batch>, bool),
+    Fill(usize, Box<dyn Batches + 'a>, Batch),
+    Open(usize),
+}
+
+/// All that the threads share.
+#[derive(Default)]
+struct Board<'a> {
+    /// By index in [`Pipeline::segments`].
+    streams: BTreeMap<usize, Stream<'a>>,
+    /// How many segments have been opened, how many are opening, and how many the merger has begun.
+    opened: usize,
+    opening: usize,
+    begun: usize,
+    /// None while a thread runs it.
+    merger: Option<Box<Merger<'a>>>,
+    merging: bool,
+    ordered: Vec<Stage<'a, Slice>>,
+    busy: usize,
+    idle: usize,
+    instructions: u64,
+    stopped: bool,
+    failure: Option<SourceError>,
+}
+
+impl<'a> Board<'a> {
+    fn next_task(&mut self, segments: usize, threads: usize) -> Option<Task<'a>> {
+        self.streams.retain(|_, stream| {
+            let has_workers = stream.stage.workers.is_some() || !stream.batches.is_empty();
+            !stream.ended || has_workers || !stream.unmerged.is_empty()
+        });
+        let merged = !self.merging;
+        let mut ordered = self.ordered.iter_mut().enumerate();
+        ordered
+            .find_map(|(index, stage)| Some(Task::Order(index, stage.take(merged)?)))
+            .or_else(|| {
+                let mut streams = self.streams.iter_mut();
+                streams.find_map(|(&index, s)| Some(Task::Segment(index, s.stage.take(s.ended)?)))
+            })
+            .or_else(|| self.merge())
+            .or_else(|| self.fill())
+            .or_else(|| self.open(segments, threads))
+    }
+
+    fn needed(&self) -> Option<usize> {
+        self.merger.as_ref()?.needs()
+    }
+
+    fn merge(&mut self) -> Option<Task<'a>> {
+        if self.ordered.iter().any(|stage| stage.queue.len() >= QUEUED_SLICES) {
+            return None;
+        }
+        let needed = self.needed()?;
+        let (batch, last) = self.streams.get_mut(&needed)?.unmerged.pop_front()?;
+        self.begun = self.begun.max(needed + 1);
+        Some(Task::Merge(self.merger.take()?, batch, last))
+    }
+
+    fn fill(&mut self) -> Option<Task<'a>> {
+        let most = (BATCHES / self.streams.len().max(1)).max(2);
+        let is_free = |batch: &mut Arc<Batch>| Arc::strong_count(batch) == 1;
+        let can_fill = |stream: &mut Stream| {
+            stream.reader.is_some()
+                && (stream.batches.len() < most || stream.batches.front_mut().is_some_and(is_free))
+        };
+        let needed = self.needed();
+        let ready = self.streams.iter_mut().filter_map(|(&i, s)| can_fill(s).then_some((i, s)));
+        let (index, stream) = ready.min_by_key(|(i, s)| (Some(*i) != needed, s.unmerged.len()))?;
+        let used = stream.batches.pop_front_if(is_free).and_then(Arc::into_inner);
+        Some(Task::Fill(index, stream.reader.take()?, used.unwrap_or_default()))
+    }
+
+    /// Each open segment costs a mirror, so only a few are opened before the merger needs them.
+    fn open(&mut self, segments: usize, threads: usize) -> Option<Task<'a>> {
+        let ahead = self.streams.range(self.begun..).count() + self.opening;
+        if self.opened == segments || ahead >= threads {
+            return None;
+        }
+        self.opened += 1;
+        self.opening += 1;
+        Some(Task::Open(self.opened - 1))
+    }
+
+    fn stream(&mut self, index: usize) -> &mut Stream<'a> {
+        self.streams.get_mut(&index).expect("a stream stays while a thread works on it")
+    }
+}
+
+struct Pipeline<'a> {
+    subject: &'a Subject<'a>,
+    source: &'a dyn Source,
+    jobs: &'a [&'a dyn Job],
+    wants: &'a Wants,
+    segments: &'a [Timed<'a>],
+    progress: Progress<'a>,
+    threads: usize,
+    board: Mutex<Board<'a>>,
+    changed: Condvar,
+}
+
+impl<'a> Pipeline<'a> {
+    fn lock(&self) -> MutexGuard<'_, Board<'a>> {
+        self.board.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Does tasks until there are none and none can come.
+    fn work(&self) {
+        let _stop = StopOthers(self);
+        let mut board = self.lock();
+        while !board.stopped {
+            let Some(task) = board.next_task(self.segments.len(), self.threads) else {
+                if board.busy == 0 {
+                    assert!(board.streams.is_empty() && !board.merging, "the pipeline is stuck");
+                    return;
+                }
+                board.idle += 1;
+                board = self.changed.wait(board).unwrap_or_else(PoisonError::into_inner);
+                board.idle -= 1;
+                continue;
+            };
+            board.busy += 1;
+            // There may be more to do; the thread that wakes passes the word on in turn.
+            if board.idle > 0 {
+                self.changed.notify_one();
+            }
+            drop(board);
+            board = match self.run(task) {
+                Ok(board) => board,
+                Err(error) => {
+                    self.lock().failure.get_or_insert(error);
+                    return;
+                }
+            };
+            board.busy -= 1;
+        }
+    }
+
+    /// Does a task without the lock, and takes the lock to hand in the result.
+    fn run(&self, task: Task<'a>) -> Result<MutexGuard<'_, Board<'a>>, SourceError> {
+        let mut board;
+        match task {
+            Task::Order(index, turn) => {
+                let workers = turn.run();
+                board = self.lock();
+                board.ordered[index].workers = workers;
+            }
+            Task::Segment(index, turn) => {
+                let workers = turn.run();
+                board = self.lock();
+                let stream = board.stream(index);
+                if workers.is_none() {
+                    stream.batches.clear();
+                }
+                stream.stage.workers = workers;
+            }
+            Task::Merge(mut merger, batch, last) => {
+                let slice = Arc::new(merger.supply(batch, last)?);
+                board = self.lock();
+                board.ordered.iter_mut().for_each(|stage| stage.queue.push_back(slice.clone()));
+                board.merging = merger.needs().is_some();
+                board.merger = Some(merger);
+            }
+            Task::Fill(index, mut reader, mut batch) => {
+                batch.clear();
+                batch.thread = self.segments[index].segment.thread;
+                batch.space = self.subject.trace.threads()[batch.thread.index()].start.space;
+                let reader = reader.fill(&mut batch)?.then_some(reader);
+                let batch = Arc::new(batch);
+                board = self.lock();
+                board.instructions += batch.instructions;
+                (self.progress)(board.instructions, self.subject.trace.instructions());
+                let merging = board.merging;
+                let stream = board.stream(index);
+                (stream.ended, stream.reader) = (reader.is_none(), reader);
+                stream.unmerged.extend(merging.then(|| (batch.clone(), stream.ended)));
+                stream.stage.queue.push_back(batch.clone());
+                stream.batches.push_back(batch);
+            }
+            Task::Open(index) => {
+                let Self { subject, wants, .. } = *self;
+                let segment = self.segments[index].segment;
+                let workers = self.jobs.iter().flat_map(|j| j.for_segment(subject, wants, segment));
+                let stream = Stream {
+                    reader: Some(self.source.open(segment, subject.program, wants)?),
+                    ended: false,
+                    batches: VecDeque::new(),
+                    stage: Stage::new(workers.collect()),
+                    unmerged: VecDeque::new(),
+                };
+                board = self.lock();
+                board.opening -= 1;
+                board.streams.insert(index, stream);
+            }
+        }
+        Ok(board)
+    }
+}
+
+/// Ends the replay when a thread leaves it, be it done, failed or panicking.
+struct StopOthers<'p, 'a>(&'p Pipeline<'a>);
+
+impl Drop for StopOthers<'_, '_> {
+    fn drop(&mut self) {
+        self.0.lock().stopped = true;
+        self.0.changed.notify_all();
+    }
+}

@@ -1,0 +1,7 @@
+//! Maps for the hot paths of analyses. Their memory follows the keys that are used.
+
+mod dense;
+mod shadow;
+
+pub use dense::DenseMap;
+pub use shadow::Shadow;

@@ -1,0 +1,84 @@
+//! What a user can choose about an analysis run.
+
+use std::{num::NonZeroUsize, str::FromStr};
+
+/// The options of [`analyze`](crate::analyze).
+#[derive(Clone, Debug, PartialEq)]
+pub struct Options {
+    /// Names from [`analysis_names`](crate::analysis_names); none for the default analyses.
+    pub only: Vec<String>,
+    /// The most threads that work at once.
+    pub jobs: NonZeroUsize,
+    /// How the threads' references are merged.
+    pub interleave: Interleave,
+    /// The size of a line for reuse distances: a power of two.
+    pub line_size: u64,
+    /// A floating-point operand closer than this to 0 or 1 counts as trivial too.
+    pub abs_tolerance: f64,
+    /// Floating-point values that differ by at most this share count as redundant, apart from exact
+    /// matches.
+    pub rel_tolerance: f64,
+    /// Whether to replace earlier results.
+    pub force: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            only: Vec::new(),
+            jobs: std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN),
+            interleave: Interleave::Recorded,
+            line_size: 64,
+            abs_tolerance: 0.0,
+            rel_tolerance: 0.0,
+            force: false,
+        }
+    }
+}
+
+impl Options {
+    /// Says what is wrong with the options, if anything, and how to mend it.
+    pub fn check(&self) -> Result<(), String> {
+        let names = crate::analysis_names();
+        if let Some(name) = self.only.iter().find(|name| !names.contains(&name.as_str())) {
+            return Err(format!("no analysis is named {name:?}; choose from {}", names.join(", ")));
+        }
+        if !self.line_size.is_power_of_two() || self.line_size > 1 << 30 {
+            return Err("the line size must be a power of two up to 1G, such as 64".into());
+        }
+        if !(0.0..=0.5).contains(&self.abs_tolerance) {
+            return Err("the absolute tolerance must be from 0 to 0.5, such as 1e-9".into());
+        }
+        if !(0.0..1.0).contains(&self.rel_tolerance) {
+            return Err("the relative tolerance must be from 0 to below 1, such as 0.01".into());
+        }
+        Ok(())
+    }
+}
+
+/// An order for the references of several threads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Interleave {
+    /// By time stamp.
+    Recorded,
+}
+
+impl Interleave {
+    /// Its name on the command line.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Recorded => "recorded",
+        }
+    }
+}
+
+impl FromStr for Interleave {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        match name {
+            "recorded" => Ok(Self::Recorded),
+            _ => Err(format!("no order is named {name:?}; choose recorded")),
+        }
+    }
+}
