@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     AccessKind::Store,
+    Machine,
     bits::{Lane, build, signed, with},
     float::{
         Float, Mode,
@@ -17,27 +18,58 @@ use crate::{
         convert, from_half, from_integer, round, to_half, to_integer,
     },
     lower::Lowering,
-    machine::{Flags, Half},
-    op::{Handler, handler, specialise},
+    machine::Flags,
+    op::{Handler, Op, Rest, Width, handler, next, specialise},
 };
 
-/// An [`Operation`] for each lane `i`, from the same half of `a`, `b` and `c`.
+/// The handler for an [`Operation`] on each of `$lanes` lanes, from the same half of `a`, `b` and
+/// `c`. It leaves special modes and NaNs to a second handler, and so needs no stack frame.
 macro_rules! operations {
-    ($type:ty, |$a:pat_param, $b:pat_param, $c:pat_param, $i:ident| $body:expr) => {
-        handler!(|m, op| m.set_halves(op, |m, half| {
-            let source = |slot: usize| m.half(op.slots[slot], half);
+    ($type:ty, $lanes:expr, $rest_from:expr, |$a:pat_param, $b:pat_param, $c:pat_param, $i:pat_param| $body:expr) => {{
+        #[inline(always)]
+        fn operation(m: &Machine, op: &Op, lane: usize) -> Operation<$type> {
+            let source = |slot: usize| m.half(op.slots[slot], lane * <$type>::SIZE / 16);
             let ($a, $b, $c) = (&source(1), &source(2), &source(3));
-            all_lanes::<$type>(Mode(m.mxcsr), |$i| $body)
-        }))
+            let $i = lane % (16 / <$type>::SIZE);
+            $body
+        }
+        #[inline(never)]
+        fn careful(m: &mut Machine, op: &Op, rest: Rest) {
+            let mode = Mode(m.mxcsr);
+            let lanes = std::array::from_fn(|lane| operation(m, op, lane).careful(mode));
+            set_lanes::<$type, { $lanes }>(m, op, $rest_from, lanes);
+            next(m, rest)
+        }
+        fn quick(m: &mut Machine, op: &Op, rest: Rest) {
+            let lanes: [$type; $lanes] = std::array::from_fn(|lane| operation(m, op, lane).quick());
+            if !Mode(m.mxcsr).is_default() || lanes.iter().fold(false, |any, x| any | x.is_nan()) {
+                return careful(m, op, rest);
+            }
+            set_lanes(m, op, $rest_from, lanes);
+            next(m, rest)
+        }
+        quick as Handler
+    }};
+}
+
+/// [`operations`] for all lanes of the instruction's width.
+macro_rules! all_lanes {
+    ($l:ident, $type:ty, $($operation:tt)*) => {
+        specialise!(SIZE: usize = $l.bits(0) as usize / 8, [16, 32], {
+            operations!($type, SIZE / <$type>::SIZE, 0, $($operation)*)
+        })
     };
 }
 
 /// An [`Operation`] on each pair of lanes.
 macro_rules! packed {
     ($type:ty, |$a:pat_param, $b:pat_param| $body:expr) => {
+        packed!($type, |$a, $b, _| $body)
+    };
+    ($type:ty, |$a:pat_param, $b:pat_param, $i:pat_param| $body:expr) => {
         |l| {
-            let run = operations!($type, |a, b, _, i| {
-                let ($a, $b) = (<$type>::at(a, i), <$type>::at(b, i));
+            let run = all_lanes!(l, $type, |a, b, _, i| {
+                let ($a, $b, $i) = (<$type>::at(a, i), <$type>::at(b, i), i);
                 $body
             });
             l.vector(run, Store)
@@ -45,10 +77,16 @@ macro_rules! packed {
     };
 }
 
-/// An [`Operation`] on the lowest lanes.
+/// An [`Operation`] on the lowest lanes. The others come from `a`.
 macro_rules! scalar {
     ($type:ty, |$a:pat_param, $b:pat_param| $body:expr) => {
-        lowest!($type, |$a, $b, mode, _| one_lane(mode, $body))
+        |l| {
+            let run = operations!($type, 1, 1, |a, b, _, _| {
+                let ($a, $b) = (<$type>::at(a, 0), <$type>::at(b, 0));
+                $body
+            });
+            l.vector(run, Store)
+        }
     };
 }
 
@@ -79,22 +117,9 @@ macro_rules! each {
 macro_rules! horizontal {
     ($type:ty, $operation:ident) => {
         |l| {
-            let run = operations!($type, |a, b, _, i| {
+            let run = all_lanes!(l, $type, |a, b, _, i| {
                 let lane = |i| <$type>::at([*a, *b].as_flattened(), i);
                 $operation(lane(2 * i), lane(2 * i + 1))
-            });
-            l.vector(run, Store)
-        }
-    };
-}
-
-/// Subtracts in even lanes, and adds in odd ones.
-macro_rules! alternating {
-    ($type:ty) => {
-        |l| {
-            let run = operations!($type, |a, b, _, i| {
-                let (a, b) = (<$type>::at(a, i), <$type>::at(b, i));
-                if i % 2 == 0 { Subtract(a, b) } else { Add(a, b) }
             });
             l.vector(run, Store)
         }
@@ -106,7 +131,7 @@ macro_rules! alternating {
 macro_rules! fused {
     ($type:ty, $product:tt, $even:tt, $odd:tt) => {
         |l| {
-            let run = operations!($type, |a, b, c, i| {
+            let run = all_lanes!(l, $type, |a, b, c, i| {
                 let addend = if i % 2 == 0 { negates!($even) } else { negates!($odd) };
                 Fused(Lane::at(a, i), Lane::at(b, i), Lane::at(c, i), [negates!($product), addend])
             });
@@ -115,11 +140,9 @@ macro_rules! fused {
     };
     ($type:ty, $product:tt, $addend:tt) => {
         |l| {
-            let run = handler!(|m, op| {
-                let lane = |slot: usize| <$type>::at(m.vector(op.slots[slot]), 0);
+            let run = operations!($type, 1, 0, |a, b, c, _| {
                 let signs = [negates!($product), negates!($addend)];
-                let result = one_lane(Mode(m.mxcsr), Fused(lane(1), lane(2), lane(3), signs));
-                m.set_vector(op.slots[0], op.width, &with(m.half(op.slots[0], 0), 0, result))
+                Fused(Lane::at(a, 0), Lane::at(b, 0), Lane::at(c, 0), signs)
             });
             lower_fused(l, run)
         }
@@ -203,8 +226,8 @@ pub const ROWS: &[Row] = rows! {
     Haddpd | Vhaddpd => horizontal!(f64, Add),
     Hsubps | Vhsubps => horizontal!(f32, Subtract),
     Hsubpd | Vhsubpd => horizontal!(f64, Subtract),
-    Addsubps | Vaddsubps => alternating!(f32),
-    Addsubpd | Vaddsubpd => alternating!(f64),
+    Addsubps | Vaddsubps => packed!(f32, |a, b, i| if i % 2 == 0 { Subtract(a, b) } else { Add(a, b) }),
+    Addsubpd | Vaddsubpd => packed!(f64, |a, b, i| if i % 2 == 0 { Subtract(a, b) } else { Add(a, b) }),
 
     Minps | Vminps => each!(f32, |a, b, mode, _| extreme(a, b, mode, PartialOrd::lt)),
     Minpd | Vminpd => each!(f64, |a, b, mode, _| extreme(a, b, mode, PartialOrd::lt)),
@@ -267,18 +290,16 @@ pub const ROWS: &[Row] = rows! {
     Vfmsubadd132pd | Vfmsubadd213pd | Vfmsubadd231pd => fused!(f64, +, +, -),
 };
 
+/// Writes the result's lanes. A lone lane is merged into the vector in slot `rest_from`.
 #[inline(always)]
-fn one_lane<F: Float>(mode: Mode, operation: Operation<F>) -> F {
-    let quick = operation.quick();
-    if mode.is_default() && !quick.is_nan() { quick } else { operation.careful(mode) }
-}
-
-/// One check for all lanes lets the host compute them together.
-#[inline(always)]
-fn all_lanes<F: Float>(mode: Mode, operation: impl Fn(usize) -> Operation<F>) -> Half {
-    let quick = build(|i| operation(i).quick());
-    let any_nan = (0..16 / F::SIZE).fold(false, |any, i| any | F::at(&quick, i).is_nan());
-    if mode.is_default() && !any_nan { quick } else { build(|i| operation(i).careful(mode)) }
+fn set_lanes<F: Float, const N: usize>(m: &mut Machine, op: &Op, rest_from: usize, lanes: [F; N]) {
+    if N == 1 {
+        m.set_vector(op.slots[0], op.width, &with(m.half(op.slots[rest_from], 0), 0, lanes[0]));
+    } else if N * F::SIZE == 16 {
+        m.set_vector(op.slots[0], op.width, &build::<F, 16>(|i| lanes[i]));
+    } else {
+        m.set_vector(op.slots[0], Width::Ymm, &build::<F, 32>(|i| lanes[i]));
+    }
 }
 
 /// The second operand wins ties, and if either is a NaN.
