@@ -8,6 +8,7 @@ mod units;
 use std::{env, process::ExitCode};
 
 use clap::Parser;
+use rewake_analyzer::AnalyzeError;
 
 use commands::Command;
 
@@ -28,6 +29,10 @@ fn main() -> ExitCode {
     ExitCode::from(match Arguments::try_parse().map(|arguments| arguments.command.execute()) {
         Ok(Ok(status)) => status,
         Ok(Err(error)) if messages::is_closed_pipe(&error) => 0,
+        Ok(Err(error)) if matches!(error.downcast_ref(), Some(AnalyzeError::Options(_))) => {
+            messages::error(&error);
+            wrong_usage
+        }
         Ok(Err(error)) => {
             messages::error(&error);
             failure

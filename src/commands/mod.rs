@@ -1,5 +1,6 @@
 //! One module per command: its arguments, and an `execute` that carries it out.
 
+mod analyze;
 mod dump;
 mod info;
 mod report;
@@ -16,6 +17,7 @@ pub enum Command {
     Info(info::Arguments),
     Verify(verify::Arguments),
     Dump(dump::Arguments),
+    Analyze(analyze::Arguments),
     Report(report::Arguments),
 }
 
@@ -26,6 +28,7 @@ impl Command {
             Self::Info(arguments) => info::execute(&arguments).map(|()| 0),
             Self::Verify(arguments) => verify::execute(&arguments).map(|()| 0),
             Self::Dump(arguments) => dump::execute(&arguments).map(|()| 0),
+            Self::Analyze(arguments) => analyze::execute(&arguments).map(|()| 0),
             Self::Report(arguments) => report::execute(&arguments).map(|()| 0),
         }
     }

@@ -1,0 +1,95 @@
+//! `rewake analyze`: replays a trace and writes the result tables.
+
+use std::{
+    num::NonZeroUsize,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Result, anyhow};
+use rewake_analyzer::{AnalyzeError, Interleave, Options, analysis_names};
+
+use crate::{messages, progress::Progress, units};
+
+/// Replay a trace and write the results as Parquet tables
+#[derive(clap::Args)]
+#[command(after_help = "Example: rewake analyze gzip.rwk -o results --only dead_store,reuse")]
+pub struct Arguments {
+    /// The trace
+    file: PathBuf,
+    /// Where to write the tables
+    #[arg(short, long, value_name = "DIR")]
+    output: PathBuf,
+    /// Replace the tables in DIR
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    flags: AnalysisFlags,
+}
+
+#[derive(clap::Args)]
+pub struct AnalysisFlags {
+    #[arg(long, value_name = "LIST", value_delimiter = ',', help = only_help())]
+    only: Vec<String>,
+    /// The most threads that work at once [default: all cores]
+    #[arg(short, long, value_name = "N", value_parser = units::jobs)]
+    jobs: Option<NonZeroUsize>,
+    /// The order in which the threads' references are merged
+    #[arg(long, value_name = "ORDER", default_value = Options::default().interleave.name())]
+    interleave: Interleave,
+    /// The bytes in a line, for reuse distances
+    #[arg(long, value_name = "N", value_parser = units::size, default_value_t = Options::default().line_size)]
+    line_size: u64,
+    /// Count a floating-point operand within E of 0 or 1 as trivial too
+    #[arg(long, value_name = "E", default_value_t = Options::default().abs_tolerance)]
+    abs_tolerance: f64,
+    /// Count floating-point values that differ by at most the share E as redundant too
+    #[arg(long, value_name = "E", default_value_t = Options::default().rel_tolerance)]
+    rel_tolerance: f64,
+}
+
+fn only_help() -> String {
+    format!("Run only these analyses, separated by commas: {}", analysis_names().join(", "))
+}
+
+impl AnalysisFlags {
+    pub fn options(&self, force: bool) -> Result<Options> {
+        let options = Options {
+            only: self.only.clone(),
+            jobs: self.jobs.unwrap_or_else(super::all_cores),
+            interleave: self.interleave,
+            line_size: self.line_size,
+            abs_tolerance: self.abs_tolerance,
+            rel_tolerance: self.rel_tolerance,
+            force,
+        };
+        options.check().map_err(AnalyzeError::Options)?;
+        Ok(options)
+    }
+}
+
+pub fn execute(arguments: &Arguments) -> Result<()> {
+    analyze(&arguments.file, &arguments.output, &arguments.flags.options(arguments.force)?)?;
+    let shown = arguments.output.display();
+    messages::note(format_args!("wrote the tables; read them with `rewake report {shown}`"));
+    Ok(())
+}
+
+pub fn analyze(file: &Path, output: &Path, options: &Options) -> Result<()> {
+    let trace = super::open_trace(file)?;
+    let progress = Progress::new("Analyzing");
+    let info =
+        rewake_analyzer::analyze(&trace, options, output, &|done, all| progress.set(done, all))
+            .map_err(|error| match error {
+                AnalyzeError::Replay(cause) => anyhow!("{}: {cause}", file.display()),
+                other => other.into(),
+            })?;
+    drop(progress);
+    if info.partial {
+        let file = file.display();
+        messages::note(format_args!("warning: {file} is cut, so the results are partial"));
+    }
+    for (analysis, reason) in &info.skipped {
+        messages::note(format_args!("warning: skipped {analysis}: {reason}"));
+    }
+    Ok(())
+}
