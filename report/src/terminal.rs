@@ -77,7 +77,7 @@ fn choose<'s>(sections: &'s [Section], top: Option<usize>) -> Vec<Vec<&'s Findin
 }
 
 fn worthwhile<'s>(section: &'s Section) -> impl Iterator<Item = &'s Finding<'s>> {
-    section.findings.iter().filter(|finding| finding.waste.is_worthwhile())
+    section.findings.iter().filter(|finding| finding.waste.is_worthwhile)
 }
 
 struct Page {
@@ -115,7 +115,7 @@ impl Page {
     fn verdict(&mut self, section: &Section) {
         let (style, verdict) = match worthwhile(section).next() {
             Some(_) => (ALERT, "worth a look"),
-            None if section.waste.is_worthwhile() => (PLAIN, "spread thin"),
+            None if section.waste.is_worthwhile => (PLAIN, "spread thin"),
             None => (CALM, "negligible"),
         };
         self.line(style, "", &format!("{}: {verdict}, {}", section.title, section.amount));
@@ -138,7 +138,7 @@ impl Page {
     fn closing(&mut self, sections: &[Section], listed: &[&Finding]) {
         self.gap();
         let all = sections.iter().flat_map(worthwhile).count();
-        let shown = listed.iter().filter(|finding| finding.waste.is_worthwhile()).count();
+        let shown = listed.iter().filter(|finding| finding.waste.is_worthwhile).count();
         if all == 0 && !sections.is_empty() {
             self.line(CALM, "", "Found nothing worth acting on.");
         } else if all > shown {

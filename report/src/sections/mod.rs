@@ -51,17 +51,13 @@ pub(crate) struct Finding<'r> {
 pub(crate) struct Waste {
     /// Its share of the run's cost, or of its memory accesses, which are most of that cost.
     pub share: f64,
-    /// How often it happens.
-    times: u64,
+    pub is_worthwhile: bool,
 }
 
 impl Waste {
     fn new(part: u64, whole: u64, times: u64) -> Self {
-        Self { share: part as f64 / whole.max(1) as f64, times }
-    }
-
-    pub fn is_worthwhile(self) -> bool {
-        self.share >= WORTHWHILE_SHARE && self.times >= WORTHWHILE_TIMES
+        let share = part as f64 / whole.max(1) as f64;
+        Self { share, is_worthwhile: share >= WORTHWHILE_SHARE && times >= WORTHWHILE_TIMES }
     }
 }
 

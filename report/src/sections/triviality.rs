@@ -13,12 +13,12 @@ pub(super) fn section<'r>(run: &'r Run) -> Result<Option<Section<'r>>, TableErro
     let (loader, own): (Vec<_>, Vec<_>) = rows.iter().partition(|row| run.in_loader(&row.site));
     let cost = run.metric(metric::TOTAL_COST);
     let benefit = sum(&own, |row| row.expected_benefit);
-    let (trivial, folded) = (sum(&own, |row| row.trivial), sum(&loader, |row| row.trivial));
+    let folded = sum(&loader, |row| row.trivial);
     let places = by_place(&own, |row| &row.site);
     Ok(Some(Section {
         title: "Trivial operations",
         amount: format!("{} of the estimated cost", percent(benefit, cost)),
-        waste: Waste::new(benefit, cost, trivial),
+        waste: waste(run, &own),
         table: Vec::new(),
         findings: places.iter().filter_map(|rows| finding(run, rows)).collect(),
         folded: (folded > 0).then(|| plural(folded, "trivial operation")),
@@ -42,7 +42,7 @@ fn finding<'r>(run: &'r Run, rows: &[&TrivialityRow]) -> Option<Finding<'r>> {
     let (operation, condition) = (&main.operation, &main.condition);
     Some(Finding {
         site: run.site(main.site.site_id)?,
-        waste: Waste::new(benefit, cost, trivial),
+        waste: waste(run, rows),
         amount: percent(benefit, cost),
         detail: format!(
             "{share} of {operations} operations are trivial, {mostly}{operation} with {condition}"
@@ -54,4 +54,14 @@ fn finding<'r>(run: &'r Run, rows: &[&TrivialityRow]) -> Option<Finding<'r>> {
             _ => "test for that value, and use the known result",
         },
     })
+}
+
+fn waste(run: &Run, rows: &[&TrivialityRow]) -> Waste {
+    let (benefit, trivial) = (sum(rows, |row| row.expected_benefit), sum(rows, |row| row.trivial));
+    let mut waste = Waste::new(benefit, run.metric(metric::TOTAL_COST), trivial);
+    // An absorbed operand need not be computed either, which the benefit leaves out.
+    let absorbed = sum(rows, |row| if row.kind == "absorbing" { row.trivial } else { 0 });
+    let by_count = Waste::new(absorbed, run.metric(metric::INSTRUCTIONS), absorbed);
+    waste.is_worthwhile |= by_count.is_worthwhile;
+    waste
 }
