@@ -107,7 +107,7 @@ fn assert_profile(tables: &Tables, profile: &str, expected: &[Outcome]) {
     let mut counts = BTreeMap::new();
     expected.iter().for_each(|outcome| *counts.entry(*outcome).or_insert(0) += 1);
     let count = |site: Option<i64>, name: &str, min, max| -> i64 {
-        let is_in = |(&(at, outcome, distance), _): &(&Outcome, &i64)| {
+        let is_in = |&(&(at, outcome, distance), _): &(&Outcome, &i64)| {
             site.is_none_or(|site| site == i64::from(at))
                 && outcome == name
                 && (min..=max).contains(&distance)

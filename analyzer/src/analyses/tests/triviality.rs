@@ -249,7 +249,7 @@ fn idioms_immediates_and_unknown_registers_are_no_findings() {
         |a| a.lock().add(qword_ptr(rax), rcx),
         |a| a.paddb(mm0, mm1),
         |a| a.vaddpd(zmm0, zmm1, zmm2),
-        |a| a.vaddpd(ymm0.k1(), ymm1, ymm2),
+        |a| a.evex().vaddpd(ymm0.k1(), ymm1, ymm2),
     ];
     for (index, assemble) in quiet.into_iter().enumerate() {
         assert_eq!(rows(assemble, &[0, 1, u64::MAX], 0.0), [], "{index}");
