@@ -35,6 +35,8 @@ fn main() -> ExitCode {
         }
         Ok(Err(error)) => {
             messages::error(&error);
+            #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+            let failure = commands::start_status(&error).unwrap_or(failure);
             failure
         }
         Err(usage) => {

@@ -3,6 +3,8 @@
 mod analyze;
 mod dump;
 mod info;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod record;
 mod report;
 mod verify;
 
@@ -10,10 +12,14 @@ use std::{num::NonZeroUsize, path::Path, thread};
 
 use anyhow::{Context, Result};
 use clap::Subcommand;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub use record::start_status;
 use rewake_formats::trace::Trace;
 
 #[derive(Subcommand)]
 pub enum Command {
+    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+    Record(record::Arguments),
     Info(info::Arguments),
     Verify(verify::Arguments),
     Dump(dump::Arguments),
@@ -25,6 +31,8 @@ impl Command {
     /// Carries the command out, and returns the exit status.
     pub fn execute(self) -> Result<u8> {
         match self {
+            #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+            Self::Record(arguments) => record::execute(&arguments),
             Self::Info(arguments) => info::execute(&arguments).map(|()| 0),
             Self::Verify(arguments) => verify::execute(&arguments).map(|()| 0),
             Self::Dump(arguments) => dump::execute(&arguments).map(|()| 0),

@@ -61,6 +61,11 @@ impl Chunk {
         [&self.control, &self.stamps, &self.misses, &self.captures]
     }
 
+    /// How many instructions it spans.
+    pub fn instructions(&self) -> u64 {
+        self.header.end - self.header.start
+    }
+
     /// Its size before compression.
     pub fn size(&self) -> usize {
         self.columns().iter().map(|column| column.len()).sum()

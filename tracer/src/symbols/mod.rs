@@ -22,7 +22,7 @@ use object::{
     elf::{PF_X, PT_LOAD},
     read::elf::ProgramHeader,
 };
-use rewake_formats::trace::Module;
+use rewake_formats::trace::{Module, Symbol};
 
 use debug_file::DebugSource;
 pub use dwarf::DebugInfo;
@@ -33,10 +33,15 @@ const PAGE: u64 = 4096;
 /// An executable or library that the program has mapped.
 pub struct ModuleFile {
     module: Module,
-    segments: Vec<LoadSegment>,
+    segments: LoadSegments,
     debug: DebugSource,
 }
 
+/// Which parts of a module's file are loaded where.
+#[derive(Clone)]
+pub struct LoadSegments(Vec<LoadSegment>);
+
+#[derive(Clone)]
 struct LoadSegment {
     offset: u64,
     size: u64,
@@ -81,7 +86,7 @@ impl ModuleFile {
                 executable: header.p_flags(LE).contains(PF_X),
             })
             .collect();
-        Self { module, segments, debug: DebugSource::new(elf, path, own) }
+        Self { module, segments: LoadSegments(segments), debug: DebugSource::new(elf, path, own) }
     }
 
     /// What the trace holds of the module, source lines aside.
@@ -89,12 +94,22 @@ impl ModuleFile {
         self.module.clone()
     }
 
+    pub fn symbols(&self) -> &[Symbol] {
+        &self.module.symbols
+    }
+
+    pub fn segments(&self) -> LoadSegments {
+        self.segments.clone()
+    }
+}
+
+impl LoadSegments {
     /// What loading added to the module's addresses, given an executable mapping of the file.
     pub fn load_bias(&self, start: u64, file_offset: u64) -> Option<u64> {
         // Gold and lld put the end of one segment and the start of the next in one page of the
         // file, at different addresses. The mapping is of the segment that holds code.
         let first_page = |segment: &LoadSegment| segment.offset & !(PAGE - 1);
-        let segment = (self.segments.iter())
+        let segment = (self.0.iter())
             .filter(|s| (first_page(s)..s.offset.saturating_add(s.size)).contains(&file_offset))
             .max_by_key(|s| (s.executable, first_page(s) == file_offset))?;
         let address = segment.address.wrapping_sub(segment.offset).wrapping_add(file_offset);

@@ -137,7 +137,7 @@ fn the_bias_follows_the_code_segment_when_segments_share_a_page() {
                 executable,
             })
             .into();
-    assert_eq!(module.load_bias(0x7000_1000, 0), Some(0x7000_0000));
-    assert_eq!(module.load_bias(0x7000_2000, 0x1000), Some(0x7000_0000));
-    assert_eq!(module.load_bias(0x7000_3000, 0x2000), None);
+    assert_eq!(module.segments().load_bias(0x7000_1000, 0), Some(0x7000_0000));
+    assert_eq!(module.segments().load_bias(0x7000_2000, 0x1000), Some(0x7000_0000));
+    assert_eq!(module.segments().load_bias(0x7000_3000, 0x2000), None);
 }

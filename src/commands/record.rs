@@ -1,0 +1,103 @@
+//! `rewake record`: runs a program and writes its trace.
+
+mod pattern;
+mod trace_file;
+
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Result, bail};
+use rewake_formats::trace::{Outcome, Trace};
+use rewake_report::text::{plural, size};
+use rewake_tracer::{RecordError, RecordOptions, Recording};
+
+use crate::messages;
+pub use pattern::expand;
+use trace_file::TraceFile;
+
+/// Run a program and write its trace
+#[derive(clap::Args)]
+#[command(after_help = "Example: rewake record -o gzip.rwk -- gzip -k README.md")]
+pub struct Arguments {
+    /// The trace to write. %p, %h and %r stand for the process id, the host, and the MPI or Slurm
+    /// rank
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// Replace FILE if it exists
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    flags: RecordFlags,
+}
+
+#[derive(clap::Args)]
+pub struct RecordFlags {
+    /// The CPU features that the program sees
+    #[arg(long, value_enum, default_value_t = Cpu::V3)]
+    cpu: Cpu,
+    /// The program and its arguments
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Cpu {
+    /// At most x86-64-v3, so that libraries choose code that makes small traces
+    V3,
+    /// All that this machine has
+    Native,
+}
+
+pub fn execute(arguments: &Arguments) -> Result<u8> {
+    let path = expand(&arguments.output);
+    let recording = record(&path, arguments.force, &arguments.flags)?;
+    let (instructions, size) =
+        (plural(recording.instructions, "instruction"), size(recording.size));
+    messages::note(format_args!("recorded {instructions} in {} ({size})", path.display()));
+    Ok(program_status(&recording))
+}
+
+/// Records the program into a new file at `path`.
+pub fn record(path: &Path, force: bool, flags: &RecordFlags) -> Result<Recording> {
+    let (destination, file) = TraceFile::create(path, force)?;
+    let options = RecordOptions {
+        command: flags.command.clone(),
+        native_cpu: flags.cpu == Cpu::Native,
+        ..RecordOptions::default()
+    };
+    let result = rewake_tracer::record(&options, file);
+    // A recording that failed half way is kept for what it holds.
+    let worth_keeping = result.as_ref().is_ok_and(|recording| recording.write_error.is_none())
+        || Trace::open(destination.written()).is_ok_and(|trace| trace.instructions() > 0);
+    if worth_keeping {
+        destination.keep()?;
+    }
+    let recording = result?;
+    for warning in &recording.warnings {
+        messages::note(format_args!("warning: {warning}"));
+    }
+    if let Some(error) = &recording.write_error {
+        let path = path.display();
+        bail!("{path}: the trace is cut: {error}; free some space or write elsewhere");
+    }
+    Ok(recording)
+}
+
+/// The status that a shell would give for the program.
+pub fn program_status(recording: &Recording) -> u8 {
+    match recording.outcome {
+        Outcome::Exited(status) => status,
+        Outcome::Killed(signal) => signal.saturating_add(128),
+    }
+}
+
+/// The status that a shell would give, if the failure is that the program could not be started.
+pub fn start_status(error: &anyhow::Error) -> Option<u8> {
+    match error.downcast_ref()? {
+        RecordError::NotFound(..) => Some(127),
+        RecordError::NotExecutable(..) => Some(126),
+        _ => None,
+    }
+}

@@ -1,0 +1,97 @@
+//! The thread that finds source lines for recorded code, so that the program never waits for DWARF.
+
+use std::{
+    collections::BTreeMap,
+    ops::Range,
+    sync::mpsc::{Receiver, RecvTimeoutError},
+    time::{Duration, Instant},
+};
+
+use rewake_formats::trace::{CodeRun, Metadata, ModuleId, MoreSymbols};
+use rustc_hash::FxHashSet;
+
+use super::Output;
+use crate::symbols::{DebugInfo, ModuleFile};
+
+/// How long code waits for its lines: long enough to batch, short enough for a trace that gets cut.
+const BATCH_TIME: Duration = Duration::from_millis(300);
+
+pub enum Request {
+    Module(ModuleId, Box<ModuleFile>),
+    /// Instructions, by their addresses in their modules.
+    Code(Vec<(ModuleId, Range<u64>)>),
+}
+
+impl Request {
+    pub fn for_code(runs: &[CodeRun]) -> Self {
+        let mut instructions = Vec::new();
+        for run in runs {
+            if let Some((module, mut address)) = run.module {
+                for &length in &run.lengths {
+                    instructions.push((module, address..address + u64::from(length)));
+                    address += u64::from(length);
+                }
+            }
+        }
+        Self::Code(instructions)
+    }
+}
+
+/// A module that has debugging information.
+struct Source {
+    debug: DebugInfo,
+    seen: FxHashSet<u64>,
+    waiting: Vec<Range<u64>>,
+}
+
+pub fn serve(requests: &Receiver<Request>, output: &Output) {
+    let mut unopened = BTreeMap::new();
+    let mut sources = BTreeMap::new();
+    let mut due = Instant::now() + BATCH_TIME;
+    loop {
+        match requests.recv_timeout(due.saturating_duration_since(Instant::now())) {
+            Ok(Request::Module(id, file)) => drop(unopened.insert(id, file)),
+            Ok(Request::Code(instructions)) => {
+                for (module, range) in instructions {
+                    if let Some(debug) =
+                        unopened.remove(&module).and_then(|file| DebugInfo::load(&file))
+                    {
+                        output.metadata(Metadata::Symbols(MoreSymbols {
+                            module,
+                            symbols: debug.symbols(),
+                        }));
+                        sources.insert(
+                            module,
+                            Source { debug, seen: FxHashSet::default(), waiting: vec![] },
+                        );
+                    }
+                    if let Some(source) = sources.get_mut(&module)
+                        && source.seen.insert(range.start)
+                    {
+                        source.waiting.push(range);
+                    }
+                }
+            }
+            Err(RecvTimeoutError::Timeout) => {
+                write_lines(&mut sources, output);
+                due = Instant::now() + BATCH_TIME;
+            }
+            Err(RecvTimeoutError::Disconnected) => return write_lines(&mut sources, output),
+        }
+    }
+}
+
+fn write_lines(sources: &mut BTreeMap<ModuleId, Source>, output: &Output) {
+    for (&module, source) in sources.iter_mut().filter(|(_, source)| !source.waiting.is_empty()) {
+        let mut ranges = std::mem::take(&mut source.waiting);
+        ranges.sort_by_key(|range| range.start);
+        ranges.dedup_by(|next, range| {
+            let joins = next.start <= range.end;
+            if joins {
+                range.end = range.end.max(next.end);
+            }
+            joins
+        });
+        output.metadata(Metadata::Lines(source.debug.lines(module, &ranges)));
+    }
+}

@@ -1,0 +1,115 @@
+//! The trace's modules: one for each file, however many processes load it.
+
+use std::{
+    fs::File,
+    os::unix::fs::MetadataExt,
+    path::Path,
+    time::{Duration, SystemTime},
+};
+
+use rewake_formats::trace::{Metadata, Module, ModuleId, MoreSymbols, Symbol, SymbolKind};
+use rustc_hash::FxHashMap;
+
+use super::{Output, perf_map};
+use crate::symbols::{LoadSegments, ModuleFile};
+
+/// Device, inode, size and modification time.
+type FileIdentity = (u64, u64, u64, i64, i64);
+
+pub struct Modules {
+    output: Output,
+    count: u32,
+    files: FxHashMap<FileIdentity, Option<(ModuleId, LoadSegments)>>,
+    vdso: Option<(ModuleId, LoadSegments)>,
+    /// The names of each IFUNC resolver whose choice has not been seen yet.
+    resolvers: FxHashMap<(ModuleId, u64), Vec<String>>,
+    started: SystemTime,
+}
+
+impl Modules {
+    pub fn new(output: Output) -> Self {
+        let (files, resolvers) = Default::default();
+        Self { output, count: 0, files, vdso: None, resolvers, started: SystemTime::now() }
+    }
+
+    fn next_id(&mut self) -> ModuleId {
+        self.count += 1;
+        ModuleId(self.count - 1)
+    }
+
+    fn add(&mut self, file: ModuleFile) -> (ModuleId, LoadSegments) {
+        let (id, segments) = (self.next_id(), file.segments());
+        for symbol in file.symbols().iter().filter(|symbol| symbol.kind == SymbolKind::Resolver) {
+            self.resolvers.entry((id, symbol.address)).or_default().push(symbol.name.clone());
+        }
+        self.output.module(id, file);
+        (id, segments)
+    }
+
+    /// The module and load bias for an executable mapping of `file` at `start`, if it is ELF.
+    pub fn of_file(
+        &mut self,
+        file: &File,
+        path: &Path,
+        start: u64,
+        offset: u64,
+    ) -> Option<(ModuleId, u64)> {
+        let status = file.metadata().ok()?;
+        let identity =
+            (status.dev(), status.ino(), status.size(), status.mtime(), status.mtime_nsec());
+        if !self.files.contains_key(&identity) {
+            let module = ModuleFile::open(file, path).map(|file| self.add(file));
+            self.files.insert(identity, module);
+        }
+        let (id, segments) = self.files.get(&identity)?.as_ref()?;
+        Some((*id, segments.load_bias(start, offset)?))
+    }
+
+    /// The same for the vDSO, whose bytes `read` gives.
+    pub fn of_vdso(
+        &mut self,
+        start: u64,
+        read: impl FnOnce() -> Option<Vec<u8>>,
+    ) -> Option<(ModuleId, u64)> {
+        if self.vdso.is_none() {
+            self.vdso = Some(self.add(ModuleFile::from_bytes(read()?, "[vdso]")?));
+        }
+        let (id, segments) = self.vdso.as_ref()?;
+        Some((*id, segments.load_bias(start, 0)?))
+    }
+
+    /// A module for the code that one program generates. Its addresses are those in memory.
+    pub fn for_generated_code(&mut self) -> ModuleId {
+        self.output.metadata(Metadata::Module(Module {
+            path: b"[generated]".into(),
+            ..Module::default()
+        }));
+        self.next_id()
+    }
+
+    /// Names generated code from the perf map that the process `pid` wrote, if it did.
+    pub fn name_generated_code(&self, module: ModuleId, pid: i32) {
+        // File times are coarser than the clock.
+        let since = self.started - Duration::from_millis(50);
+        let symbols = perf_map::read(Path::new(&format!("/tmp/perf-{pid}.map")), since);
+        for symbols in symbols.chunks(1 << 16) {
+            self.output
+                .metadata(Metadata::Symbols(MoreSymbols { module, symbols: symbols.to_vec() }));
+        }
+    }
+
+    /// Whether this is an IFUNC resolver whose choice is still unknown.
+    pub fn awaits_resolver(&self, module: ModuleId, address: u64) -> bool {
+        self.resolvers.contains_key(&(module, address))
+    }
+
+    /// Gives the resolver's names to the code that it chose, if that lies in the same module.
+    pub fn resolved(&mut self, module: ModuleId, resolver: u64, target: Option<u64>) {
+        let names = self.resolvers.remove(&(module, resolver));
+        if let Some((names, address)) = names.zip(target) {
+            let symbol = |name| Symbol { kind: SymbolKind::Resolved, address, size: 0, name };
+            let symbols = names.into_iter().map(symbol).collect();
+            self.output.metadata(Metadata::Symbols(MoreSymbols { module, symbols }));
+        }
+    }
+}

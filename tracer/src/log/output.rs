@@ -1,0 +1,191 @@
+//! The thread that compresses and writes the trace.
+//!
+//! Its queue is short, so a slow disk slows the program, and memory stays flat.
+
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+        mpsc::{self, Receiver, Sender, SyncSender},
+    },
+    thread::{self, JoinHandle},
+};
+
+use rewake_formats::trace::{
+    Chunk, CodeRun, CodeRuns, Header, Metadata, ModuleId, SpaceId, TraceWriter,
+};
+
+use super::lines::{self, Request};
+use crate::{symbols::ModuleFile, sys::host};
+
+const QUEUE_LENGTH: usize = 16;
+/// Code is written at the latest when this many runs wait.
+const MAX_WAITING_RUNS: usize = 1 << 16;
+
+enum Message {
+    Metadata(Metadata),
+    Module(ModuleId, ModuleFile),
+    Code(CodeRuns),
+    Chunk(Chunk),
+    /// No more code will come.
+    Finish,
+}
+
+/// Hands frames to the writer, which keeps their order.
+#[derive(Clone)]
+pub struct Output {
+    queue: SyncSender<Message>,
+    failed: Arc<AtomicBool>,
+}
+
+/// The threads behind an [`Output`].
+pub struct Writer {
+    output: Output,
+    writing: JoinHandle<Written>,
+    finding_lines: JoinHandle<()>,
+}
+
+/// What got into the file.
+#[derive(Default)]
+pub struct Written {
+    pub instructions: u64,
+    pub size: u64,
+    pub error: Option<io::Error>,
+}
+
+impl Output {
+    pub fn start(file: File, header: &Header) -> io::Result<(Self, Writer)> {
+        let trace = TraceWriter::new(file, header)?;
+        let (queue, messages) = mpsc::sync_channel(QUEUE_LENGTH);
+        let (requests, requested) = mpsc::channel();
+        let output = Self { queue, failed: Arc::default() };
+        let (for_lines, failed) = (output.clone(), output.failed.clone());
+        let sink = Sink { trace, code: BTreeMap::new(), lines: Some(requests), instructions: 0 };
+        let writing = thread::Builder::new().spawn(move || sink.run(&messages, &failed))?;
+        let finding_lines =
+            thread::Builder::new().spawn(move || lines::serve(&requested, &for_lines))?;
+        Ok((output.clone(), Writer { output, writing, finding_lines }))
+    }
+
+    fn send(&self, message: Message) {
+        // If the writer has stopped, `failed` says so.
+        let _ = self.queue.send(message);
+    }
+
+    pub fn metadata(&self, metadata: Metadata) {
+        self.send(Message::Metadata(metadata));
+    }
+
+    /// Writes a module, and later the lines of its code.
+    pub fn module(&self, id: ModuleId, file: ModuleFile) {
+        self.send(Message::Module(id, file));
+    }
+
+    pub fn code(&self, code: CodeRuns) {
+        self.send(Message::Code(code));
+    }
+
+    pub fn chunk(&self, chunk: Chunk) {
+        self.send(Message::Chunk(chunk));
+    }
+
+    /// Whether a write has failed, so that nothing more can be recorded.
+    pub fn has_failed(&self) -> bool {
+        self.failed.load(Relaxed)
+    }
+}
+
+impl Writer {
+    /// Completes the file. Every [`Output`] must have been dropped.
+    pub fn finish(self) -> Written {
+        self.output.send(Message::Finish);
+        // DWARF that makes its parser panic costs only lines.
+        let _ = self.finding_lines.join();
+        self.output.metadata(Metadata::Clock(host::clock_tie()));
+        drop(self.output);
+        self.writing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+}
+
+struct Sink {
+    trace: TraceWriter<File>,
+    /// Code waits here, because it compresses well only in bulk.
+    code: BTreeMap<SpaceId, Vec<CodeRun>>,
+    lines: Option<Sender<Request>>,
+    instructions: u64,
+}
+
+impl Sink {
+    fn run(mut self, messages: &Receiver<Message>, failed: &AtomicBool) -> Written {
+        let result = messages.iter().try_for_each(|message| self.write(message));
+        let Self { trace, lines, instructions, .. } = self;
+        let size = trace.size();
+        drop(lines);
+        match result.and_then(|()| trace.finish()) {
+            Ok(file) => Written {
+                instructions,
+                size: file.metadata().map_or(size, |status| status.len().max(size)),
+                error: None,
+            },
+            Err(error) => {
+                failed.store(true, Relaxed);
+                messages.iter().for_each(drop);
+                Written { instructions, size, error: Some(error) }
+            }
+        }
+    }
+
+    fn write(&mut self, message: Message) -> io::Result<()> {
+        match message {
+            Message::Metadata(metadata) => {
+                // A forked space inherits the code that comes before it in the file.
+                if let Metadata::Space(space) = &metadata
+                    && let Some(parent) = space.copy_of
+                {
+                    self.write_code(parent)?;
+                }
+                self.trace.metadata(&metadata)
+            }
+            Message::Module(id, file) => {
+                self.trace.metadata(&Metadata::Module(file.describe()))?;
+                self.request(Request::Module(id, Box::new(file)));
+                Ok(())
+            }
+            Message::Code(CodeRuns { space, runs }) => {
+                self.request(Request::for_code(&runs));
+                let waiting = self.code.entry(space).or_default();
+                waiting.extend(runs);
+                if waiting.len() < MAX_WAITING_RUNS { Ok(()) } else { self.write_code(space) }
+            }
+            Message::Chunk(chunk) => {
+                while let Some(&space) = self.code.keys().next() {
+                    self.write_code(space)?;
+                }
+                self.trace.chunk(&chunk)?;
+                self.instructions += chunk.instructions();
+                Ok(())
+            }
+            Message::Finish => {
+                self.lines = None;
+                Ok(())
+            }
+        }
+    }
+
+    fn write_code(&mut self, space: SpaceId) -> io::Result<()> {
+        let Some(mut runs) = self.code.remove(&space) else { return Ok(()) };
+        // In address order, neighbouring instructions get neighbouring site ids.
+        runs.sort_by_key(|run| (run.version, run.address));
+        runs.dedup_by(|next, run| run.try_append(next));
+        self.trace.metadata(&Metadata::Code(CodeRuns { space, runs }))
+    }
+
+    fn request(&self, request: Request) {
+        if let Some(lines) = &self.lines {
+            let _ = lines.send(request);
+        }
+    }
+}

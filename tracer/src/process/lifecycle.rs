@@ -1,0 +1,395 @@
+//! How threads, processes and programs begin and end.
+
+use std::{ffi::OsString, fs, ops::Range, path::Path, rc::Rc, sync::Arc};
+
+use rewake_formats::trace::{
+    EndReason, Inheritance, Metadata, Parent, ProcessId, SpaceId, SpaceStart, ThreadId, ThreadStart,
+};
+
+use super::{
+    Handled, Supervisor, Trouble,
+    code::SpaceCode,
+    inject::{Injector, run_to_syscall_stop},
+    mappings::{self, Mappings},
+    signals::Signals,
+    space::{Space, no_shared_memory},
+    syscalls::gains_rights,
+    thread::{Phase, Thread},
+};
+use crate::{
+    RecordError,
+    log::{SpaceLog, ThreadLog, lock},
+    runtime::{CACHE_ADDRESS, CACHE_SIZE, routines::routines, state, syscall},
+    sys::{
+        host,
+        memory::Memory,
+        ptrace::{self, KernelRegisters, Status, Tid},
+    },
+};
+
+pub const CODE_SEGMENT_64: u64 = 0x33;
+pub const NOT_64_BIT: &str = "it is a 32-bit program, and only x86-64 programs can be recorded";
+const SYSCALL_INSTRUCTION: [u8; 2] = [0x0f, 0x05];
+/// How far a main stack without a limit is taken to reach.
+const MAX_STACK: u64 = 4 << 30;
+
+/// How many ids of each kind the trace has given out.
+#[derive(Default)]
+pub struct Counts {
+    threads: u32,
+    processes: u32,
+    spaces: u32,
+}
+
+fn next(count: &mut u32) -> u32 {
+    *count += 1;
+    *count - 1
+}
+
+/// What a call of `clone` or its kin asks for.
+pub struct CloneRequest {
+    flags: u64,
+    stack: Option<Range<u64>>,
+}
+
+impl CloneRequest {
+    pub fn has(&self, flag: i32) -> bool {
+        self.flags & u64::from(flag as u32) != 0
+    }
+}
+
+impl Thread {
+    /// What the parked thread's system call asks for, if it makes a thread or process.
+    pub fn clone_request(&self) -> Option<CloneRequest> {
+        let call = self.call();
+        let [first, second, ..] = call.arguments;
+        let (flags, stack) = match call.number {
+            libc::SYS_fork => (0, None),
+            libc::SYS_vfork => (libc::CLONE_VM as u64, None),
+            libc::SYS_clone => {
+                let low = self
+                    .space
+                    .mappings
+                    .borrow()
+                    .at(second.wrapping_sub(1))
+                    .map(|found| found.start);
+                (first, low.map(|low| low..second))
+            }
+            libc::SYS_clone3 => {
+                let field =
+                    |offset: u64| self.space.log.memory.read_word(first.wrapping_add(offset)).ok();
+                let (low, size) = (field(40)?, field(48)?);
+                (field(0)?, (size > 0).then_some(low..low.wrapping_add(size)))
+            }
+            _ => return None,
+        };
+        Some(CloneRequest { flags, stack })
+    }
+
+    fn as_parent(&self) -> Parent {
+        Parent { thread: self.id, position: self.area().position() }
+    }
+}
+
+/// A thread that is stopped before its first instruction.
+struct Newcomer {
+    tid: Tid,
+    pid: i32,
+    /// None for a new process.
+    process: Option<ProcessId>,
+    parent: Option<Parent>,
+    memory: Inheritance,
+    stack: Range<u64>,
+    signals: Signals,
+    is_leaving: bool,
+}
+
+impl Supervisor<'_> {
+    pub(super) fn start_first_program(&mut self, program: OsString) -> Result<(), RecordError> {
+        let (tid, (user, group)) = (self.root, host::effective_ids());
+        if gains_rights(Path::new(&format!("/proc/{}/exe", tid.0)), user, group) {
+            self.warn(format!("{program:?} is set-uid or set-gid, and ran without those rights"));
+        }
+        let mut newcomer = Newcomer {
+            tid,
+            pid: tid.0,
+            process: None,
+            parent: None,
+            memory: Inheritance::New,
+            stack: 0..0,
+            signals: Signals::default(),
+            is_leaving: false,
+        };
+        match self.new_space(&mut newcomer).and_then(|space| self.welcome(&mut newcomer, space)) {
+            Ok(()) | Err(Trouble::Gone) => Ok(()),
+            Err(Trouble::Untraceable(reason)) => Err(RecordError::Untraceable(program, reason)),
+            Err(Trouble::Fatal(error)) => Err(error),
+        }
+    }
+
+    /// `tid` is now the process's only thread. It may have had another id before.
+    pub(super) fn on_exec(&mut self, tid: Tid) -> Result<(), RecordError> {
+        let Some(mut old) = tid.related().ok().and_then(|former| self.threads.remove(&former))
+        else {
+            let _ = tid.detach();
+            return Ok(());
+        };
+        if let Some(leader) = self.threads.remove(&tid) {
+            self.bury(leader);
+        }
+        let mut newcomer = Newcomer {
+            tid,
+            pid: tid.0,
+            process: Some(old.process),
+            parent: Some(old.as_parent()),
+            memory: Inheritance::New,
+            stack: 0..0,
+            signals: old.signals.carry_over(),
+            is_leaving: old.is_leaving,
+        };
+        if let Phase::Managed { digest } = old.phase {
+            old.retire_syscall(0, 0);
+            old.log.drained().end_segment(EndReason::Exec, digest);
+        }
+        self.bury(old);
+        let space = self.new_space(&mut newcomer);
+        self.admit(newcomer, space)
+    }
+
+    pub(super) fn on_clone(&mut self, parent: &mut Thread) -> Handled {
+        let tid = parent.tid.related()?;
+        let request = parent.clone_request().unwrap_or(CloneRequest { flags: 0, stack: None });
+        // Without a report, the child was killed and has been reaped already.
+        let first = self.early.remove(&tid).or_else(|| Some(ptrace::wait(Some(tid)).ok()?.1));
+        if let Some(Status::Paused | Status::GroupStop) = first {
+            let (is_thread, shares) =
+                (request.has(libc::CLONE_THREAD), request.has(libc::CLONE_VM));
+            let newcomer = Newcomer {
+                tid,
+                pid: if is_thread { parent.pid } else { tid.0 },
+                process: is_thread.then_some(parent.process),
+                parent: Some(parent.as_parent()),
+                memory: if shares { Inheritance::Shared } else { Inheritance::Copied },
+                stack: request.stack.unwrap_or(parent.stack.clone()),
+                signals: Signals::default(),
+                is_leaving: is_thread && parent.is_leaving,
+            };
+            let space = move_to_program(tid, parent.ip() + syscall::SIZE).and_then(|()| {
+                if shares { Ok(parent.space.clone()) } else { self.copy_space(&parent.space, tid) }
+            });
+            self.admit(newcomer, space).map_err(Trouble::Fatal)?;
+            parent.is_leaving |= self.released.contains(&parent.process);
+        } else if let Some(status) = first {
+            self.postponed.push_back((tid, status));
+        }
+        parent.space.end_turn(parent.tid);
+        parent.proceed()
+    }
+
+    /// Traces a newcomer if it can, and lets it run on untraced if not.
+    fn admit(
+        &mut self,
+        mut newcomer: Newcomer,
+        space: Handled<Rc<Space>>,
+    ) -> Result<(), RecordError> {
+        match space.and_then(|space| self.welcome(&mut newcomer, space)) {
+            Ok(()) | Err(Trouble::Gone) => Ok(()),
+            Err(Trouble::Fatal(error)) => Err(error),
+            Err(Trouble::Untraceable(reason)) => {
+                let space = self.log_space(None);
+                let (_, process) = self.log_thread(&newcomer, space, 0);
+                self.release_process(newcomer.pid, &reason, None);
+                self.note_release(newcomer.pid, process, &reason);
+                let _ = newcomer.tid.detach();
+                Ok(())
+            }
+        }
+    }
+
+    fn log_space(&mut self, copy_of: Option<SpaceId>) -> SpaceId {
+        self.output.metadata(Metadata::Space(SpaceStart { copy_of }));
+        SpaceId(next(&mut self.counts.spaces))
+    }
+
+    fn log_thread(
+        &mut self,
+        newcomer: &Newcomer,
+        space: SpaceId,
+        fs_base: u64,
+    ) -> (ThreadId, ProcessId) {
+        let process =
+            newcomer.process.unwrap_or_else(|| ProcessId(next(&mut self.counts.processes)));
+        self.output.metadata(Metadata::Thread(ThreadStart {
+            process,
+            space,
+            pid: newcomer.pid as u32,
+            tid: newcomer.tid.0 as u32,
+            parent: newcomer.parent,
+            memory: newcomer.memory,
+            stack_low: newcomer.stack.start,
+            stack_high: newcomer.stack.end,
+            fs_base,
+        }));
+        (ThreadId(next(&mut self.counts.threads)), process)
+    }
+
+    /// Sets up the address space of a program that `exec` has just loaded.
+    fn new_space(&mut self, newcomer: &mut Newcomer) -> Handled<Rc<Space>> {
+        let tid = newcomer.tid;
+        run_to_syscall_stop(tid, &mut self.postponed)?;
+        let registers = tid.registers()?;
+        if registers.cs != CODE_SEGMENT_64 {
+            return Err(Trouble::Untraceable(NOT_64_BIT.into()));
+        }
+        let (memory, loaded) = (
+            Memory::open(tid).map_err(unreadable)?,
+            mappings::from_kernel(tid).map_err(unreadable)?,
+        );
+        let code = SpaceCode::new().map_err(no_shared_memory)?;
+
+        // Until the cache is attached, the program's first instruction lends its place to a `syscall`.
+        let mut original = SYSCALL_INSTRUCTION;
+        memory.read(registers.rip, &mut original).map_err(unreadable)?;
+        memory.write(registers.rip, &SYSCALL_INSTRUCTION).map_err(unreadable)?;
+        let attached = self.attach_cache(tid, registers.rip, &code, 0);
+        memory.write(registers.rip, &original).map_err(|_| Trouble::Gone)?;
+        attached?;
+
+        let space = self.add_space(None, memory, Mappings::default(), code);
+        for mapping in loaded {
+            if mapping.name == b"[stack]" {
+                newcomer.stack = mapping.end.saturating_sub(stack_limit(tid))..mapping.end;
+            }
+            self.add_mapping(&space, tid, mapping, None);
+        }
+        Ok(space)
+    }
+
+    /// Sets up the address space of a forked child, which still shares its parent's cache.
+    fn copy_space(&mut self, parent: &Space, tid: Tid) -> Handled<Rc<Space>> {
+        let memory = Memory::open(tid).map_err(unreadable)?;
+        let code = parent.code.borrow().copy().map_err(no_shared_memory)?;
+        self.attach_cache(tid, routines().bare_syscall, &code, libc::SHM_REMAP)?;
+        let space = self.add_space(Some(parent.id), memory, parent.mappings.borrow().clone(), code);
+        space.generated.set(parent.generated.get());
+        Ok(space)
+    }
+
+    fn attach_cache(&mut self, tid: Tid, site: u64, code: &SpaceCode, flags: i32) -> Handled {
+        let mut injector = Injector::new(tid, site, &mut self.postponed)?;
+        injector.attach(
+            &code.cache.memory,
+            CACHE_ADDRESS,
+            libc::SHM_RDONLY | libc::SHM_EXEC | flags,
+        )?;
+        injector
+            .call(
+                libc::SYS_madvise,
+                &[CACHE_ADDRESS, CACHE_SIZE as u64, libc::MADV_DONTDUMP as u64],
+            )
+            .map(drop)
+    }
+
+    fn add_space(
+        &mut self,
+        copy_of: Option<SpaceId>,
+        memory: Memory,
+        mappings: Mappings,
+        code: SpaceCode,
+    ) -> Rc<Space> {
+        let log = Arc::new(SpaceLog::new(memory));
+        self.shared.watch(&log);
+        Rc::new(Space::new(self.log_space(copy_of), log, mappings, code))
+    }
+
+    /// Gives a newcomer its area and its first key frame, and lets it run.
+    fn welcome(&mut self, newcomer: &mut Newcomer, space: Rc<Space>) -> Handled {
+        let tid = newcomer.tid;
+        let registers = tid.registers()?;
+        let (area, mirror_is_stale) = space.take_area(&mut Injector::new(
+            tid,
+            routines().bare_syscall,
+            &mut self.postponed,
+        )?)?;
+        area.reset();
+        area.set(state::MIRROR_IS_STALE, mirror_is_stale.into());
+        let (id, process) = self.log_thread(newcomer, space.id, registers.fs_base);
+        let log = Arc::new(ThreadLog::new(id, area, self.output.clone()));
+        lock(&space.log.threads).push(log.clone());
+        self.shared.add_process(newcomer.pid);
+        let mut thread = Thread {
+            tid,
+            pid: newcomer.pid,
+            id,
+            process,
+            space,
+            log,
+            stack: newcomer.stack.clone(),
+            phase: Phase::Running,
+            stop: Status::Syscall,
+            is_at_own_stop: false,
+            signals: std::mem::take(&mut newcomer.signals),
+            round: 0,
+            has_unlogged_progress: false,
+            is_leaving: newcomer.is_leaving,
+            resolving: None,
+        };
+        thread.park(registers);
+        self.threads.insert(tid, thread);
+        let start = |supervisor: &mut Self, thread: &mut Thread| {
+            thread.start_segment(&supervisor.output)?;
+            supervisor.go_on(thread)
+        };
+        self.with_thread(tid, start).map_err(Trouble::Fatal)
+    }
+
+    /// The thread is about to die, and its memory can still be read.
+    pub(super) fn on_exiting(&mut self, thread: &mut Thread) -> Handled {
+        if !matches!(thread.phase, Phase::Ended) && thread.area().parked().is_some() {
+            thread.settle_fatal_delivery();
+            thread.settle_string();
+            thread.end_segment(EndReason::Exit)?;
+        }
+        thread.log.drained().end_segment(EndReason::Exit, None);
+        thread.space.end_turn(thread.tid);
+        thread.phase = Phase::Ended;
+        thread.proceed()
+    }
+
+    /// Forgets a thread that is dead, has become another, or is no longer traced.
+    pub(super) fn bury(&mut self, thread: Thread) {
+        thread.log.drained().end_segment(EndReason::Exit, None);
+        let space = &thread.space;
+        space.end_turn(thread.tid);
+        lock(&space.log.threads).retain(|log| !Arc::ptr_eq(log, &thread.log));
+        space.give_back(thread.log.area.clone());
+        if let Some(module) = space.generated.get().filter(|_| Rc::strong_count(space) == 1) {
+            self.modules.name_generated_code(module, thread.pid);
+        }
+    }
+}
+
+/// Makes a new thread's registers those that it would have had after the program's own `syscall`.
+fn move_to_program(tid: Tid, next: u64) -> Handled {
+    Ok(tid.set_registers(&KernelRegisters {
+        rip: next,
+        rcx: next,
+        orig_rax: u64::MAX,
+        gs_base: 0,
+        ..tid.registers()?
+    })?)
+}
+
+fn unreadable(error: std::io::Error) -> Trouble {
+    Trouble::Untraceable(format!(
+        "its memory cannot be reached through /proc ({error}); its file must be readable"
+    ))
+}
+
+fn stack_limit(tid: Tid) -> u64 {
+    let limits = fs::read_to_string(format!("/proc/{}/limits", tid.0)).unwrap_or_default();
+    let line = limits.lines().find_map(|line| line.strip_prefix("Max stack size"));
+    line.and_then(|line| line.split_whitespace().next()?.parse().ok())
+        .unwrap_or(MAX_STACK)
+        .min(MAX_STACK)
+}

@@ -1,0 +1,94 @@
+//! Lets a process go on untraced, natively, from the very instruction that it has reached.
+
+use std::{fs, sync::atomic::Ordering::Relaxed};
+
+use rewake_formats::trace::{EndReason, Gap, GapReason, Metadata, ProcessId};
+
+use super::{
+    Handled, Supervisor,
+    thread::{Phase, Thread},
+};
+use crate::{
+    runtime::{routines::routines, state, syscall},
+    sys::{host, ptrace::KernelRegisters},
+};
+
+pub const STEPS_ITSELF: &str = "it single-steps itself";
+pub const TRACED_BY_ANOTHER: &str = "another program traces it";
+
+impl Supervisor<'_> {
+    /// Has each thread of a process leave as soon as it can. `current` is being answered.
+    pub(super) fn release_process(&mut self, pid: i32, reason: &str, current: Option<&mut Thread>) {
+        let mut process = current.map(|thread| {
+            thread.is_leaving = true;
+            thread.process
+        });
+        for thread in
+            self.threads.values_mut().filter(|thread| thread.pid == pid && !thread.is_leaving)
+        {
+            thread.is_leaving = true;
+            thread.area().set(state::ATTENTION, 1);
+            // It may be asleep in a system call.
+            if matches!(thread.phase, Phase::Running) {
+                let _ = thread.tid.interrupt();
+            }
+            process = Some(thread.process);
+        }
+        if let Some(process) = process {
+            self.note_release(pid, process, reason);
+        }
+    }
+
+    /// Tells the user and the trace of a process that leaves, once.
+    pub(super) fn note_release(&mut self, pid: i32, process: ProcessId, reason: &str) {
+        if self.released.insert(process) && !self.output.has_failed() {
+            let name = fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
+            let name = String::from_utf8_lossy(name.trim_ascii_end());
+            self.warn(format!("process {pid} ({name:?}) ran on untraced, because {reason}"));
+            let reason = GapReason::Untraceable(reason.into());
+            let gap = Gap {
+                process,
+                reason,
+                start_time: host::now(),
+                end_time: None,
+                instructions: None,
+            };
+            self.output.metadata(Metadata::Gap(gap));
+        }
+    }
+
+    /// Releases every process if nothing more can be written, or if the user is done waiting.
+    pub(super) fn release_all_if_asked(&mut self) {
+        if self.shared.release_all.load(Relaxed) {
+            let staying = self.threads.values().filter(|thread| !thread.is_leaving);
+            for pid in staying.map(|thread| thread.pid).collect::<Vec<_>>() {
+                self.release_process(pid, "it was still running when recording was ended", None);
+            }
+        }
+    }
+
+    /// Releases a leaving thread that was interrupted, if it was in a system call. Otherwise it will
+    /// soon park.
+    pub(super) fn release_if_in_call(&mut self, thread: &mut Thread) -> Handled {
+        let registers = thread.tid.registers()?;
+        if registers.rip != routines().syscall.in_call() || thread.signals.are_waiting() {
+            return thread.rewind_and_proceed(registers);
+        }
+        let next = thread.ip() + syscall::SIZE;
+        self.release(thread, Some(KernelRegisters { rip: next, rcx: next, ..registers }))
+    }
+
+    /// Releases a parked thread. In a system call, it keeps the kernel's state for restarting that.
+    pub(super) fn release(
+        &mut self,
+        thread: &mut Thread,
+        in_call: Option<KernelRegisters>,
+    ) -> Handled {
+        let registers = in_call.map_or_else(|| thread.program_registers(), Ok)?;
+        thread.end_segment(EndReason::Gap)?;
+        thread.tid.set_registers(&KernelRegisters { gs_base: 0, ..registers })?;
+        thread.tid.detach()?;
+        thread.phase = Phase::Released;
+        Ok(())
+    }
+}

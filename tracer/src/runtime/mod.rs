@@ -1,0 +1,17 @@
+//! What the recorder puts into the program beside translated blocks: each thread's state, and the
+//! routines that all blocks share.
+//!
+//! Blocks and routines pass control in the *dispatch convention*: the program's rax, rcx and status
+//! flags are in their slots, and rcx holds the address of the program's next instruction.
+
+pub mod emitter;
+pub mod routines;
+pub mod state;
+pub mod syscall;
+
+/// Where the code cache lies in every address space: far from all that Linux places by default.
+pub const CACHE_ADDRESS: u64 = 0x3c00_0000_0000;
+/// Its size. Offsets in it fit a 32-bit immediate.
+pub const CACHE_SIZE: usize = 1 << 30;
+/// It starts with a look-up table: for the low 16 bits of a branch target, the first entry to try.
+pub const TABLE_SIZE: usize = 8 << 16;

@@ -1,0 +1,204 @@
+//! ptrace requests and wait statuses.
+
+use std::{io, mem::MaybeUninit, ptr};
+
+use libc::{c_int, c_uint, c_void};
+
+use super::check;
+
+/// The general registers, as the kernel gives them.
+pub type KernelRegisters = libc::user_regs_struct;
+
+const PTRACE_GETSIGMASK: c_uint = 0x420a;
+const PTRACE_SETSIGMASK: c_uint = 0x420b;
+const NT_X86_XSTATE: usize = 0x202;
+
+/// A thread, by the kernel's id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Tid(pub i32);
+
+/// A signal with its details.
+#[derive(Clone, Copy)]
+#[repr(C, align(8))]
+pub struct Signal {
+    pub number: i32,
+    errno: i32,
+    pub code: i32,
+    padding: i32,
+    /// For a fault, the address; for a sent signal, the sender's pid and uid.
+    pub detail: u64,
+    rest: [u64; 13],
+}
+
+impl Signal {
+    /// The process that sent it with `kill` or the like.
+    pub fn sender(&self) -> Option<i32> {
+        matches!(self.code, libc::SI_USER | libc::SI_QUEUE | libc::SI_TKILL)
+            .then_some(self.detail as i32)
+    }
+}
+
+/// What a thread reported.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Exited(u8),
+    Killed(u8),
+    /// It is about to receive this signal.
+    Signal(i32),
+    /// It is entering or leaving a system call.
+    Syscall,
+    /// It has made a thread or process.
+    Cloned,
+    /// It has started a new program.
+    Execed,
+    /// It is about to end, and still has its memory.
+    Exiting,
+    /// It is new, was interrupted, or was continued.
+    Paused,
+    /// Its process is stopped by job control.
+    GroupStop,
+}
+
+/// Waits for a report from one thread, or from any. Only the latter can be interrupted.
+pub fn wait(thread: Option<Tid>) -> io::Result<(Tid, Status)> {
+    let (mut raw, flags) = (0, libc::__WALL | libc::__WNOTHREAD);
+    let tid = loop {
+        // SAFETY: `raw` is a valid place for the status.
+        match check(unsafe { libc::waitpid(thread.map_or(-1, |tid| tid.0), &mut raw, flags) }) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted && thread.is_some() => {}
+            result => break result?,
+        }
+    };
+    let status = match (libc::WSTOPSIG(raw), raw >> 16) {
+        _ if libc::WIFEXITED(raw) => Status::Exited(libc::WEXITSTATUS(raw) as u8),
+        _ if libc::WIFSIGNALED(raw) => Status::Killed(libc::WTERMSIG(raw) as u8),
+        (signal, 0) if signal == libc::SIGTRAP | 0x80 => Status::Syscall,
+        (signal, 0) => Status::Signal(signal),
+        (libc::SIGTRAP, libc::PTRACE_EVENT_STOP) => Status::Paused,
+        (_, libc::PTRACE_EVENT_STOP) => Status::GroupStop,
+        (_, libc::PTRACE_EVENT_EXEC) => Status::Execed,
+        (_, libc::PTRACE_EVENT_EXIT) => Status::Exiting,
+        _ => Status::Cloned,
+    };
+    Ok((Tid(tid), status))
+}
+
+impl Tid {
+    /// A request whose arguments are plain numbers.
+    fn command(self, request: c_uint, data: c_int) -> io::Result<()> {
+        // SAFETY: callers pass only requests that read and write none of our memory.
+        check(unsafe { libc::ptrace(request, self.0, 0usize, data as usize) }).map(drop)
+    }
+
+    /// A request that fills in a `T`, which must be valid for any bytes.
+    fn get<T>(self, request: c_uint, argument: usize) -> io::Result<T> {
+        let mut value = MaybeUninit::<T>::zeroed();
+        // SAFETY: callers pair each request with the plain-data type that it writes.
+        unsafe {
+            check(libc::ptrace(request, self.0, argument, value.as_mut_ptr()))?;
+            Ok(value.assume_init())
+        }
+    }
+
+    fn set<T>(self, request: c_uint, argument: usize, value: &T) -> io::Result<()> {
+        // SAFETY: callers pair each request with the type that it reads.
+        check(unsafe { libc::ptrace(request, self.0, argument, ptr::from_ref(value)) }).map(drop)
+    }
+
+    /// Traces the thread and all that it starts. They die if the recorder does.
+    pub fn seize(self) -> io::Result<()> {
+        let options = libc::PTRACE_O_TRACESYSGOOD
+            | libc::PTRACE_O_TRACECLONE
+            | libc::PTRACE_O_TRACEFORK
+            | libc::PTRACE_O_TRACEVFORK
+            | libc::PTRACE_O_TRACEEXEC
+            | libc::PTRACE_O_TRACEEXIT
+            | libc::PTRACE_O_EXITKILL;
+        self.command(libc::PTRACE_SEIZE, options)
+    }
+
+    pub fn resume(self) -> io::Result<()> {
+        self.resume_with(0)
+    }
+
+    /// Resumes a thread that is about to receive a signal, with this one in its place.
+    pub fn resume_with(self, signal: i32) -> io::Result<()> {
+        self.command(libc::PTRACE_CONT, signal)
+    }
+
+    /// Resumes until the next entry to or exit from a system call.
+    pub fn resume_to_syscall(self) -> io::Result<()> {
+        self.command(libc::PTRACE_SYSCALL, 0)
+    }
+
+    pub fn step(self) -> io::Result<()> {
+        self.command(libc::PTRACE_SINGLESTEP, 0)
+    }
+
+    /// Leaves the thread in its group stop, to report again when it is continued.
+    pub fn listen(self) -> io::Result<()> {
+        self.command(libc::PTRACE_LISTEN, 0)
+    }
+
+    /// Makes the thread report before it runs another instruction.
+    pub fn interrupt(self) -> io::Result<()> {
+        self.command(libc::PTRACE_INTERRUPT, 0)
+    }
+
+    pub fn detach(self) -> io::Result<()> {
+        self.command(libc::PTRACE_DETACH, 0)
+    }
+
+    /// Sends the thread alone a signal.
+    pub fn send(self, signal: i32) -> io::Result<()> {
+        // SAFETY: the call takes plain numbers.
+        check(unsafe { libc::syscall(libc::SYS_tkill, self.0, signal) }).map(drop)
+    }
+
+    pub fn registers(self) -> io::Result<KernelRegisters> {
+        self.get(libc::PTRACE_GETREGS, 0)
+    }
+
+    pub fn set_registers(self, registers: &KernelRegisters) -> io::Result<()> {
+        self.set(libc::PTRACE_SETREGS, 0, registers)
+    }
+
+    pub fn signal(self) -> io::Result<Signal> {
+        self.get(libc::PTRACE_GETSIGINFO, 0)
+    }
+
+    pub fn set_signal(self, signal: &Signal) -> io::Result<()> {
+        self.set(libc::PTRACE_SETSIGINFO, 0, signal)
+    }
+
+    /// The blocked signals; signal n is bit n - 1.
+    pub fn signal_mask(self) -> io::Result<u64> {
+        self.get(PTRACE_GETSIGMASK, 8)
+    }
+
+    pub fn set_signal_mask(self, mask: u64) -> io::Result<()> {
+        self.set(PTRACE_SETSIGMASK, 8, &mask)
+    }
+
+    /// After `Cloned`, the new thread; after `Execed`, the id that the thread had before.
+    pub fn related(self) -> io::Result<Tid> {
+        self.get::<u64>(libc::PTRACE_GETEVENTMSG, 0).map(|tid| Tid(tid as i32))
+    }
+
+    /// Reads or writes the `xsave` image in `buffer`, and returns its size.
+    pub(super) fn transfer_xsave(self, request: c_uint, buffer: &mut [u8]) -> io::Result<usize> {
+        let iov_base = buffer.as_mut_ptr().cast::<c_void>();
+        let mut vector = libc::iovec { iov_base, iov_len: buffer.len() };
+        // SAFETY: the kernel stays within the buffer that `vector` describes.
+        check(unsafe { libc::ptrace(request, self.0, NT_X86_XSTATE, &raw mut vector) })?;
+        Ok(vector.iov_len)
+    }
+}
+
+/// The general registers in the order of their encoding.
+pub fn general(r: &mut KernelRegisters) -> [&mut u64; 16] {
+    let KernelRegisters { rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, .. } = r;
+    let (r8, r9, r10, r11) = (&mut r.r8, &mut r.r9, &mut r.r10, &mut r.r11);
+    let (r12, r13, r14, r15) = (&mut r.r12, &mut r.r13, &mut r.r14, &mut r.r15);
+    [rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15]
+}

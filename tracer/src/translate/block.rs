@@ -1,0 +1,317 @@
+//! Emits one block: its main path first, then its side exits, then what runs only on a miss.
+
+use iced_x86::{ConditionCode as If, Instruction};
+use rewake_formats::trace::AccessKind;
+
+use super::{
+    classify::Form,
+    flags,
+    plan::{Plan, Step},
+    scratch::Displaced,
+};
+use crate::runtime::{
+    emitter::{Emitted, Emitter, Gpr, Label},
+    routines::routines,
+    state::{self, Entry, Parked, Tag},
+};
+
+/// An instruction of generated code that may fault, and how to get the program's state back.
+#[derive(Clone, Copy, Debug)]
+pub struct FaultPoint {
+    /// Its address in the cache.
+    pub at: u64,
+    /// The program's instruction that it belongs to.
+    pub ip: u64,
+    /// Instructions retired since the block began.
+    pub index: u8,
+    pub displaced: Displaced,
+    pub recovery: Recovery,
+}
+
+/// What a fault means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Recovery {
+    /// The program's own fault, after this many accesses of the instruction or its current element.
+    Deliver { accesses: u8 },
+    /// The same, but it came from the load that checks a store, so it must look like the store's.
+    DeliverAsStore { accesses: u8 },
+    /// Only the recorder wanted this load; go on this many bytes further.
+    Skip { distance: u8 },
+}
+
+/// A direct branch to another block.
+pub struct Link {
+    pub target: u64,
+    /// The end of the jump that is to be patched.
+    pub jump_end: u64,
+}
+
+/// A translated block.
+pub struct Translated {
+    pub code: Vec<u8>,
+    pub links: Vec<Link>,
+    /// Ascending.
+    pub faults: Vec<FaultPoint>,
+}
+
+type Deferred<'p> = Box<dyn FnOnce(&mut Translator<'p>) -> Emitted + 'p>;
+
+/// The state of emitting a block. The other modules add a method for each form.
+pub(super) struct Translator<'p> {
+    pub e: Emitter,
+    pub plan: &'p Plan,
+    /// The step being translated.
+    pub index: usize,
+    pub displaced: Displaced,
+    /// The general and vector registers that serve as scratch in this step.
+    pub taken: (u16, u16),
+    /// General registers that this step has other plans for, and that are not to serve as scratch.
+    pub reserved: u16,
+    /// The flags whose values must survive generated code at this point.
+    pub live: u32,
+    /// Where a branch to the block's own start goes, and what is displaced there.
+    pub loop_head: Option<(u64, Displaced)>,
+    pub links: Vec<Link>,
+    faults: Vec<FaultPoint>,
+    side_exits: Vec<Deferred<'p>>,
+    rare_paths: Vec<Deferred<'p>>,
+}
+
+/// Translates a block, which must have steps, for the address `at`. Its instructions need code version `version`.
+///
+/// If an instruction cannot be rewritten, the error is its index.
+pub fn translate(plan: &Plan, at: u64, version: u32) -> Result<Translated, usize> {
+    let mut translator = Translator {
+        e: Emitter::new(at).map_err(|_| 0usize)?,
+        plan,
+        index: 0,
+        displaced: Displaced::default(),
+        taken: (0, 0),
+        reserved: 0,
+        live: plan.entry_needs.live,
+        loop_head: None,
+        links: Vec::new(),
+        faults: Vec::new(),
+        side_exits: Vec::new(),
+        rare_paths: Vec::new(),
+    };
+    translator.block(version).map_err(|_| translator.index)?;
+    let Translator { e, links, faults, .. } = translator;
+    Ok(Translated { code: e.finish().map_err(|_| 0usize)?, links, faults })
+}
+
+impl<'p> Translator<'p> {
+    pub fn step(&self) -> &'p Step {
+        &self.plan.steps[self.index]
+    }
+
+    fn block(&mut self, version: u32) -> Emitted {
+        let plan = self.plan;
+        self.prologue(version)?;
+        for (index, step) in plan.steps.iter().enumerate() {
+            (self.index, self.live) = (index, step.live_before);
+            (self.taken, self.reserved) = ((0, 0), 0);
+            self.bring_back(step.needs, step.vectors)?;
+            self.instruction(step)?;
+            // Find an instruction that cannot be encoded while its index is still known.
+            self.e.here()?;
+        }
+        if plan.falls_through() {
+            self.exit_to_next()?;
+        }
+        while !(self.side_exits.is_empty() && self.rare_paths.is_empty()) {
+            let mut paths = std::mem::take(&mut self.side_exits);
+            paths.append(&mut self.rare_paths);
+            paths.into_iter().try_for_each(|path| path(self))?;
+        }
+        Ok(())
+    }
+
+    fn prologue(&mut self, version: u32) -> Emitted {
+        let first = self.step();
+        if self.plan.checks_itself {
+            self.check_own_bytes()?;
+        }
+        if version > 0 {
+            self.free_flags()?;
+            self.e.cmp(state::CODE_VERSION.d(), version)?;
+            self.rarely(If::b, move |t, back| {
+                t.e.mov(state::CODE_VERSION.d(), version)?;
+                t.e.mov(state::STASH.d(), version)?;
+                t.log(Entry::CodeVersion, 4, back)
+            })?;
+        }
+        if !self.plan.trusted && first.flags.read != 0 {
+            self.live = flags::ALL;
+            self.free_flags()?;
+            let copy = self.scratch()?;
+            self.e.load(8, copy, state::FLAGS)?;
+            self.e.store(8, state::STASH, copy)?;
+            self.log_here(Entry::Flags, 4)?;
+        }
+        if !self.plan.checks_itself && version == 0 && self.plan.trusted {
+            self.prepare_loop()?;
+        }
+        Ok(())
+    }
+
+    fn check_own_bytes(&mut self) -> Emitted {
+        let plan = self.plan;
+        let bytes: Vec<u8> = plan.steps.iter().flat_map(Step::bytes).copied().collect();
+        self.free_flags()?;
+        let (code, expected) = (self.scratch()?, self.scratch()?);
+        self.e.constant(code, plan.start)?;
+        let stale = self.out_of_line(move |t| t.park(Parked::Stale, plan.start));
+        for (offset, size) in pieces(bytes.len()) {
+            let mut piece = [0; 8];
+            piece[..size].copy_from_slice(&bytes[offset..offset + size]);
+            self.e.constant(expected, u64::from_le_bytes(piece))?;
+            self.may_fault(Recovery::Deliver { accesses: 0 })?;
+            self.e.compare(size, expected, code.at(offset as i64))?;
+            self.e.jump_if(If::ne, stale)?;
+        }
+        self.taken = (0, 0);
+        Ok(())
+    }
+
+    fn instruction(&mut self, step: &'p Step) -> Emitted {
+        match step.form {
+            Form::Plain => self.plain(),
+            Form::Nothing => Ok(()),
+            Form::Access(_, size) if step.instruction.is_save_restore_instruction() => {
+                self.save_or_restore(size)
+            }
+            Form::Access(AccessKind::Load, size) => self.load_form(size),
+            Form::Access(AccessKind::Store, size) => self.store_form(size),
+            Form::Access(AccessKind::Modify, size) => self.update_form(size),
+            Form::Lanes(kind) => self.lanes(kind),
+            Form::String => self.string(),
+            Form::Push => self.push(),
+            Form::Pop => self.pop(),
+            Form::Leave => self.leave(),
+            Form::PushFlags => self.push_flags(),
+            Form::PopFlags => self.pop_flags(),
+            Form::Cpuid => self.cpuid(),
+            Form::Branch => return self.branch(),
+            Form::Jump | Form::Call => return self.jump_or_call(),
+            Form::Return => return self.ret(),
+            Form::Syscall => return self.syscall(),
+        }?;
+        self.retired();
+        if let Some(capture) = step.capture {
+            self.capture(capture)?;
+        }
+        if step.is_atomic() { self.stamp_atomic(1) } else { Ok(()) }
+    }
+
+    /// Notes that the next instruction of generated code may fault.
+    pub fn may_fault(&mut self, recovery: Recovery) -> Emitted {
+        let (ip, index) = (self.step().instruction.ip(), self.index as u8);
+        let at = self.e.here()?;
+        self.faults.push(FaultPoint { at, ip, index, displaced: self.displaced, recovery });
+        Ok(())
+    }
+
+    /// Makes a fault of the last instruction that may fault go on here instead.
+    pub fn skip_to_here_on_fault(&mut self) -> Emitted {
+        let here = self.e.here()?;
+        if let Some(point) = self.faults.last_mut() {
+            point.recovery = Recovery::Skip { distance: (here - point.at) as u8 };
+        }
+        Ok(())
+    }
+
+    /// Emits the program's instruction, or a variant of it, with the flags that it needs.
+    pub fn run(&mut self, variant: Option<Instruction>) -> Emitted {
+        let step = self.step();
+        self.flags_for_step()?;
+        let is_simple = step.form == Form::Plain && step.capture.is_none() && step.vectors == 0;
+        if !is_simple || divides(&step.instruction) {
+            self.may_fault(Recovery::Deliver { accesses: 0 })?;
+        }
+        match variant {
+            Some(instruction) => self.e.add_instruction(instruction)?,
+            None => self.e.copy(step.bytes())?,
+        }
+        self.flags_after_step();
+        Ok(())
+    }
+
+    fn defer(&mut self, path: impl FnOnce(&mut Self) -> Emitted + 'p) -> (Label, Deferred<'p>) {
+        let label = self.e.label();
+        let state = (self.index, self.displaced, self.taken, self.live);
+        let deferred = Box::new(move |t: &mut Self| {
+            (t.index, t.displaced, t.taken, t.live) = state;
+            t.e.bind(label)?;
+            path(t)
+        });
+        (label, deferred)
+    }
+
+    /// A path that is emitted right after the main one, in the state that holds now.
+    pub fn side_exit(&mut self, path: impl FnOnce(&mut Self) -> Emitted + 'p) -> Label {
+        let (label, deferred) = self.defer(path);
+        self.side_exits.push(deferred);
+        label
+    }
+
+    /// The same, for a path that hardly ever runs.
+    pub fn out_of_line(&mut self, path: impl FnOnce(&mut Self) -> Emitted + 'p) -> Label {
+        let (label, deferred) = self.defer(path);
+        self.rare_paths.push(deferred);
+        label
+    }
+
+    /// Runs `path` on a condition. It is given the address to come back to.
+    pub fn rarely(
+        &mut self,
+        condition: If,
+        path: impl FnOnce(&mut Self, u64) -> Emitted + 'p,
+    ) -> Emitted {
+        const JUMP_SIZE: u64 = 6;
+        let back = self.e.here()? + JUMP_SIZE;
+        let label = self.out_of_line(move |t| path(t, back));
+        self.e.jump_if(condition, label)
+    }
+
+    /// Logs the stash at this step's position, and goes on at `back`. The flags must be free.
+    pub fn log(&mut self, entry: Entry, size: usize, back: u64) -> Emitted {
+        self.call_routine(routines().log, Tag { entry, size, index: self.index }, Some(back))
+    }
+
+    pub fn log_here(&mut self, entry: Entry, size: usize) -> Emitted {
+        self.call_routine(routines().log, Tag { entry, size, index: self.index }, None)
+    }
+
+    pub fn call_routine(&mut self, routine: u64, tag: Tag, back: Option<u64>) -> Emitted {
+        call_routine(&mut self.e, routine, tag, back)
+    }
+
+    /// Adds to a slot without touching the flags.
+    pub fn count(&mut self, slot: state::Slot, scratch: Gpr) -> Emitted {
+        self.e.load(8, scratch, slot)?;
+        self.e.load_address(scratch, scratch.at(1))?;
+        self.e.store(8, slot, scratch)
+    }
+}
+
+/// Jumps to a routine that logs under `tag`, and comes back at `back` or right here.
+pub(super) fn call_routine(e: &mut Emitter, routine: u64, tag: Tag, back: Option<u64>) -> Emitted {
+    const STORE_AND_JUMP_SIZE: u64 = 12 + 5;
+    e.mov(state::TAG.d(), tag.encode())?;
+    let after = e.here()? + STORE_AND_JUMP_SIZE;
+    e.mov(state::BACK.d(), back.unwrap_or(after) as u32)?;
+    e.jump(routine)?;
+    debug_assert_eq!(e.here()?, after);
+    Ok(())
+}
+
+/// Offsets and sizes of register-sized pieces that cover `size` bytes. The last two may overlap.
+pub(super) fn pieces(size: usize) -> impl Iterator<Item = (usize, usize)> + Clone {
+    let piece = (1 << size.ilog2()).min(8);
+    (0..size.div_ceil(piece)).map(move |number| ((number * piece).min(size - piece), piece))
+}
+
+fn divides(instruction: &Instruction) -> bool {
+    matches!(instruction.mnemonic(), iced_x86::Mnemonic::Div | iced_x86::Mnemonic::Idiv)
+}

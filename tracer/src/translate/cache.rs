@@ -1,0 +1,214 @@
+//! One address space's translated blocks, and the jumps between them.
+//!
+//! Threads run the cache while it changes. So code is only ever appended, and a block is put in or
+//! taken out of use by single aligned writes to jumps and to the look-up table.
+
+use std::{collections::BTreeMap, io, ops::Range, sync::atomic::Ordering};
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    block::{FaultPoint, translate},
+    control,
+    flags::FlagNeeds,
+    plan::{MAX_BLOCK_BYTES, Plan},
+};
+use crate::{
+    runtime::{CACHE_ADDRESS, CACHE_SIZE, TABLE_SIZE, emitter::Emitter, routines::routines},
+    sys::shared::SharedMemory,
+};
+
+/// Blocks start at multiples of this, which CPUs fetch best.
+const ALIGNMENT: u64 = 16;
+/// More than any block or entry needs.
+const HEADROOM: u64 = 1 << 20;
+
+/// Why a block was not added.
+#[derive(Debug)]
+pub enum CacheError {
+    Full,
+    /// The instruction with this index cannot be rewritten. Plan a block that ends before it.
+    Unencodable(usize),
+}
+
+#[derive(Clone)]
+struct Block {
+    /// The end of the program's code that it stands for.
+    end: u64,
+    translation: u64,
+    entry_needs: FlagNeeds,
+}
+
+/// A way from the look-up table into a block.
+#[derive(Clone)]
+struct TableEntry {
+    ip: u64,
+    address: u64,
+    /// The end of its jump to the next entry with the same low 16 bits.
+    jump_end: u64,
+}
+
+/// All that the recorder knows of a cache.
+#[derive(Clone)]
+struct Directory {
+    top: u64,
+    blocks: BTreeMap<u64, Block>,
+    /// For each target, the ends of the direct jumps to it.
+    links: FxHashMap<u64, Vec<u64>>,
+    /// The entries for each slot of the table. The last is tried first.
+    chains: FxHashMap<u16, Vec<TableEntry>>,
+    faults: Vec<FaultPoint>,
+}
+
+pub struct CodeCache {
+    pub memory: SharedMemory,
+    directory: Directory,
+}
+
+impl CodeCache {
+    pub fn new() -> io::Result<Self> {
+        let memory = SharedMemory::new(CACHE_SIZE)?;
+        memory.write(0, &routines().unknown_target.to_le_bytes().repeat(TABLE_SIZE / 8));
+        memory.write(TABLE_SIZE, &routines().code);
+        let directory = Directory {
+            top: CACHE_ADDRESS + (TABLE_SIZE + routines().code.len()) as u64,
+            blocks: BTreeMap::new(),
+            links: FxHashMap::default(),
+            chains: FxHashMap::default(),
+            faults: Vec::new(),
+        };
+        Ok(Self { memory, directory })
+    }
+
+    /// A cache with the same blocks, for a forked child.
+    pub fn copy(&self) -> io::Result<Self> {
+        let memory = SharedMemory::new(CACHE_SIZE)?;
+        memory.copy_from(&self.memory, offset(self.directory.top));
+        Ok(Self { memory, directory: self.directory.clone() })
+    }
+
+    pub fn has_block(&self, ip: u64) -> bool {
+        self.directory.blocks.contains_key(&ip)
+    }
+
+    pub fn fault_point(&self, at: u64) -> Option<FaultPoint> {
+        let faults = &self.directory.faults;
+        faults.binary_search_by_key(&at, |point| point.at).ok().map(|index| faults[index])
+    }
+
+    /// Translates a block and links it in. With `entry`, indirect branches find it too.
+    pub fn add(&mut self, plan: &Plan, version: u32, entry: bool) -> Result<(), CacheError> {
+        let start = self.free_address()?;
+        let way_in = entry.then(|| self.entry_code(start, plan.start, plan.entry_needs, None));
+        let translation = start + way_in.as_ref().map_or(0, |(code, _)| code.len() as u64);
+        let translated = translate(plan, translation, version).map_err(CacheError::Unencodable)?;
+        self.append(translation, &translated.code);
+        self.directory.faults.extend(translated.faults);
+        let block = Block { end: plan.end, translation, entry_needs: plan.entry_needs };
+        self.directory.blocks.insert(plan.start, block);
+        for link in translated.links {
+            if let Some(target) = self.directory.blocks.get(&link.target) {
+                self.patch(link.jump_end, target.translation);
+            }
+            self.directory.links.entry(link.target).or_default().push(link.jump_end);
+        }
+        for &jump_end in self.directory.links.get(&plan.start).into_iter().flatten() {
+            self.patch(jump_end, translation);
+        }
+        if let Some((code, entry)) = way_in {
+            self.memory.write(offset(start), &code);
+            self.publish(entry);
+        }
+        Ok(())
+    }
+
+    /// Lets indirect branches find the block at `ip`, if there is one.
+    pub fn add_entry(&mut self, ip: u64) -> Result<(), CacheError> {
+        let mut chain = self.directory.chains.get(&(ip as u16)).into_iter().flatten();
+        let Some(block) = self.directory.blocks.get(&ip) else { return Ok(()) };
+        if !chain.any(|entry| entry.ip == ip) {
+            let start = self.free_address()?;
+            let (code, entry) =
+                self.entry_code(start, ip, block.entry_needs, Some(block.translation));
+            self.append(start, &code);
+            self.publish(entry);
+        }
+        Ok(())
+    }
+
+    /// Makes the next indirect branch to `ip` stop the thread.
+    pub fn remove_entry(&mut self, ip: u64) {
+        let Some(chain) = self.directory.chains.get_mut(&(ip as u16)) else { return };
+        let Some(index) = chain.iter().position(|entry| entry.ip == ip) else { return };
+        chain.remove(index);
+        let next = chain[..index].last().map_or(routines().unknown_target, |entry| entry.address);
+        match chain.get(index).map(|before| before.jump_end) {
+            Some(jump_end) => self.patch(jump_end, next),
+            None => self.set_table(ip, next),
+        }
+    }
+
+    /// Takes out of use every block that has code in `range`. A thread that is inside one leaves it
+    /// at its next exit, or at its next stamp if the block is a loop.
+    pub fn remove(&mut self, range: Range<u64>) {
+        let near =
+            self.directory.blocks.range(range.start.saturating_sub(MAX_BLOCK_BYTES)..range.end);
+        let stale: Vec<u64> =
+            near.filter(|(_, block)| block.end > range.start).map(|(&ip, _)| ip).collect();
+        for ip in stale {
+            self.directory.blocks.remove(&ip);
+            self.remove_entry(ip);
+            for &jump_end in self.directory.links.get(&ip).into_iter().flatten() {
+                self.patch(jump_end, jump_end);
+            }
+        }
+    }
+
+    fn free_address(&self) -> Result<u64, CacheError> {
+        let address = self.directory.top.next_multiple_of(ALIGNMENT);
+        if offset(address + HEADROOM) < CACHE_SIZE { Ok(address) } else { Err(CacheError::Full) }
+    }
+
+    fn append(&mut self, address: u64, code: &[u8]) {
+        self.memory.write(offset(address), code);
+        self.directory.top = address + code.len() as u64;
+    }
+
+    fn entry_code(
+        &self,
+        address: u64,
+        ip: u64,
+        needs: FlagNeeds,
+        block: Option<u64>,
+    ) -> (Vec<u8>, TableEntry) {
+        let newest = self.directory.chains.get(&(ip as u16)).and_then(|chain| chain.last());
+        let next = newest.map_or(routines().unknown_target, |entry| entry.address);
+        let emit = |mut e: Emitter| {
+            let jump_end = control::entry(&mut e, ip, needs, next, block)?;
+            Ok((e.finish()?, TableEntry { ip, address, jump_end }))
+        };
+        Emitter::new(address).and_then(emit).expect("an entry uses only encodable instructions")
+    }
+
+    fn publish(&mut self, entry: TableEntry) {
+        self.set_table(entry.ip, entry.address);
+        self.directory.chains.entry(entry.ip as u16).or_default().push(entry);
+    }
+
+    fn set_table(&self, ip: u64, address: u64) {
+        self.memory.word(8 * usize::from(ip as u16)).store(address, Ordering::Release);
+    }
+
+    /// Redirects a patchable jump.
+    fn patch(&self, jump_end: u64, target: u64) {
+        let field = offset(jump_end) - 4;
+        let (word, shift) = (self.memory.word(field & !7), 8 * (field & 7));
+        let displacement = u64::from(target.wrapping_sub(jump_end) as u32);
+        let others = word.load(Ordering::Relaxed) & !(u64::from(u32::MAX) << shift);
+        word.store(others | displacement << shift, Ordering::Release);
+    }
+}
+
+fn offset(address: u64) -> usize {
+    (address - CACHE_ADDRESS) as usize
+}

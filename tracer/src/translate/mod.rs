@@ -1,0 +1,25 @@
+//! Turns the program's code into blocks that do the same and check every access against the mirror.
+//!
+//! [`plan`] decodes a block and works out what it needs; [`translate`] emits it; [`CodeCache`] holds
+//! the result and links blocks together. Nothing here knows of ptrace or of the trace file.
+
+mod access;
+mod block;
+mod cache;
+mod captured;
+mod classify;
+mod control;
+mod flags;
+mod lanes;
+mod plan;
+mod scratch;
+mod stack;
+mod strings;
+mod update;
+
+pub use block::{FaultPoint, Recovery};
+pub use cache::{CacheError, CodeCache};
+pub use classify::{Policy, STEPPED, USES_GS, Unusual, unusual};
+pub use flags::Lookahead;
+pub use plan::{CodeSource, MAX_STEPS, Region, plan};
+pub use scratch::FlagsAt;

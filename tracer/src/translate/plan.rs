@@ -1,0 +1,237 @@
+//! Decodes a block and works out what each of its instructions needs.
+//!
+//! A block runs on past forward conditional branches, which become side exits.
+
+use std::ops::Range;
+
+use iced_x86::{
+    Decoder, DecoderOptions, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind,
+};
+use rewake_formats::trace::{AccessKind, Capture, MAX_INSTRUCTION};
+
+use super::{
+    classify::{Form, Policy, classify, register_bits, writes},
+    flags::{self, FlagEffect, FlagNeeds, Lookahead},
+};
+
+pub const MAX_STEPS: usize = 48;
+pub const MAX_BLOCK_BYTES: u64 = (MAX_STEPS * MAX_INSTRUCTION) as u64;
+
+/// An executable mapping.
+#[derive(Clone, Debug)]
+pub struct Region {
+    pub range: Range<u64>,
+    /// Whether it is a file's code that changes only through a system call that the recorder sees.
+    pub trusted: bool,
+    /// Whether a plain store can change it, so that its blocks must check their bytes.
+    pub volatile: bool,
+}
+
+/// The program's code.
+pub trait CodeSource {
+    /// Fills `bytes` from `address` as far as memory is executable, and says how far that was.
+    fn read(&mut self, address: u64, bytes: &mut [u8]) -> usize;
+
+    /// The instruction at `address` and its bytes, if it is valid.
+    fn decode(&mut self, address: u64) -> Option<(Instruction, [u8; MAX_INSTRUCTION])> {
+        let mut bytes = [0; MAX_INSTRUCTION];
+        let size = self.read(address, &mut bytes);
+        let instruction =
+            Decoder::with_ip(64, &bytes[..size], address, DecoderOptions::NONE).decode();
+        (!instruction.is_invalid()).then_some((instruction, bytes))
+    }
+}
+
+/// One instruction of a block.
+pub struct Step {
+    pub instruction: Instruction,
+    bytes: [u8; MAX_INSTRUCTION],
+    pub capture: Option<Capture>,
+    pub(super) form: Form,
+    /// The general registers that must hold the program's values before it.
+    pub(super) needs: u16,
+    /// Those that it uses in any way, and those that it may write.
+    pub(super) uses: u16,
+    pub(super) writes: u16,
+    pub(super) vectors: u16,
+    pub(super) flags: FlagEffect,
+    pub(super) live_before: u32,
+    pub(super) live_after: u32,
+    /// The flags that replay may not know after it.
+    pub(super) undefined_after: u32,
+    /// What its direct target needs, if it has one.
+    pub(super) target_needs: FlagNeeds,
+}
+
+impl Step {
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes[..self.instruction.len()]
+    }
+
+    pub(super) fn direct_target(&self) -> Option<u64> {
+        (self.instruction.op0_kind() == OpKind::NearBranch64)
+            .then(|| self.instruction.near_branch_target())
+    }
+
+    pub(super) fn is_atomic(&self) -> bool {
+        matches!(self.form, Form::Access(AccessKind::Modify, _))
+            && (self.instruction.has_lock_prefix() || self.instruction.mnemonic() == Mnemonic::Xchg)
+    }
+
+    fn falls_through(&self) -> bool {
+        !matches!(self.form, Form::Jump | Form::Call | Form::Return | Form::Syscall)
+    }
+
+    /// Whether it may change the code that follows it. Stacks are taken not to hold running code.
+    fn may_store_code(&self) -> bool {
+        matches!(
+            self.form,
+            Form::Access(AccessKind::Store | AccessKind::Modify, _)
+                | Form::Lanes(AccessKind::Store)
+                | Form::String
+        )
+    }
+}
+
+/// A decoded block. It has no steps if its first instruction cannot be translated.
+pub struct Plan {
+    pub start: u64,
+    pub end: u64,
+    pub steps: Vec<Step>,
+    pub trusted: bool,
+    pub(super) policy: Policy,
+    /// Whether it compares its bytes with memory each time that it is entered.
+    pub(super) checks_itself: bool,
+    /// What it needs when it is entered through the look-up table.
+    pub(super) entry_needs: FlagNeeds,
+    /// What the code at its end needs.
+    pub(super) next_needs: FlagNeeds,
+}
+
+impl Plan {
+    /// Where the block can go directly, and whether that place is a return address.
+    pub fn successors(&self) -> impl Iterator<Item = (u64, bool)> {
+        let next = self.steps.last().and_then(|last| match last.form {
+            Form::Call | Form::Syscall => Some((self.end, true)),
+            _ => last.falls_through().then_some((self.end, false)),
+        });
+        self.steps.iter().filter_map(Step::direct_target).map(|target| (target, false)).chain(next)
+    }
+
+    pub(super) fn falls_through(&self) -> bool {
+        self.steps.last().is_some_and(Step::falls_through)
+    }
+}
+
+/// Decodes at most `limit` instructions from `start`, which lies in `region`.
+pub fn plan(
+    code: &mut impl CodeSource,
+    lookahead: &mut Lookahead,
+    policy: Policy,
+    (region, start): (&Region, u64),
+    limit: usize,
+) -> Plan {
+    let mut factory = InstructionInfoFactory::new();
+    let (mut steps, mut end) = (Vec::<Step>::with_capacity(16), start);
+    // Branches into trusted code vouch for the flags that it reads; others do not.
+    let mut undefined = if region.trusted { 0 } else { flags::ALL };
+    while steps.len() < limit.min(MAX_STEPS) && end < region.range.end {
+        let Some(mut step) = decode_step(code, &mut factory, policy, end) else { break };
+        if step.flags.read & undefined != 0 {
+            if !steps.is_empty() {
+                break;
+            }
+            undefined = 0;
+        }
+        undefined = match step.capture {
+            Some(capture) if capture.flags => 0,
+            Some(_) => undefined,
+            None => {
+                undefined & !step.flags.replaced | rewake_isa::undefined_flags(&step.instruction)
+            }
+        };
+        step.undefined_after = undefined;
+        let target = step.direct_target();
+        if let Some(target) = target {
+            step.target_needs = lookahead.needs(code, region, target);
+        }
+        let is_last = !step.falls_through()
+            || target.is_some_and(|target| target <= end)
+            || region.volatile && step.may_store_code();
+        end = step.instruction.next_ip();
+        steps.push(step);
+        if is_last {
+            break;
+        }
+    }
+    let next_needs = match steps.last() {
+        Some(last) if last.falls_through() => lookahead.needs(code, region, end),
+        _ => FlagNeeds::UNKNOWN,
+    };
+    let mut live = next_needs.live;
+    for step in steps.iter_mut().rev() {
+        step.live_after = match step.form {
+            Form::Branch => live | step.target_needs.live,
+            _ if step.direct_target().is_some() => step.target_needs.live,
+            _ => live,
+        };
+        live = step.flags.before(step.live_after);
+        if step.form == Form::Syscall {
+            live = flags::ALL;
+        }
+        step.live_before = live;
+    }
+    let entry_needs = FlagNeeds { live, read: lookahead.needs(code, region, start).read };
+    let checks_itself = region.volatile || end > region.range.end;
+    let trusted = region.trusted;
+    Plan { start, end, steps, trusted, policy, checks_itself, entry_needs, next_needs }
+}
+
+fn decode_step(
+    code: &mut impl CodeSource,
+    factory: &mut InstructionInfoFactory,
+    policy: Policy,
+    address: u64,
+) -> Option<Step> {
+    use Mnemonic::*;
+    let (instruction, bytes) = code.decode(address)?;
+    let info = factory.info(&instruction);
+    let (form, capture) = classify(&instruction, info, policy)?;
+    let overwrites =
+        matches!(instruction.mnemonic(), Mov | Movzx | Movsx | Movsxd | Lea | Pop | Xor);
+    let (mut needs, mut uses, mut written, mut vectors) = (0, 0, 0, 0);
+    for used in info.used_registers() {
+        let (general, vector) = register_bits(used.register());
+        uses |= general;
+        vectors |= vector;
+        if writes(used.access()) {
+            written |= general;
+        }
+        if !(overwrites && used.access() == OpAccess::Write && used.register().size() >= 4) {
+            needs |= general;
+        }
+    }
+    // These operands are not accessed, so the decoder may not list their registers.
+    if form != Form::Nothing {
+        needs |= register_bits(instruction.memory_base()).0
+            | register_bits(instruction.memory_index()).0;
+    }
+    if instruction.is_save_restore_instruction() {
+        vectors = u16::MAX;
+    }
+    Some(Step {
+        flags: FlagEffect::of(&instruction),
+        instruction,
+        bytes,
+        capture,
+        form,
+        needs,
+        uses: uses | needs,
+        writes: written,
+        vectors,
+        live_before: 0,
+        live_after: 0,
+        undefined_after: 0,
+        target_needs: FlagNeeds::UNKNOWN,
+    })
+}

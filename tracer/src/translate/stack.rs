@@ -1,0 +1,101 @@
+//! `push`, `pop` and `leave`. The stack pointer moves last, so that a fault finds it unchanged.
+
+use iced_x86::{Code, Instruction, OpKind, Register};
+
+use super::{
+    access::{Access, Address, offset_by},
+    block::{Recovery, Translator},
+};
+use crate::runtime::emitter::{Emitted, Gpr};
+
+/// What a `push` or `call` puts on the stack.
+#[derive(Clone, Copy)]
+pub(super) enum Pushed {
+    Register(Gpr),
+    Constant(u64),
+}
+
+impl Translator<'_> {
+    pub fn push(&mut self) -> Emitted {
+        let instruction = &self.step().instruction;
+        match instruction.op0_kind() {
+            OpKind::Register => self
+                .push_value(Pushed::Register(Gpr::of(instruction.op0_register())), Access::STORE),
+            OpKind::Memory => {
+                let value = self.load_operand()?;
+                self.push_value(Pushed::Register(value), Access::STORE.second())
+            }
+            _ => self.push_value(Pushed::Constant(instruction.immediate(0)), Access::STORE),
+        }
+    }
+
+    /// Loads and checks the step's 8-byte memory operand.
+    pub fn load_operand(&mut self) -> Emitted<Gpr> {
+        let address = self.address()?;
+        let value = self.value_scratch(address)?;
+        self.checked_load(value, 8, address, Access::LOAD)?;
+        Ok(value)
+    }
+
+    pub fn push_value(&mut self, value: Pushed, access: Access) -> Emitted {
+        let (slot, old) = (Address::at(Gpr::RSP, -8), self.scratch()?);
+        self.checked_load(old, 8, slot, access)?;
+        let store = |to| match value {
+            Pushed::Register(register) => {
+                Instruction::with2(Code::Mov_rm64_r64, to, register.sized(8))
+            }
+            Pushed::Constant(constant) => match i32::try_from(constant as i64) {
+                Ok(short) => Instruction::with2(Code::Mov_rm64_imm32, to, short),
+                Err(_) => Instruction::with2(Code::Mov_rm64_r64, to, old.sized(8)),
+            },
+        };
+        if let Pushed::Constant(constant) = value
+            && i32::try_from(constant as i64).is_err()
+        {
+            self.e.constant(old, constant)?;
+        }
+        self.may_fault(Recovery::Deliver { accesses: access.second.into() })?;
+        self.e.add_instruction(store(slot.real)?)?;
+        self.e.add_instruction(store(slot.mirror)?)?;
+        self.move_stack(-8)
+    }
+
+    pub fn pop(&mut self) -> Emitted {
+        let instruction = &self.step().instruction;
+        let top = Address::at(Gpr::RSP, 0);
+        if instruction.op0_kind() == OpKind::Register && instruction.op0_register() != Register::RSP
+        {
+            let value = Gpr::of(instruction.op0_register());
+            self.may_fault(Access::LOAD.recovery())?;
+            self.e.load(8, value, top.real)?;
+            self.retired();
+            self.check_value(value, 8, top.mirror, Access::LOAD)?;
+            return self.move_stack(8);
+        }
+        let value = self.scratch()?;
+        self.checked_load(value, 8, top, Access::LOAD)?;
+        if instruction.op0_kind() == OpKind::Register {
+            return self.e.mov(Gpr::RSP.q(), value.q());
+        }
+        // The operand's address counts from the stack pointer after the pop.
+        let moved = if instruction.memory_base().full_register() == Register::RSP { 8 } else { 0 };
+        let base = self.address_in_register()?;
+        let (address, old) = (Address::new(offset_by(base.at(0), moved)), self.scratch()?);
+        self.checked_load(old, 8, address, Access::STORE.second())?;
+        self.may_fault(Recovery::Deliver { accesses: 1 })?;
+        self.e.store(8, address.real, value)?;
+        self.e.store(8, address.mirror, value)?;
+        self.move_stack(8)
+    }
+
+    pub fn leave(&mut self) -> Emitted {
+        let value = self.scratch()?;
+        self.checked_load(value, 8, Address::at(Gpr::RBP, 0), Access::LOAD)?;
+        self.e.load_address(Gpr::RSP, Gpr::RBP.at(8))?;
+        self.e.mov(Gpr::RBP.q(), value.q())
+    }
+
+    pub fn move_stack(&mut self, bytes: i64) -> Emitted {
+        self.e.load_address(Gpr::RSP, Gpr::RSP.at(bytes))
+    }
+}
