@@ -16,7 +16,7 @@ use rewake_formats::trace::{MIRROR_PAGE, Registers, SegmentDigest};
 
 use super::{ThreadLog, lock};
 use crate::{
-    runtime::state::{self, Area, MIRROR_SIZE},
+    runtime::state::{self, Area, MIRROR_BITS},
     sys::memory::Memory,
 };
 
@@ -110,7 +110,7 @@ impl SpaceLog {
     }
 
     fn mirror_pages(&self, area: &Area) -> io::Result<Vec<Range<u64>>> {
-        self.memory.written(area.base..area.base + MIRROR_SIZE)
+        self.memory.written(area.mirror_pages())
     }
 
     /// The digest of a stopped thread's registers and mirror.
@@ -118,16 +118,22 @@ impl SpaceLog {
         const BATCH: usize = 64;
         let mut digest = SegmentDigest::new(registers);
         let mut buffer = vec![[0; MIRROR_PAGE]; BATCH];
+        let (page, mut next) = (MIRROR_PAGE as u64, 0);
         for run in self.mirror_pages(area)? {
-            for start in run.clone().step_by(BATCH * MIRROR_PAGE) {
-                let pages = &mut buffer[..BATCH.min((run.end - start) as usize / MIRROR_PAGE)];
-                self.memory.read(start, pages.as_flattened_mut())?;
-                let first = ((start - area.base) / MIRROR_PAGE as u64) as u32;
-                (first..).zip(pages).for_each(|(number, page)| digest.page(number, page));
+            // The mirror's pages straddle the machine's.
+            next = next.max(run.start.saturating_sub(area.base()) / page);
+            let end = (run.end - area.base()).div_ceil(page).min((1 << MIRROR_BITS) / page + 1);
+            while next < end {
+                let pages = &mut buffer[..BATCH.min((end - next) as usize)];
+                self.memory.read(area.base() + next * page, pages.as_flattened_mut())?;
+                for bytes in pages {
+                    digest.page(next as u32, bytes);
+                    next += 1;
+                }
             }
         }
         // A space that is gone seems to have no pages at all, but cannot be read.
-        self.memory.read_word(area.base)?;
+        self.memory.read_word(area.base())?;
         Ok(digest.finish())
     }
 }

@@ -13,7 +13,7 @@ use crate::{
     log::{Output, SpaceLog},
     runtime::{
         CACHE_ADDRESS, CACHE_SIZE,
-        state::{AREA_SIZE, Area, MIRROR_SIZE},
+        state::{AREA_SIZE, Area, MIRROR_PAGES_SIZE},
     },
     sys::{ptrace::Tid, shared::SharedMemory},
 };
@@ -58,7 +58,7 @@ impl Space {
         if let Some(area) = self.spare_areas.borrow_mut().pop() {
             return Ok((area, true));
         }
-        let size = AREA_SIZE as u64 + MIRROR_SIZE;
+        let size = AREA_SIZE as u64 + MIRROR_PAGES_SIZE;
         let wish =
             CACHE_ADDRESS + AREA_STRIDE * (self.areas.borrow().len() as u64 + 1) - AREA_SIZE as u64;
         let (protection, flags) = (
@@ -78,7 +78,7 @@ impl Space {
         for advice in [libc::MADV_DONTFORK, libc::MADV_DONTDUMP] {
             let _ = injector.call(libc::SYS_madvise, &[start, size, advice as u64])?;
         }
-        let area = Arc::new(Area { memory, base: start + AREA_SIZE as u64 });
+        let area = Arc::new(Area { memory, start });
         self.areas.borrow_mut().push(area.clone());
         Ok((area, false))
     }
@@ -97,7 +97,7 @@ impl Space {
         let overlaps = |own: Range<u64>| own.start < range.end && range.start < own.end;
         overlaps(CACHE_ADDRESS..CACHE_ADDRESS + CACHE_SIZE as u64)
             || (self.areas.borrow().iter())
-                .any(|area| overlaps(area.base - AREA_SIZE as u64..area.base + MIRROR_SIZE))
+                .any(|area| overlaps(area.start..area.mirror_pages().end))
     }
 
     /// Puts the mappings into the trace, if this is the round's first key frame.

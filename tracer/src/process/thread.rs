@@ -115,7 +115,7 @@ impl Thread {
         let registers = KernelRegisters {
             rip: routine,
             orig_rax: u64::MAX,
-            gs_base: self.area().base,
+            gs_base: self.area().base(),
             ..self.tid.registers()?
         };
         Ok(self.tid.set_registers(&registers)?)

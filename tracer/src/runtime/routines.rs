@@ -78,8 +78,8 @@ fn generate() -> Emitted<Routines> {
 
     let clear_mirror = e.here()?;
     e.mov(eax, libc::SYS_madvise as i32)?;
-    e.mov(rdi, MIRROR.q())?;
-    e.mov(rsi, MIRROR_SIZE)?;
+    e.mov(rdi, MIRROR_PAGES.q())?;
+    e.mov(rsi, MIRROR_PAGES_SIZE)?;
     e.mov(edx, libc::MADV_DONTNEED)?;
     e.syscall()?;
     e.mov(MIRROR_IS_STALE.q(), 0)?;

@@ -10,6 +10,7 @@
 
 use std::{
     mem::offset_of,
+    ops::Range,
     sync::atomic::Ordering::{Acquire, Release},
 };
 
@@ -22,7 +23,12 @@ use rewake_formats::trace::{MAX_RECORD_DISTANCE, MIRROR_PAGE};
 use crate::sys::shared::SharedMemory;
 
 pub const MIRROR_BITS: u8 = 32;
-pub const MIRROR_SIZE: u64 = (1 << MIRROR_BITS) + MIRROR_PAGE as u64;
+/// The private pages that hold the mirror, the page after it and the skew.
+pub const MIRROR_PAGES_SIZE: u64 = (1 << MIRROR_BITS) + 2 * MIRROR_PAGE as u64;
+/// How far into its first page the mirror starts. If a byte and its twin had the same low address
+/// bits, the CPU would take loads of one to depend on stores to the other, and AMD's first-level
+/// cache could not hold both.
+pub const SKEW: usize = 2048 + 64;
 pub const RING_SIZE: usize = 1 << 20;
 /// The most data that one entry of the log has.
 pub const STASH_SIZE: usize = 2048;
@@ -45,7 +51,7 @@ macro_rules! slots {
         $(
             $(#[doc = $doc])*
             #[allow(dead_code)]
-            pub const $name: Slot = Slot(offset_of!(Fields, $name) as i32 - AREA_SIZE as i32);
+            pub const $name: Slot = Slot(offset_of!(Fields, $name) as i32 - (AREA_SIZE + SKEW) as i32);
         )*
     };
 }
@@ -105,8 +111,8 @@ slots! {
     ATTENTION: 8,
     /// Set while the mirror holds an earlier segment's data. `resume` clears both.
     MIRROR_IS_STALE: 8,
-    /// The address of the mirror.
-    MIRROR: 8,
+    /// The address of the mirror's first page.
+    MIRROR_PAGES: 8,
     /// The CPU of the last stamp.
     CPU: 8,
     /// How many bytes the thread has logged.
@@ -146,7 +152,7 @@ impl Slot {
     }
 
     fn in_area(self) -> usize {
-        (self.0 + AREA_SIZE as i32) as usize
+        (self.0 + (AREA_SIZE + SKEW) as i32) as usize
     }
 }
 
@@ -281,17 +287,26 @@ pub fn flags_to_slot(flags: u64) -> u64 {
 /// The recorder's view of the shared part of a thread's state.
 pub struct Area {
     pub memory: SharedMemory,
-    /// The thread's `gs` base.
-    pub base: u64,
+    /// Where the program has it.
+    pub start: u64,
 }
 
 impl Area {
+    /// The thread's `gs` base, which is where its mirror starts.
+    pub fn base(&self) -> u64 {
+        self.mirror_pages().start + SKEW as u64
+    }
+
+    pub fn mirror_pages(&self) -> Range<u64> {
+        let start = self.start + AREA_SIZE as u64;
+        start..start + MIRROR_PAGES_SIZE
+    }
+
     /// Prepares it for a new thread.
     pub fn reset(&self) {
-        let base = self.base;
         self.memory.write(GENERAL.in_area(), &vec![0; TAIL.in_area() + 8 - GENERAL.in_area()]);
-        self.set(MIRROR, base);
-        self.set(STACK_TOP, base.wrapping_add_signed(STASH.0.into()));
+        self.set(MIRROR_PAGES, self.mirror_pages().start);
+        self.set(STACK_TOP, self.base().wrapping_add_signed(STASH.0.into()));
         self.set(BACK, super::CACHE_ADDRESS);
         self.set(BUDGET, -STAMP_INTERVAL as u64);
         self.set(BASE, STAMP_INTERVAL as u64);
