@@ -6,6 +6,8 @@ mod info;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod record;
 mod report;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod run;
 mod verify;
 
 use std::{num::NonZeroUsize, path::Path, thread};
@@ -19,6 +21,8 @@ use rewake_formats::trace::Trace;
 #[derive(Subcommand)]
 pub enum Command {
     #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+    Run(run::Arguments),
+    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
     Record(record::Arguments),
     Info(info::Arguments),
     Verify(verify::Arguments),
@@ -31,6 +35,8 @@ impl Command {
     /// Carries the command out, and returns the exit status.
     pub fn execute(self) -> Result<u8> {
         match self {
+            #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+            Self::Run(arguments) => run::execute(&arguments),
             #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
             Self::Record(arguments) => record::execute(&arguments),
             Self::Info(arguments) => info::execute(&arguments).map(|()| 0),

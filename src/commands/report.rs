@@ -2,7 +2,7 @@
 
 use std::{
     env,
-    io::Write,
+    io::{self, Write},
     path::{Path, PathBuf},
 };
 
@@ -35,10 +35,12 @@ pub struct ReportFlags {
 }
 
 pub fn execute(arguments: &Arguments) -> Result<()> {
-    print(&arguments.directory, &arguments.flags, Term::stdout())
+    let summary = render(&arguments.directory, &arguments.flags, &Term::stdout())?;
+    Ok(io::stdout().write_all(summary.as_bytes())?)
 }
 
-pub fn print(directory: &Path, flags: &ReportFlags, mut terminal: Term) -> Result<()> {
+/// The summary, fitted to the stream that will show it.
+pub fn render(directory: &Path, flags: &ReportFlags, terminal: &Term) -> Result<String> {
     let columns = env::var("COLUMNS").ok().and_then(|text| text.parse().ok()).filter(|&n| n > 0);
     let measured = || terminal.size_checked().map(|(_, columns)| columns.into());
     let options = SummaryOptions {
@@ -47,5 +49,5 @@ pub fn print(directory: &Path, flags: &ReportFlags, mut terminal: Term) -> Resul
         // This heeds NO_COLOR and TERM.
         color: terminal.features().colors_supported(),
     };
-    Ok(terminal.write_all(summary(&Results::open(directory)?, options)?.as_bytes())?)
+    Ok(summary(&Results::open(directory)?, options)?)
 }

@@ -3,5 +3,10 @@
 //! The programs are in `tests/programs`. It is one test binary, so that linking happens once.
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 
+mod commands;
+mod counts;
+mod damage;
 mod errors;
+mod names;
+mod resources;
 pub mod support;

@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rewake_formats::tables::{MetricRow, Results, Table};
+use rewake_formats::tables::*;
 use tempfile::TempDir;
 
 /// The command under test.
@@ -179,7 +179,7 @@ pub fn installed(tool: &str) -> bool {
         assert!(env::var("CI").as_deref() != Ok("true"), "{tool} is missing; add it to .ci/run");
         let test = thread::current().name().unwrap_or("a test").to_owned();
         // Past the harness, which hides what `eprintln!` prints in a passing test.
-        writeln!(io::stderr(), "skipped {test}: {tool} is not installed").unwrap();
+        let _ = writeln!(io::stderr(), "skipped {test}: {tool} is not installed");
     }
     found
 }
@@ -201,4 +201,26 @@ pub fn metric(results: &Results, name: &str) -> i64 {
 pub fn line_of(source: &str, marker: &str) -> i64 {
     let text = fs::read_to_string(source_path(source)).unwrap();
     1 + text.lines().position(|line| line.contains(marker)).expect(marker) as i64
+}
+
+/// Asserts that two runs wrote the same rows in the same order, and some in each table.
+#[track_caller]
+pub fn assert_same_tables(a: &Results, b: &Results) {
+    #[track_caller]
+    fn same<T: Table + PartialEq>(a: &Results, b: &Results) -> &'static str {
+        let (a, b) = (rows::<T>(a), rows::<T>(b));
+        assert!(!a.is_empty() && a == b, "{} is empty or differs", T::NAME);
+        T::NAME
+    }
+    assert_eq!(a.info(), b.info());
+    let compared = [
+        same::<MetricRow>(a, b),
+        same::<SiteRow>(a, b),
+        same::<ContextRow>(a, b),
+        same::<TrivialityRow>(a, b),
+        same::<RedundancyRow>(a, b),
+        same::<ReuseRow>(a, b),
+        same::<ReuseSiteRow>(a, b),
+    ];
+    assert!(a.info().tables.iter().all(|name| compared.contains(&name.as_str())));
 }

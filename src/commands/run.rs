@@ -1,0 +1,98 @@
+//! `rewake run`: records a program, analyzes the trace, and prints the summary.
+
+use std::{
+    fs,
+    io::{self, ErrorKind, Write},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Result, bail};
+use console::Term;
+use rewake_formats::tables::ResultWriter;
+
+use super::{
+    analyze::{self, AnalysisFlags},
+    record::{self, RecordFlags},
+    report::{self, ReportFlags},
+};
+use crate::messages;
+
+const TRACE_NAME: &str = "trace.rwk";
+const NUMBERED: &str = "rewake-";
+
+/// Record a program, analyze it, and print where it wastes work
+#[derive(clap::Args)]
+#[command(after_help = "Example: rewake run -- gzip -c README.md > /dev/null")]
+pub struct Arguments {
+    /// Where to keep the trace and the tables; %p, %h and %r work as for `record` [default: a new
+    /// rewake-N]
+    #[arg(short, long, value_name = "DIR")]
+    output: Option<PathBuf>,
+    /// Replace the trace and the tables in DIR
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    analysis: AnalysisFlags,
+    #[command(flatten)]
+    report: ReportFlags,
+    #[command(flatten)]
+    record: RecordFlags,
+}
+
+pub fn execute(arguments: &Arguments) -> Result<u8> {
+    let options = arguments.analysis.options(arguments.force)?;
+    let output = match &arguments.output {
+        Some(pattern) => Output::named(record::expand(pattern)),
+        None => Output::numbered()?,
+    };
+    let (directory, trace) = (&output.directory, output.directory.join(TRACE_NAME));
+    // Makes the directory, and refuses a bad one now, not after a long recording.
+    ResultWriter::create(directory, "", arguments.force)?;
+
+    let recording = record::record(&trace, arguments.force, &arguments.record)?;
+    analyze::analyze(&trace, directory, &options)?;
+    let summary = report::render(directory, &arguments.report, &Term::stderr())?;
+    // If nobody reads the stream any more, the program's status still counts.
+    let _ = write!(io::stderr(), "\n{summary}\n");
+    let shown = directory.display();
+    messages::note(format_args!("the trace and the tables are in {shown}"));
+    Ok(record::program_status(&recording))
+}
+
+/// The output directory. What was made for it is removed again if it stays empty.
+struct Output {
+    directory: PathBuf,
+    /// How many of the path's last components are new.
+    new: usize,
+}
+
+impl Output {
+    fn named(directory: PathBuf) -> Self {
+        let is_new = |path: &&Path| path.symlink_metadata().is_err();
+        Self { new: directory.ancestors().take_while(is_new).count(), directory }
+    }
+
+    /// Makes the folder with the next number, so that the latest run always has the highest.
+    fn numbered() -> Result<Self> {
+        let names = fs::read_dir(".").into_iter().flatten().flatten().map(|e| e.file_name());
+        let used = names.filter_map(|name| name.to_str()?.strip_prefix(NUMBERED)?.parse().ok());
+        let mut number = u64::from(used.max().unwrap_or(0u32));
+        loop {
+            number += 1;
+            let directory = format!("{NUMBERED}{number}");
+            match fs::create_dir(&directory) {
+                Ok(()) => return Ok(Self { directory: directory.into(), new: 1 }),
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+                Err(error) => bail!("{directory}: {error}; choose another directory with -o"),
+            }
+        }
+    }
+}
+
+impl Drop for Output {
+    fn drop(&mut self) {
+        for path in self.directory.ancestors().take(self.new) {
+            let _ = fs::remove_dir(path);
+        }
+    }
+}
