@@ -3,6 +3,7 @@
 //! The programs are in `tests/programs`. It is one test binary, so that linking happens once.
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 
+mod analyses;
 mod commands;
 mod counts;
 mod damage;

@@ -1,0 +1,209 @@
+//! The analyses on programs whose answers are known by construction.
+
+use std::collections::{BTreeMap, HashSet};
+
+use rewake_analyzer::{
+    events::{Batch, Program, Source, Wants},
+    replay::Replay,
+};
+use rewake_formats::{
+    tables::{RedundancyRow, Results, ReuseRow, ReuseSiteRow, SiteColumns, TrivialityRow},
+    trace::Trace,
+};
+
+use crate::support::{Sandbox, line_of, metric, rows};
+
+/// Builds a program of `tests/programs/analyses`, records it as `t.rwk`, and analyzes it.
+fn analyzed(source: &str, flags: &[&str], options: &[&str]) -> (Sandbox, Results) {
+    let sandbox = Sandbox::default();
+    let program = sandbox.build(&format!("analyses/{source}"), flags);
+    sandbox.record("t.rwk", &[&program]).success();
+    let results = sandbox.analyze("t.rwk", "out", options);
+    (sandbox, results)
+}
+
+fn marked(source: &str, marker: &str) -> Option<i64> {
+    Some(line_of(&format!("analyses/{source}"), &format!("// {marker}")))
+}
+
+fn is_at(site: &SiteColumns, source: &str, marker: &str) -> bool {
+    site.file.as_ref().is_some_and(|file| file.ends_with(source))
+        && site.line == marked(source, marker)
+}
+
+#[test]
+fn wasted_accesses_are_counted_exactly_and_controls_not_at_all() {
+    const SOURCE: &str = "wasted_accesses.c";
+    for level in ["-O0", "-O2"] {
+        let options = ["--only", "redundancy", "--rel-tolerance", "0.01"];
+        let (_sandbox, results) = analyzed(SOURCE, &[level, "-g", "-pthread"], &options);
+        let all = rows::<RedundancyRow>(&results);
+        let at = |marker| all.iter().filter(move |row| is_at(&row.site, SOURCE, marker));
+        let found = |marker, kind: &str| -> Vec<_> {
+            let of_kind = at(marker).filter(|row| row.kind == kind);
+            of_kind.map(|row| (&row.class[..], row.exact, row.count, row.bytes)).collect()
+        };
+        assert_eq!(found("dead", "dead_store"), [("data", true, 1000, 8000)], "{level}");
+        assert_eq!(found("half dead", "dead_store"), [("data", true, 1000, 4000)]);
+        assert_eq!(found("refilled", "dead_store"), [("data", true, 500, 4000)]);
+        assert_eq!(found("silent", "silent_store"), [("data", true, 1000, 8000)]);
+        assert_eq!(found("first touch", "silent_store"), [("first_touch", true, 1000, 8000)]);
+        assert_eq!(found("nearly silent", "silent_store"), [("data", false, 1000, 8000)]);
+        assert_eq!(found("redundant", "redundant_load"), [("data", true, 1000, 8000)]);
+        let pairs = [("dead", "killer"), ("silent", "last writer"), ("redundant", "earlier load")];
+        for (marker, other) in pairs {
+            assert!(at(marker).map(|row| row.other_line).eq([marked(SOURCE, other)]), "{marker}");
+        }
+        let controls = [
+            "control: read",
+            "control: first load",
+            "control: changed",
+            "control: write",
+            "control: gather",
+            "control: sendmsg",
+            "control: shared",
+            "control: unmapped",
+            "control: mapped anew",
+            "control: other thread",
+        ];
+        for marker in controls {
+            assert_eq!(at(marker).next(), None, "{marker} at {level}");
+        }
+    }
+}
+
+#[test]
+fn calls_and_spin_loops_are_not_data() {
+    let flags = ["-O2", "-fstack-protector-all"];
+    let (_sandbox, results) = analyzed("classes.c", &flags, &["--only", "redundancy"]);
+    let all = rows::<RedundancyRow>(&results);
+    let classes = |function: &str| -> HashSet<_> {
+        let frequent = all.iter().filter(|row| row.count >= 900);
+        let inside = frequent.filter(|row| row.site.outer_function.as_deref() == Some(function));
+        inside.map(|row| &row.class[..]).collect()
+    };
+    assert_eq!(classes("callee"), ["linkage"].into());
+    assert_eq!(classes("spin"), ["wait"].into());
+}
+
+#[test]
+fn trivial_operations_are_counted_exactly_and_controls_not_at_all() {
+    const SOURCE: &str = "trivial_operations.c";
+    let mut builds = vec![&["-O0"][..], &["-O2"], &["-O2", "-static"]];
+    if is_x86_feature_detected!("avx2") {
+        builds.push(&["-O3", "-mavx2"]);
+    }
+    for build in builds {
+        let flags = [build, &["-g", "-lm"]].concat();
+        let (_sandbox, results) = analyzed(SOURCE, &flags, &["--only", "triviality"]);
+        let all = rows::<TrivialityRow>(&results);
+        let at = |marker, operation: &str| -> Vec<_> {
+            let is_it = |row: &&TrivialityRow| row.operation == operation;
+            all.iter().filter(is_it).filter(|row| is_at(&row.site, SOURCE, marker)).collect()
+        };
+        let expected = [
+            ("sparse product", "multiply", "absorbing", 256),
+            ("division", "divide", "identical", 128),
+            ("call of exp", "call of exp", "functional", 256),
+            ("call of sinf", "call of sinf", "functional", 256),
+            ("call of pow", "call of pow", "identical", 128),
+            ("tail call", "call of log", "functional", 128),
+        ];
+        for (marker, operation, kind, lanes) in expected {
+            let [row] = at(marker, operation)[..] else { panic!("{marker}: {build:?}") };
+            assert_eq!((&row.kind[..], row.lanes, row.trivial_lanes), (kind, 1024, lanes));
+            assert_eq!(row.trivial * 1024, row.executions * lanes, "{row:?}");
+            assert!(row.expected_benefit > row.trivial.max(row.branch_benefit), "{row:?}");
+        }
+        assert!(at("dense product", "multiply").is_empty());
+        assert!(at("zero times infinity", "multiply").is_empty());
+        assert!(at("dense call", "call of cos").is_empty());
+    }
+}
+
+/// Counts by outcome and least distance.
+fn profile(results: &Results, name: &str) -> Vec<(String, Option<i64>, i64)> {
+    let all = rows::<ReuseRow>(results).into_iter().filter(|row| row.profile == name);
+    all.map(|row| (row.outcome, row.distance_min, row.count)).collect()
+}
+
+#[test]
+fn sweeps_have_the_distance_of_their_length() {
+    let (sandbox, results) = analyzed("sweeps.s", &[], &[]);
+    let reuse = |distance, count| ("reuse".to_string(), Some(distance), count);
+    let cold = |count| ("cold".to_string(), None, count);
+    for name in ["crd", "prd"] {
+        assert_eq!(profile(&results, name), [reuse(1, 2), reuse(99, 200), cold(100)]);
+    }
+    let totals = ["loads", "stores", "references"].map(|name| metric(&results, name));
+    assert_eq!(totals, [301, 1, 302]);
+    let wide = sandbox.analyze("t.rwk", "wide", &["--line-size", "128"]);
+    assert_eq!(profile(&wide, "crd"), [reuse(0, 151), reuse(49, 100), cold(50)]);
+}
+
+#[test]
+fn a_line_that_threads_write_in_turn_misses_by_coherence() {
+    const SOURCE: &str = "ping_pong.c";
+    let (_sandbox, results) = analyzed(SOURCE, &["-O1", "-g", "-pthread"], &["--only", "reuse"]);
+    let all = rows::<ReuseSiteRow>(&results);
+    let outcomes = |profile: &str, marker| {
+        let at = all.iter().filter(|row| row.profile == profile && is_at(&row.site, SOURCE, marker));
+        let count = |outcome| at.clone().filter(|r| r.outcome == outcome).map(|r| r.count).sum();
+        ["cold", "coherence", "reuse"].map::<_, i64>(count)
+    };
+    assert_eq!(outcomes("prd", "shared line"), [2, 198, 0]);
+    assert_eq!(outcomes("crd", "shared line"), [1, 0, 199]);
+    assert_eq!(outcomes("prd", "own line"), [2, 0, 198]);
+    assert!(rows::<ReuseRow>(&results).iter().all(|row| row.cores == 2));
+}
+
+/// How many references of a one-thread trace have each distance; none is cold.
+fn naive_distances(trace: &Trace) -> BTreeMap<Option<i64>, i64> {
+    let (program, replay) = (Program::new(trace.code().sites()), Replay::new(trace));
+    let mut wants = Wants::default();
+    wants.accesses = true;
+    let (mut stack, mut mapped, mut counts) = (Vec::new(), HashSet::new(), BTreeMap::new());
+    for segment in trace.segments() {
+        let (mut batches, mut more) = (replay.open(segment, &program, &wants).unwrap(), true);
+        while more {
+            let mut batch = Batch::default();
+            more = batches.fill(&mut batch).unwrap();
+            let mut marks = batch.marks.iter().peekable();
+            for index in 0..=batch.accesses.len() {
+                while let Some(mark) = marks.next_if(|mark| mark.access as usize == index) {
+                    if let Some(range) = mark.event.remapped() {
+                        mapped.retain(|line| !range.contains(&(line * 64)));
+                    }
+                }
+                let Some(access) = batch.accesses.get(index) else { break };
+                for line in access.address / 64..(access.address + u64::from(access.size)).div_ceil(64) {
+                    let depth = stack.iter().rev().position(|&other| other == line);
+                    if let Some(depth) = depth {
+                        stack.remove(stack.len() - 1 - depth);
+                    }
+                    stack.push(line);
+                    let is_cold = mapped.insert(line);
+                    *counts.entry(depth.filter(|_| !is_cold).map(|d| d as i64)).or_default() += 1;
+                }
+            }
+        }
+    }
+    counts
+}
+
+#[test]
+fn a_real_program_has_the_profile_of_a_naive_stack() {
+    let sandbox = Sandbox::default();
+    let text: String = (0..4000).map(|number| format!("{}\n", number * 7919 % 1009)).collect();
+    std::fs::write(sandbox.path("numbers"), text).unwrap();
+    sandbox.record("t.rwk", &["gzip", "-c", "numbers"]).success();
+    let expected = naive_distances(&Trace::open(&sandbox.path("t.rwk")).unwrap());
+    let all = rows::<ReuseRow>(&sandbox.analyze("t.rwk", "out", &["--only", "reuse"]));
+    for row in &all {
+        let count: i64 = expected.range(row.distance_min..=row.distance_max).map(|e| e.1).sum();
+        assert_eq!(row.count, count, "{row:?}");
+    }
+    let references: i64 = expected.values().sum();
+    assert_eq!(all.iter().map(|row| row.count).sum::<i64>(), 2 * references);
+    assert!(references > 100_000);
+}

@@ -1,0 +1,93 @@
+// Each marked line wastes a known amount, or is a control that wastes nothing.
+#define _GNU_SOURCE
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#define N 1000
+#define EACH for (register long i = 0; i < N; i++)
+
+static volatile long dead[N], live[N], half[N], silent[N], fresh[N], loaded[N], changed[N];
+static volatile long written[N], gathered[N], sent[N], refilled[N], handed[N];
+static volatile double close_values[N];
+static pthread_barrier_t barrier;
+
+static void *reader(void *unused) {
+    pthread_barrier_wait(&barrier);
+    EACH (void)handed[i];
+    pthread_barrier_wait(&barrier);
+    return unused;
+}
+
+static volatile long *map(void *place, int flags) {
+    return mmap(place, sizeof dead, PROT_READ | PROT_WRITE, flags | MAP_ANONYMOUS, -1, 0);
+}
+
+int main(void) {
+    EACH dead[i] = i + 1; // dead
+    EACH dead[i] = i + 2; // killer
+
+    EACH live[i] = i + 1; // control: read
+    EACH (void)live[i];   // control: first load
+    EACH live[i] = i + 2;
+
+    EACH half[i] = i + 1; // half dead
+    EACH (void)*(volatile int *)&half[i];
+    EACH half[i] = i + 2;
+
+    EACH silent[i] = i + 1; // last writer
+    EACH silent[i] = i + 1; // silent
+    EACH fresh[i] = 0;      // first touch
+
+    EACH (void)loaded[i]; // earlier load
+    EACH (void)loaded[i]; // redundant
+
+    EACH (void)changed[i];
+    EACH changed[i] = i + 1;
+    EACH (void)changed[i]; // control: changed
+
+    EACH close_values[i] = 1000;
+    EACH close_values[i] += 1; // nearly silent
+
+    int null = open("/dev/null", O_WRONLY), zero = open("/dev/zero", O_RDONLY), pair[2];
+    EACH written[i] = i + 1; // control: write
+    if (write(null, (void *)written, sizeof written) < 0) return 1;
+    EACH written[i] = i + 2;
+
+    struct iovec part = {(void *)gathered, sizeof gathered};
+    EACH gathered[i] = i + 1; // control: gather
+    if (writev(null, &part, 1) < 0) return 1;
+    EACH gathered[i] = i + 2;
+
+    part.iov_base = (void *)sent;
+    struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1};
+    EACH sent[i] = i + 1; // control: sendmsg
+    if (socketpair(AF_UNIX, SOCK_STREAM, 0, pair) || sendmsg(pair[0], &message, 0) < 0) return 1;
+    EACH sent[i] = i + 2;
+
+    EACH refilled[i] = i + 1; // refilled by the kernel
+    if (read(zero, (void *)refilled, sizeof refilled / 2) < 0) return 1;
+
+    register volatile long *shared = map(0, MAP_SHARED), *private = map(0, MAP_PRIVATE);
+    EACH shared[i] = i + 1; // control: shared
+    EACH shared[i] = i + 2;
+
+    EACH (void)private[i];
+    EACH private[i] = i + 1; // control: unmapped
+    map((void *)private, MAP_PRIVATE | MAP_FIXED);
+    EACH (void)private[i]; // control: mapped anew
+    EACH private[i] = i + 2;
+
+    pthread_t thread;
+    pthread_barrier_init(&barrier, 0, 2);
+    pthread_create(&thread, 0, reader, 0);
+    EACH handed[i] = i + 1; // control: other thread
+    pthread_barrier_wait(&barrier);
+    pthread_barrier_wait(&barrier);
+    EACH handed[i] = i + 2;
+    pthread_join(thread, 0);
+    return 0;
+}
