@@ -119,6 +119,8 @@ pub struct Merger<'t> {
     /// By thread.
     cursors: Vec<Cursor>,
     spaces: Vec<Space>,
+    /// By process: when its last window opened. An earlier gap says nothing of a space made since.
+    last_windows: Vec<u64>,
     /// The next stamp of each thread that is within a segment.
     stamps: BinaryHeap<Reverse<Moment>>,
     /// The next access of each open interval that has one left.
@@ -142,6 +144,7 @@ impl<'t> Merger<'t> {
             started: 0,
             cursors: trace.threads().iter().map(|_| Cursor::default()).collect(),
             spaces,
+            last_windows: vec![0; trace.process_count()],
             stamps: BinaryHeap::new(),
             accesses: BinaryHeap::new(),
             waiting: None,
@@ -196,14 +199,16 @@ impl<'t> Merger<'t> {
         let Timed { segment, start, .. } = self.segments[self.cursors[thread.index()].segment];
         let origin = &self.trace.threads()[thread.index()].start;
         let space = &mut self.spaces[origin.space.index()];
+        let last_window = &mut self.last_windows[origin.process.index()];
         let after_gap = if !std::mem::replace(&mut space.started, true) {
             let mut gaps = self.trace.gaps().iter().filter(|gap| gap.process == origin.process);
-            origin.parent.is_none() && gaps.any(|gap| gap.start_time < start)
+            gaps.any(|gap| (*last_window..start).contains(&gap.start_time))
         } else if space.gap_in.take_if(|round| *round < segment.round).is_some() {
             true
         } else {
             return Ok(());
         };
+        *last_window = start;
         let mappings = self.trace.layout(origin.space, segment.round)?.unwrap_or_default().mappings;
         let window = Window { space: origin.space, after_gap, mappings };
         self.slice.steps.push(Step::Window(Box::new(window)));
