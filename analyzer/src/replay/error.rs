@@ -13,10 +13,15 @@ pub enum ReplayError {
     Mismatch(Box<Mismatch>),
     /// The recorder did not finish the file, or its end was lost.
     #[error(
-        "the trace is cut after {0} instructions, which replay correctly; \
+        "the trace is cut after byte {size}; its {instructions} instructions replay correctly; \
          copy or record it again, or analyze the part that is there"
     )]
-    Cut(u64),
+    Cut {
+        /// How many bytes of it are whole frames.
+        size: u64,
+        /// How many instructions those hold.
+        instructions: u64,
+    },
     /// A mirror could not grow.
     #[error("there is not enough memory to replay the trace; raise the limit, or lower -j")]
     OutOfMemory,

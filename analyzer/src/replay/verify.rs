@@ -43,6 +43,8 @@ pub fn verify(
     match pool.install(|| each.find_map_first(|segment| replay(segment).err())) {
         Some(error) => Err(error),
         None if trace.complete() => Ok(()),
-        None => Err(ReplayError::Cut(trace.instructions())),
+        None => {
+            Err(ReplayError::Cut { size: trace.whole_size(), instructions: trace.instructions() })
+        }
     }
 }

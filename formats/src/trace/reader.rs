@@ -95,6 +95,12 @@ impl Trace {
         self.file.len() as u64
     }
 
+    /// Where the last whole frame ends, index and trailer aside.
+    pub fn whole_size(&self) -> u64 {
+        let last = self.index.last().and_then(|entry| Frame::listed(&self.file, entry.offset).ok());
+        last.map_or(PREAMBLE_SIZE, |frame| frame.end())
+    }
+
     /// A name for the trace's content, the same for every copy of the file: 16 hexadecimal digits.
     pub fn identity(&self) -> String {
         let checksums: Vec<u8> = self.index.iter().flat_map(|e| e.checksum.to_le_bytes()).collect();

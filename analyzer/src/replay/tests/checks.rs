@@ -107,7 +107,7 @@ fn a_later_model_revision_needs_a_newer_rewake() {
 #[test]
 fn a_cut_segment_replays_up_to_its_last_record() {
     let result = Script::new(&summing_loop(false), &[]).miss(4, 7, &[1]).verify();
-    assert!(matches!(result, Err(ReplayError::Cut(4))), "{result:?}");
+    assert!(matches!(result, Err(ReplayError::Cut { instructions: 4, .. })), "{result:?}");
 }
 
 #[test]
