@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use rewake_formats::tables::{MetricRow, Results, SiteColumns, SiteRow, TableError};
+use rewake_formats::tables::{MetricRow, Results, SiteColumns, SiteRow, TableError, metric};
 
 /// The tables of a run, with `metrics` and `sites` at hand.
 pub(crate) struct Run<'r> {
@@ -37,6 +37,14 @@ impl<'r> Run<'r> {
 
     pub fn sites(&self) -> impl Iterator<Item = &SiteRow> {
         self.sites.values()
+    }
+
+    /// Without optimisation, a compiler keeps every variable in a slot below the frame pointer.
+    pub fn looks_unoptimised(&self) -> bool {
+        let uses_slot =
+            |text: &str| text.split(' ').any(|w| w.starts_with('-') && w.contains("(%rbp)"));
+        let slots = self.sites().filter(|row| uses_slot(&row.disassembly));
+        total(slots.map(|row| row.executions)) > self.metric(metric::INSTRUCTIONS) / 8
     }
 
     pub fn in_loader(&self, site: &SiteColumns) -> bool {

@@ -48,11 +48,12 @@ pub fn summary(results: &Results, options: SummaryOptions) -> Result<String, Tab
             listed.push(finding);
             page.finding(listed.len(), finding, &places);
         }
-        if !findings.is_empty() {
+        if !findings.is_empty() || !section.table.is_empty() {
             page.gap();
         }
     }
     page.closing(&sections, &listed);
+    page.hints(&run, &listed);
     Ok(page.text.trim_end().to_owned() + "\n")
 }
 
@@ -149,6 +150,14 @@ impl Page {
         if !folded.is_empty() {
             let causes = "dynamic loader, call linkage, waiting, zeroing fresh memory";
             self.line(FAINT, "", &format!("Left out ({causes}): {}.", folded.join(", ")));
+        }
+    }
+
+    /// How to get a more useful report.
+    fn hints(&mut self, run: &Run, listed: &[&Finding]) {
+        if !listed.is_empty() && run.looks_unoptimised() {
+            let hint = "This looks like a build without optimisation; record one with -O2 -g.";
+            self.line(ALERT, "", hint);
         }
         if listed.iter().any(|finding| matches!(Place::of(&finding.site.site), Place::Site(_))) {
             let hint = "For source lines, record a build with -g, or install its debug package.";

@@ -66,6 +66,16 @@ fn the_summary_leads_with_the_wasteful_line() {
 }
 
 #[test]
+fn the_summary_points_out_a_build_without_optimisation() {
+    for (level, warns) in [("-O0", true), ("-O2", false)] {
+        let sandbox = Sandbox::default();
+        let program = sandbox.build("inlined_waste.c", &[level, "-fno-omit-frame-pointer"]);
+        let summary = sandbox.rewake(&["run", &program]).success().stderr;
+        assert_eq!(summary.contains("without optimisation"), warns, "{summary}");
+    }
+}
+
+#[test]
 fn a_clean_program_has_nothing_worth_acting_on() {
     let sandbox = Sandbox::default();
     let ran = sandbox.rewake(&["run", &sandbox.build("no_waste.c", &["-O2", "-g"])]).success();

@@ -68,8 +68,23 @@ pub(crate) fn all<'r>(run: &'r Run, places: &Places) -> Result<Vec<Section<'r>>,
     sections.extend(reuse::sections(run)?);
     for section in &mut sections {
         section.findings.sort_by(|a, b| b.waste.share.total_cmp(&a.waste.share));
+        for finding in section.findings.iter_mut().filter(|f| in_c_library(&f.site.site)) {
+            finding.advice =
+                "look at the callers of this C library code: call it less, or on less data";
+        }
     }
     Ok(sections)
+}
+
+/// Nobody edits the C library. Where it is linked statically, its best known functions give it away.
+fn in_c_library(site: &SiteColumns) -> bool {
+    /// `memcpy` for `__memcpy_avx_unaligned`.
+    fn stem(name: &str) -> &str {
+        name.strip_prefix("__").and_then(|rest| rest.split('_').next()).unwrap_or(name)
+    }
+    const FUNCTIONS: [&str; 6] = ["memcmp", "memcpy", "memmove", "memset", "strcmp", "strlen"];
+    site.module.as_deref().is_some_and(|name| ["libc.so.6", "libm.so.6"].contains(&name))
+        || site.function.as_deref().is_some_and(|name| FUNCTIONS.contains(&stem(name)))
 }
 
 /// The rows of each key, in the keys' order.
@@ -101,10 +116,4 @@ fn heaviest<'t, T, K: Ord>(
 
 fn sum<T>(rows: &[&T], column: impl Fn(&T) -> i64) -> u64 {
     total(rows.iter().map(|row| column(row)))
-}
-
-/// How often the distinct instructions among `sites` ran.
-fn executions<'s>(run: &Run, sites: impl Iterator<Item = &'s SiteColumns>) -> u64 {
-    let sites = group(sites, |site| site.site_id);
-    total(sites.iter().filter_map(|same| run.site(same[0].site_id)).map(|row| row.executions))
 }

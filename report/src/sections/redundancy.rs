@@ -46,7 +46,7 @@ const KINDS: [Kind; 3] = [
         noun: "load",
         whole: (metric::BYTES_LOADED, "loaded"),
         detail: ("get the same value again", ", last loaded by"),
-        advice: "keep the value in a local, or reorder the loops to use it while it is loaded",
+        advice: "hoist the load if it is invariant; else block the loop, or cache what it computes",
     },
 ];
 

@@ -2,10 +2,10 @@
 
 use rewake_formats::tables::{TableError, TrivialityRow, metric};
 
-use super::{Finding, Section, Waste, by_place, executions, group, heaviest, sum};
+use super::{Finding, Section, Waste, by_place, heaviest, sum};
 use crate::{
-    run::Run,
-    text::{count, percent, plural},
+    run::{Run, total},
+    text::{percent, plural},
 };
 
 pub(super) fn section<'r>(run: &'r Run) -> Result<Option<Section<'r>>, TableError> {
@@ -29,26 +29,33 @@ fn finding<'r>(run: &'r Run, rows: &[&TrivialityRow]) -> Option<Finding<'r>> {
     fn test(row: &TrivialityRow) -> (Option<i64>, &str) {
         (row.site.site_id, &row.condition)
     }
-    let main = heaviest(rows, test, |row| row.expected_benefit)?;
-    let cost = run.metric(metric::TOTAL_COST);
-    let benefit = sum(rows, |row| row.expected_benefit);
-    let trivial = Some(sum(rows, |row| row.trivial)).filter(|&trivial| trivial > 0)?;
-    // A programmer adds only the tests that pay.
-    let tests = group(rows.iter().copied(), test);
-    let pays = tests.iter().any(|rows| sum(rows, |row| row.branch_benefit) > 0);
-    let operations = executions(run, rows.iter().map(|row| &row.site));
-    let (share, operations) = (percent(trivial, operations), count(operations));
-    let mostly = if tests.len() > 1 { "most often " } else { "" };
-    let (operation, condition) = (&main.operation, &main.condition);
-    Some(Finding {
-        site: run.site(main.site.site_id)?,
+    // A zero product makes the sum after it trivial too, but the place to test is the product.
+    let absorbing: Vec<_> = rows.iter().copied().filter(|row| row.kind == "absorbing").collect();
+    let causes = if waste(run, &absorbing).is_worthwhile { &absorbing } else { rows };
+    let main = heaviest(causes, test, |row| row.expected_benefit)?;
+    let same: Vec<_> = rows.iter().copied().filter(|row| test(row) == test(main)).collect();
+    let site = run.site(main.site.site_id)?;
+    let (held, executions) = (sum(&same, |row| row.trivial), total([site.executions]));
+    let pays = sum(&same, |row| row.branch_benefit) > 0;
+    let mut detail = format!(
+        "Trivial {}: {} in {} of {}",
+        main.operation,
+        main.condition,
+        percent(held, executions),
+        plural(executions, "execution"),
+    );
+    if let others @ 1.. = sum(rows, |row| row.trivial).saturating_sub(held) {
+        detail += &format!("; {} here", plural(others, "other trivial operation"));
+    }
+    (held > 0).then(|| Finding {
+        site,
         waste: waste(run, rows),
-        amount: percent(benefit, cost),
-        detail: format!(
-            "{share} of {operations} operations are trivial, {mostly}{operation} with {condition}"
-        ),
+        amount: percent(sum(rows, |row| row.expected_benefit), run.metric(metric::TOTAL_COST)),
+        detail,
         advice: match main.kind.as_str() {
-            _ if !pays => "test outside the loop; a test here would cost more than it saves",
+            _ if !pays => {
+                "test outside the loop, or avoid the value; a test here costs more than it saves"
+            }
             "absorbing" => "test for that value, and skip this and the work that feeds it",
             "identical" => "test for that value, and use the other operand as it is",
             _ => "test for that value, and use the known result",
