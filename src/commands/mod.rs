@@ -12,11 +12,14 @@ mod verify;
 
 use std::{num::NonZeroUsize, path::Path, thread};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::Subcommand;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub use record::start_status;
 use rewake_formats::trace::Trace;
+
+/// What `run` calls the trace in its directory.
+const TRACE_NAME: &str = "trace.rwk";
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -49,6 +52,10 @@ impl Command {
 }
 
 fn open_trace(path: &Path) -> Result<Trace> {
+    let inside = path.join(TRACE_NAME);
+    if inside.is_file() {
+        bail!("{} is a directory; name the trace in it: {}", path.display(), inside.display());
+    }
     Trace::open(path).with_context(|| path.display().to_string())
 }
 

@@ -11,13 +11,13 @@ use console::Term;
 use rewake_formats::tables::ResultWriter;
 
 use super::{
+    TRACE_NAME,
     analyze::{self, AnalysisFlags},
     record::{self, RecordFlags},
     report::{self, ReportFlags},
 };
 use crate::messages;
 
-const TRACE_NAME: &str = "trace.rwk";
 const NUMBERED: &str = "rewake-";
 
 /// Record a program, analyze it, and print where it wastes work

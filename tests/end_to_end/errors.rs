@@ -76,6 +76,7 @@ fn an_existing_output_is_replaced_only_by_force() {
     }
     sandbox.rewake(&["verify", "t.rwk"]).success();
     sandbox.rewake(&["verify", "traced/trace.rwk"]).success();
+    sandbox.rewake(&["verify", "traced"]).refusal(1, &["directory", "traced/trace.rwk"]);
     sandbox.rewake(&["report", "tables"]).success();
     assert_untouched(&sandbox, "tables/notes.txt");
     assert!(sandbox.list(".").iter().all(|name| !name.ends_with(".part")));

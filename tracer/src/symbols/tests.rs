@@ -126,18 +126,15 @@ fn other_files_are_no_modules() {
 
 #[test]
 fn the_bias_follows_the_code_segment_when_segments_share_a_page() {
-    let mut module = open(&build("", "").1);
-    // As lld lays a file out: offset, size, address, executable.
-    module.segments =
-        [(0, 0x600, 0, false), (0x600, 0x1000, 0x1600, true), (0x1600, 8, 0x3600, false)]
-            .map(|(offset, size, address, executable)| LoadSegment {
-                offset,
-                size,
-                address,
-                executable,
-            })
-            .into();
-    assert_eq!(module.segments().load_bias(0x7000_1000, 0), Some(0x7000_0000));
-    assert_eq!(module.segments().load_bias(0x7000_2000, 0x1000), Some(0x7000_0000));
-    assert_eq!(module.segments().load_bias(0x7000_3000, 0x2000), None);
+    let segment =
+        |offset, size, address, executable| LoadSegment { offset, size, address, executable };
+    // As lld lays a file out.
+    let segments = LoadSegments(vec![
+        segment(0, 0x600, 0, false),
+        segment(0x600, 0x1000, 0x1600, true),
+        segment(0x1600, 8, 0x3600, false),
+    ]);
+    assert_eq!(segments.load_bias(0x7000_1000, 0), Some(0x7000_0000));
+    assert_eq!(segments.load_bias(0x7000_2000, 0x1000), Some(0x7000_0000));
+    assert_eq!(segments.load_bias(0x7000_3000, 0x2000), None);
 }
