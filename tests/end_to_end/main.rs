@@ -11,3 +11,4 @@ mod errors;
 mod names;
 mod resources;
 pub mod support;
+mod wrong_model;
