@@ -46,6 +46,10 @@ fn wasted_accesses_are_counted_exactly_and_controls_not_at_all() {
         assert_eq!(found("dead", "dead_store"), [("data", true, 1000, 8000)], "{level}");
         assert_eq!(found("half dead", "dead_store"), [("data", true, 1000, 4000)]);
         assert_eq!(found("refilled", "dead_store"), [("data", true, 500, 4000)]);
+        assert_eq!(found("growing heap", "dead_store"), [("data", true, 1000, 8000)]);
+        assert_eq!(found("across signals", "dead_store"), [("data", true, 1000, 8000)]);
+        assert_eq!(found("long string", "dead_store"), [("data", true, 1 << 20, 1 << 20)]);
+        assert_eq!(found("control: signal frame", "dead_store"), []);
         assert_eq!(found("silent", "silent_store"), [("data", true, 1000, 8000)]);
         assert_eq!(found("first touch", "silent_store"), [("first_touch", true, 1000, 8000)]);
         assert_eq!(found("nearly silent", "silent_store"), [("data", false, 1000, 8000)]);
@@ -64,6 +68,7 @@ fn wasted_accesses_are_counted_exactly_and_controls_not_at_all() {
             "control: shared",
             "control: unmapped",
             "control: mapped anew",
+            "control: fork",
             "control: other thread",
         ];
         for marker in controls {
@@ -147,7 +152,8 @@ fn a_line_that_threads_write_in_turn_misses_by_coherence() {
     let (_sandbox, results) = analyzed(SOURCE, &["-O1", "-g", "-pthread"], &["--only", "reuse"]);
     let all = rows::<ReuseSiteRow>(&results);
     let outcomes = |profile: &str, marker| {
-        let at = all.iter().filter(|row| row.profile == profile && is_at(&row.site, SOURCE, marker));
+        let at =
+            all.iter().filter(|row| row.profile == profile && is_at(&row.site, SOURCE, marker));
         let count = |outcome| at.clone().filter(|r| r.outcome == outcome).map(|r| r.count).sum();
         ["cold", "coherence", "reuse"].map::<_, i64>(count)
     };
@@ -176,7 +182,9 @@ fn naive_distances(trace: &Trace) -> BTreeMap<Option<i64>, i64> {
                     }
                 }
                 let Some(access) = batch.accesses.get(index) else { break };
-                for line in access.address / 64..(access.address + u64::from(access.size)).div_ceil(64) {
+                for line in
+                    access.address / 64..(access.address + u64::from(access.size)).div_ceil(64)
+                {
                     let depth = stack.iter().rev().position(|&other| other == line);
                     if let Some(depth) = depth {
                         stack.remove(stack.len() - 1 - depth);

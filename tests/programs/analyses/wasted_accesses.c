@@ -2,16 +2,20 @@
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <pthread.h>
+#include <signal.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define N 1000
 #define EACH for (register long i = 0; i < N; i++)
 
 static volatile long dead[N], live[N], half[N], silent[N], fresh[N], loaded[N], changed[N];
-static volatile long written[N], gathered[N], sent[N], refilled[N], handed[N];
+static volatile long written[N], gathered[N], sent[N], refilled[N], handed[N], forked[N];
+static volatile long interrupted[N];
+static char large[1 << 20];
 static volatile double close_values[N];
 static pthread_barrier_t barrier;
 
@@ -20,6 +24,16 @@ static void *reader(void *unused) {
     EACH (void)handed[i];
     pthread_barrier_wait(&barrier);
     return unused;
+}
+
+static void handler(int signal, siginfo_t *info, void *context) {
+    ((volatile ucontext_t *)context)->uc_mcontext.gregs[REG_R11] = 12345; // control: signal frame
+}
+
+static inline __attribute__((always_inline)) void fill(int byte) {
+    void *place = large;
+    long size = sizeof large;
+    __asm__ volatile("rep stosb" : "+D"(place), "+c"(size) : "a"(byte) : "memory"); // long string
 }
 
 static volatile long *map(void *place, int flags) {
@@ -80,6 +94,25 @@ int main(void) {
     map((void *)private, MAP_PRIVATE | MAP_FIXED);
     EACH (void)private[i]; // control: mapped anew
     EACH private[i] = i + 2;
+
+    register volatile long *heap = sbrk(sizeof dead);
+    EACH heap[i] = i + 1; // growing heap
+    sbrk(1 << 20);
+    EACH heap[i] = i + 2;
+
+    sigaction(SIGUSR1, &(struct sigaction){.sa_sigaction = handler, .sa_flags = SA_SIGINFO}, 0);
+    EACH interrupted[i] = i + 1; // across signals
+    raise(SIGUSR1);
+    raise(SIGUSR1);
+    EACH interrupted[i] = i + 2;
+
+    fill(1);
+    fill(2);
+
+    EACH forked[i] = i + 1; // control: fork
+    if (fork() == 0) _exit(forked[0]);
+    wait(0);
+    EACH forked[i] = i + 2;
 
     pthread_t thread;
     pthread_barrier_init(&barrier, 0, 2);

@@ -34,15 +34,25 @@ impl Page {
         Self { groups: [Group::default(); _], values: [0; _], loaders: [Owners::NONE; _] }
     }
 
-    /// Notes a load. Returns who last loaded its first byte, if all its bytes were loaded before.
-    #[inline]
-    fn load(&mut self, piece: Piece, point: Point) -> Option<Owner> {
+    /// Notes a load. If it is a `candidate` and all its bytes were loaded before, returns who last
+    /// loaded the first. Looking that up often misses the cache, so it is not done for others.
+    #[inline(always)]
+    fn load(&mut self, piece: Piece, point: Point, candidate: bool) -> Option<Owner> {
         let (group, loaders) = (&mut self.groups[piece.index()], &mut self.loaders[piece.index()]);
-        let known = piece.mask() & !group.loaded == 0;
-        let earlier = loaders.of(group.starts, piece.offset);
+        let known = candidate && piece.mask() & !group.loaded == 0;
+        let earlier = known.then(|| loaders.of(group.starts, piece.offset));
         group.loaded |= piece.mask();
         loaders.assign(&mut group.starts, piece, Owner::of(point));
-        known.then_some(earlier)
+        earlier
+    }
+
+    /// Replaces the values of `N` bytes, and says whether they were the same.
+    #[inline(always)]
+    fn exchange<const N: usize>(&mut self, piece: Piece, loaded: &[u8]) -> bool {
+        let values = self.values(piece, N);
+        let same = *values == loaded[..N];
+        values.copy_from_slice(&loaded[..N]);
+        same
     }
 
     #[inline]
@@ -89,22 +99,35 @@ impl<'a> Loads<'a> {
 impl Counts<'_> {
     #[inline]
     fn load(&mut self, shadow: &mut Shadow<Page>, batch: &Batch, access: &Access) {
-        let size = usize::from(access.size);
-        let piece = Piece::first(access.address, size as u64);
-        if size > piece.size.min(Access::NARROW) || self.tolerance.applies(access.site) {
+        let (address, size) = (access.address, u64::from(access.size));
+        let is_usual = size <= 8 || size == 16 || size == 32;
+        if !is_usual || address % PAGE + size > PAGE || self.tolerance.applies(access.site) {
             return self.load_in_pieces(shadow, batch, access);
         }
-        let (page, point) = (shadow.page(piece.page(), Page::new), Point::at(access.site));
-        let earlier = page.load(piece, point);
-        let word: &mut [u8; 8] = page.values(piece, 8).try_into().expect("it has 8 bytes");
-        let changed = (u64::from_le_bytes(*word) ^ access.old) & u64::MAX >> (64 - 8 * size);
-        if changed != 0 {
-            *word = (u64::from_le_bytes(*word) ^ changed).to_le_bytes();
-        } else if let Some(earlier) = earlier {
-            self.exact.add(point, earlier, 1, size as u64);
+        let (piece, point) = (Piece::first(address, size), Point::at(access.site));
+        let page = shadow.page(piece.page(), Page::new);
+        let same = match size {
+            16 => page.exchange::<16>(piece, &batch.wide[access.old as usize..]),
+            32 => page.exchange::<32>(piece, &batch.wide[access.old as usize..]),
+            _ => {
+                let word: &mut [u8; 8] = page.values(piece, 8).try_into().expect("it has 8 bytes");
+                let changed =
+                    (u64::from_le_bytes(*word) ^ access.old) & u64::MAX >> (64 - 8 * size);
+                *word = (u64::from_le_bytes(*word) ^ changed).to_le_bytes();
+                changed == 0
+            }
+        };
+        let mut earlier = page.load(piece, point, same);
+        if let rest @ 1.. = size - piece.size as u64 {
+            let rest = Piece::first(address + size - rest, rest);
+            earlier = page.load(rest, point, earlier.is_some()).and(earlier);
+        }
+        if let Some(earlier) = earlier {
+            self.exact.add(point, earlier, 1, size);
         }
     }
 
+    #[inline(never)]
     fn load_in_pieces(&mut self, shadow: &mut Shadow<Page>, batch: &Batch, access: &Access) {
         let (point, mut buffer) = (Point::at(access.site), [0; 8]);
         let loaded = batch.old_bytes(access, &mut buffer);
@@ -113,7 +136,7 @@ impl Counts<'_> {
         self.earlier.clear();
         for piece in Piece::all(access.address, access.size.into()) {
             let page = shadow.page(piece.page(), Page::new);
-            let earlier = page.load(piece, point);
+            let earlier = page.load(piece, point, true);
             (first, known) = (first.or(earlier), known && earlier.is_some());
             let (values, now) = (page.values(piece, piece.size), &rest[..piece.size]);
             if tolerant {

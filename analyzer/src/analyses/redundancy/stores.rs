@@ -51,13 +51,18 @@ struct Silent<'a> {
 impl Silent<'_> {
     #[inline]
     fn check(&mut self, batch: &Batch, access: &Access, last_writer: Owner) {
-        let is_narrow = usize::from(access.size) <= Access::NARROW;
-        if is_narrow && access.old != access.value && !self.tolerance.applies(access.site) {
+        // Most stores differ in their first word already.
+        let first_word = |kept: u64| match usize::from(access.size) {
+            ..=Access::NARROW => Some(kept),
+            _ => batch.wide[kept as usize..].first_chunk().copied().map(u64::from_le_bytes),
+        };
+        let differs = first_word(access.old) != first_word(access.value);
+        if differs && !self.tolerance.applies(access.site) {
             return;
         }
         let (mut old, mut new) = ([0; 8], [0; 8]);
         let (old, new) = (batch.old_bytes(access, &mut old), batch.new_bytes(access, &mut new));
-        let tally = if (is_narrow && access.old == access.value) || old == new {
+        let tally = if !differs && (old.len() <= Access::NARROW || old == new) {
             let fresh = last_writer == Owner::NONE && new.iter().all(|&byte| byte == 0);
             if fresh { &mut self.fresh_zero } else { &mut self.exact }
         } else if self.tolerance.applies(access.site) && self.tolerance.near(access.site, old, new)

@@ -26,6 +26,8 @@ pub struct Concurrent {
 }
 
 impl Stacks for Concurrent {
+    const COHERENT: bool = false;
+
     fn start_space(&mut self, space: SpaceId, after_gap: bool) {
         self.spaces.resize_with(self.spaces.len().max(space.index() + 1), || None);
         self.spaces[space.index()] = Some(Space { after_gap, ..Space::default() });

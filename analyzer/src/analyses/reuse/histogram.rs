@@ -84,7 +84,7 @@ impl Default for Histogram {
 }
 
 impl Histogram {
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, point: Point, outcome: Outcome) {
         let bin = match outcome {
             Outcome::Reuse(distance) => {

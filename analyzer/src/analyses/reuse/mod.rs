@@ -104,6 +104,9 @@ impl Analysis for Reuse {
 
 /// The LRU stacks of one kind of profile.
 trait Stacks: Default + Send + 'static {
+    /// Whether a write does more than a read.
+    const COHERENT: bool;
+
     /// Starts an address space afresh.
     fn start_space(&mut self, space: SpaceId, after_gap: bool);
     fn end_space(&mut self, space: SpaceId);
@@ -130,14 +133,23 @@ impl<S: Stacks> Profiler<S> {
     }
 
     fn run(&mut self, slice: &Slice, runs: Range<usize>) {
+        let line_bits = self.line_bits;
         for &run in &slice.runs[runs] {
             let (batch, accesses) = slice.accesses(run);
+            // The line on top of the stack, and whether another touch of it would change nothing
+            // even if it wrote.
+            let (mut top, mut owned) = (None, false);
             for access in accesses {
-                let (mut line, last) = lines::of_access(access, self.line_bits).into_inner();
+                let (mut line, last) = lines::of_access(access, line_bits).into_inner();
+                let writes = S::COHERENT && access.kind.writes();
                 loop {
-                    let writes = access.kind.writes();
-                    let outcome = self.stacks.touch(batch.space, batch.thread, line, writes);
-                    self.histogram.add(Point::at(access.site), outcome);
+                    if top == Some(line) && (owned || !writes) {
+                        self.histogram.add(Point::at(access.site), Outcome::Reuse(0));
+                    } else {
+                        let outcome = self.stacks.touch(batch.space, batch.thread, line, writes);
+                        self.histogram.add(Point::at(access.site), outcome);
+                        (top, owned) = (Some(line), writes);
+                    }
                     if line == last {
                         break;
                     }

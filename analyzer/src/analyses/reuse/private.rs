@@ -98,6 +98,8 @@ pub struct Private {
 }
 
 impl Stacks for Private {
+    const COHERENT: bool = true;
+
     fn start_space(&mut self, space: SpaceId, after_gap: bool) {
         self.spaces.resize_with(self.spaces.len().max(space.index() + 1), || None);
         let new = Space { after_gap, ..Space::default() };

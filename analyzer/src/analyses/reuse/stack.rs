@@ -89,7 +89,7 @@ impl Stack {
     }
 
     /// Takes an entry out.
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, slot: u64) {
         if let Some(bit) = slot.checked_sub(self.young_start) {
             self.young ^= 1 << bit;

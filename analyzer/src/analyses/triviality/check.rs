@@ -62,10 +62,11 @@ impl Scalar {
 
     #[inline]
     pub fn check(&mut self, registers: &[u64], memory: u64) {
-        let [first, second] = self.operands.map(|(offset, mask, values)| {
+        let compare = |&(offset, mask, values): &(Option<u8>, u64, [u64; 2])| {
             let word = offset.map_or(memory, |offset| registers[usize::from(offset)]) & mask;
             usize::from(word == values[0]) | usize::from(word == values[1]) << 1
-        });
+        };
+        let (first, second) = (compare(&self.operands[0]), compare(&self.operands[1]));
         self.counts[first | second << 2] += 1;
     }
 
@@ -98,6 +99,8 @@ pub struct Lanes<'a> {
     probe: Probe,
     /// The greatest difference at which a floating-point value still matches.
     tolerance: f64,
+    /// The fraction bits of the lanes in a word, if only exact floating-point values match.
+    fractions: Option<[u64; 2]>,
     test: fn(&Self, &[Words; 3]) -> [u32; MAX_CONDITIONS],
 }
 
@@ -118,17 +121,43 @@ impl<'a> Lanes<'a> {
             (Lane::Integer(4), _) => Self::integers::<4, 8>,
             (Lane::Integer(_), _) => Self::integers::<8, 4>,
         };
-        Self { rule, offsets, probe, tolerance: tolerance.next_down().max(0.0), test }
+        let (single, double) = ((1 << 23) - 1, (1 << 52) - 1);
+        let fractions = match (rule.lane, rule.lanes) {
+            _ if tolerance > 0.0 => None,
+            (Lane::Float(4), 1) => Some([single; 2]),
+            (Lane::Float(4), _) => Some([single, single << 32]),
+            (Lane::Float(_), _) => Some([double; 2]),
+            (Lane::Integer(_), _) => None,
+        };
+        Self { rule, offsets, probe, tolerance: tolerance.next_down().max(0.0), fractions, test }
+    }
+
+    /// A quick test that lets most floating-point data pass: 0 and 1 have no bits in their fraction.
+    /// `memory` has the bytes of the operand in memory, if there is one.
+    #[inline]
+    pub fn may_hold(&self, registers: &[u64], memory: &[u8]) -> bool {
+        let Some([low, high]) = self.fractions else { return true };
+        let is_round = |word: u64| (word & low == 0) | (word & high == 0);
+        let mut found = match memory.as_chunks() {
+            (words, []) => words.iter().any(|word| is_round(u64::from_le_bytes(*word))),
+            (_, single) => single.try_into().is_ok_and(|s| is_round(u32::from_le_bytes(s).into())),
+        };
+        for &offset in self.offsets.iter().flatten() {
+            let words = &registers[offset.into()..][..self.probe.vector_words.into()];
+            found |= words.iter().any(|&word| is_round(word));
+        }
+        found
     }
 
     /// Counts one execution, and returns the number of the condition that made it trivial.
-    #[inline]
+    #[inline(never)]
     pub fn check(&self, registers: &[u64], memory: &Words, held: &mut AllHeld) -> Option<usize> {
-        let words = |offset: usize| match registers[offset..].first_chunk() {
-            Some(words) => *words,
-            None => std::array::from_fn(|word| *registers.get(offset + word).unwrap_or(&0)),
-        };
-        let mut operands = self.offsets.map(|at| at.map_or(*memory, |at| words(at.into())));
+        let mut operands = [*memory; 3];
+        for (words, offset) in operands.iter_mut().zip(self.offsets) {
+            if let Some(rest) = offset.map(|offset| &registers[offset.into()..]) {
+                *words = std::array::from_fn(|word| *rest.get(word).unwrap_or(&0));
+            }
+        }
         if let Operand::Pair(high, low) = self.rule.operands[0] {
             let value = |register| registers[offset(register, self.probe)] >> shift(register);
             operands[0][0] = value(high) | value(low);

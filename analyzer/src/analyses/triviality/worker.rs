@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     analyses::{Point, Subject, Worker},
-    events::{Access, Batch, Block, Wants},
+    events::{Batch, Block, Wants},
     maps::DenseMap,
 };
 
@@ -127,7 +127,11 @@ impl Worker<Batch, Findings> for Checker<'_> {
                     Test::Scalar(scalar) => scalar.check(registers, access.map_or(0, |a| a.old)),
                     Test::Lanes(lanes, executions, held) => {
                         *executions += 1;
-                        lanes.check(registers, &access.map_or([0; _], |a| words(batch, a)), held);
+                        let mut buffer = [0; 8];
+                        let memory = access.map_or(&[][..], |a| batch.old_bytes(a, &mut buffer));
+                        if lanes.may_hold(registers, memory) {
+                            lanes.check(registers, &words(memory), held);
+                        }
                     }
                 }
             }
@@ -166,12 +170,8 @@ impl Worker<Batch, Findings> for Checker<'_> {
     }
 }
 
-/// What an access found in memory.
-#[inline]
-fn words(batch: &Batch, access: &Access) -> Words {
-    if usize::from(access.size) <= Access::NARROW {
-        return [access.old, 0, 0, 0];
-    }
-    let (words, _) = batch.wide[access.old as usize..].as_chunks();
-    std::array::from_fn(|word| words.get(word).copied().map_or(0, u64::from_le_bytes))
+fn words(bytes: &[u8]) -> Words {
+    let mut words = [[0; 8]; 4];
+    words.as_flattened_mut().iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
+    words.map(u64::from_le_bytes)
 }
