@@ -23,7 +23,7 @@ pub enum Request {
 }
 
 impl Request {
-    pub fn for_code(runs: &[CodeRun]) -> Self {
+    pub fn for_code<'a>(runs: impl Iterator<Item = &'a CodeRun>) -> Self {
         let mut instructions = Vec::new();
         for run in runs {
             if let Some((module, mut address)) = run.module {

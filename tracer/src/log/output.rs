@@ -7,7 +7,7 @@ use std::{
     fs::File,
     io,
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicBool, Ordering::Relaxed},
         mpsc::{self, Receiver, Sender, SyncSender},
     },
@@ -18,7 +18,10 @@ use rewake_formats::trace::{
     Chunk, CodeRun, CodeRuns, Header, Metadata, ModuleId, SpaceId, TraceWriter,
 };
 
-use super::lines::{self, Request};
+use super::{
+    lines::{self, Request},
+    lock,
+};
 use crate::{symbols::ModuleFile, sys::host};
 
 const QUEUE_LENGTH: usize = 16;
@@ -28,7 +31,7 @@ const MAX_WAITING_RUNS: usize = 1 << 16;
 enum Message {
     Metadata(Metadata),
     Module(ModuleId, ModuleFile),
-    Code(CodeRuns),
+    Code(Vec<CodeRuns>),
     Chunk(Chunk),
     /// No more code will come.
     Finish,
@@ -39,6 +42,8 @@ enum Message {
 pub struct Output {
     queue: SyncSender<Message>,
     failed: Arc<AtomicBool>,
+    /// Code that has not been queued: waking the writer costs more than translating a block.
+    code: Arc<Mutex<Vec<CodeRuns>>>,
 }
 
 /// The threads behind an [`Output`].
@@ -61,7 +66,7 @@ impl Output {
         let trace = TraceWriter::new(file, header)?;
         let (queue, messages) = mpsc::sync_channel(QUEUE_LENGTH);
         let (requests, requested) = mpsc::channel();
-        let output = Self { queue, failed: Arc::default() };
+        let output = Self { queue, failed: Arc::default(), code: Arc::default() };
         let (for_lines, failed) = (output.clone(), output.failed.clone());
         let sink = Sink { trace, code: BTreeMap::new(), lines: Some(requests), instructions: 0 };
         let writing = thread::Builder::new().spawn(move || sink.run(&messages, &failed))?;
@@ -71,6 +76,7 @@ impl Output {
     }
 
     fn send(&self, message: Message) {
+        self.send_code();
         // If the writer has stopped, `failed` says so.
         let _ = self.queue.send(message);
     }
@@ -85,7 +91,15 @@ impl Output {
     }
 
     pub fn code(&self, code: CodeRuns) {
-        self.send(Message::Code(code));
+        lock(&self.code).push(code);
+    }
+
+    /// Queues the code so far. Any other frame does that too, before itself.
+    pub fn send_code(&self) {
+        let mut code = lock(&self.code);
+        if !code.is_empty() {
+            let _ = self.queue.send(Message::Code(std::mem::take(&mut code)));
+        }
     }
 
     pub fn chunk(&self, chunk: Chunk) {
@@ -154,11 +168,13 @@ impl Sink {
                 self.request(Request::Module(id, Box::new(file)));
                 Ok(())
             }
-            Message::Code(CodeRuns { space, runs }) => {
-                self.request(Request::for_code(&runs));
-                let waiting = self.code.entry(space).or_default();
-                waiting.extend(runs);
-                if waiting.len() < MAX_WAITING_RUNS { Ok(()) } else { self.write_code(space) }
+            Message::Code(code) => {
+                self.request(Request::for_code(code.iter().flat_map(|code| &code.runs)));
+                code.into_iter().try_for_each(|CodeRuns { space, runs }| {
+                    let waiting = self.code.entry(space).or_default();
+                    waiting.extend(runs);
+                    if waiting.len() < MAX_WAITING_RUNS { Ok(()) } else { self.write_code(space) }
+                })
             }
             Message::Chunk(chunk) => {
                 while let Some(&space) = self.code.keys().next() {

@@ -22,6 +22,8 @@ use crate::{
 };
 
 const TICK: Duration = Duration::from_millis(3);
+/// How often new code is handed on, so that its lines are found while the program runs.
+const CODE_TIME: Duration = Duration::from_millis(20);
 /// A signal to a whole process group reaches the program by itself. One that has not done so after
 /// this long was meant for the recorder alone, and is passed on.
 const ECHO_TIME: Duration = Duration::from_millis(50);
@@ -116,13 +118,17 @@ impl Shared {
 
 pub fn run(shared: &Shared, output: &Output, signals: SignalSet) {
     let mut relay = Relay { shared, unanswered: Vec::new(), stop_signal: None };
-    let (mut last_alive, mut has_told) = (Instant::now(), false);
+    let (mut last_alive, mut last_code, mut has_told) = (Instant::now(), Instant::now(), false);
     while !shared.finished.load(Relaxed) {
         if let Some(signal) = signals.wait(TICK) {
             relay.receive(&signal);
         }
         relay.act();
         shared.live_spaces().iter().for_each(|space| space.drain(shared.policy));
+        if last_code.elapsed() > CODE_TIME {
+            output.send_code();
+            last_code = Instant::now();
+        }
         if output.has_failed() {
             shared.release_all.store(true, Relaxed);
         }
