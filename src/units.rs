@@ -1,11 +1,16 @@
 //! Parses counts and sizes as people write them: `10M`, `1e9`, `32KiB`.
 
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU64, NonZeroUsize};
 
 /// A count. `K`, `M`, `G` and `T` are powers of 1000; with an `i`, of 1024.
 pub fn count(text: &str) -> Result<u64, String> {
     parse(&text.to_ascii_lowercase(), 1000)
         .ok_or_else(|| "expected a whole number such as 5000, 10M or 1e9".into())
+}
+
+/// A count of at least 1.
+pub fn positive_count(text: &str) -> Result<NonZeroU64, String> {
+    NonZeroU64::new(count(text)?).ok_or_else(|| "expected at least 1".into())
 }
 
 /// A size in bytes. `K`, `KB` and `KiB` all mean 1024, as they do for caches.

@@ -1,5 +1,8 @@
 //! Bytes on disk: the trace container and the result tables.
 
+mod demangle;
 pub mod syscalls;
 pub mod tables;
 pub mod trace;
+
+pub use demangle::demangle;

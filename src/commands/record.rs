@@ -5,15 +5,16 @@ mod trace_file;
 
 use std::{
     ffi::OsString,
+    num::NonZeroU64,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Result, bail};
 use rewake_formats::trace::{Outcome, Trace};
 use rewake_report::text::{plural, size};
-use rewake_tracer::{RecordError, RecordOptions, Recording};
+use rewake_tracer::{RecordError, RecordOptions, Recording, Windows};
 
-use crate::messages;
+use crate::{messages, units};
 pub use pattern::expand;
 use trace_file::TraceFile;
 
@@ -34,6 +35,27 @@ pub struct Arguments {
 
 #[derive(clap::Args)]
 pub struct RecordFlags {
+    /// Record only while a thread of the process is inside this function
+    #[arg(long, value_name = "NAME")]
+    function: Option<String>,
+    /// Record nothing before N instructions have run
+    #[arg(long, value_name = "N", value_parser = units::count, default_value = "0", hide_default_value = true)]
+    skip: u64,
+    /// Stop recording after N instructions, and let the program run on at full speed
+    #[arg(long, value_name = "N", value_parser = units::positive_count)]
+    limit: Option<NonZeroU64>,
+    /// Record the first ON instructions of every PERIOD, as in 10M:1G
+    #[arg(long, value_name = "ON:PERIOD", value_parser = sample)]
+    sample: Option<(NonZeroU64, NonZeroU64)>,
+    /// Take key frames about every N instructions: a larger trace, but more parts to replay at once
+    #[arg(long, value_name = "N", value_parser = units::positive_count)]
+    key_frames: Option<NonZeroU64>,
+    /// The most memory that the recorder adds to one process [default: half of all]
+    #[arg(long, value_name = "SIZE", value_parser = units::size)]
+    mirror_limit: Option<u64>,
+    /// Store the result of every instruction that allows it: a huge trace that needs few models
+    #[arg(long)]
+    capture_all: bool,
     /// The CPU features that the program sees
     #[arg(long, value_enum, default_value_t = Cpu::V3)]
     cpu: Cpu,
@@ -48,6 +70,12 @@ enum Cpu {
     V3,
     /// All that this machine has
     Native,
+}
+
+fn sample(text: &str) -> Result<(NonZeroU64, NonZeroU64), String> {
+    let (on, period) = text.split_once(':').ok_or("expected two counts, as in 10M:1G")?;
+    let (on, period) = (units::positive_count(on)?, units::positive_count(period)?);
+    if on <= period { Ok((on, period)) } else { Err("ON must not be more than PERIOD".into()) }
 }
 
 pub fn execute(arguments: &Arguments) -> Result<u8> {
@@ -65,7 +93,16 @@ pub fn record(path: &Path, force: bool, flags: &RecordFlags) -> Result<Recording
     let options = RecordOptions {
         command: flags.command.clone(),
         native_cpu: flags.cpu == Cpu::Native,
-        ..RecordOptions::default()
+        windows: Windows {
+            function: flags.function.clone(),
+            skip: flags.skip,
+            limit: flags.limit.map(NonZeroU64::get),
+            sample: flags.sample,
+        },
+        key_frame_interval: flags.key_frames.map(NonZeroU64::get),
+        mirror_limit: flags.mirror_limit,
+        capture_all: flags.capture_all,
+        on_notice: Some(|notice| messages::note(notice)),
     };
     let result = rewake_tracer::record(&options, file);
     // A recording that failed half way is kept for what it holds.

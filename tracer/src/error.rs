@@ -16,6 +16,9 @@ pub enum RecordError {
     /// The program can be run, but not traced.
     #[error("cannot record {0:?}: {1}")]
     Untraceable(OsString, String),
+    /// No module that the program loaded has the function that was to open windows.
+    #[error("{0}")]
+    NoFunction(String),
     /// The system does not allow ptrace.
     #[error("not allowed to trace the program ({0}); {1}")]
     Forbidden(io::Error, &'static str),

@@ -22,6 +22,7 @@ use std::{
     ffi::{CString, OsString},
     fs::File,
     io,
+    num::NonZeroU64,
     os::unix::ffi::OsStrExt,
 };
 
@@ -40,6 +41,8 @@ pub struct RecordOptions {
     pub command: Vec<OsString>,
     /// Let `cpuid` show all features but TSX, not only x86-64-v3 and the crypto extensions.
     pub native_cpu: bool,
+    /// Which parts of the run to record.
+    pub windows: Windows,
     /// Take key frames after about this many instructions of a process, whatever they cost.
     pub key_frame_interval: Option<u64>,
     /// Take key frames when a process's mirrors pass this many bytes; by default, half of memory.
@@ -49,6 +52,20 @@ pub struct RecordOptions {
     pub capture_all: bool,
     /// Told what the user should know while the program still runs.
     pub on_notice: Option<fn(&str)>,
+}
+
+/// The parts of a run that are recorded; by default, all of it. Counts are of the instructions of all
+/// threads and processes together.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Windows {
+    /// Record a process only while one of its threads is inside this function.
+    pub function: Option<String>,
+    /// Record nothing before this many instructions have run.
+    pub skip: u64,
+    /// Once this many are recorded, let the program run on untraced.
+    pub limit: Option<u64>,
+    /// After `skip`, record the first so many instructions of each period of so many.
+    pub sample: Option<(NonZeroU64, NonZeroU64)>,
 }
 
 /// A finished recording.

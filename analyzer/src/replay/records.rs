@@ -83,6 +83,8 @@ impl Player<'_> {
                 Event::Protect { start, end, protection } => {
                     Some(events::Event::Protect { start, end, protection })
                 }
+                // No analysis follows calls or heap blocks into a window.
+                Event::OpenCalls(_) | Event::Heap(_) => None,
                 _ => return Err(self.mismatch("a key frame lies inside a segment")),
             },
             _ => unreachable!("the player runs an instruction's own records with it"),

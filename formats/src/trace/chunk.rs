@@ -367,6 +367,11 @@ impl ChunkDecoder {
             {
                 Err("a listed access has an impossible size")
             }
+            Event::Heap(heap)
+                if heap.live.iter().any(|block| block.origin as usize >= heap.origins.len()) =>
+            {
+                Err("a heap block has an unknown origin")
+            }
             _ => Ok(event),
         }
     }

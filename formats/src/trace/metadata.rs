@@ -386,30 +386,6 @@ pub struct Layout {
     pub round: u32,
     /// All its mappings, ascending.
     pub mappings: Vec<Mapping>,
-    /// If the round opens a window: each thread's calls in progress, outermost first.
-    pub stacks: Vec<(ThreadId, Vec<OpenCall>)>,
-    /// If the round opens a window: the heap blocks that are live.
-    pub heap: Vec<HeapBlock>,
-}
-
-/// A call that has not returned.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct OpenCall {
-    /// The address that it returns to.
-    pub return_address: u64,
-    /// Where on the stack that address lies.
-    pub stack_pointer: u64,
-}
-
-/// A block from the allocator that has not been freed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct HeapBlock {
-    /// Its first address.
-    pub address: u64,
-    /// The size that was asked for.
-    pub size: u64,
-    /// The return addresses of the calls that allocated it, outermost first.
-    pub calls: Vec<u64>,
 }
 
 /// A stretch of a process's life that was not recorded.

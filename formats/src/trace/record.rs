@@ -138,6 +138,42 @@ pub enum Event {
         /// As in [`Mapping::protection`].
         protection: u8,
     },
+    /// At the start of a window: the thread's calls that began before it, outermost first.
+    OpenCalls(Vec<OpenCall>),
+    /// At the start of a window: how the heap differs from what earlier such events in this address
+    /// space have said.
+    Heap(Box<HeapChanges>),
+}
+
+/// A call that has not returned.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OpenCall {
+    /// The address that it returns to.
+    pub return_address: u64,
+    /// Where on the stack that address lies.
+    pub stack_pointer: u64,
+}
+
+/// Changes to the set of live heap blocks.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct HeapChanges {
+    /// Addresses that hold no block any more.
+    pub freed: Vec<u64>,
+    /// Live blocks, each in place of any other at its address.
+    pub live: Vec<HeapBlock>,
+    /// Where blocks were allocated: return addresses of up to 64 innermost calls, outermost first.
+    pub origins: Vec<Vec<u64>>,
+}
+
+/// A block from the allocator that has not been freed.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HeapBlock {
+    /// Its first address.
+    pub address: u64,
+    /// The size that was asked for.
+    pub size: u64,
+    /// An index into [`HeapChanges::origins`].
+    pub origin: u32,
 }
 
 /// The state from which replay can start. The mirror is all zeros.
@@ -175,6 +211,6 @@ pub enum RegistersCause {
     SignalEntry(u8),
     /// A handler returned through `rt_sigreturn`.
     SignalReturn,
-    /// Nothing but an interrupted instruction's partial progress.
+    /// An interrupted instruction's partial progress, or a system call's change of the `fs` base.
     Progress,
 }

@@ -8,6 +8,7 @@
 //! ```
 
 mod code;
+mod heap;
 mod lines;
 mod modules;
 mod output;
@@ -16,6 +17,7 @@ mod rounds;
 mod stream;
 
 pub use code::{CodeLog, Instruction};
+pub use heap::Heap;
 pub use modules::Modules;
 pub use output::Output;
 pub use rounds::{KeyFramePolicy, SpaceLog};

@@ -11,7 +11,10 @@ use rewake_formats::trace::{Metadata, Module, ModuleId, MoreSymbols, Symbol, Sym
 use rustc_hash::FxHashMap;
 
 use super::{Output, perf_map};
-use crate::symbols::{LoadSegments, ModuleFile};
+use crate::{
+    symbols::{FunctionSearch, LoadSegments, ModuleFile, allocator},
+    translate::Hook,
+};
 
 /// Device, inode, size and modification time.
 type FileIdentity = (u64, u64, u64, i64, i64);
@@ -23,13 +26,26 @@ pub struct Modules {
     vdso: Option<(ModuleId, LoadSegments)>,
     /// The names of each IFUNC resolver whose choice has not been seen yet.
     resolvers: FxHashMap<(ModuleId, u64), Vec<String>>,
+    /// The functions that windows depend on.
+    hooks: FxHashMap<(ModuleId, u64), Hook>,
+    function: Option<FunctionSearch>,
     started: SystemTime,
 }
 
 impl Modules {
-    pub fn new(output: Output) -> Self {
-        let (files, resolvers) = Default::default();
-        Self { output, count: 0, files, vdso: None, resolvers, started: SystemTime::now() }
+    pub fn new(output: Output, function: Option<&str>) -> Self {
+        let (files, resolvers, hooks) = Default::default();
+        let function = function.map(FunctionSearch::new);
+        Self {
+            output,
+            hooks,
+            function,
+            count: 0,
+            files,
+            vdso: None,
+            resolvers,
+            started: SystemTime::now(),
+        }
     }
 
     fn next_id(&mut self) -> ModuleId {
@@ -39,11 +55,44 @@ impl Modules {
 
     fn add(&mut self, file: ModuleFile) -> (ModuleId, LoadSegments) {
         let (id, segments) = (self.next_id(), file.segments());
-        for symbol in file.symbols().iter().filter(|symbol| symbol.kind == SymbolKind::Resolver) {
-            self.resolvers.entry((id, symbol.address)).or_default().push(symbol.name.clone());
+        for symbol in file.symbols() {
+            match symbol.kind {
+                SymbolKind::Function => self.watch(id, symbol),
+                SymbolKind::Resolver => {
+                    self.function.iter_mut().for_each(|search| _ = search.matches(&symbol.name));
+                    self.resolvers
+                        .entry((id, symbol.address))
+                        .or_default()
+                        .push(symbol.name.clone());
+                }
+                _ => {}
+            }
         }
         self.output.module(id, file);
         (id, segments)
+    }
+
+    fn watch(&mut self, module: ModuleId, function: &Symbol) {
+        let opens_window =
+            self.function.as_mut().is_some_and(|search| search.matches(&function.name));
+        let allocator = allocator(&function.name);
+        if opens_window || allocator.is_some() {
+            let hook = self.hooks.entry((module, function.address)).or_default();
+            *hook = Hook {
+                opens_window: hook.opens_window || opens_window,
+                allocator: hook.allocator.or(allocator),
+            };
+        }
+    }
+
+    /// What must happen at an address of a module, if a watched function starts there.
+    pub fn hook(&self, module: ModuleId, address: u64) -> Option<Hook> {
+        self.hooks.get(&(module, address)).copied()
+    }
+
+    /// What to tell the user if no module so far has the function that opens windows.
+    pub fn missing_function(&self) -> Option<String> {
+        self.function.as_ref()?.complaint()
     }
 
     /// The module and load bias for an executable mapping of `file` at `start`, if it is ELF.
@@ -108,7 +157,8 @@ impl Modules {
         let names = self.resolvers.remove(&(module, resolver));
         if let Some((names, address)) = names.zip(target) {
             let symbol = |name| Symbol { kind: SymbolKind::Resolved, address, size: 0, name };
-            let symbols = names.into_iter().map(symbol).collect();
+            let symbols: Vec<_> = names.into_iter().map(symbol).collect();
+            symbols.iter().for_each(|symbol| self.watch(module, symbol));
             self.output.metadata(Metadata::Symbols(MoreSymbols { module, symbols }));
         }
     }

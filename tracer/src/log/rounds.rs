@@ -7,14 +7,14 @@ use std::{
     io,
     ops::Range,
     sync::{
-        Arc, Mutex,
+        Arc, Mutex, MutexGuard,
         atomic::{AtomicU32, AtomicU64, Ordering::SeqCst},
     },
 };
 
 use rewake_formats::trace::{MIRROR_PAGE, Registers, SegmentDigest};
 
-use super::{ThreadLog, lock};
+use super::{Heap, ThreadLog, lock};
 use crate::{
     runtime::state::{self, Area, MIRROR_BITS},
     sys::memory::Memory,
@@ -40,6 +40,7 @@ pub struct KeyFramePolicy {
 /// The threads of an address space, as the draining thread sees them.
 pub struct SpaceLog {
     pub memory: Memory,
+    pub heap: Arc<Mutex<Heap>>,
     pub threads: Mutex<Vec<Arc<ThreadLog>>>,
     round: AtomicU32,
     /// The round's length at which to think about the next one.
@@ -47,9 +48,10 @@ pub struct SpaceLog {
 }
 
 impl SpaceLog {
-    pub fn new(memory: Memory) -> Self {
+    pub fn new(memory: Memory, heap: Heap) -> Self {
         Self {
             memory,
+            heap: Arc::new(Mutex::new(heap)),
             threads: Mutex::default(),
             round: AtomicU32::new(0),
             next_look: AtomicU64::new(0),
@@ -103,6 +105,12 @@ impl SpaceLog {
         self.next_look.store(0, SeqCst);
         self.round.fetch_add(1, SeqCst);
         self.call_attention();
+    }
+
+    /// The heap, with all that the threads have logged of it.
+    pub fn current_heap(&self) -> MutexGuard<'_, Heap> {
+        lock(&self.threads).iter().for_each(|thread| drop(thread.drained()));
+        lock(&self.heap)
     }
 
     pub fn call_attention(&self) {

@@ -10,7 +10,7 @@ use rewake_formats::trace::{
     StampKind, ThreadId,
 };
 
-use super::{Output, lock};
+use super::{Heap, Output, heap::AllocatorCalls, lock};
 use crate::{
     runtime::state::{self, Area, ENTRY_HEAD, Entry, MAX_ENTRY, RING_SIZE, Tag},
     sys::host,
@@ -27,8 +27,10 @@ pub struct ThreadLog {
 }
 
 impl ThreadLog {
-    pub fn new(thread: ThreadId, area: Arc<Area>, output: Output) -> Self {
+    pub fn new(thread: ThreadId, area: Arc<Area>, heap: Arc<Mutex<Heap>>, output: Output) -> Self {
         let stream = Stream {
+            allocator_calls: AllocatorCalls::new(heap),
+            is_closed: false,
             area: area.clone(),
             encoder: ChunkEncoder::new(thread),
             output,
@@ -65,7 +67,11 @@ pub struct Stream {
     area: Arc<Area>,
     encoder: ChunkEncoder,
     output: Output,
+    allocator_calls: AllocatorCalls,
+    /// None outside a window.
     pub segment: Option<OpenSegment>,
+    /// Whether the thread is done with its ring, which may then pass to another.
+    is_closed: bool,
     /// The last access that was logged of an instruction that may not have retired.
     unfinished: Option<u64>,
     /// The log shows that this many instructions have retired.
@@ -84,8 +90,7 @@ fn word(bytes: &[u8], index: usize) -> Option<u64> {
 
 impl Stream {
     fn drain(&mut self) {
-        // Once the segment has ended, the ring may belong to another thread.
-        if self.segment.is_none() {
+        if self.is_closed {
             return;
         }
         let (head, mut tail) = (self.area.get(state::HEAD), self.area.get(state::TAIL));
@@ -120,10 +125,16 @@ impl Stream {
         let (position, access) = (word(bytes, 0)?, word(bytes, 2)?);
         let Tag { entry, size, .. } = Tag::decode(word(bytes, 1)?)?;
         let data = bytes.get(ENTRY_HEAD..ENTRY_HEAD + size)?;
-        if position.checked_sub(self.encoder.position())? > MAX_RECORD_DISTANCE {
-            return None;
-        }
+        let is_in_reach = || {
+            position
+                .checked_sub(self.encoder.position())
+                .is_some_and(|distance| distance <= MAX_RECORD_DISTANCE)
+        };
         match entry {
+            Entry::AllocatorCall => self.allocator_calls.call(data)?,
+            Entry::AllocatorReturn => self.allocator_calls.returned(data)?,
+            _ if self.segment.is_none() => {}
+            _ if !is_in_reach() => return None,
             Entry::Miss | Entry::SecondMiss => {
                 let access = access + u64::from(entry == Entry::SecondMiss);
                 self.encoder.push(position, &Record::Miss { access, bytes: data });
@@ -198,15 +209,19 @@ impl Stream {
 
     /// The position of the stopped or dead thread, if the stream takes more records.
     fn position(&mut self) -> Option<u64> {
+        self.segment?;
         let position = self.area.position().max(self.retired).max(self.encoder.position());
         self.overwritten |= position - self.encoder.position() > MAX_RECORD_DISTANCE;
-        (self.segment.is_some() && !self.overwritten).then_some(position)
+        (!self.overwritten).then_some(position)
     }
 
     /// Adds an event before the parked thread's next instruction.
     pub fn event(&mut self, event: &Event) {
         if let Some(position) = self.position() {
             self.event_at(position, event);
+        }
+        if self.encoder.size() >= CHUNK_SIZE {
+            self.flush();
         }
     }
 
@@ -247,6 +262,7 @@ impl Stream {
         let (round, start) = (key_frame.round, self.area.position());
         if !self.overwritten {
             self.segment = Some(OpenSegment { round, start, size: 0, captured: 0 });
+            self.counted = self.area.get(state::CAPTURED);
             self.event_at(start, &Event::KeyFrame(Box::new(key_frame)));
         }
     }
@@ -262,6 +278,12 @@ impl Stream {
         }
         self.flush();
         self.segment = None;
+    }
+
+    /// Ends the stream of a thread that is gone.
+    pub fn close(&mut self) {
+        self.end_segment(EndReason::Exit, None);
+        self.is_closed = true;
     }
 
     /// The open segment's size before compression.

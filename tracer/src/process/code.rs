@@ -13,11 +13,12 @@ use super::{
     thread::Thread,
 };
 use crate::{
-    log::{self, CodeLog, Output},
-    runtime::{emitter::Gpr, state::Parked},
+    log::{self, CodeLog, Modules, Output},
+    runtime::{Mode, emitter::Gpr, state::Parked},
     sys::memory::{Memory, PAGE},
     translate::{
-        CacheError, CodeCache, CodeSource, Lookahead, MAX_STEPS, Policy, Region, STEPPED, plan,
+        CacheError, CodeCache, CodeSource, Lookahead, MAX_STEPS, Plan, Policy, Reach, Region,
+        STEPPED, plan,
     },
 };
 
@@ -90,57 +91,6 @@ impl Space {
         Some(Reader::new(&self.log.memory, &self.mappings.borrow()).decode(address)?.0)
     }
 
-    /// Makes sure that an indirect branch to `start` finds a block. Says whether that is possible.
-    fn translate(&self, start: u64, policy: Policy, output: &Output) -> Result<bool, CacheError> {
-        let (mappings, mut code) = (self.mappings.borrow(), self.code.borrow_mut());
-        let mut reader = Reader::new(&self.log.memory, &mappings);
-        let mut wanted = VecDeque::from([(start, true)]);
-        let mut budget = 1 + BLOCKS_AHEAD;
-        while let Some((ip, is_indirect_target)) = wanted.pop_front() {
-            let Some(mapping) = mappings.at(ip) else { continue };
-            let Some(region) =
-                mappings::region(mapping).filter(|region| region.trusted || ip == start)
-            else {
-                continue;
-            };
-            if code.cache.has_block(ip) {
-                if is_indirect_target {
-                    code.cache.add_entry(ip)?;
-                }
-                continue;
-            }
-            if budget == 0 {
-                continue;
-            }
-            budget -= 1;
-            let mut limit = MAX_STEPS;
-            loop {
-                let SpaceCode { cache, log, lookahead } = &mut *code;
-                let block = plan(&mut reader, lookahead, policy, (&region, ip), limit);
-                if block.steps.is_empty() {
-                    break;
-                }
-                let instructions = block.steps.iter().map(|step| log::Instruction {
-                    address: step.instruction.ip(),
-                    bytes: step.bytes(),
-                    capture: step.capture,
-                    module: mapping.module,
-                });
-                let version = log.note(instructions, |address| cache.remove(address..address + 1));
-                // Other threads can run the block as soon as it is linked.
-                log.send(self.id, output);
-                match cache.add(&block, version, is_indirect_target) {
-                    Err(CacheError::Unencodable(index)) => limit = index,
-                    result => {
-                        wanted.extend(block.successors());
-                        break result?;
-                    }
-                }
-            }
-        }
-        Ok(code.cache.has_block(start))
-    }
-
     /// Puts an instruction that was single-stepped into the trace, and gives its code version.
     pub fn note_stepped(&self, address: u64, output: &Output) -> u32 {
         let (mappings, mut code) = (self.mappings.borrow(), self.code.borrow_mut());
@@ -174,7 +124,101 @@ impl Space {
     }
 }
 
+/// Translates blocks for one stop of one thread.
+struct Session<'a> {
+    space: &'a Space,
+    reader: Reader<'a>,
+    code: &'a mut SpaceCode,
+    policy: Policy,
+    modules: &'a Modules,
+    output: &'a Output,
+}
+
+impl Session<'_> {
+    /// Makes sure that an indirect branch to `start` finds a block. Says whether that is possible.
+    fn translate_from(&mut self, start: u64) -> Result<bool, CacheError> {
+        let (mode, mut budget) = (self.policy.mode, 1 + BLOCKS_AHEAD);
+        let mut wanted = VecDeque::from([(start, Reach::Indirect)]);
+        while let Some((ip, reach)) = wanted.pop_front() {
+            if self.code.cache.has_block(mode, ip) {
+                if reach == Reach::Indirect {
+                    self.code.cache.add_entry(mode, ip)?;
+                }
+            } else if budget > 0
+                && (ip == start || self.space.region(ip).is_some_and(|region| region.trusted))
+            {
+                budget -= 1;
+                wanted.extend(
+                    self.translate(ip, MAX_STEPS, reach)?
+                        .iter()
+                        .flat_map(|(_, block)| block.successors()),
+                );
+            }
+        }
+        Ok(self.code.cache.has_block(mode, start))
+    }
+
+    /// Adds one block of at most `limit` instructions, and gives its address and its plan.
+    fn translate(
+        &mut self,
+        ip: u64,
+        mut limit: usize,
+        reach: Reach,
+    ) -> Result<Option<(u64, Plan)>, CacheError> {
+        let mapping = self.reader.mappings.at(ip);
+        let Some((mapping, region)) = mapping.zip(mapping.and_then(mappings::region)) else {
+            return Ok(None);
+        };
+        let SpaceCode { cache, log, lookahead } = &mut *self.code;
+        loop {
+            let mut block = plan(&mut self.reader, lookahead, self.policy, (&region, ip), limit);
+            if block.steps.is_empty() {
+                return Ok(None);
+            }
+            let watched = mapping.module.filter(|_| self.policy.follows_calls);
+            block.hook =
+                watched.and_then(|(module, bias)| self.modules.hook(module, ip.wrapping_sub(bias)));
+            let recorded = block.steps.iter().filter(|_| self.policy.mode == Mode::Recording);
+            let instructions = recorded.map(|step| log::Instruction {
+                address: step.instruction.ip(),
+                bytes: step.bytes(),
+                capture: step.capture,
+                module: mapping.module,
+            });
+            let version = log.note(instructions, |address| cache.remove(address..address + 1));
+            // Other threads can run the block as soon as it is linked.
+            log.send(self.space.id, self.output);
+            match cache.add(&block, version, reach) {
+                Err(CacheError::Unencodable(index)) => limit = index,
+                result => return result.map(|address| Some((address, block))),
+            }
+        }
+    }
+}
+
 impl Supervisor<'_> {
+    fn with_session<T>(&self, thread: &Thread, work: impl FnOnce(&mut Session) -> T) -> T {
+        let (space, mode) = (&*thread.space, thread.window.mode);
+        let follows_calls = thread.follows_calls(self.windows);
+        work(&mut Session {
+            space,
+            reader: Reader::new(&space.log.memory, &space.mappings.borrow()),
+            code: &mut space.code.borrow_mut(),
+            policy: Policy { mode, follows_calls, ..self.policy },
+            modules: &self.modules,
+            output: &self.output,
+        })
+    }
+
+    /// A block for the parked thread alone, which ends after at most `steps` instructions.
+    pub(super) fn translate_once(&self, thread: &Thread, steps: usize) -> Option<u64> {
+        Some(
+            self.with_session(thread, |session| session.translate(thread.ip(), steps, Reach::Once))
+                .ok()??
+                .0,
+        )
+    }
+
     /// Answers a thread that found no block for its next instruction, or a stale one.
     pub(super) fn on_unknown_code(&mut self, thread: &mut Thread, reason: Parked) -> Handled {
         let ip = thread.ip();
@@ -184,7 +228,7 @@ impl Supervisor<'_> {
         if thread.space.region(ip).is_none() && !self.find_executable(thread, ip) {
             return self.step(thread);
         }
-        let translated = thread.space.translate(ip, self.policy, &self.output);
+        let translated = self.with_session(thread, |session| session.translate_from(ip));
         if !translated
             .map_err(|_| Trouble::Untraceable("its translated code passed 1 GiB".into()))?
         {
@@ -215,7 +259,7 @@ impl Supervisor<'_> {
             && let Ok(return_address) = space.log.memory.read_word(stack_pointer)
         {
             thread.resolving = Some((ip, stack_pointer));
-            space.code.borrow_mut().cache.remove_entry(return_address);
+            space.code.borrow_mut().cache.remove_entry(thread.window.mode, return_address);
         }
     }
 }

@@ -27,8 +27,9 @@ const CODE_TIME: Duration = Duration::from_millis(20);
 /// A signal to a whole process group reaches the program by itself. One that has not done so after
 /// this long was meant for the recorder alone, and is passed on.
 const ECHO_TIME: Duration = Duration::from_millis(50);
-/// How long processes may outlive the program before the user is told that they are waited for.
 const PATIENCE: Duration = Duration::from_secs(2);
+const OUTLIVED: &str = "the program has ended, but processes that it started still run; Ctrl-C \
+                        ends the trace and leaves them running";
 
 /// A signal that a process sent.
 #[derive(Clone, Copy)]
@@ -48,6 +49,8 @@ pub struct Shared {
     processes: Mutex<FxHashSet<i32>>,
     /// The signals that the program has lately received from other processes.
     seen: Mutex<Vec<Sent>>,
+    /// What to tell the user while no module has the function that opens windows.
+    pub missing_function: Mutex<Option<String>>,
     pub root_is_stopped: AtomicBool,
     pub root_has_ended: AtomicBool,
     pub release_all: AtomicBool,
@@ -66,6 +69,7 @@ impl Shared {
             spaces: Mutex::default(),
             processes: Mutex::default(),
             seen: Mutex::default(),
+            missing_function: Mutex::default(),
             root_is_stopped: AtomicBool::new(false),
             root_has_ended: AtomicBool::new(false),
             release_all: AtomicBool::new(false),
@@ -118,7 +122,8 @@ impl Shared {
 
 pub fn run(shared: &Shared, output: &Output, signals: SignalSet) {
     let mut relay = Relay { shared, unanswered: Vec::new(), stop_signal: None };
-    let (mut last_alive, mut last_code, mut has_told) = (Instant::now(), Instant::now(), false);
+    let (mut outlived, mut unfound, mut last_code) =
+        (Notice::default(), Notice::default(), Instant::now());
     while !shared.finished.load(Relaxed) {
         if let Some(signal) = signals.wait(TICK) {
             relay.receive(&signal);
@@ -135,15 +140,26 @@ pub fn run(shared: &Shared, output: &Output, signals: SignalSet) {
         if shared.release_all.load(Relaxed) && !shared.live_spaces().is_empty() {
             shared.supervisor.wake();
         }
-        if !shared.root_has_ended.load(Relaxed) {
-            last_alive = Instant::now();
-        } else if let Some(notice) =
-            shared.on_notice.filter(|_| !has_told && last_alive.elapsed() > PATIENCE)
-        {
-            notice(
-                "the program has ended, but processes that it started still run; Ctrl-C ends the trace and leaves them running",
-            );
-            has_told = true;
+        let has_ended = shared.root_has_ended.load(Relaxed);
+        outlived.check(shared, has_ended.then(|| OUTLIVED.into()));
+        let missing = lock(&shared.missing_function).clone();
+        unfound.check(shared, missing.map(|complaint| format!("so far, {complaint}")));
+    }
+}
+
+/// Tells the user once of something that has been so for a while.
+#[derive(Default)]
+struct Notice {
+    since: Option<Instant>,
+    is_told: bool,
+}
+
+impl Notice {
+    fn check(&mut self, shared: &Shared, message: Option<String>) {
+        let Some((message, tell)) = message.zip(shared.on_notice) else { return };
+        if !self.is_told && self.since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+            tell(&message);
+            self.is_told = true;
         }
     }
 }

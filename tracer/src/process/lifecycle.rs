@@ -15,10 +15,11 @@ use super::{
     space::{Space, no_shared_memory},
     syscalls::gains_rights,
     thread::{Phase, Thread},
+    windows::ThreadWindow,
 };
 use crate::{
     RecordError,
-    log::{SpaceLog, ThreadLog, lock},
+    log::{Heap, SpaceLog, ThreadLog, lock},
     runtime::{CACHE_ADDRESS, CACHE_SIZE, routines::routines, state, syscall},
     sys::{
         host,
@@ -100,6 +101,8 @@ struct Newcomer {
     parent: Option<Parent>,
     memory: Inheritance,
     stack: Range<u64>,
+    /// The thread whose calls it continues, as a forked child does.
+    calls_of: Option<Arc<ThreadLog>>,
     signals: Signals,
     is_leaving: bool,
 }
@@ -117,6 +120,7 @@ impl Supervisor<'_> {
             parent: None,
             memory: Inheritance::New,
             stack: 0..0,
+            calls_of: None,
             signals: Signals::default(),
             is_leaving: false,
         };
@@ -144,6 +148,7 @@ impl Supervisor<'_> {
             parent: Some(old.as_parent()),
             memory: Inheritance::New,
             stack: 0..0,
+            calls_of: None,
             signals: old.signals.carry_over(),
             is_leaving: old.is_leaving,
         };
@@ -170,6 +175,7 @@ impl Supervisor<'_> {
                 process: is_thread.then_some(parent.process),
                 parent: Some(parent.as_parent()),
                 memory: if shares { Inheritance::Shared } else { Inheritance::Copied },
+                calls_of: request.stack.is_none().then(|| parent.log.clone()),
                 stack: request.stack.unwrap_or(parent.stack.clone()),
                 signals: Signals::default(),
                 is_leaving: is_thread && parent.is_leaving,
@@ -255,7 +261,8 @@ impl Supervisor<'_> {
         memory.write(registers.rip, &original).map_err(|_| Trouble::Gone)?;
         attached?;
 
-        let space = self.add_space(None, memory, Mappings::default(), code);
+        let space =
+            self.add_space(None, SpaceLog::new(memory, Heap::default()), Mappings::default(), code);
         for mapping in loaded {
             if mapping.name == b"[stack]" {
                 newcomer.stack = mapping.end.saturating_sub(stack_limit(tid))..mapping.end;
@@ -270,7 +277,12 @@ impl Supervisor<'_> {
         let memory = Memory::open(tid).map_err(unreadable)?;
         let code = parent.code.borrow().copy().map_err(no_shared_memory)?;
         self.attach_cache(tid, routines().bare_syscall, &code, libc::SHM_REMAP)?;
-        let space = self.add_space(Some(parent.id), memory, parent.mappings.borrow().clone(), code);
+        let space = self.add_space(
+            Some(parent.id),
+            SpaceLog::new(memory, parent.log.current_heap().copy()),
+            parent.mappings.borrow().clone(),
+            code,
+        );
         space.generated.set(parent.generated.get());
         Ok(space)
     }
@@ -293,11 +305,11 @@ impl Supervisor<'_> {
     fn add_space(
         &mut self,
         copy_of: Option<SpaceId>,
-        memory: Memory,
+        log: SpaceLog,
         mappings: Mappings,
         code: SpaceCode,
     ) -> Rc<Space> {
-        let log = Arc::new(SpaceLog::new(memory));
+        let log = Arc::new(log);
         self.shared.watch(&log);
         Rc::new(Space::new(self.log_space(copy_of), log, mappings, code))
     }
@@ -313,8 +325,9 @@ impl Supervisor<'_> {
         )?)?;
         area.reset();
         area.set(state::MIRROR_IS_STALE, mirror_is_stale.into());
+        newcomer.calls_of.iter().for_each(|parent| area.inherit_calls(&parent.area));
         let (id, process) = self.log_thread(newcomer, space.id, registers.fs_base);
-        let log = Arc::new(ThreadLog::new(id, area, self.output.clone()));
+        let log = Arc::new(ThreadLog::new(id, area, space.log.heap.clone(), self.output.clone()));
         lock(&space.log.threads).push(log.clone());
         self.shared.add_process(newcomer.pid);
         let mut thread = Thread {
@@ -329,6 +342,7 @@ impl Supervisor<'_> {
             stop: Status::Syscall,
             is_at_own_stop: false,
             signals: std::mem::take(&mut newcomer.signals),
+            window: ThreadWindow::default(),
             round: 0,
             has_unlogged_progress: false,
             is_leaving: newcomer.is_leaving,
@@ -336,11 +350,7 @@ impl Supervisor<'_> {
         };
         thread.park(registers);
         self.threads.insert(tid, thread);
-        let start = |supervisor: &mut Self, thread: &mut Thread| {
-            thread.start_segment(&supervisor.output)?;
-            supervisor.go_on(thread)
-        };
-        self.with_thread(tid, start).map_err(Trouble::Fatal)
+        self.with_thread(tid, Self::go_on).map_err(Trouble::Fatal)
     }
 
     /// The thread is about to die, and its memory can still be read.
@@ -358,12 +368,15 @@ impl Supervisor<'_> {
 
     /// Forgets a thread that is dead, has become another, or is no longer traced.
     pub(super) fn bury(&mut self, thread: Thread) {
-        thread.log.drained().end_segment(EndReason::Exit, None);
+        thread.log.drained().close();
+        self.ended.add(&thread);
         let space = &thread.space;
+        let is_last = Rc::strong_count(space) == 1;
+        thread.leave_windows(is_last, &self.output);
         space.end_turn(thread.tid);
         lock(&space.log.threads).retain(|log| !Arc::ptr_eq(log, &thread.log));
         space.give_back(thread.log.area.clone());
-        if let Some(module) = space.generated.get().filter(|_| Rc::strong_count(space) == 1) {
+        if let Some(module) = space.generated.get().filter(|_| is_last) {
             self.modules.name_generated_code(module, thread.pid);
         }
     }

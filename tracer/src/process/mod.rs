@@ -16,6 +16,7 @@ mod space;
 mod stepping;
 mod syscalls;
 mod thread;
+mod windows;
 
 use std::{collections::VecDeque, ffi::OsString, io, sync::atomic::Ordering::Relaxed};
 
@@ -25,9 +26,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use thread::{Phase, Thread};
 
 use crate::{
-    RecordError, RecordOptions,
+    RecordError, RecordOptions, Windows,
     log::{Modules, Output},
     runtime::{
+        Mode,
         routines::routines,
         state::{self, Parked},
     },
@@ -80,6 +82,10 @@ struct Supervisor<'a> {
     /// The processes that go on untraced.
     released: FxHashSet<ProcessId>,
     counts: lifecycle::Counts,
+    windows: &'a Windows,
+    /// The counts of the threads that are gone.
+    ended: windows::Totals,
+    has_reached_limit: bool,
     policy: Policy,
     modules: Modules,
     output: Output,
@@ -107,8 +113,15 @@ pub fn supervise(
         waiting: Vec::new(),
         released: FxHashSet::default(),
         counts: lifecycle::Counts::default(),
-        policy: Policy { native_cpu: options.native_cpu, capture_all: options.capture_all },
-        modules: Modules::new(output.clone()),
+        policy: Policy {
+            native_cpu: options.native_cpu,
+            capture_all: options.capture_all,
+            ..Policy::default()
+        },
+        windows: &options.windows,
+        ended: windows::Totals::default(),
+        has_reached_limit: false,
+        modules: Modules::new(output.clone(), options.windows.function.as_deref()),
         output: output.clone(),
         shared: &shared,
         warnings: Vec::new(),
@@ -123,6 +136,15 @@ pub fn supervise(
     }
     let outcome = outcome?;
     output.metadata(Metadata::Outcome(outcome));
+    if let Some(complaint) = supervisor.modules.missing_function() {
+        return Err(RecordError::NoFunction(complaint));
+    }
+    if supervisor.ended.recorded == 0 {
+        supervisor.warn(format!(
+            "no window opened in the {} instructions that ran",
+            supervisor.ended.retired
+        ));
+    }
     Ok(Ended { outcome, warnings: supervisor.warnings })
 }
 
@@ -250,6 +272,7 @@ impl Supervisor<'_> {
             Parked::SingleStepping => {
                 return Err(Trouble::Untraceable(release::STEPS_ITSELF.into()));
             }
+            Parked::FunctionEntry => thread.area().enter_function(),
             Parked::BeforeSyscall if thread.signals.would_starve() => {
                 return thread.force_syscall();
             }
@@ -271,11 +294,14 @@ impl Supervisor<'_> {
         if thread.log.drained().overwritten {
             self.release_process(thread.pid, "it wrote over the recorder's memory", Some(thread));
         }
+        if !thread.is_leaving {
+            self.steer(thread)?;
+        }
         if thread.is_leaving {
             return self.release(thread, None);
         }
         thread.log_progress()?;
-        if thread.round != thread.space.log.round() {
+        if thread.window.mode == Mode::Recording && thread.round != thread.space.log.round() {
             thread.end_segment(EndReason::KeyFrame)?;
             thread.area().set(state::MIRROR_IS_STALE, 1);
             thread.start_segment(&self.output)?;

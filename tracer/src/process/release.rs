@@ -41,25 +41,25 @@ impl Supervisor<'_> {
 
     /// Tells the user and the trace of a process that leaves, once.
     pub(super) fn note_release(&mut self, pid: i32, process: ProcessId, reason: &str) {
-        if self.released.insert(process) && !self.output.has_failed() {
+        if !self.released.insert(process) || self.output.has_failed() {
+            return;
+        }
+        let reason = if self.has_reached_limit {
+            GapReason::OutsideWindow
+        } else {
             let name = fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
             let name = String::from_utf8_lossy(name.trim_ascii_end());
             self.warn(format!("process {pid} ({name:?}) ran on untraced, because {reason}"));
-            let reason = GapReason::Untraceable(reason.into());
-            let gap = Gap {
-                process,
-                reason,
-                start_time: host::now(),
-                end_time: None,
-                instructions: None,
-            };
-            self.output.metadata(Metadata::Gap(gap));
-        }
+            GapReason::Untraceable(reason.into())
+        };
+        let gap =
+            Gap { process, reason, start_time: host::now(), end_time: None, instructions: None };
+        self.output.metadata(Metadata::Gap(gap));
     }
 
-    /// Releases every process if nothing more can be written, or if the user is done waiting.
+    /// Releases every process if nothing more can or may be written, or if the user is done waiting.
     pub(super) fn release_all_if_asked(&mut self) {
-        if self.shared.release_all.load(Relaxed) {
+        if self.has_reached_limit || self.shared.release_all.load(Relaxed) {
             let staying = self.threads.values().filter(|thread| !thread.is_leaving);
             for pid in staying.map(|thread| thread.pid).collect::<Vec<_>>() {
                 self.release_process(pid, "it was still running when recording was ended", None);

@@ -6,7 +6,7 @@
 
 use std::{collections::VecDeque, fs};
 
-use rewake_formats::trace::RegistersCause;
+use rewake_formats::trace::{OpenCall, RegistersCause};
 
 use super::{
     Handled, Supervisor, Trouble,
@@ -183,6 +183,11 @@ impl Supervisor<'_> {
             let result = saved(libc::REG_RAX).ok().filter(|_| returns);
             thread.retire_syscall(result.unwrap_or(delivery.registers.rax), delivery.registers.r11);
             thread.stamp_syscall_exit();
+        }
+        if thread.follows_calls(self.windows)
+            && let Ok(return_address) = memory.read_word(registers.rsp)
+        {
+            thread.area().push_call(OpenCall { return_address, stack_pointer: registers.rsp });
         }
         thread.park(registers);
         thread.log_registers(RegistersCause::SignalEntry(delivery.number as u8))?;

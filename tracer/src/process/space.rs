@@ -8,7 +8,9 @@ use std::{
 
 use rewake_formats::trace::{Layout, Metadata, ModuleId, SpaceId};
 
-use super::{Handled, Trouble, code::SpaceCode, inject::Injector, mappings::Mappings};
+use super::{
+    Handled, Trouble, code::SpaceCode, inject::Injector, mappings::Mappings, windows::SpaceWindow,
+};
 use crate::{
     log::{Output, SpaceLog},
     runtime::{
@@ -31,6 +33,7 @@ pub struct Space {
     /// The thread that is changing the mappings or copying them. Others wait, so that the recorder
     /// sees changes in the kernel's order.
     pub changed_by: Cell<Option<Tid>>,
+    pub window: Cell<SpaceWindow>,
     areas: RefCell<Vec<Arc<Area>>>,
     /// Areas of threads that have ended.
     spare_areas: RefCell<Vec<Arc<Area>>>,
@@ -47,6 +50,7 @@ impl Space {
             code: RefCell::new(code),
             generated: Cell::new(None),
             changed_by: Cell::new(None),
+            window: Cell::default(),
             areas: RefCell::default(),
             spare_areas: RefCell::default(),
             next_layout: Cell::new(0),
@@ -105,12 +109,7 @@ impl Space {
         if round >= self.next_layout.get() {
             self.next_layout.set(round + 1);
             let mappings = self.mappings.borrow().iter().cloned().collect();
-            output.metadata(Metadata::Layout(Layout {
-                space: self.id,
-                round,
-                mappings,
-                ..Layout::default()
-            }));
+            output.metadata(Metadata::Layout(Layout { space: self.id, round, mappings }));
         }
     }
 }

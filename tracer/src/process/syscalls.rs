@@ -153,6 +153,9 @@ impl Supervisor<'_> {
         {
             return self.go_on(thread);
         }
+        if thread.must_switch() {
+            return self.go_on(thread);
+        }
         if let Some(reason) = refusal(thread, &call) {
             return Err(Trouble::Untraceable(reason.into()));
         }

@@ -10,10 +10,12 @@ use super::{
     Handled,
     signals::{Delivery, Signals},
     space::Space,
+    windows::ThreadWindow,
 };
 use crate::{
     log::{Output, ThreadLog},
     runtime::{
+        Mode,
         emitter::Gpr,
         state::{self, Area, MIRROR_BITS, Parked, STATUS_FLAGS, home},
     },
@@ -60,6 +62,7 @@ pub struct Thread {
     /// Whether it is parked where it stopped itself, so that it will resume unaided.
     pub is_at_own_stop: bool,
     pub signals: Signals,
+    pub window: ThreadWindow,
     /// The round of its current segment.
     pub round: u32,
     /// Whether an interrupted instruction has changed registers that the trace has not been given.
@@ -73,6 +76,11 @@ pub struct Thread {
 impl Thread {
     pub fn area(&self) -> &Area {
         &self.log.area
+    }
+
+    /// Whether it may still run instructions.
+    pub fn is_live(&self) -> bool {
+        !matches!(self.phase, Phase::Ended | Phase::Released)
     }
 
     /// A general register of the parked thread.
@@ -182,6 +190,8 @@ impl Thread {
         let code_version = self.space.code.borrow().log.version;
         self.area().set(state::CODE_VERSION, code_version.into());
         let (round, time, registers) = (self.round, host::now(), self.trace_registers()?);
+        self.area().set(state::FS_BASE, registers.fs_base);
+        self.has_unlogged_progress = false;
         let key_frame = KeyFrame { round, time, mirror_bits: MIRROR_BITS, code_version, registers };
         self.log.drained().start_segment(key_frame);
         Ok(())
@@ -195,8 +205,11 @@ impl Thread {
         }
     }
 
-    /// Ends the parked thread's segment.
+    /// Ends the parked thread's segment, if it is in a window.
     pub fn end_segment(&mut self, reason: EndReason) -> Handled {
+        if self.window.mode == Mode::Skipping {
+            return Ok(());
+        }
         self.log_progress()?;
         let digest = self.digest(&self.trace_registers()?);
         self.log.drained().end_segment(reason, digest);

@@ -31,7 +31,9 @@ impl Gpr {
 
     /// The registers in a set of bits, lowest first.
     pub fn each(set: u16) -> impl Iterator<Item = Self> {
-        (0..16).filter(move |number| set & 1 << number != 0).map(Self)
+        let rest = |set: &u16| Some(set & set.wrapping_sub(1));
+        let sets = std::iter::successors(Some(set), rest).take_while(|set| *set != 0);
+        sets.map(|set| Self(set.trailing_zeros() as u8))
     }
 
     pub const fn bit(self) -> u16 {

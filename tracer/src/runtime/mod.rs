@@ -4,6 +4,7 @@
 //! Blocks and routines pass control in the *dispatch convention*: the program's rax, rcx and status
 //! flags are in their slots, and rcx holds the address of the program's next instruction.
 
+pub mod calls;
 pub mod emitter;
 pub mod routines;
 pub mod state;
@@ -13,5 +14,25 @@ pub mod syscall;
 pub const CACHE_ADDRESS: u64 = 0x3c00_0000_0000;
 /// Its size. Offsets in it fit a 32-bit immediate.
 pub const CACHE_SIZE: usize = 1 << 30;
-/// It starts with a look-up table: for the low 16 bits of a branch target, the first entry to try.
+/// It starts with a look-up table for each mode: for the low 16 bits of a branch target, the first
+/// entry to try.
 pub const TABLE_SIZE: usize = 8 << 16;
+/// The routines follow the tables.
+pub const ROUTINES_OFFSET: usize = 2 * TABLE_SIZE;
+
+/// What a thread's blocks do. Each mode has its own blocks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    /// They check every access.
+    #[default]
+    Recording,
+    /// They only count, outside a window.
+    Skipping,
+}
+
+impl Mode {
+    /// The address of its look-up table.
+    pub const fn table(self) -> u64 {
+        CACHE_ADDRESS + (self as usize * TABLE_SIZE) as u64
+    }
+}

@@ -4,8 +4,11 @@ use std::sync::LazyLock;
 
 use iced_x86::{ConditionCode as If, code_asm::*};
 
+use rewake_formats::trace::MAX_RECORD_DISTANCE;
+
 use super::{
-    CACHE_ADDRESS, TABLE_SIZE,
+    CACHE_ADDRESS, Mode, ROUTINES_OFFSET,
+    calls::{self, Calls},
     emitter::{Emitted, Emitter, Gpr},
     state::*,
     syscall::{self, SyscallRoutine},
@@ -36,6 +39,7 @@ pub struct Routines {
     /// A lone `syscall`, for the recorder's own use.
     pub bare_syscall: u64,
     pub syscall: SyscallRoutine,
+    pub calls: Calls,
 }
 
 pub fn routines() -> &'static Routines {
@@ -57,7 +61,7 @@ pub(super) struct Parts {
 }
 
 fn generate() -> Emitted<Routines> {
-    let mut emitter = Emitter::new(CACHE_ADDRESS + TABLE_SIZE as u64)?;
+    let mut emitter = Emitter::new(CACHE_ADDRESS + ROUTINES_OFFSET as u64)?;
     let e = &mut emitter;
     let (stop, stopped) = stop(e)?;
     let append = append(e, stop)?;
@@ -87,6 +91,11 @@ fn generate() -> Emitted<Routines> {
 
     let tick = e.here()?;
     periodic_stamp(e, take_stamp)?;
+    e.mov(eax, Parked::Attention.number())?;
+    e.mov(rcx, BASE.q())?;
+    e.add(rcx, MAX_RECORD_DISTANCE as i32 - STAMP_INTERVAL as i32)?;
+    e.cmp(rcx, DEADLINE.q())?;
+    e.jump_if(If::ae, park_saved)?;
     let poll = e.here()?;
     e.mov(eax, Parked::Attention.number())?;
     e.cmp(ATTENTION.q(), 0)?;
@@ -97,21 +106,27 @@ fn generate() -> Emitted<Routines> {
     e.mov(PARKED.q(), 0)?;
     load_all(e)?;
     e.mov(rcx, IP.q())?;
-    e.jump(dispatch_label)?;
+    e.mov(rax, NEXT_ENTRY.q())?;
+    e.test(rax, rax)?;
+    e.jump_if(If::e, dispatch_label)?;
+    e.mov(NEXT_ENTRY.q(), 0)?;
+    e.jmp(rax)?;
 
     let dispatch_with_rax = e.here()?;
     e.mov(home(0).q(), rax)?;
     let dispatch = e.bind(dispatch_label)?;
     e.cmp(BUDGET.q(), 0)?;
     e.jump_if(If::ns, tick)?;
-    look_up(e)?;
+    look_up(e, None)?;
 
     let bare_syscall = e.here()?;
     e.syscall()?;
     e.ud2()?;
     let syscall = syscall::generate(e, &Parts { append, stamp: take_stamp, park_saved, poll })?;
+    let calls = calls::generate(e, take_stamp)?;
     Ok(Routines {
         code: emitter.finish()?,
+        calls,
         log,
         stamp,
         dispatch,
@@ -128,8 +143,11 @@ fn generate() -> Emitted<Routines> {
 
 /// Jumps to the first entry for the target in rcx. Each indirect branch has its own copy, so that
 /// the CPU predicts each by itself.
-pub fn look_up(e: &mut Emitter) -> Emitted {
-    e.mov(rax, CACHE_ADDRESS / 8)?;
+pub fn look_up(e: &mut Emitter, mode: Option<Mode>) -> Emitted {
+    match mode {
+        Some(mode) => e.mov(rax, mode.table() / 8)?,
+        None => e.mov(rax, TABLE.q())?,
+    }
     e.mov(ax, cx)?;
     e.jmp(qword_ptr(rax * 8))
 }
@@ -157,7 +175,7 @@ pub(super) fn load_all(e: &mut Emitter) -> Emitted {
 }
 
 /// Wraps a subroutine so that a block can jump to it on the program's stack.
-fn from_block(e: &mut Emitter, subroutine: u64) -> Emitted<u64> {
+pub(super) fn from_block(e: &mut Emitter, subroutine: u64) -> Emitted<u64> {
     let start = e.here()?;
     e.mov(PROGRAM_STACK.q(), rsp)?;
     e.mov(rsp, STACK_TOP.q())?;
@@ -167,7 +185,7 @@ fn from_block(e: &mut Emitter, subroutine: u64) -> Emitted<u64> {
     Ok(start)
 }
 
-fn keeping(
+pub(super) fn keeping(
     e: &mut Emitter,
     kept: &[AsmRegister64],
     body: impl FnOnce(&mut Emitter) -> Emitted,

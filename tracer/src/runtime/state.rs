@@ -37,6 +37,8 @@ pub const ENTRY_HEAD: usize = 24;
 pub const MAX_ENTRY: usize = ENTRY_HEAD + STASH_SIZE;
 /// Instructions between periodic stamps. A block may overrun it by its own length.
 pub const STAMP_INTERVAL: i64 = MAX_RECORD_DISTANCE as i64 - 256;
+/// The offset of the deepest frame on the shadow stack. Calls below it are not followed.
+pub const MAX_DEPTH: usize = 1 << 20;
 pub const AREA_SIZE: usize = size_of::<Fields>();
 
 /// A place in the thread's state, as an offset from `gs`.
@@ -50,17 +52,18 @@ macro_rules! slots {
         struct Fields { $($name: [u8; $size]),* }
         $(
             $(#[doc = $doc])*
-            #[allow(dead_code)]
             pub const $name: Slot = Slot(offset_of!(Fields, $name) as i32 - (AREA_SIZE + SKEW) as i32);
         )*
     };
 }
 
 slots! {
+    /// The shadow stack.
+    FRAMES: MAX_DEPTH + 4096,
     /// The log. An entry that starts near its end runs on past it.
     RING: RING_SIZE + 4096,
     /// The stack of the routines, which never touch the program's.
-    STACK: 1024,
+    _STACK: 1024,
     /// The data of the entry that is about to be logged.
     STASH: STASH_SIZE,
     /// Where vector registers go while they serve as scratch.
@@ -113,6 +116,18 @@ slots! {
     MIRROR_IS_STALE: 8,
     /// The address of the mirror's first page.
     MIRROR_PAGES: 8,
+    /// The address of the look-up table for the thread's mode, over 8.
+    TABLE: 8,
+    /// The thread parks at the last stamp that is safely before this position.
+    DEADLINE: 8,
+    /// If set, the parked thread goes on at this entry, and not through the table.
+    NEXT_ENTRY: 8,
+    /// The offset of the innermost frame on the shadow stack.
+    DEPTH: 8,
+    /// Inside the function that opens windows, 1 more than the depth of its frame; else 0.
+    FUNCTION_DEPTH: 8,
+    /// Where `posix_memalign` will put its result.
+    RESULT_POINTER: 8,
     /// The CPU of the last stamp.
     CPU: 8,
     /// How many bytes the thread has logged.
@@ -208,6 +223,8 @@ numbered! {
         MidString,
         /// The next instruction is a system call that the recorder must manage.
         ManagedSyscall,
+        /// The next instruction starts the function that opens windows.
+        FunctionEntry,
         /// The thread is in an ordinary system call.
         InSyscall,
     }
@@ -242,6 +259,23 @@ numbered! {
         KernelRead,
         /// Address and size of memory that the kernel wrote.
         KernelWrite,
+        /// A stamp, the [`Allocator`], its frame's slot, three arguments, and return addresses.
+        AllocatorCall,
+        /// A stamp, the slot of an allocator's frame, and its result.
+        AllocatorReturn,
+    }
+}
+
+numbered! {
+    /// The allocators, by what their arguments mean.
+    Allocator {
+        Malloc,
+        Calloc,
+        Realloc,
+        ReallocArray,
+        Memalign,
+        PosixMemalign,
+        Free,
     }
 }
 
@@ -307,6 +341,9 @@ impl Area {
         self.memory.write(GENERAL.in_area(), &vec![0; TAIL.in_area() + 8 - GENERAL.in_area()]);
         self.set(MIRROR_PAGES, self.mirror_pages().start);
         self.set(STACK_TOP, self.base().wrapping_add_signed(STASH.0.into()));
+        self.set(DEADLINE, u64::MAX);
+        self.set(TABLE, super::Mode::Skipping.table() / 8);
+        self.reset_calls();
         self.set(BACK, super::CACHE_ADDRESS);
         self.set(BUDGET, -STAMP_INTERVAL as u64);
         self.set(BASE, STAMP_INTERVAL as u64);

@@ -10,6 +10,7 @@ mod plt;
 mod table;
 #[cfg(test)]
 mod tests;
+mod watch;
 
 use std::{
     fs::File,
@@ -27,6 +28,7 @@ use rewake_formats::trace::{Module, Symbol};
 use debug_file::DebugSource;
 pub use dwarf::DebugInfo;
 use elf::{Elf, ElfOnDisk};
+pub use watch::{FunctionSearch, allocator};
 
 const PAGE: u64 = 4096;
 

@@ -227,6 +227,9 @@ impl Translator<'_> {
         mirror: MemoryOperand,
         access: Access,
     ) -> Emitted {
+        if !self.records() {
+            return Ok(());
+        }
         self.free_flags()?;
         self.e.compare(size, value, mirror)?;
         self.rarely(If::ne, move |t, back| {
@@ -360,10 +363,8 @@ impl Translator<'_> {
         let has_operand = memory_operand(instruction).is_some();
         if !instruction.is_ip_rel_memory_operand() {
             // Such as `clflush`, which faults on a bad address.
-            if has_operand
-                && instruction.mnemonic() != Mnemonic::Lea
-                && self.step().capture.is_none()
-            {
+            if has_operand && instruction.mnemonic() != Mnemonic::Lea {
+                self.flags_for_step()?;
                 self.may_fault(Recovery::Deliver { accesses: 0 })?;
             }
             return self.run(None);
@@ -376,8 +377,10 @@ impl Translator<'_> {
         let base = self.address_scratch()?;
         self.e.constant(base, address)?;
         let operand = MemoryOperand { segment_prefix: instruction.segment_prefix(), ..base.at(0) };
+        let mut moved = redirect(instruction, operand);
+        moved.set_has_lock_prefix(instruction.has_lock_prefix());
         self.may_fault(Recovery::Deliver { accesses: 0 })?;
-        self.run(Some(redirect(instruction, operand)))
+        self.run(Some(moved))
     }
 
     /// An instruction that only reads its memory operand. It runs on the value that was checked.

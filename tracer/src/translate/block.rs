@@ -10,6 +10,7 @@ use super::{
     scratch::Displaced,
 };
 use crate::runtime::{
+    Mode,
     emitter::{Emitted, Emitter, Gpr, Label},
     routines::routines,
     state::{self, Entry, Parked, Tag},
@@ -105,6 +106,10 @@ impl<'p> Translator<'p> {
         &self.plan.steps[self.index]
     }
 
+    pub fn records(&self) -> bool {
+        self.plan.policy.mode == Mode::Recording
+    }
+
     fn block(&mut self, version: u32) -> Emitted {
         let plan = self.plan;
         self.prologue(version)?;
@@ -132,6 +137,9 @@ impl<'p> Translator<'p> {
         if self.plan.checks_itself {
             self.check_own_bytes()?;
         }
+        if let Some(hook) = self.plan.hook {
+            self.hook(hook)?;
+        }
         if version > 0 {
             self.free_flags()?;
             self.e.cmp(state::CODE_VERSION.d(), version)?;
@@ -141,7 +149,7 @@ impl<'p> Translator<'p> {
                 t.log(Entry::CodeVersion, 4, back)
             })?;
         }
-        if !self.plan.trusted && first.flags.read != 0 {
+        if !self.plan.trusted && first.flags.read != 0 && self.records() {
             self.live = flags::ALL;
             self.free_flags()?;
             let copy = self.scratch()?;
@@ -149,7 +157,8 @@ impl<'p> Translator<'p> {
             self.e.store(8, state::STASH, copy)?;
             self.log_here(Entry::Flags, 4)?;
         }
-        if !self.plan.checks_itself && version == 0 && self.plan.trusted {
+        if !self.plan.checks_itself && version == 0 && self.plan.trusted && self.plan.hook.is_none()
+        {
             self.prepare_loop()?;
         }
         Ok(())
@@ -225,7 +234,11 @@ impl<'p> Translator<'p> {
     pub fn run(&mut self, variant: Option<Instruction>) -> Emitted {
         let step = self.step();
         self.flags_for_step()?;
-        let is_simple = step.form == Form::Plain && step.capture.is_none() && step.vectors == 0;
+        let is_simple = step.form == Form::Plain
+            && step.capture.is_none()
+            && step.vectors == 0
+            && !step.has_access
+            && self.records();
         if !is_simple || divides(&step.instruction) {
             self.may_fault(Recovery::Deliver { accesses: 0 })?;
         }
@@ -276,14 +289,18 @@ impl<'p> Translator<'p> {
 
     /// Logs the stash at this step's position, and goes on at `back`. The flags must be free.
     pub fn log(&mut self, entry: Entry, size: usize, back: u64) -> Emitted {
-        self.call_routine(routines().log, Tag { entry, size, index: self.index }, Some(back))
+        self.call_routine(
+            routines().log,
+            Tag { entry, size, index: self.index }.encode(),
+            Some(back),
+        )
     }
 
     pub fn log_here(&mut self, entry: Entry, size: usize) -> Emitted {
-        self.call_routine(routines().log, Tag { entry, size, index: self.index }, None)
+        self.call_routine(routines().log, Tag { entry, size, index: self.index }.encode(), None)
     }
 
-    pub fn call_routine(&mut self, routine: u64, tag: Tag, back: Option<u64>) -> Emitted {
+    pub fn call_routine(&mut self, routine: u64, tag: u32, back: Option<u64>) -> Emitted {
         call_routine(&mut self.e, routine, tag, back)
     }
 
@@ -296,9 +313,9 @@ impl<'p> Translator<'p> {
 }
 
 /// Jumps to a routine that logs under `tag`, and comes back at `back` or right here.
-pub(super) fn call_routine(e: &mut Emitter, routine: u64, tag: Tag, back: Option<u64>) -> Emitted {
+pub(super) fn call_routine(e: &mut Emitter, routine: u64, tag: u32, back: Option<u64>) -> Emitted {
     const STORE_AND_JUMP_SIZE: u64 = 12 + 5;
-    e.mov(state::TAG.d(), tag.encode())?;
+    e.mov(state::TAG.d(), tag)?;
     let after = e.here()? + STORE_AND_JUMP_SIZE;
     e.mov(state::BACK.d(), back.unwrap_or(after) as u32)?;
     e.jump(routine)?;

@@ -14,7 +14,9 @@ use super::{
     plan::{MAX_BLOCK_BYTES, Plan},
 };
 use crate::{
-    runtime::{CACHE_ADDRESS, CACHE_SIZE, TABLE_SIZE, emitter::Emitter, routines::routines},
+    runtime::{
+        CACHE_ADDRESS, CACHE_SIZE, Mode, ROUTINES_OFFSET, emitter::Emitter, routines::routines,
+    },
     sys::shared::SharedMemory,
 };
 
@@ -29,6 +31,17 @@ pub enum CacheError {
     Full,
     /// The instruction with this index cannot be rewritten. Plan a block that ends before it.
     Unencodable(usize),
+}
+
+/// How threads get to a new block.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    /// By direct branches.
+    Direct,
+    /// Through the look-up table too.
+    Indirect,
+    /// Only by being sent to it. Its own exits all go through the table.
+    Once,
 }
 
 #[derive(Clone)]
@@ -48,140 +61,144 @@ struct TableEntry {
     jump_end: u64,
 }
 
-/// All that the recorder knows of a cache.
-#[derive(Clone)]
+/// The blocks of one mode.
+#[derive(Clone, Default)]
 struct Directory {
-    top: u64,
     blocks: BTreeMap<u64, Block>,
     /// For each target, the ends of the direct jumps to it.
     links: FxHashMap<u64, Vec<u64>>,
     /// The entries for each slot of the table. The last is tried first.
     chains: FxHashMap<u16, Vec<TableEntry>>,
-    faults: Vec<FaultPoint>,
 }
 
 pub struct CodeCache {
     pub memory: SharedMemory,
-    directory: Directory,
+    top: u64,
+    modes: [Directory; 2],
+    faults: Vec<FaultPoint>,
 }
 
 impl CodeCache {
     pub fn new() -> io::Result<Self> {
         let memory = SharedMemory::new(CACHE_SIZE)?;
-        memory.write(0, &routines().unknown_target.to_le_bytes().repeat(TABLE_SIZE / 8));
-        memory.write(TABLE_SIZE, &routines().code);
-        let directory = Directory {
-            top: CACHE_ADDRESS + (TABLE_SIZE + routines().code.len()) as u64,
-            blocks: BTreeMap::new(),
-            links: FxHashMap::default(),
-            chains: FxHashMap::default(),
-            faults: Vec::new(),
-        };
-        Ok(Self { memory, directory })
+        memory.write(0, &routines().unknown_target.to_le_bytes().repeat(ROUTINES_OFFSET / 8));
+        memory.write(ROUTINES_OFFSET, &routines().code);
+        let top = CACHE_ADDRESS + (ROUTINES_OFFSET + routines().code.len()) as u64;
+        Ok(Self { memory, top, modes: Default::default(), faults: Vec::new() })
     }
 
     /// A cache with the same blocks, for a forked child.
     pub fn copy(&self) -> io::Result<Self> {
         let memory = SharedMemory::new(CACHE_SIZE)?;
-        memory.copy_from(&self.memory, offset(self.directory.top));
-        Ok(Self { memory, directory: self.directory.clone() })
+        memory.copy_from(&self.memory, offset(self.top));
+        Ok(Self { memory, top: self.top, modes: self.modes.clone(), faults: self.faults.clone() })
     }
 
-    pub fn has_block(&self, ip: u64) -> bool {
-        self.directory.blocks.contains_key(&ip)
+    pub fn has_block(&self, mode: Mode, ip: u64) -> bool {
+        self.modes[mode as usize].blocks.contains_key(&ip)
     }
 
     pub fn fault_point(&self, at: u64) -> Option<FaultPoint> {
-        let faults = &self.directory.faults;
-        faults.binary_search_by_key(&at, |point| point.at).ok().map(|index| faults[index])
+        self.faults.binary_search_by_key(&at, |point| point.at).ok().map(|index| self.faults[index])
     }
 
-    /// Translates a block and links it in. With `entry`, indirect branches find it too.
-    pub fn add(&mut self, plan: &Plan, version: u32, entry: bool) -> Result<(), CacheError> {
-        let start = self.free_address()?;
-        let way_in = entry.then(|| self.entry_code(start, plan.start, plan.entry_needs, None));
+    /// Translates a block, and gives the address where it starts.
+    pub fn add(&mut self, plan: &Plan, version: u32, reach: Reach) -> Result<u64, CacheError> {
+        let (mode, start) = (plan.policy.mode, self.free_address()?);
+        let way_in = (reach != Reach::Direct)
+            .then(|| self.entry_code(mode, start, plan.start, plan.entry_needs, None));
         let translation = start + way_in.as_ref().map_or(0, |(code, _)| code.len() as u64);
         let translated = translate(plan, translation, version).map_err(CacheError::Unencodable)?;
+        way_in.iter().for_each(|(code, _)| self.append(start, code));
         self.append(translation, &translated.code);
-        self.directory.faults.extend(translated.faults);
-        let block = Block { end: plan.end, translation, entry_needs: plan.entry_needs };
-        self.directory.blocks.insert(plan.start, block);
+        self.faults.extend(translated.faults);
+        if reach == Reach::Once {
+            return Ok(start);
+        }
+        let directory = &mut self.modes[mode as usize];
+        directory.blocks.insert(
+            plan.start,
+            Block { end: plan.end, translation, entry_needs: plan.entry_needs },
+        );
         for link in translated.links {
-            if let Some(target) = self.directory.blocks.get(&link.target) {
-                self.patch(link.jump_end, target.translation);
+            if let Some(target) = directory.blocks.get(&link.target) {
+                patch(&self.memory, link.jump_end, target.translation);
             }
-            self.directory.links.entry(link.target).or_default().push(link.jump_end);
+            directory.links.entry(link.target).or_default().push(link.jump_end);
         }
-        for &jump_end in self.directory.links.get(&plan.start).into_iter().flatten() {
-            self.patch(jump_end, translation);
+        for &jump_end in directory.links.get(&plan.start).into_iter().flatten() {
+            patch(&self.memory, jump_end, translation);
         }
-        if let Some((code, entry)) = way_in {
-            self.memory.write(offset(start), &code);
-            self.publish(entry);
+        if let Some((_, entry)) = way_in {
+            self.publish(mode, entry);
         }
-        Ok(())
+        Ok(start)
     }
 
     /// Lets indirect branches find the block at `ip`, if there is one.
-    pub fn add_entry(&mut self, ip: u64) -> Result<(), CacheError> {
-        let mut chain = self.directory.chains.get(&(ip as u16)).into_iter().flatten();
-        let Some(block) = self.directory.blocks.get(&ip) else { return Ok(()) };
+    pub fn add_entry(&mut self, mode: Mode, ip: u64) -> Result<(), CacheError> {
+        let directory = &self.modes[mode as usize];
+        let mut chain = directory.chains.get(&(ip as u16)).into_iter().flatten();
+        let Some(block) = directory.blocks.get(&ip) else { return Ok(()) };
         if !chain.any(|entry| entry.ip == ip) {
             let start = self.free_address()?;
             let (code, entry) =
-                self.entry_code(start, ip, block.entry_needs, Some(block.translation));
+                self.entry_code(mode, start, ip, block.entry_needs, Some(block.translation));
             self.append(start, &code);
-            self.publish(entry);
+            self.publish(mode, entry);
         }
         Ok(())
     }
 
     /// Makes the next indirect branch to `ip` stop the thread.
-    pub fn remove_entry(&mut self, ip: u64) {
-        let Some(chain) = self.directory.chains.get_mut(&(ip as u16)) else { return };
+    pub fn remove_entry(&mut self, mode: Mode, ip: u64) {
+        let Some(chain) = self.modes[mode as usize].chains.get_mut(&(ip as u16)) else { return };
         let Some(index) = chain.iter().position(|entry| entry.ip == ip) else { return };
         chain.remove(index);
         let next = chain[..index].last().map_or(routines().unknown_target, |entry| entry.address);
         match chain.get(index).map(|before| before.jump_end) {
-            Some(jump_end) => self.patch(jump_end, next),
-            None => self.set_table(ip, next),
+            Some(jump_end) => patch(&self.memory, jump_end, next),
+            None => self.set_table(mode, ip, next),
         }
     }
 
     /// Takes out of use every block that has code in `range`. A thread that is inside one leaves it
     /// at its next exit, or at its next stamp if the block is a loop.
     pub fn remove(&mut self, range: Range<u64>) {
-        let near =
-            self.directory.blocks.range(range.start.saturating_sub(MAX_BLOCK_BYTES)..range.end);
-        let stale: Vec<u64> =
-            near.filter(|(_, block)| block.end > range.start).map(|(&ip, _)| ip).collect();
-        for ip in stale {
-            self.directory.blocks.remove(&ip);
-            self.remove_entry(ip);
-            for &jump_end in self.directory.links.get(&ip).into_iter().flatten() {
-                self.patch(jump_end, jump_end);
+        for mode in [Mode::Recording, Mode::Skipping] {
+            let near = range.start.saturating_sub(MAX_BLOCK_BYTES)..range.end;
+            let blocks = &mut self.modes[mode as usize].blocks;
+            let stale: Vec<_> =
+                blocks.extract_if(near, |_, block| block.end > range.start).collect();
+            for (ip, _) in stale {
+                self.remove_entry(mode, ip);
+                for &jump_end in self.modes[mode as usize].links.get(&ip).into_iter().flatten() {
+                    patch(&self.memory, jump_end, jump_end);
+                }
             }
         }
     }
 
     fn free_address(&self) -> Result<u64, CacheError> {
-        let address = self.directory.top.next_multiple_of(ALIGNMENT);
+        let address = self.top.next_multiple_of(ALIGNMENT);
         if offset(address + HEADROOM) < CACHE_SIZE { Ok(address) } else { Err(CacheError::Full) }
     }
 
     fn append(&mut self, address: u64, code: &[u8]) {
         self.memory.write(offset(address), code);
-        self.directory.top = address + code.len() as u64;
+        self.top = address + code.len() as u64;
     }
 
     fn entry_code(
         &self,
+        mode: Mode,
         address: u64,
         ip: u64,
         needs: FlagNeeds,
         block: Option<u64>,
     ) -> (Vec<u8>, TableEntry) {
-        let newest = self.directory.chains.get(&(ip as u16)).and_then(|chain| chain.last());
+        let newest =
+            self.modes[mode as usize].chains.get(&(ip as u16)).and_then(|chain| chain.last());
         let next = newest.map_or(routines().unknown_target, |entry| entry.address);
         let emit = |mut e: Emitter| {
             let jump_end = control::entry(&mut e, ip, needs, next, block)?;
@@ -190,23 +207,24 @@ impl CodeCache {
         Emitter::new(address).and_then(emit).expect("an entry uses only encodable instructions")
     }
 
-    fn publish(&mut self, entry: TableEntry) {
-        self.set_table(entry.ip, entry.address);
-        self.directory.chains.entry(entry.ip as u16).or_default().push(entry);
+    fn publish(&mut self, mode: Mode, entry: TableEntry) {
+        self.set_table(mode, entry.ip, entry.address);
+        self.modes[mode as usize].chains.entry(entry.ip as u16).or_default().push(entry);
     }
 
-    fn set_table(&self, ip: u64, address: u64) {
-        self.memory.word(8 * usize::from(ip as u16)).store(address, Ordering::Release);
+    fn set_table(&self, mode: Mode, ip: u64, address: u64) {
+        let slot = offset(mode.table()) + 8 * usize::from(ip as u16);
+        self.memory.word(slot).store(address, Ordering::Release);
     }
+}
 
-    /// Redirects a patchable jump.
-    fn patch(&self, jump_end: u64, target: u64) {
-        let field = offset(jump_end) - 4;
-        let (word, shift) = (self.memory.word(field & !7), 8 * (field & 7));
-        let displacement = u64::from(target.wrapping_sub(jump_end) as u32);
-        let others = word.load(Ordering::Relaxed) & !(u64::from(u32::MAX) << shift);
-        word.store(others | displacement << shift, Ordering::Release);
-    }
+/// Redirects a patchable jump.
+fn patch(memory: &SharedMemory, jump_end: u64, target: u64) {
+    let field = offset(jump_end) - 4;
+    let (word, shift) = (memory.word(field & !7), 8 * (field & 7));
+    let displacement = u64::from(target.wrapping_sub(jump_end) as u32);
+    let others = word.load(Ordering::Relaxed) & !(u64::from(u32::MAX) << shift);
+    word.store(others | displacement << shift, Ordering::Release);
 }
 
 fn offset(address: u64) -> usize {

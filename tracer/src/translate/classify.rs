@@ -7,6 +7,7 @@ use iced_x86::{
 use rewake_formats::trace::{AccessKind, Capture, CapturedAccess, Place};
 
 use super::flags;
+use crate::runtime::Mode;
 
 /// The user's choices that bear on translation.
 #[derive(Clone, Copy, Debug, Default)]
@@ -15,6 +16,9 @@ pub struct Policy {
     pub native_cpu: bool,
     /// Whether to capture even what replay could compute, where that is possible.
     pub capture_all: bool,
+    pub mode: Mode,
+    /// Whether a window may still open, and will need the shadow stack and the heap.
+    pub follows_calls: bool,
 }
 
 /// The capture of an instruction that the recorder single-steps.
@@ -34,7 +38,7 @@ const XSAVE_FIXED_SIZE: usize = 576;
 /// How an instruction is translated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {
-    /// As it is: it accesses no memory, or in a way that no trace entry can describe.
+    /// As it is: it has no access, none that a trace can describe, or runs outside a window.
     Plain,
     /// Left out.
     Nothing,
@@ -101,6 +105,19 @@ pub fn classify(
 ) -> Option<(Form, Option<Capture>)> {
     let modelled = rewake_isa::is_modelled(instruction);
     let form = form(instruction, info, modelled)?;
+    if policy.mode == Mode::Skipping {
+        let is_data = matches!(
+            form,
+            Form::Access(..)
+                | Form::Lanes(_)
+                | Form::String
+                | Form::Push
+                | Form::Pop
+                | Form::Leave
+                | Form::PushFlags
+        );
+        return Some((if is_data { Form::Plain } else { form }, None));
+    }
     let forced = policy.capture_all
         && matches!(form, Form::Plain | Form::Access(..) | Form::Lanes(_))
         && !has_bit_offset(instruction);

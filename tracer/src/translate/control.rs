@@ -46,7 +46,12 @@ pub(super) fn entry(
     if needs.read != 0 {
         e.load(8, Gpr::RAX, state::FLAGS)?;
         e.store(8, state::STASH, Gpr::RAX)?;
-        call_routine(e, routines().log, Tag { entry: Entry::Flags, size: 4, index: 0 }, None)?;
+        call_routine(
+            e,
+            routines().log,
+            Tag { entry: Entry::Flags, size: 4, index: 0 }.encode(),
+            None,
+        )?;
     }
     if needs.live != 0 {
         flags_from_their_slot(e)?;
@@ -99,6 +104,9 @@ impl Translator<'_> {
         };
         if step.form == Form::Call {
             self.push_value(Pushed::Constant(instruction.next_ip()), push)?;
+            if self.plan.policy.follows_calls {
+                self.push_frame(instruction.next_ip())?;
+            }
         }
         match target {
             Some(target) => self.exit_indirect(Destination::Register(target)),
@@ -110,7 +118,12 @@ impl Translator<'_> {
         let instruction = &self.step().instruction;
         self.borrow(Gpr::RCX)?;
         self.checked_load(Gpr::RCX, 8, Address::at(Gpr::RSP, 0), Access::LOAD)?;
-        self.move_stack(instruction.stack_pointer_increment().into())?;
+        let bytes = instruction.stack_pointer_increment().into();
+        if self.plan.policy.follows_calls {
+            self.pop_frame(bytes)?
+        } else {
+            self.move_stack(bytes)?
+        }
         self.exit_indirect(Destination::Register(Gpr::RCX))
     }
 
@@ -192,7 +205,7 @@ impl Translator<'_> {
     fn exit_indirect(&mut self, destination: Destination) -> Emitted {
         self.to_dispatch_convention(destination, self.index + 1)?;
         self.e.jump_if(If::ns, routines().dispatch)?;
-        look_up(&mut self.e)
+        look_up(&mut self.e, Some(self.plan.policy.mode))
     }
 
     /// Sets up the dispatch convention, then adds `retired` to the budget, which sets the flags.

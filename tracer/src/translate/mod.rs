@@ -6,6 +6,7 @@
 mod access;
 mod block;
 mod cache;
+mod calls;
 mod captured;
 mod classify;
 mod control;
@@ -18,8 +19,8 @@ mod strings;
 mod update;
 
 pub use block::{FaultPoint, Recovery};
-pub use cache::{CacheError, CodeCache};
+pub use cache::{CacheError, CodeCache, Reach};
 pub use classify::{Policy, STEPPED, USES_GS, Unusual, unusual};
 pub use flags::Lookahead;
-pub use plan::{CodeSource, MAX_STEPS, Region, plan};
+pub use plan::{CodeSource, Hook, MAX_STEPS, Plan, Region, plan};
 pub use scratch::FlagsAt;

@@ -10,9 +10,12 @@ use iced_x86::{
 use rewake_formats::trace::{AccessKind, Capture, MAX_INSTRUCTION};
 
 use super::{
+    cache::Reach,
     classify::{Form, Policy, classify, register_bits, writes},
     flags::{self, FlagEffect, FlagNeeds, Lookahead},
 };
+
+use crate::runtime::{Mode, state::Allocator};
 
 pub const MAX_STEPS: usize = 48;
 pub const MAX_BLOCK_BYTES: u64 = (MAX_STEPS * MAX_INSTRUCTION) as u64;
@@ -42,6 +45,13 @@ pub trait CodeSource {
     }
 }
 
+/// What must happen when a watched function starts.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Hook {
+    pub opens_window: bool,
+    pub allocator: Option<Allocator>,
+}
+
 /// One instruction of a block.
 pub struct Step {
     pub instruction: Instruction,
@@ -54,6 +64,9 @@ pub struct Step {
     pub(super) uses: u16,
     pub(super) writes: u16,
     pub(super) vectors: u16,
+    /// Whether it reads or writes memory.
+    pub(super) has_access: bool,
+    pub(super) may_store: bool,
     pub(super) flags: FlagEffect,
     pub(super) live_before: u32,
     pub(super) live_after: u32,
@@ -84,12 +97,7 @@ impl Step {
 
     /// Whether it may change the code that follows it. Stacks are taken not to hold running code.
     fn may_store_code(&self) -> bool {
-        matches!(
-            self.form,
-            Form::Access(AccessKind::Store | AccessKind::Modify, _)
-                | Form::Lanes(AccessKind::Store)
-                | Form::String
-        )
+        self.may_store && !self.instruction.is_stack_instruction()
     }
 }
 
@@ -99,6 +107,7 @@ pub struct Plan {
     pub end: u64,
     pub steps: Vec<Step>,
     pub trusted: bool,
+    pub hook: Option<Hook>,
     pub(super) policy: Policy,
     /// Whether it compares its bytes with memory each time that it is entered.
     pub(super) checks_itself: bool,
@@ -109,13 +118,17 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Where the block can go directly, and whether that place is a return address.
-    pub fn successors(&self) -> impl Iterator<Item = (u64, bool)> {
+    /// Where the block can go directly, and where its last instruction returns to.
+    pub fn successors(&self) -> impl Iterator<Item = (u64, Reach)> {
         let next = self.steps.last().and_then(|last| match last.form {
-            Form::Call | Form::Syscall => Some((self.end, true)),
-            _ => last.falls_through().then_some((self.end, false)),
+            Form::Call | Form::Syscall => Some((self.end, Reach::Indirect)),
+            _ => last.falls_through().then_some((self.end, Reach::Direct)),
         });
-        self.steps.iter().filter_map(Step::direct_target).map(|target| (target, false)).chain(next)
+        self.steps
+            .iter()
+            .filter_map(Step::direct_target)
+            .map(|target| (target, Reach::Direct))
+            .chain(next)
     }
 
     pub(super) fn falls_through(&self) -> bool {
@@ -131,13 +144,13 @@ pub fn plan(
     (region, start): (&Region, u64),
     limit: usize,
 ) -> Plan {
-    let mut factory = InstructionInfoFactory::new();
+    let (mut factory, records) = (InstructionInfoFactory::new(), policy.mode == Mode::Recording);
     let (mut steps, mut end) = (Vec::<Step>::with_capacity(16), start);
     // Branches into trusted code vouch for the flags that it reads; others do not.
     let mut undefined = if region.trusted { 0 } else { flags::ALL };
     while steps.len() < limit.min(MAX_STEPS) && end < region.range.end {
         let Some(mut step) = decode_step(code, &mut factory, policy, end) else { break };
-        if step.flags.read & undefined != 0 {
+        if step.flags.read & undefined != 0 && records {
             if !steps.is_empty() {
                 break;
             }
@@ -150,7 +163,7 @@ pub fn plan(
                 undefined & !step.flags.replaced | rewake_isa::undefined_flags(&step.instruction)
             }
         };
-        step.undefined_after = undefined;
+        step.undefined_after = if records { undefined } else { 0 };
         let target = step.direct_target();
         if let Some(target) = target {
             step.target_needs = lookahead.needs(code, region, target);
@@ -181,10 +194,11 @@ pub fn plan(
         }
         step.live_before = live;
     }
-    let entry_needs = FlagNeeds { live, read: lookahead.needs(code, region, start).read };
+    let read = if records { lookahead.needs(code, region, start).read } else { 0 };
+    let entry_needs = FlagNeeds { live, read };
     let checks_itself = region.volatile || end > region.range.end;
     let trusted = region.trusted;
-    Plan { start, end, steps, trusted, policy, checks_itself, entry_needs, next_needs }
+    Plan { start, end, steps, trusted, hook: None, policy, checks_itself, entry_needs, next_needs }
 }
 
 fn decode_step(
@@ -229,6 +243,8 @@ fn decode_step(
         uses: uses | needs,
         writes: written,
         vectors,
+        has_access: !info.used_memory().is_empty(),
+        may_store: info.used_memory().iter().any(|used| writes(used.access())),
         live_before: 0,
         live_after: 0,
         undefined_after: 0,

@@ -39,7 +39,9 @@ impl Translator<'_> {
 
     pub fn push_value(&mut self, value: Pushed, access: Access) -> Emitted {
         let (slot, old) = (Address::at(Gpr::RSP, -8), self.scratch()?);
-        self.checked_load(old, 8, slot, access)?;
+        if self.records() {
+            self.checked_load(old, 8, slot, access)?;
+        }
         let store = |to| match value {
             Pushed::Register(register) => {
                 Instruction::with2(Code::Mov_rm64_r64, to, register.sized(8))
@@ -56,7 +58,10 @@ impl Translator<'_> {
         }
         self.may_fault(Recovery::Deliver { accesses: access.second.into() })?;
         self.e.add_instruction(store(slot.real)?)?;
-        self.e.add_instruction(store(slot.mirror)?)?;
+        if self.records() {
+            self.e.add_instruction(store(slot.mirror)?)?;
+        }
+        self.taken.0 &= !old.bit();
         self.move_stack(-8)
     }
 

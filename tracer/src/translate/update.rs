@@ -117,6 +117,6 @@ impl Translator<'_> {
     pub fn stamp_atomic(&mut self, after: usize) -> Emitted {
         self.free_flags()?;
         let tag = Tag { entry: Entry::Atomic, size: STAMP_SIZE, index: self.index + after };
-        self.call_routine(routines().stamp, tag, None)
+        self.call_routine(routines().stamp, tag.encode(), None)
     }
 }
