@@ -54,14 +54,14 @@ impl Sandbox {
         names
     }
 
-    /// Compiles `tests/programs/NAME.c` or `NAME.s` with `cc`, and returns `./NAME`.
+    /// Compiles `tests/programs/NAME.c`, `NAME.cc` or `NAME.s` with `cc`, and returns `./NAME`.
     ///
     /// Assembly is linked alone, and starts at `_start`.
     #[track_caller]
     pub fn build(&self, source: &str, flags: &[&str]) -> String {
         let (name, extension) = source.rsplit_once('.').unwrap();
         let program = format!("./{}", name.rsplit('/').next().unwrap());
-        let alone: &[_] = if extension == "c" { &[] } else { &["-nostdlib", "-static"] };
+        let alone: &[_] = if extension == "s" { &["-nostdlib", "-static"] } else { &[] };
         let mut cc = self.command(&["cc", "-o", &program]);
         run(cc.arg(source_path(source)).args(alone).args(flags)).success();
         program
@@ -177,11 +177,16 @@ pub fn installed(tool: &str) -> bool {
     let found = env::split_paths(&path).any(|directory| directory.join(tool).is_file());
     if !found {
         assert!(env::var("CI").as_deref() != Ok("true"), "{tool} is missing; add it to .ci/run");
-        let test = thread::current().name().unwrap_or("a test").to_owned();
-        // Past the harness, which hides what `eprintln!` prints in a passing test.
-        let _ = writeln!(io::stderr(), "skipped {test}: {tool} is not installed");
+        skip(&format!("{tool} is not installed"));
     }
     found
+}
+
+/// Says that the running test is skipped, and why.
+pub fn skip(reason: &str) {
+    let test = thread::current().name().unwrap_or("a test").to_owned();
+    // Past the harness, which hides what `eprintln!` prints in a passing test.
+    let _ = writeln!(io::stderr(), "skipped {test}: {reason}");
 }
 
 /// All rows of a table that must exist.
