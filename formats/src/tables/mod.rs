@@ -6,6 +6,8 @@ mod columns;
 mod error;
 mod reader;
 mod rows;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 use std::{

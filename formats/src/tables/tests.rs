@@ -1,0 +1,55 @@
+use std::{fs, path::Path};
+
+use tempfile::TempDir;
+
+use super::*;
+
+fn write(directory: &Path, trace: &str, rows: &[RedundancyRow]) {
+    let mut writer = ResultWriter::create(directory, trace, false).unwrap();
+    writer.write(rows.iter().cloned()).unwrap();
+    writer.finish(RunInfo { trace: trace.into(), ..RunInfo::default() }).unwrap();
+}
+
+#[test]
+fn rows_come_back_as_written() {
+    let row = |number: i64| RedundancyRow {
+        exact: number % 2 == 0,
+        site: SiteColumns { function: Some(format!("é<{number}>")), ..SiteColumns::default() },
+        other_line: (number % 3 == 0).then_some(number),
+        bytes: number << 40,
+        ..RedundancyRow::default()
+    };
+    for count in [0, 1, 40_000] {
+        let (directory, rows) = (TempDir::new().unwrap(), (0..count).map(row).collect::<Vec<_>>());
+        write(directory.path(), "a", &rows);
+        let results = Results::open(directory.path()).unwrap();
+        assert!(results.read().unwrap() == Some(rows));
+        assert_eq!(results.read::<ReuseRow>().unwrap(), None);
+    }
+}
+
+#[test]
+fn an_unfinished_run_leaves_nothing() {
+    let directory = TempDir::new().unwrap();
+    let mut writer = ResultWriter::create(directory.path(), "a", false).unwrap();
+    writer.write([MetricRow::default()]).unwrap();
+    assert!(matches!(Results::open(directory.path()), Err(TableError::NoResults(_))));
+    drop(writer);
+    assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 0);
+}
+
+#[test]
+fn a_cut_table_or_one_of_another_run_is_refused() {
+    let [ours, other] = ["a", "b"].map(|trace| {
+        let directory = TempDir::new().unwrap();
+        write(directory.path(), trace, &[RedundancyRow::default()]);
+        directory
+    });
+    let path = |directory: &TempDir| table_path(directory.path(), RedundancyRow::NAME);
+    let [whole, foreign] = [&ours, &other].map(|directory| fs::read(path(directory)).unwrap());
+    for bytes in [&whole[..whole.len() / 2], &foreign] {
+        fs::write(path(&ours), bytes).unwrap();
+        let read = Results::open(ours.path()).unwrap().read::<RedundancyRow>();
+        assert!(matches!(read, Err(TableError::Damaged(..))), "{read:?}");
+    }
+}
