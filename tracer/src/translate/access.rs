@@ -324,7 +324,7 @@ impl Translator<'_> {
         fault: Option<Recovery>,
     ) -> Emitted {
         let carrier = self.scratch()?;
-        for (offset, size) in pieces(size) {
+        for (offset, size) in pieces(0, size) {
             if let Some(recovery) = fault {
                 self.may_fault(recovery)?;
             }
@@ -341,14 +341,14 @@ impl Translator<'_> {
         let (mirror, piece) = (self.linear(address.mirror)?, self.scratch()?);
         let done = self.e.label();
         let miss = self.out_of_line(move |t| {
-            for (offset, size) in pieces(size) {
+            for (offset, size) in pieces(0, size) {
                 t.e.load(size, piece, state::STASH.plus(offset))?;
                 t.e.store(size, offset_by(mirror, offset), piece)?;
             }
             t.log_here(Entry::Miss, size)?;
             t.e.jump(done)
         });
-        for (offset, size) in pieces(size) {
+        for (offset, size) in pieces(0, size) {
             self.e.load(size, piece, state::STASH.plus(offset))?;
             self.e.compare(size, piece, offset_by(mirror, offset))?;
             self.e.jump_if(If::ne, miss)?;

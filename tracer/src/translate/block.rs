@@ -171,7 +171,7 @@ impl<'p> Translator<'p> {
         let (code, expected) = (self.scratch()?, self.scratch()?);
         self.e.constant(code, plan.start)?;
         let stale = self.out_of_line(move |t| t.park(Parked::Stale, plan.start));
-        for (offset, size) in pieces(bytes.len()) {
+        for (offset, size) in pieces(plan.start, bytes.len()) {
             let mut piece = [0; 8];
             piece[..size].copy_from_slice(&bytes[offset..offset + size]);
             self.e.constant(expected, u64::from_le_bytes(piece))?;
@@ -323,10 +323,14 @@ pub(super) fn call_routine(e: &mut Emitter, routine: u64, tag: u32, back: Option
     Ok(())
 }
 
-/// Offsets and sizes of register-sized pieces that cover `size` bytes. The last two may overlap.
-pub(super) fn pieces(size: usize) -> impl Iterator<Item = (usize, usize)> + Clone {
-    let piece = (1 << size.ilog2()).min(8);
-    (0..size.div_ceil(piece)).map(move |number| ((number * piece).min(size - piece), piece))
+/// Offsets and sizes of register-sized pieces that cover `size` bytes from `start`. Each is aligned,
+/// because the program may have turned alignment checks on.
+pub(super) fn pieces(start: u64, size: usize) -> impl Iterator<Item = (usize, usize)> {
+    let piece = move |offset: usize| {
+        let alignment = (start + offset as u64).trailing_zeros().min(3);
+        (offset < size).then(|| (offset, 1 << alignment.min((size - offset).ilog2())))
+    };
+    std::iter::successors(piece(0), move |(offset, size)| piece(offset + size))
 }
 
 fn divides(instruction: &Instruction) -> bool {
