@@ -12,4 +12,5 @@ mod errors;
 mod names;
 mod resources;
 pub mod support;
+mod windows;
 mod wrong_model;

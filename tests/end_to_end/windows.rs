@@ -38,7 +38,9 @@ fn skip_and_limit_are_exact() {
     let program = sandbox.build("windows/count_up.s", &[]);
     let mut random = fastrand::Rng::with_seed(3);
     let edges = [(0, 1), (1, 1), (47, 49), (65_279, 65_537), (COUNT_UP - 1, 1), (400_000, 1 << 40)];
-    for (skip, limit) in edges.into_iter().chain((0..6).map(|_| (random.u64(..300_000), random.u64(1..200_000)))) {
+    for (skip, limit) in
+        edges.into_iter().chain((0..6).map(|_| (random.u64(..300_000), random.u64(1..200_000))))
+    {
         let flags = ["--skip", &skip.to_string(), "--limit", &limit.to_string()];
         let (trace, _) = record(&sandbox, &flags, &program);
         assert_eq!(stretches(&trace), [(skip, COUNT_UP.min(skip + limit))], "{flags:?}");
@@ -61,7 +63,8 @@ fn samples_are_exact_and_the_gaps_hold_the_rest() {
     let sandbox = Sandbox::default();
     let program = sandbox.build("windows/count_up.s", &[]);
     let (trace, _) = record(&sandbox, &["--skip", "7", "--sample", "1001:70K"], &program);
-    let expected: Vec<_> = (7..COUNT_UP).step_by(70_000).map(|start| (start, start + 1001)).collect();
+    let expected: Vec<_> =
+        (7..COUNT_UP).step_by(70_000).map(|start| (start, start + 1001)).collect();
     assert_eq!(stretches(&trace), expected);
     assert!(trace.gaps().iter().all(|gap| gap.reason == GapReason::OutsideWindow));
     let skipped: u64 = trace.gaps().iter().filter_map(|gap| gap.instructions).sum();
@@ -118,7 +121,10 @@ fn a_window_opens_with_the_calls_and_the_heap() {
                 Event::Heap(changes) => {
                     heap.retain(|address, _| !changes.freed.contains(address));
                     for block in changes.live {
-                        heap.insert(block.address, (block.size, changes.origins[block.origin as usize].clone()));
+                        heap.insert(
+                            block.address,
+                            (block.size, changes.origins[block.origin as usize].clone()),
+                        );
                     }
                 }
                 _ => {}
@@ -159,7 +165,11 @@ fn a_window_that_never_opens_is_reported() {
     let sandbox = Sandbox::default();
     let program = sandbox.build("windows/count_up.s", &[]);
     let ran = sandbox.rewake(&["record", "-o", "t.rwk", "--skip", "1G", "--", &program]).success();
-    assert!(ran.stderr.contains(&format!("no window opened in the {COUNT_UP} instr")), "{}", ran.stderr);
+    assert!(
+        ran.stderr.contains(&format!("no window opened in the {COUNT_UP} instr")),
+        "{}",
+        ran.stderr
+    );
 }
 
 #[test]

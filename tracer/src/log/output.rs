@@ -30,7 +30,7 @@ const MAX_WAITING_RUNS: usize = 1 << 16;
 
 enum Message {
     Metadata(Metadata),
-    Module(ModuleId, ModuleFile),
+    Module(ModuleId, Box<ModuleFile>),
     Code(Vec<CodeRuns>),
     Chunk(Chunk),
     /// No more code will come.
@@ -87,7 +87,7 @@ impl Output {
 
     /// Writes a module, and later the lines of its code.
     pub fn module(&self, id: ModuleId, file: ModuleFile) {
-        self.send(Message::Module(id, file));
+        self.send(Message::Module(id, Box::new(file)));
     }
 
     pub fn code(&self, code: CodeRuns) {
@@ -165,7 +165,7 @@ impl Sink {
             }
             Message::Module(id, file) => {
                 self.trace.metadata(&Metadata::Module(file.describe()))?;
-                self.request(Request::Module(id, Box::new(file)));
+                self.request(Request::Module(id, file));
                 Ok(())
             }
             Message::Code(code) => {

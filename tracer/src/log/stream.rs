@@ -145,8 +145,8 @@ impl Stream {
                 let kind = StampKind::Periodic { ip: word(data, 3)?, hash: word(data, 4)? as u16 };
                 self.logged_stamp(position, kind, data)?;
             }
-            Entry::SyscallEntry => self.logged_stamp(position, StampKind::SyscallEntry, data)?,
-            Entry::SyscallExit => self.logged_stamp(position, StampKind::SyscallExit, data)?,
+            Entry::BeforeSyscall => self.logged_stamp(position, StampKind::SyscallEntry, data)?,
+            Entry::AfterSyscall => self.logged_stamp(position, StampKind::SyscallExit, data)?,
             Entry::Atomic => self.logged_stamp(position, StampKind::Atomic, data)?,
             Entry::Flags | Entry::CodeVersion => {
                 let value = u32::from_le_bytes(*data.first_chunk()?);

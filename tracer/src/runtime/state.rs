@@ -242,9 +242,9 @@ numbered! {
         /// Clock, CPU, captured count, instruction pointer and register hash.
         Periodic,
         /// Clock, CPU and captured count.
-        SyscallEntry,
+        BeforeSyscall,
         /// The same.
-        SyscallExit,
+        AfterSyscall,
         /// The same.
         Atomic,
         /// The flags slot.

@@ -86,7 +86,7 @@ pub(super) fn generate(e: &mut Emitter, parts: &Parts) -> Emitted<SyscallRoutine
         e.cmp(ecx, number as i32)?;
         e.jump_if(If::e, parts.park_saved)?;
     }
-    stamp(e, Entry::SyscallEntry)?;
+    stamp(e, Entry::BeforeSyscall)?;
     e.mov(PARKED.q(), Parked::InSyscall.number())?;
     load_all(e)?;
 
@@ -113,7 +113,7 @@ pub(super) fn generate(e: &mut Emitter, parts: &Parts) -> Emitted<SyscallRoutine
     e.inc(BUDGET.q())?;
     e.inc(CAPTURED.q())?;
     let following_pointers = log_pointed_ranges(e, parts.append)?;
-    stamp(e, Entry::SyscallExit)?;
+    stamp(e, Entry::AfterSyscall)?;
     e.jump(parts.poll)?;
     Ok(SyscallRoutine { start, committing, following_pointers })
 }

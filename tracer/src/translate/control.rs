@@ -128,16 +128,13 @@ impl Translator<'_> {
     }
 
     pub fn syscall(&mut self) -> Emitted {
-        self.to_dispatch_convention(
-            Destination::Constant(self.step().instruction.ip()),
-            self.index,
-        )?;
+        self.leave_for(Destination::Constant(self.step().instruction.ip()), self.index)?;
         self.e.jump(routines().syscall.start)
     }
 
     /// Leaves the block before this step, and parks the thread at `ip`.
     pub fn park(&mut self, reason: Parked, ip: u64) -> Emitted {
-        self.to_dispatch_convention(Destination::Constant(ip), self.index)?;
+        self.leave_for(Destination::Constant(ip), self.index)?;
         self.e.mov(eax, reason.number())?;
         self.e.jump(routines().park)
     }
@@ -203,13 +200,13 @@ impl Translator<'_> {
     }
 
     fn exit_indirect(&mut self, destination: Destination) -> Emitted {
-        self.to_dispatch_convention(destination, self.index + 1)?;
+        self.leave_for(destination, self.index + 1)?;
         self.e.jump_if(If::ns, routines().dispatch)?;
         look_up(&mut self.e, Some(self.plan.policy.mode))
     }
 
     /// Sets up the dispatch convention, then adds `retired` to the budget, which sets the flags.
-    fn to_dispatch_convention(&mut self, destination: Destination, retired: usize) -> Emitted {
+    fn leave_for(&mut self, destination: Destination, retired: usize) -> Emitted {
         self.borrow(Gpr::RAX)?;
         self.borrow(Gpr::RCX)?;
         match destination {
