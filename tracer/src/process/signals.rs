@@ -6,7 +6,7 @@
 
 use std::{collections::VecDeque, fs};
 
-use rewake_formats::trace::{OpenCall, RegistersCause};
+use rewake_formats::trace::{MAX_RECORD_DISTANCE, OpenCall, RegistersCause};
 
 use super::{
     Handled, Supervisor, Trouble,
@@ -220,6 +220,7 @@ impl Thread {
             self.tid.set_signal_mask(mask | !FAULTS.into_iter().map(bit).sum::<u64>())?;
         }
         self.area().set(state::ATTENTION, 1);
+        self.area().set(state::REPEATS, self.area().get(state::REPEATS).min(MAX_RECORD_DISTANCE));
         self.rewind_and_proceed(registers)
     }
 

@@ -181,6 +181,7 @@ impl Thread {
     pub fn settle_string(&mut self) {
         if self.area().get(state::ACCESS) != 0 {
             self.interrupt_instruction(0);
+            self.area().set(state::REPEATS, state::REPEAT_INTERVAL);
         }
     }
 

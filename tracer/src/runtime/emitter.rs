@@ -119,10 +119,19 @@ fn by_size(size: usize, codes: [Code; 4]) -> Code {
 }
 
 impl Emitter {
-    pub fn new(start: u64) -> Emitted<Self> {
-        let (pending, encoder) = (CodeAssembler::new(64)?, Encoder::try_new(64)?);
-        let bytes = Vec::with_capacity(1024);
-        Ok(Self { pending, encoder, start, bytes, labels: Vec::new(), fixups: Vec::new() })
+    pub fn new(start: u64) -> Self {
+        let (pending, encoder) =
+            (CodeAssembler::new(64).expect("a valid bitness"), Encoder::new(64));
+        Self { pending, encoder, start, bytes: Vec::new(), labels: Vec::new(), fixups: Vec::new() }
+    }
+
+    /// Starts afresh at another address, with the same buffers.
+    pub fn restart(&mut self, start: u64) {
+        self.start = start;
+        self.pending.reset();
+        self.bytes.clear();
+        self.labels.clear();
+        self.fixups.clear();
     }
 
     /// The address of the next instruction.
@@ -273,13 +282,13 @@ impl Emitter {
     }
 
     /// Resolves the labels and gives the code.
-    pub fn finish(mut self) -> Emitted<Vec<u8>> {
+    pub fn finish(&mut self) -> Emitted<&[u8]> {
         self.here()?;
-        for (end, label) in self.fixups {
+        for (end, label) in self.fixups.drain(..) {
             let displacement = self.labels[label.0].wrapping_sub(self.start + end as u64) as u32;
             self.bytes[end - 4..end].copy_from_slice(&displacement.to_le_bytes());
         }
-        Ok(self.bytes)
+        Ok(&self.bytes)
     }
 }
 

@@ -61,7 +61,7 @@ pub(super) struct Parts {
 }
 
 fn generate() -> Emitted<Routines> {
-    let mut emitter = Emitter::new(CACHE_ADDRESS + ROUTINES_OFFSET as u64)?;
+    let mut emitter = Emitter::new(CACHE_ADDRESS + ROUTINES_OFFSET as u64);
     let e = &mut emitter;
     let (stop, stopped) = stop(e)?;
     let append = append(e, stop)?;
@@ -125,7 +125,7 @@ fn generate() -> Emitted<Routines> {
     let syscall = syscall::generate(e, &Parts { append, stamp: take_stamp, park_saved, poll })?;
     let calls = calls::generate(e, take_stamp)?;
     Ok(Routines {
-        code: emitter.finish()?,
+        code: emitter.finish()?.to_vec(),
         calls,
         log,
         stamp,

@@ -37,6 +37,8 @@ pub const ENTRY_HEAD: usize = 24;
 pub const MAX_ENTRY: usize = ENTRY_HEAD + STASH_SIZE;
 /// Instructions between periodic stamps. A block may overrun it by its own length.
 pub const STAMP_INTERVAL: i64 = MAX_RECORD_DISTANCE as i64 - 256;
+/// Repeats of string instructions between two records, which bound the cost of replaying a trace.
+pub const REPEAT_INTERVAL: u64 = 1 << 20;
 /// The offset of the deepest frame on the shadow stack. Calls below it are not followed.
 pub const MAX_DEPTH: usize = 1 << 20;
 pub const AREA_SIZE: usize = size_of::<Fields>();
@@ -90,6 +92,8 @@ slots! {
     CODE_VERSION: 8,
     /// Added to the access number of a miss. 0 outside strings and lanes.
     ACCESS: 8,
+    /// How many more times string instructions may repeat before the thread parks in one.
+    REPEATS: 8,
     /// The active lanes.
     LANE_MASK: 8,
     /// The [`Tag`] of the entry that is about to be logged.
@@ -219,7 +223,7 @@ numbered! {
         SingleStepping,
         /// The recorder asked for it just before an ordinary system call.
         BeforeSyscall,
-        /// The recorder asked for it in the middle of a repeated string instruction.
+        /// It has used up its repeats in the middle of a string instruction.
         MidString,
         /// The next instruction is a system call that the recorder must manage.
         ManagedSyscall,
@@ -342,6 +346,7 @@ impl Area {
         self.set(MIRROR_PAGES, self.mirror_pages().start);
         self.set(STACK_TOP, self.base().wrapping_add_signed(STASH.0.into()));
         self.set(DEADLINE, u64::MAX);
+        self.set(REPEATS, REPEAT_INTERVAL);
         self.set(TABLE, super::Mode::Skipping.table() / 8);
         self.reset_calls();
         self.set(BACK, super::CACHE_ADDRESS);

@@ -47,9 +47,8 @@ pub struct Link {
     pub jump_end: u64,
 }
 
-/// A translated block.
+/// What the cache must know of a translated block.
 pub struct Translated {
-    pub code: Vec<u8>,
     pub links: Vec<Link>,
     /// Ascending.
     pub faults: Vec<FaultPoint>,
@@ -59,7 +58,7 @@ type Deferred<'p> = Box<dyn FnOnce(&mut Translator<'p>) -> Emitted + 'p>;
 
 /// The state of emitting a block. The other modules add a method for each form.
 pub(super) struct Translator<'p> {
-    pub e: Emitter,
+    pub e: &'p mut Emitter,
     pub plan: &'p Plan,
     /// The step being translated.
     pub index: usize,
@@ -78,12 +77,12 @@ pub(super) struct Translator<'p> {
     rare_paths: Vec<Deferred<'p>>,
 }
 
-/// Translates a block, which must have steps, for the address `at`. Its instructions need code version `version`.
+/// Emits a block, which must have steps. Its instructions need code version `version`.
 ///
 /// If an instruction cannot be rewritten, the error is its index.
-pub fn translate(plan: &Plan, at: u64, version: u32) -> Result<Translated, usize> {
+pub fn translate(e: &mut Emitter, plan: &Plan, version: u32) -> Result<Translated, usize> {
     let mut translator = Translator {
-        e: Emitter::new(at).map_err(|_| 0usize)?,
+        e,
         plan,
         index: 0,
         displaced: Displaced::default(),
@@ -92,13 +91,12 @@ pub fn translate(plan: &Plan, at: u64, version: u32) -> Result<Translated, usize
         live: plan.entry_needs.live,
         loop_head: None,
         links: Vec::new(),
-        faults: Vec::new(),
+        faults: Vec::with_capacity(2 * plan.steps.len()),
         side_exits: Vec::new(),
-        rare_paths: Vec::new(),
+        rare_paths: Vec::with_capacity(2 * plan.steps.len()),
     };
     translator.block(version).map_err(|_| translator.index)?;
-    let Translator { e, links, faults, .. } = translator;
-    Ok(Translated { code: e.finish().map_err(|_| 0usize)?, links, faults })
+    Ok(Translated { links: translator.links, faults: translator.faults })
 }
 
 impl<'p> Translator<'p> {
@@ -124,11 +122,9 @@ impl<'p> Translator<'p> {
         if plan.falls_through() {
             self.exit_to_next()?;
         }
-        while !(self.side_exits.is_empty() && self.rare_paths.is_empty()) {
-            let mut paths = std::mem::take(&mut self.side_exits);
-            paths.append(&mut self.rare_paths);
-            paths.into_iter().try_for_each(|path| path(self))?;
-        }
+        let paths = [std::mem::take(&mut self.side_exits), std::mem::take(&mut self.rare_paths)];
+        paths.into_iter().flatten().try_for_each(|path| path(self))?;
+        debug_assert!(self.side_exits.is_empty() && self.rare_paths.is_empty());
         Ok(())
     }
 
@@ -301,7 +297,7 @@ impl<'p> Translator<'p> {
     }
 
     pub fn call_routine(&mut self, routine: u64, tag: u32, back: Option<u64>) -> Emitted {
-        call_routine(&mut self.e, routine, tag, back)
+        call_routine(self.e, routine, tag, back)
     }
 
     /// Adds to a slot without touching the flags.

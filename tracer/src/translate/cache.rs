@@ -24,6 +24,7 @@ use crate::{
 const ALIGNMENT: u64 = 16;
 /// More than any block or entry needs.
 const HEADROOM: u64 = 1 << 20;
+const ENCODABLE: &str = "an entry uses only encodable instructions";
 
 /// Why a block was not added.
 #[derive(Debug)]
@@ -74,6 +75,7 @@ struct Directory {
 pub struct CodeCache {
     pub memory: SharedMemory,
     top: u64,
+    emitter: Emitter,
     modes: [Directory; 2],
     faults: Vec<FaultPoint>,
 }
@@ -84,14 +86,26 @@ impl CodeCache {
         memory.write(0, &routines().unknown_target.to_le_bytes().repeat(ROUTINES_OFFSET / 8));
         memory.write(ROUTINES_OFFSET, &routines().code);
         let top = CACHE_ADDRESS + (ROUTINES_OFFSET + routines().code.len()) as u64;
-        Ok(Self { memory, top, modes: Default::default(), faults: Vec::new() })
+        Ok(Self {
+            memory,
+            top,
+            emitter: Emitter::new(top),
+            modes: Default::default(),
+            faults: Vec::new(),
+        })
     }
 
     /// A cache with the same blocks, for a forked child.
     pub fn copy(&self) -> io::Result<Self> {
         let memory = SharedMemory::new(CACHE_SIZE)?;
         memory.copy_from(&self.memory, offset(self.top));
-        Ok(Self { memory, top: self.top, modes: self.modes.clone(), faults: self.faults.clone() })
+        Ok(Self {
+            memory,
+            top: self.top,
+            emitter: Emitter::new(self.top),
+            modes: self.modes.clone(),
+            faults: self.faults.clone(),
+        })
     }
 
     pub fn has_block(&self, mode: Mode, ip: u64) -> bool {
@@ -104,13 +118,13 @@ impl CodeCache {
 
     /// Translates a block, and gives the address where it starts.
     pub fn add(&mut self, plan: &Plan, version: u32, reach: Reach) -> Result<u64, CacheError> {
-        let (mode, start) = (plan.policy.mode, self.free_address()?);
+        let (mode, start) = (plan.policy.mode, self.begin()?);
         let way_in = (reach != Reach::Direct)
-            .then(|| self.entry_code(mode, start, plan.start, plan.entry_needs, None));
-        let translation = start + way_in.as_ref().map_or(0, |(code, _)| code.len() as u64);
-        let translated = translate(plan, translation, version).map_err(CacheError::Unencodable)?;
-        way_in.iter().for_each(|(code, _)| self.append(start, code));
-        self.append(translation, &translated.code);
+            .then(|| self.emit_entry(mode, start, plan.start, plan.entry_needs, None));
+        let translation = self.emitter.here().expect(ENCODABLE);
+        let translated =
+            translate(&mut self.emitter, plan, version).map_err(CacheError::Unencodable)?;
+        self.append(start)?;
         self.faults.extend(translated.faults);
         if reach == Reach::Once {
             return Ok(start);
@@ -129,7 +143,7 @@ impl CodeCache {
         for &jump_end in directory.links.get(&plan.start).into_iter().flatten() {
             patch(&self.memory, jump_end, translation);
         }
-        if let Some((_, entry)) = way_in {
+        if let Some(entry) = way_in {
             self.publish(mode, entry);
         }
         Ok(start)
@@ -141,10 +155,9 @@ impl CodeCache {
         let mut chain = directory.chains.get(&(ip as u16)).into_iter().flatten();
         let Some(block) = directory.blocks.get(&ip) else { return Ok(()) };
         if !chain.any(|entry| entry.ip == ip) {
-            let start = self.free_address()?;
-            let (code, entry) =
-                self.entry_code(mode, start, ip, block.entry_needs, Some(block.translation));
-            self.append(start, &code);
+            let (needs, translation, start) = (block.entry_needs, block.translation, self.begin()?);
+            let entry = self.emit_entry(mode, start, ip, needs, Some(translation));
+            self.append(start)?;
             self.publish(mode, entry);
         }
         Ok(())
@@ -179,32 +192,34 @@ impl CodeCache {
         }
     }
 
-    fn free_address(&self) -> Result<u64, CacheError> {
+    /// Points the emitter at free space, and gives its address.
+    fn begin(&mut self) -> Result<u64, CacheError> {
         let address = self.top.next_multiple_of(ALIGNMENT);
+        self.emitter.restart(address);
         if offset(address + HEADROOM) < CACHE_SIZE { Ok(address) } else { Err(CacheError::Full) }
     }
 
-    fn append(&mut self, address: u64, code: &[u8]) {
+    /// Copies in what was emitted for `address`.
+    fn append(&mut self, address: u64) -> Result<(), CacheError> {
+        let code = self.emitter.finish().map_err(|_| CacheError::Unencodable(0))?;
         self.memory.write(offset(address), code);
         self.top = address + code.len() as u64;
+        Ok(())
     }
 
-    fn entry_code(
-        &self,
+    fn emit_entry(
+        &mut self,
         mode: Mode,
         address: u64,
         ip: u64,
         needs: FlagNeeds,
         block: Option<u64>,
-    ) -> (Vec<u8>, TableEntry) {
+    ) -> TableEntry {
         let newest =
             self.modes[mode as usize].chains.get(&(ip as u16)).and_then(|chain| chain.last());
         let next = newest.map_or(routines().unknown_target, |entry| entry.address);
-        let emit = |mut e: Emitter| {
-            let jump_end = control::entry(&mut e, ip, needs, next, block)?;
-            Ok((e.finish()?, TableEntry { ip, address, jump_end }))
-        };
-        Emitter::new(address).and_then(emit).expect("an entry uses only encodable instructions")
+        let jump_end = control::entry(&mut self.emitter, ip, needs, next, block).expect(ENCODABLE);
+        TableEntry { ip, address, jump_end }
     }
 
     fn publish(&mut self, mode: Mode, entry: TableEntry) {

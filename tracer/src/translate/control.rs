@@ -180,7 +180,7 @@ impl Translator<'_> {
         self.e.add(state::BUDGET.q(), self.index as i32 + 1)?;
         let stamp_due = self.e.label();
         self.e.jump_if(If::ns, stamp_due)?;
-        flags_from_their_slot(&mut self.e)?;
+        flags_from_their_slot(self.e)?;
         self.bring_back(u16::MAX, 0)?;
         self.link(If::None, target)?;
         self.e.bind(stamp_due)?;
@@ -202,7 +202,7 @@ impl Translator<'_> {
     fn exit_indirect(&mut self, destination: Destination) -> Emitted {
         self.leave_for(destination, self.index + 1)?;
         self.e.jump_if(If::ns, routines().dispatch)?;
-        look_up(&mut self.e, Some(self.plan.policy.mode))
+        look_up(self.e, Some(self.plan.policy.mode))
     }
 
     /// Sets up the dispatch convention, then adds `retired` to the budget, which sets the flags.

@@ -128,8 +128,12 @@ impl Translator<'_> {
         for register in Gpr::each(self.displaced.general & general) {
             self.e.load(8, register, home(register.0))?;
         }
-        for (number, size) in self.displaced.vectors() {
-            if vectors & 1 << number != 0 {
+        let Displaced { narrow, wide, .. } = self.displaced;
+        if (narrow | wide) & vectors != 0 {
+            for (number, size) in
+                (Displaced { narrow: narrow & vectors, wide: wide & vectors, ..self.displaced })
+                    .vectors()
+            {
                 self.e.load_vector(size == 16, vector(number, size), vector_home(number))?;
             }
         }
@@ -181,7 +185,7 @@ impl Translator<'_> {
 
     pub fn flags_to_register(&mut self) -> Emitted {
         if self.displaced.flags == FlagsAt::Slot {
-            self.with_rax(|t| flags_from_their_slot(&mut t.e))?;
+            self.with_rax(|t| flags_from_their_slot(t.e))?;
             self.displaced.flags = FlagsAt::Both;
         }
         Ok(())

@@ -13,10 +13,6 @@ use crate::runtime::{
     state::{self, Parked},
 };
 
-/// A long instruction looks for a waiting signal each time that these bits of its access number
-/// are zero.
-const POLL_MASK: i32 = (1 << 16) - 1;
-
 impl Translator<'_> {
     pub fn string(&mut self) -> Emitted {
         let instruction = &self.step().instruction;
@@ -91,17 +87,15 @@ impl Translator<'_> {
         if compares {
             self.e.jump_if(if instruction.has_repne_prefix() { If::e } else { If::ne }, done)?;
             self.e.short_branch(Code::Jrcxz_rel8_64, done)?;
-            self.e.jump(next_element)?;
         } else {
             self.e.jump_if(If::e, done)?;
-            self.e.test(state::ACCESS.d(), POLL_MASK)?;
-            self.e.jump_if(If::ne, next_element)?;
-            self.e.cmp(state::ATTENTION.q(), 0)?;
-            self.e.jump_if(If::e, next_element)?;
-            let ip = instruction.ip();
-            let wanted = self.out_of_line(move |t| t.park(Parked::MidString, ip));
-            self.e.jump(wanted)?;
         }
+        // Another element follows, so a comparison's flags are dead.
+        self.e.dec(state::REPEATS.q())?;
+        self.e.jump_if(If::g, next_element)?;
+        let ip = instruction.ip();
+        let pause = self.out_of_line(move |t| t.park(Parked::MidString, ip));
+        self.e.jump(pause)?;
         self.e.bind(done)?;
         self.e.mov(state::ACCESS.q(), 0)
     }

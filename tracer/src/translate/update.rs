@@ -75,7 +75,7 @@ impl Translator<'_> {
         self.e.mov(old.q(), Gpr::RAX.q())?;
         self.e.store(8, state::OPERAND, old)?;
         if step.flags.read != 0 {
-            flags_from_their_slot(&mut self.e)?;
+            flags_from_their_slot(self.e)?;
         }
         for register in Gpr::each(changed) {
             self.e.load(8, register, home(register.0))?;
