@@ -1,6 +1,7 @@
 //! Replay and analysis of Rewake traces.
 
 mod analyses;
+mod contexts;
 pub mod disassembly;
 mod driver;
 pub mod events;

@@ -6,7 +6,7 @@ use rewake_formats::{
 };
 
 use super::Subject;
-use crate::names::Names;
+use crate::{contexts::Numbering, names::Names};
 
 /// The tables being written, and what is needed to fill them.
 pub struct Output<'a> {
@@ -14,6 +14,8 @@ pub struct Output<'a> {
     pub subject: &'a Subject<'a>,
     /// The names of its sites.
     pub names: &'a Names<'a>,
+    /// The ids of its contexts.
+    pub contexts: &'a Numbering,
     /// The tables.
     pub tables: &'a mut ResultWriter,
 }

@@ -7,10 +7,10 @@ use rewake_formats::{
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Analysis, Output, Point, State, Subject, Worker, Workers, cost};
+use super::{Analysis, Output, State, Subject, Worker, Workers, cost};
 use crate::{
     disassembly::{Disassembler, Syntax},
-    events::{Batch, Block, Wants},
+    events::{Batch, Block, ContextKey, Wants},
     maps::DenseMap,
 };
 
@@ -93,7 +93,8 @@ impl Analysis for Totals {
                 loader: names.of(id).in_loader,
             }
         }))?;
-        output.tables.write([ContextRow { context_id: Point::ROOT_CONTEXT, ..Default::default() }])
+        let context_id = output.contexts.id(ContextKey::ROOT);
+        output.tables.write([ContextRow { context_id, ..Default::default() }])
     }
 }
 

@@ -16,6 +16,7 @@ use rewake_formats::{
 use crate::{
     Options,
     analyses::{ALL, Output, Subject, Totals},
+    contexts::Numbering,
     events::{Program, Source, SourceError},
     names::Names,
     replay::Replay,
@@ -80,7 +81,8 @@ pub fn analyze_source(
     run(&subject, source, jobs.iter_mut().map(|job| &mut **job as _).collect(), progress)?;
 
     let names = Names::new(trace);
-    let mut output = Output { subject: &subject, names: &names, tables: &mut tables };
+    let contexts = &Numbering::default();
+    let mut output = Output { subject: &subject, names: &names, contexts, tables: &mut tables };
     jobs.into_iter().try_for_each(|job| job.write(&mut output))?;
     Ok(tables.finish(info)?)
 }

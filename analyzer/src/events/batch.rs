@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use rewake_formats::trace::{AccessKind, Mapping, SiteId, SpaceId, ThreadId};
 
+use super::Span;
+
 /// Small enough to stay in cache from replay to analysis, large enough to hide the hand-over.
 const READY_ACCESSES: usize = 1 << 13;
 const READY_INSTRUCTIONS: u64 = 1 << 16;
@@ -33,6 +35,8 @@ pub struct Batch {
     pub calls: Vec<Call>,
     /// Everything rarer. Always filled.
     pub marks: Vec<Mark>,
+    /// Where the calling context changes. The driver fills it.
+    pub spans: Vec<Span>,
 }
 
 /// One execution of a block, or of part of one: `first`, and the sites that
@@ -238,6 +242,7 @@ impl Batch {
         self.wide.clear();
         self.calls.clear();
         self.marks.clear();
+        self.spans.clear();
     }
 
     #[inline]

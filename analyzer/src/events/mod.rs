@@ -4,11 +4,13 @@
 //! asks for. What never changes about an instruction is in [`Program`], not in the stream.
 
 mod batch;
+mod context;
 mod order;
 mod program;
 mod wants;
 
 pub use batch::{Access, Batch, Block, Call, CallKind, Event, Mark, Syscall};
+pub use context::{ContextKey, Span};
 pub use order::{Interval, Run, Slice, Step, Window};
 pub use program::Program;
 use rewake_formats::trace::Segment;

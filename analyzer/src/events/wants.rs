@@ -15,6 +15,8 @@ pub struct Wants {
     pub calls: bool,
     /// [`Slice::runs`](super::Slice::runs). The driver makes them, not the source.
     pub runs: bool,
+    /// [`Batch::spans`](super::Batch::spans). The driver makes them too.
+    pub contexts: bool,
     probes: Vec<Probe>,
 }
 

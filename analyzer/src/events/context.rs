@@ -1,0 +1,51 @@
+//! Which calling context each event of a batch is in.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Batch, Block};
+
+/// A provisional name for a calling context.
+///
+/// Keys depend on the order of work, and several can mean one context. Only the ids that they map to
+/// at the end may decide anything in a table.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub struct ContextKey(pub u32);
+
+impl ContextKey {
+    /// The empty call path.
+    pub const ROOT: Self = Self(0);
+}
+
+/// Where in a batch a context takes over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    /// The index of its first block.
+    pub block: u32,
+    /// The index of its first access.
+    pub access: u32,
+    /// The context.
+    pub context: ContextKey,
+}
+
+impl Batch {
+    /// All blocks in order, in runs that share a context. A `call` runs in the caller's context, and
+    /// a `ret` in the callee's.
+    #[inline]
+    pub fn blocks_by_context(&self) -> impl Iterator<Item = (ContextKey, &[Block])> {
+        let (mut start, mut context) = (0, ContextKey::ROOT);
+        let end = Span { block: self.blocks.len() as u32, access: 0, context };
+        self.spans.iter().copied().chain([end]).filter_map(move |next| {
+            let run = (context, &self.blocks[start..next.block as usize]);
+            (start, context) = (next.block as usize, next.context);
+            (!run.1.is_empty()).then_some(run)
+        })
+    }
+
+    /// The context of one block.
+    pub fn context_of_block(&self, index: usize) -> ContextKey {
+        let before = &self.spans[..self.spans.partition_point(|span| span.block as usize <= index)];
+        before.last().map_or(ContextKey::ROOT, |span| span.context)
+    }
+}
