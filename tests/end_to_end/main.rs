@@ -11,6 +11,7 @@ mod damage;
 mod errors;
 mod names;
 mod resources;
+mod runtimes;
 pub mod support;
 mod windows;
 mod wrong_model;
