@@ -9,7 +9,7 @@ use super::{
     thread::{Phase, Thread},
 };
 use crate::{
-    runtime::{routines::routines, state, syscall},
+    runtime::{emitter::Gpr, routines::routines, state, syscall},
     sys::{host, ptrace::KernelRegisters},
 };
 
@@ -75,7 +75,8 @@ impl Supervisor<'_> {
             return thread.rewind_and_proceed(registers);
         }
         let next = thread.ip() + syscall::SIZE;
-        self.release(thread, Some(KernelRegisters { rip: next, rcx: next, ..registers }))
+        let r10 = thread.register(Gpr(10));
+        self.release(thread, Some(KernelRegisters { rip: next, rcx: next, r10, ..registers }))
     }
 
     /// Releases a parked thread. In a system call, it keeps the kernel's state for restarting that.

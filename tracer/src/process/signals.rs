@@ -4,7 +4,7 @@
 //! program's. A fault is traced back to its instruction at once. Any other signal that finds the
 //! thread in mid-block is held back until the thread next parks, within 64K instructions.
 
-use std::{collections::VecDeque, fs};
+use std::{collections::VecDeque, fs, time::Instant};
 
 use rewake_formats::trace::{MAX_RECORD_DISTANCE, OpenCall, RegistersCause};
 
@@ -55,6 +55,8 @@ pub struct Signals {
     streak: u32,
     /// Whether the last return from a handler was not followed by a signal.
     calm: bool,
+    /// The entry stamp of the last wait that an ignored signal interrupted, and when one first did.
+    restarted: Option<(u64, Instant)>,
 }
 
 impl Signals {
@@ -120,6 +122,7 @@ impl Supervisor<'_> {
         }
         if !matches!(thread.phase, Phase::Running) {
             thread.signals.held.push_back(signal);
+            thread.block_others()?;
             return thread.proceed();
         }
         if thread.stops_process(signal.number) {
@@ -157,6 +160,7 @@ impl Supervisor<'_> {
                 && registers.orig_rax as i64 != libc::SYS_close
             {
                 registers.rax = -ERESTARTNOHAND as u64;
+                thread.shorten_time_out(&mut registers);
             }
             registers.rip = routines().syscall.in_call();
             thread.tid.set_registers(&registers)?;
@@ -211,14 +215,22 @@ impl Thread {
         }
     }
 
+    /// Keeps a wait that is restarted again and again from lasting for ever.
+    fn shorten_time_out(&mut self, registers: &mut KernelRegisters) {
+        let is_wait =
+            matches!(registers.orig_rax as i64, libc::SYS_epoll_wait | libc::SYS_epoll_pwait);
+        if is_wait && let Ok(milliseconds) = u128::try_from(self.register(Gpr(10)) as i32) {
+            let entered = self.area().get(state::STASH);
+            self.signals.restarted.take_if(|(call, _)| *call != entered);
+            let (_, since) = self.signals.restarted.get_or_insert((entered, Instant::now()));
+            registers.r10 = milliseconds.saturating_sub(since.elapsed().as_millis()) as u64;
+        }
+    }
+
     /// Keeps a signal until the thread parks.
     fn hold(&mut self, signal: Signal, registers: KernelRegisters) -> Handled {
         self.signals.held.push_back(signal);
-        if self.signals.own_mask.is_none() {
-            let mask = self.tid.signal_mask()?;
-            self.signals.own_mask = Some(mask);
-            self.tid.set_signal_mask(mask | !FAULTS.into_iter().map(bit).sum::<u64>())?;
-        }
+        self.block_others()?;
         self.area().set(state::ATTENTION, 1);
         self.area().set(state::REPEATS, self.area().get(state::REPEATS).min(MAX_RECORD_DISTANCE));
         self.rewind_and_proceed(registers)
@@ -234,6 +246,17 @@ impl Thread {
         self.proceed()
     }
 
+    /// Leaves further signals with the kernel. A second held signal might be blocked by the first
+    /// one's handler, and would then go to the back of the kernel's queue.
+    fn block_others(&mut self) -> Handled {
+        if self.signals.own_mask.is_none() {
+            let mask = self.tid.signal_mask()?;
+            self.signals.own_mask = Some(mask);
+            self.tid.set_signal_mask(mask | !FAULTS.into_iter().map(bit).sum::<u64>())?;
+        }
+        Ok(())
+    }
+
     pub fn restore_mask(&mut self) -> Handled {
         Ok(self.signals.own_mask.take().map_or(Ok(()), |mask| self.tid.set_signal_mask(mask))?)
     }
@@ -246,6 +269,9 @@ impl Thread {
         {
             return self.deliver_now(signal);
         }
+        // What it first stopped for has been done, and must not be done again.
+        self.area().set(state::PARKED, state::Parked::Attention.number() as u64);
+        self.block_others()?;
         self.jump(routines().stop_parked)?;
         self.proceed()
     }
@@ -283,7 +309,14 @@ impl Thread {
         if signal.number == libc::SIGSYS && signal.code > 0 {
             signal.detail = next;
         }
-        self.deliver(signal, KernelRegisters { rip: next, rcx: next, ..registers }, true, false)
+        // `shorten_time_out` may have changed r10.
+        let r10 = self.register(Gpr(10));
+        self.deliver(
+            signal,
+            KernelRegisters { rip: next, rcx: next, r10, ..registers },
+            true,
+            false,
+        )
     }
 
     /// If the thread dies of a signal that it got on leaving a system call, that call has retired.

@@ -164,7 +164,6 @@ impl Supervisor<'_> {
             self.waiting.push(thread.tid);
             return Ok(());
         }
-        thread.restore_mask()?;
         thread.log.drained().stamp(StampKind::SyscallEntry);
         let registers =
             KernelRegisters { rip: routines().bare_syscall, ..thread.program_registers()? };
@@ -246,6 +245,7 @@ impl Supervisor<'_> {
             Phase::Forcing => return thread.on_forced_entry(),
             Phase::Managed { .. } => return self.finish_syscall(thread),
             Phase::Entering => {
+                thread.restore_mask()?;
                 let digest =
                     if thread.call().is_exec() { thread.digest_after_exec()? } else { None };
                 thread.phase = Phase::Managed { digest };

@@ -195,8 +195,12 @@ pub fn plan(
         step.live_before = live;
     }
     let read = if records { lookahead.needs(code, region, start).read } else { 0 };
-    let entry_needs = FlagNeeds { live, read };
     let checks_itself = region.volatile || end > region.range.end;
+    if checks_itself && let Some(first) = steps.first_mut() {
+        // The check may find other code, which reads flags that this code would overwrite.
+        (live, first.live_before) = (flags::ALL, flags::ALL);
+    }
+    let entry_needs = FlagNeeds { live, read };
     let trusted = region.trusted;
     Plan { start, end, steps, trusted, hook: None, policy, checks_itself, entry_needs, next_needs }
 }
