@@ -218,6 +218,7 @@ impl Supervisor<'_> {
             _ => return,
         };
         self.shared.root_has_ended.store(true, Relaxed);
+        self.threads.values().for_each(Thread::wake_if_leaving);
     }
 
     /// Answers a stopped thread, and deals with any trouble.

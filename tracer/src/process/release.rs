@@ -16,9 +16,21 @@ use crate::{
 pub const STEPS_ITSELF: &str = "it single-steps itself";
 pub const TRACED_BY_ANOTHER: &str = "another program traces it";
 
+impl Thread {
+    /// A thread that is to leave may be asleep in a system call.
+    pub fn wake_if_leaving(&self) {
+        if self.is_leaving && matches!(self.phase, Phase::Running) {
+            let _ = self.tid.interrupt();
+        }
+    }
+}
+
 impl Supervisor<'_> {
     /// Has each thread of a process leave as soon as it can. `current` is being answered.
     pub(super) fn release_process(&mut self, pid: i32, reason: &str, current: Option<&mut Thread>) {
+        // Waking a thread can make its system call return less than it would have.
+        let can_wait =
+            self.outcome.is_none() && (self.has_reached_limit || self.output.has_failed());
         let mut process = current.map(|thread| {
             thread.is_leaving = true;
             thread.process
@@ -28,9 +40,8 @@ impl Supervisor<'_> {
         {
             thread.is_leaving = true;
             thread.area().set(state::ATTENTION, 1);
-            // It may be asleep in a system call.
-            if matches!(thread.phase, Phase::Running) {
-                let _ = thread.tid.interrupt();
+            if !can_wait {
+                thread.wake_if_leaving();
             }
             process = Some(thread.process);
         }
