@@ -17,7 +17,7 @@ use tempfile::TempDir;
 pub const REWAKE: &str = env!("CARGO_BIN_EXE_rewake");
 
 /// Only a hang takes this long.
-const TIME_OUT: Duration = Duration::from_secs(300);
+pub const TIME_OUT: Duration = Duration::from_secs(300);
 
 /// A temporary directory in which commands run, so that tests can use short relative names.
 pub struct Sandbox(TempDir);

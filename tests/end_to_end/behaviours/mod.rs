@@ -15,8 +15,18 @@ macro_rules! behaviours {
     )*};
 }
 
+mod changing_code;
+mod instructions;
+mod nothing_lost;
+mod options;
 mod processes;
+mod signals;
 mod threads;
+mod transparency;
+
+use std::collections::BTreeSet;
+
+use rewake_formats::tables::{Results, SiteRow};
 
 use crate::support::*;
 
@@ -33,6 +43,8 @@ struct Behaviour {
     flags: &'static [&'static str],
     options: &'static [&'static str],
     arguments: &'static [&'static str],
+    /// The words before the command, or before `rewake`.
+    launcher: Vec<String>,
     status: i32,
     /// Keys of `rewake info --json`, with their values.
     counts: Vec<(&'static str, u64)>,
@@ -92,6 +104,14 @@ impl Behaviour {
         self
     }
 
+    /// Has another program of the topic start the command, which it gets after `arguments` and `--`.
+    fn under(mut self, launcher: &str, arguments: &[&str]) -> Self {
+        let (topic, _) = self.source.split_once('/').unwrap();
+        self.launcher.push(build(&self.sandbox, &format!("{topic}/{launcher}.c"), &[]));
+        self.launcher.extend(arguments.iter().chain(&["--"]).map(|&word| word.into()));
+        self
+    }
+
     /// Runs it natively and recorded, and returns where the trace is, unless it was skipped.
     fn check(self) -> Option<Sandbox> {
         if !self.tool.is_none_or(installed) {
@@ -99,17 +119,20 @@ impl Behaviour {
         }
         let sandbox = self.sandbox;
         let program = build(&sandbox, &self.source, self.flags);
-        let words = [&[program.as_str()], self.arguments].concat();
-        let native = sandbox.native(&words);
+        let launcher: Vec<_> = self.launcher.iter().map(String::as_str).collect();
+        let launch = |recorder: &[&str]| {
+            sandbox.native(&[&launcher, recorder, &[program.as_str()], self.arguments].concat())
+        };
+        let native = launch(&[]);
         if native.status == SKIPPED {
             skip(native.text().trim());
             return None;
         }
         assert_eq!(native.status, self.status, "natively: {}", native.stderr);
 
-        let ran =
-            sandbox.rewake(&[&["record", "-o", TRACE], self.options, &["--"], &words].concat());
-        assert_eq!((ran.status, ran.text()), (native.status, native.text()), "{}", ran.stderr);
+        let ran = launch(&[&[REWAKE, "record", "-o", TRACE], self.options].concat());
+        assert_eq!(ran.status, native.status, "{}", ran.stderr);
+        assert_same_lines(&native.text(), &ran.text());
         assert_eq!(ran.stderr.contains("warning"), self.untraced.is_some(), "{}", ran.stderr);
         assert!(self.untraced.is_none_or(|words| ran.stderr.contains(words)), "{}", ran.stderr);
         sandbox.rewake(&["verify", TRACE]).success();
@@ -127,4 +150,19 @@ impl Behaviour {
 fn build(sandbox: &Sandbox, source: &str, flags: &[&str]) -> String {
     let include = format!("-I{}", source_path("").display());
     sandbox.build(source, &[&["-O1", "-Wall", "-pthread", &include], flags].concat())
+}
+
+/// Shows only the lines that differ.
+#[track_caller]
+fn assert_same_lines(native: &str, recorded: &str) {
+    let differing = native.lines().zip(recorded.lines()).filter(|(a, b)| a != b);
+    let shown: Vec<_> = differing.map(|(a, b)| format!("native   {a}\nrecorded {b}")).collect();
+    assert!(shown.is_empty(), "{}", shown.join("\n"));
+    assert_eq!(native, recorded);
+}
+
+/// The functions with an instruction that ran at least this often.
+fn functions_run(results: &Results, times: i64) -> BTreeSet<String> {
+    let sites = rows::<SiteRow>(results).into_iter().filter(|row| row.executions >= times);
+    sites.filter_map(|row| row.site.function).collect()
 }

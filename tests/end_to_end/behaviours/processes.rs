@@ -21,6 +21,7 @@ behaviours! {
     stop_and_continue_child.processes(2);
     kill_busy_child.processes(9);
     drop_to_another_user.processes(3);
+    set_uid.processes(1);
     child_of_32_bits.beside("processes/exit_32.s", &["-m32"]).untraced("32");
     ptrace_traceme.untraced("another program traces it");
     ptrace_attach.untraced("another program traces it");

@@ -1,4 +1,5 @@
-/* The program sets gs, by a system call or (given an argument) by wrgsbase, and reads through it. */
+/* The program sets gs, by a system call or (given an argument) by wrgsbase, and reads through it.
+ */
 #include "check.h"
 #include <asm/hwcap2.h>
 #include <asm/prctl.h>

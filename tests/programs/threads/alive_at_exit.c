@@ -1,4 +1,5 @@
-/* The program exits, or aborts if it has an argument, while threads compute, sleep and map memory. */
+/* The program exits, or aborts if it has an argument, while threads compute, sleep and map memory.
+ */
 #include "check.h"
 
 static pthread_barrier_t barrier;

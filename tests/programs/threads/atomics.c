@@ -10,7 +10,7 @@ static void *update(void *number) {
         asm volatile("lock addq $3, %0; lock subq $1, %0" : "+m"(added));
         asm volatile("lock incw %0" : "+m"(counted));
         asm volatile("lock xorq %1, %0; lock notq %0" : "+m"(flipped) : "r"(i));
-        __atomic_fetch_add(&fetched, __atomic_fetch_add(&fetched, 1, __ATOMIC_SEQ_CST) < 0, __ATOMIC_SEQ_CST);
+        CHECK(__atomic_fetch_add(&fetched, 1, __ATOMIC_SEQ_CST) >= i);
         for (char held = 1; held; held && sched_yield())
             asm volatile("lock btsl $5, %0" : "+m"(bit_lock), "=@ccc"(held) : : "memory");
         guarded++;

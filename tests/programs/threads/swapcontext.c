@@ -17,5 +17,6 @@ int main(void) {
     producer.uc_stack = (stack_t){.ss_sp = map(16 * PAGE, RW, MAP_PRIVATE), .ss_size = 16 * PAGE};
     producer.uc_link = &consumer;
     makecontext(&producer, produce, 0);
-    REPEAT(i, 1001) CHECK(swapcontext(&consumer, &producer) == 0 && yielded == (i < 1000 ? i * i : -1));
+    REPEAT(i, 1001)
+    CHECK(swapcontext(&consumer, &producer) == 0 && yielded == (i < 1000 ? i * i : -1));
 }

@@ -1,0 +1,4 @@
+/* For reload_library.c. */
+int first(int value) {
+    return value + 1;
+}

@@ -1,0 +1,47 @@
+/* Operands that a translator cannot simply copy or move to other registers. */
+#include "forms.h"
+
+/* High bytes cannot be encoded beside r8 to r15. */
+FORM("mov data(%rip), %ah")
+FORM("mov %bh, data+1(%rip)")
+FORM("add %ch, data(%rip)")
+FORM("cmp data(%rip), %dh")
+FORM("xchg %ah, data(%rip)")
+FORM("cmpxchg %bh, data(%rip)")
+FORM("lock xadd %dh, data(%rip)")
+FORM("mov %bh, (%rbx,%rcx)")
+FORM("movl $7, data(%rip); imul $9, data(%rip), %eax; lea data(%rip), %r8")
+/* Absolute 64-bit addresses. */
+FORM("movabs 0x300000010, %al")
+FORM("movabs 0x300000010, %rax")
+FORM("movabs %ax, 0x2ffffffff")
+FORM("movabs %eax, 0x300000010")
+/* Thread-local data. */
+FORM("mov %fs:local@tpoff, %rax")
+FORM("add %ah, %fs:local@tpoff(%rcx)")
+FORM("mov %rdx, %fs:local@tpoff(,%rcx,8)")
+FORM("lock incl %fs:local@tpoff")
+FORM("push %fs:local@tpoff; pop %fs:local@tpoff+8")
+FORM("vmovdqu %fs:local@tpoff, %ymm0")
+FORM("movabs %fs:0, %rax; sub %fs:0, %rax")
+FORM("mov $local@tpoff, %rbx; mov $3, %al; xlat %fs:(%rbx)")
+FORM("lea %fs:8(%rbx), %rax")
+/* 32-bit addresses ignore the upper halves, and wrap. */
+FORM("mov $data, %eax; bts $40, %rax; mov (%eax,%ecx,4), %rdx")
+FORM("mov $-8, %eax; add %rdx, data+16(%eax)")
+FORM("mov data(%eip), %rax")
+FORM("lea 1(%eax,%edx,8), %r8")
+FORM("mov $data, %ebx; bts $40, %rbx; addr32 xlat")
+/* The stack pointer as an operand. */
+FORM("push %rsp; pop %rsp")
+FORM("push 8(%rsp)")
+FORM("pop 8(%rsp)")
+FORM("pop (%rsp)")
+FORM("pop data(%rip)")
+FORM("pushw $7; pushw (%rbx); popw (%rdi); popw %ax")
+FORM("mov %rsp, (%rsp); add (%rsp), %rsp")
+FORM("xchg %rsp, (%rsp)")
+FORM("enter $24, $0; leave")
+FORM("mov %rsi, %rbp; enter $24, $1")
+FORM("mov %rsi, %rbp; enter $8, $3")
+FORM("push %fs; mov %ds, (%rbx); mov %cs, %eax")
