@@ -4,6 +4,14 @@ use std::sync::OnceLock;
 
 use rewake_formats::demangle;
 
+/// Each site repeats its names in the tables, so longer ones are cut.
+const MAX_NAME: usize = 4096;
+
+/// As much of a name as is shown.
+pub(super) fn shortened(name: &str) -> &str {
+    &name[..name.floor_char_boundary(MAX_NAME)]
+}
+
 /// A name from the trace, demangled when first asked for.
 pub(super) struct Name<'t> {
     raw: &'t str,
@@ -12,7 +20,7 @@ pub(super) struct Name<'t> {
 
 impl<'t> Name<'t> {
     pub fn new(raw: &'t str) -> Self {
-        Self { raw, demangled: OnceLock::new() }
+        Self { raw: shortened(raw), demangled: OnceLock::new() }
     }
 
     pub fn raw(&self) -> &'t str {

@@ -7,7 +7,7 @@ mod tests;
 
 use rewake_formats::trace::{InlineFrame, LineRow, Module, Site, SiteId, Trace};
 
-use demangle::Name;
+use demangle::{Name, shortened};
 use functions::Functions;
 
 /// Where an instruction came from. Whatever the trace does not say is `None`.
@@ -100,7 +100,7 @@ impl<'t> Names<'t> {
 impl<'t> ModuleNames<'t> {
     fn new(module: &'t Module) -> Self {
         let file_name = module.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-        let file_name = String::from_utf8_lossy(file_name).into_owned();
+        let file_name = shortened(&String::from_utf8_lossy(file_name)).to_owned();
         // musl's loader is its C library too, so its findings are the program's.
         let is_loader = file_name == "ld.so"
             || file_name.starts_with("ld-linux")

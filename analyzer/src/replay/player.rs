@@ -1,7 +1,9 @@
 //! The player: runs instructions up to each record, and then the record.
 
 use iced_x86::Mnemonic;
-use rewake_formats::trace::{Event, Record, Segment, SegmentReader, SiteId, Trace, TraceError};
+use rewake_formats::trace::{
+    Event, MAX_REPEAT_DISTANCE, Record, Segment, SegmentReader, SiteId, Trace, TraceError,
+};
 use rewake_isa::{MODEL_REVISION, Machine};
 
 use super::{
@@ -13,12 +15,6 @@ use crate::events;
 
 /// How many misses of one string instruction are held at once.
 const QUEUED_MISSES: usize = 64;
-
-/// The most elements that one repeated instruction may copy, store or load.
-const MAX_ELEMENTS: u64 = 1 << 36;
-
-/// The most that it may compare. It is lower because only running them shows how many there are.
-const MAX_COMPARED: u64 = 1 << 31;
 
 const RCX: usize = 1;
 
@@ -62,6 +58,8 @@ pub struct Player<'t> {
     held_operands: Vec<u64>,
     /// The number of the current instruction's last miss.
     last_miss: Option<u64>,
+    /// Repeated elements since the last interruption. A made-up count could run for days.
+    repeats: u64,
 }
 
 impl<'t> Player<'t> {
@@ -96,6 +94,7 @@ impl<'t> Player<'t> {
             inside: None,
             held_operands: Vec::new(),
             last_miss: None,
+            repeats: 0,
         })
     }
 
@@ -188,8 +187,15 @@ impl<'t> Player<'t> {
                 self.machine.run_part(self.blocks.divisible(block, cell), offset..offset + 1);
             }
             Body::Repeated(routine) => {
-                if self.machine.run(routine) == 0 && !self.machine.watch.stopped() {
-                    return self.check_repetition(site, interruption);
+                let count = self.machine.general()[RCX];
+                let retired = self.machine.run(routine);
+                self.repeats += (count - self.machine.general()[RCX]).saturating_sub(1);
+                if self.repeats > MAX_REPEAT_DISTANCE {
+                    self.machine.ip = ip;
+                    return Err(self.mismatch("an instruction repeats more often than allowed"));
+                }
+                if retired == 0 && !self.machine.watch.stopped() {
+                    return Ok(());
                 }
             }
             Body::Captured(captured) => {
@@ -286,32 +292,11 @@ impl<'t> Player<'t> {
         Err(self.mismatch(what))
     }
 
-    /// Keeps a made-up count from running for days.
-    fn check_repetition(
-        &mut self,
-        site: SiteId,
-        interruption: Option<u64>,
-    ) -> Result<(), ReplayError> {
-        let done = self.machine.elements();
-        let promised = match self.reader.current() {
-            _ if interruption.is_some() => interruption.map(|accesses| accesses / 2),
-            Some((at, Record::Miss { access, .. })) if at == self.position => Some(access / 2),
-            _ => None,
-        };
-        let planned =
-            done.saturating_add(self.machine.general()[RCX]).min(promised.unwrap_or(u64::MAX));
-        let compares = self.blocks.step(site, 0).instruction.rflags_modified() != 0;
-        if if compares { done > MAX_COMPARED } else { planned > MAX_ELEMENTS } {
-            return Err(self.mismatch("the instruction repeats more often than replay allows"));
-        }
-        Ok(())
-    }
-
     /// Passes the record that says that the current instruction did not retire.
     fn abandon(&mut self) -> Result<(), ReplayError> {
         self.finish_instruction();
         self.held_operands.clear();
-        self.inside = None;
+        (self.inside, self.repeats) = (None, 0);
         self.reader.advance()?;
         match self.reader.current() {
             Some((at, Record::Event(Event::Registers { .. } | Event::End { .. })))

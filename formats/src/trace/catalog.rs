@@ -1,5 +1,7 @@
 //! Gathers a trace's frames into tables, and checks that they fit together.
 
+use std::ops::Range;
+
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -7,6 +9,7 @@ use super::{
     SpaceId, ThreadId, ThreadStart,
     error::{Breach, TraceError, damaged},
     frame::{Frame, IndexEntry, Summary, kind},
+    limits::least_chunk_size,
 };
 
 /// No thread retires this many instructions, so sums of positions cannot overflow in practice.
@@ -40,7 +43,7 @@ pub struct Segment {
     pub captured: u64,
     /// Whether the trace holds its end.
     pub whole: bool,
-    pub(super) chunks: Vec<(u64, ChunkHeader)>,
+    pub(super) chunks: Vec<(Range<u64>, ChunkHeader)>,
 }
 
 impl Segment {
@@ -57,7 +60,7 @@ pub(super) struct Catalog {
     pub modules: Vec<Module>,
     pub lines: Vec<Lines>,
     pub code: Code,
-    pub layouts: FxHashMap<(SpaceId, u32), u64>,
+    pub layouts: FxHashMap<(SpaceId, u32), Range<u64>>,
     pub gaps: Vec<Gap>,
     pub clock: Option<ClockTie>,
     pub outcome: Option<Outcome>,
@@ -65,18 +68,22 @@ pub(super) struct Catalog {
 }
 
 impl Catalog {
-    /// Takes in one frame. `budget` is what metadata may still unpack to.
+    /// Takes in one frame, which ends by `end`. `budget` is what metadata may still unpack to.
     pub fn add(
         &mut self,
         file: &[u8],
         entry: &IndexEntry,
+        end: u64,
         budget: &mut usize,
     ) -> Result<(), TraceError> {
-        let frame = || Frame::listed(file, entry.offset);
+        let extent = entry.offset..end;
+        let frame = || Frame::within(file, &extent);
         match (entry.kind, &entry.summary) {
-            (kind::CHUNK, Summary::Chunk(header)) => self.add_chunk(entry.offset, *header),
+            (kind::CHUNK, Summary::Chunk(header)) => self.add_chunk(extent, *header),
             (kind::LAYOUT, &Summary::Layout(space, round)) => {
-                self.layouts.insert((space, round), entry.offset);
+                // It is read only when needed, but is charged now like all metadata.
+                frame()?.charge(budget)?;
+                self.layouts.insert((space, round), extent);
                 Ok(())
             }
             (kind::SPACE, _) => self.code.add_space(frame()?.value(budget)?),
@@ -146,13 +153,16 @@ impl Catalog {
         Ok(())
     }
 
-    fn add_chunk(&mut self, offset: u64, header: ChunkHeader) -> Result<(), Breach> {
+    fn add_chunk(&mut self, extent: Range<u64>, header: ChunkHeader) -> Result<(), Breach> {
         const DISJOINT: Breach = "it does not continue its thread's stream";
         let ChunkHeader { thread, start, end, start_time, end_time, .. } = header;
         let segments =
             &mut self.threads.get_mut(thread.index()).ok_or("it names an unknown thread")?.segments;
         if start > end || end > MAX_POSITION || start_time > end_time {
             return Err("its positions or times are impossible");
+        }
+        if least_chunk_size(&header, 0, 0) > extent.end - extent.start {
+            return Err("it claims more instructions than its size allows");
         }
         if let Some(round) = header.starts_round {
             if segments.last().is_some_and(|last| !last.whole || last.end > start) {
@@ -177,7 +187,7 @@ impl Catalog {
             .ok_or(DISJOINT)?;
         (segment.end, segment.end_time, segment.whole) = (end, end_time, header.ends_segment);
         segment.captured = segment.captured.saturating_add(header.captured);
-        segment.chunks.push((offset, header));
+        segment.chunks.push((extent, header));
         self.instructions += end - start;
         if self.instructions > MAX_POSITION || segment.captured > segment.instructions() {
             return Err("its instruction counts are impossible");

@@ -4,7 +4,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Event, MAX_ACCESS, Record, Stamp, StampKind, ThreadId, error::Breach, frame::unpack};
+use super::{
+    Event, MAX_ACCESS, Record, Stamp, StampKind, ThreadId, error::Breach, frame::unpack, limits,
+};
 
 /// The most that one column of a chunk may unpack to.
 const MAX_COLUMN: usize = 16 << 20;
@@ -50,6 +52,7 @@ impl ChunkHeader {
 #[derive(Debug, Default)]
 pub struct Chunk {
     pub(super) header: ChunkHeader,
+    pub(super) interruptions: u64,
     control: Vec<u8>,
     stamps: Vec<u8>,
     misses: Vec<u8>,
@@ -159,6 +162,7 @@ impl ChunkEncoder {
                 begin(EVENT);
                 postcard::to_io(event, &mut chunk.control).expect("events always serialise");
                 previous.access = 0;
+                chunk.interruptions += u64::from(matches!(event, Event::Interrupted { .. }));
                 chunk.header.ends_segment = matches!(event, Event::End { .. });
             }
         }
@@ -259,6 +263,7 @@ pub(super) struct ChunkDecoder {
     pub captures: Column,
     previous: Previous,
     current: Option<Decoded>,
+    interruptions_left: u64,
 }
 
 impl ChunkDecoder {
@@ -271,12 +276,19 @@ impl ChunkDecoder {
         if self.captures.rest().len() > 8 * MAX_COLUMN {
             return Err("too many captured results lie between two records");
         }
+        let mut budget = limits::column_budget(payload);
         for column in [&mut self.control, &mut self.stamps, &mut self.misses, &mut self.captures] {
             let packed: &[u8];
             (packed, rest) = postcard::take_from_bytes(rest).map_err(|_| SHORT)?;
-            column.bytes.drain(..std::mem::take(&mut column.at));
-            unpack(packed, MAX_COLUMN, &mut column.bytes)?;
+            // Moving a long rest for each of many small chunks would take quadratic time.
+            if column.at >= column.rest().len() {
+                column.bytes.drain(..std::mem::take(&mut column.at));
+            }
+            let kept = column.bytes.len();
+            unpack(packed, MAX_COLUMN.min(budget), &mut column.bytes)?;
+            budget -= column.bytes.len() - kept;
         }
+        self.interruptions_left = limits::interruption_budget(payload);
         self.previous = Previous::at_start(&header);
         Ok(header)
     }
@@ -366,6 +378,12 @@ impl ChunkDecoder {
                     || new.len() != if kind.writes() { old.len() } else { 0 } =>
             {
                 Err("a listed access has an impossible size")
+            }
+            Event::Interrupted { .. } => {
+                let left = self.interruptions_left.checked_sub(1);
+                self.interruptions_left =
+                    left.ok_or("it has more interruptions than its size allows")?;
+                Ok(event)
             }
             Event::Heap(heap)
                 if heap.live.iter().any(|block| block.origin as usize >= heap.origins.len()) =>

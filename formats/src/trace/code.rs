@@ -112,7 +112,11 @@ impl Code {
         if start.copy_of.is_some_and(|space| space.index() >= self.spaces.len()) {
             return Err("it copies an unknown address space");
         }
-        let copy_of = start.copy_of.map(|space| (space, self.placements.len() as u32));
+        // A space that has no code of its own yet is left out, so chains of forks stay short.
+        let copy_of = start.copy_of.and_then(|space| match &self.spaces[space.index()] {
+            parent if parent.first.is_empty() => parent.copy_of,
+            _ => Some((space, self.placements.len() as u32)),
+        });
         self.spaces.push(SpaceCode { copy_of, ..SpaceCode::default() });
         Ok(())
     }

@@ -1,9 +1,11 @@
 //! Frames: the typed, length-prefixed and checksummed units that a trace file is made of.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
-    ChunkHeader, SpaceId,
+    ChunkHeader, Layout, SpaceId,
     error::{Breach, TraceError, damaged},
 };
 
@@ -75,9 +77,15 @@ impl<'a> Frame<'a> {
         Ok(Some(Self { offset, kind, checksum: stored, payload }))
     }
 
-    /// Reads a frame that the index lists.
+    /// Reads a frame that the index lists. `file` may stop where the next frame starts.
     pub fn listed(file: &'a [u8], offset: u64) -> Result<Self, TraceError> {
-        Self::read(file, offset)?.ok_or_else(|| damaged(offset, "it runs past the end of the file"))
+        Self::read(file, offset)?.ok_or_else(|| damaged(offset, "it runs past its end"))
+    }
+
+    /// Reads the listed frame that starts a range of the file, and may not run past it. Frames that
+    /// overlap would have the same bytes read any number of times.
+    pub fn within(file: &'a [u8], extent: &Range<u64>) -> Result<Self, TraceError> {
+        Self::listed(&file[..extent.end.min(file.len() as u64) as usize], extent.start)
     }
 
     pub fn end(&self) -> u64 {
@@ -96,14 +104,19 @@ impl<'a> Frame<'a> {
         postcard::from_bytes(&bytes).map_err(|_| self.breach("its content cannot be parsed"))
     }
 
+    /// Charges for such a frame without unpacking it.
+    pub fn charge(&self, budget: &mut usize) -> Result<(), TraceError> {
+        *budget -= unpacked_size(self.payload, *budget).map_err(|b| self.breach(b))?;
+        Ok(())
+    }
+
     pub fn index_entry(&self, budget: &mut usize) -> Result<IndexEntry, TraceError> {
         let summary = match self.kind {
             kind::CHUNK => {
                 Summary::Chunk(ChunkHeader::split(self.payload).map_err(|b| self.breach(b))?.0)
             }
             kind::LAYOUT => {
-                // Layouts are not kept in memory, so they are not charged.
-                let (space, round) = self.value(&mut budget.clone())?;
+                let Layout { space, round, .. } = self.value(budget)?;
                 Summary::Layout(space, round)
             }
             _ => Summary::None,
@@ -120,20 +133,23 @@ pub(super) fn checksum(kind: u32, payload: &[u8]) -> u32 {
     hasher.finalize()
 }
 
+const BAD: Breach = "its compressed data is invalid";
+
+fn unpacked_size(packed: &[u8], limit: usize) -> Result<usize, Breach> {
+    let size = zstd::zstd_safe::get_frame_content_size(packed).ok().flatten().ok_or(BAD)?;
+    let size = usize::try_from(size).ok().filter(|&size| size <= limit);
+    size.ok_or("it unpacks to more than its size allows")
+}
+
 /// Appends the content of a zstd frame to `out`, unless it claims more than `limit` bytes.
 pub(super) fn unpack(packed: &[u8], limit: usize, out: &mut Vec<u8>) -> Result<(), Breach> {
-    const BAD: Breach = "its compressed data is invalid";
     if packed.is_empty() {
         return Ok(());
     }
-    let size = zstd::zstd_safe::get_frame_content_size(packed).ok().flatten().ok_or(BAD)?;
-    if size > limit as u64 {
-        return Err("it unpacks to more than the format's limit");
-    }
-    let start = out.len();
-    out.resize(start + size as usize, 0);
+    let (start, size) = (out.len(), unpacked_size(packed, limit)?);
+    out.resize(start + size, 0);
     match zstd::bulk::decompress_to_buffer(packed, &mut out[start..]) {
-        Ok(written) if written as u64 == size => Ok(()),
+        Ok(written) if written == size => Ok(()),
         _ => Err(BAD),
     }
 }

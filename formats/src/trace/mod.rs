@@ -9,6 +9,7 @@ mod chunk;
 mod code;
 mod error;
 mod frame;
+mod limits;
 mod mapped;
 mod metadata;
 mod reader;
@@ -32,6 +33,10 @@ pub const FORMAT_VERSION: u32 = 1;
 
 /// The most instructions that a thread retires between two records.
 pub const MAX_RECORD_DISTANCE: u64 = 1 << 16;
+
+/// The most elements that a thread repeats between two [`Event::Interrupted`] records, less the first
+/// of each instruction.
+pub const MAX_REPEAT_DISTANCE: u64 = 1 << 21;
 
 /// The most bytes in one access.
 pub const MAX_ACCESS: usize = 1024;

@@ -8,6 +8,7 @@ use super::{
     catalog::Catalog,
     error::{TraceError, damaged},
     frame::{Frame, IndexEntry, MAGIC, PREAMBLE_SIZE, TRAILER_SIZE, kind},
+    limits::{index_budget, metadata_budget},
     mapped,
 };
 
@@ -45,21 +46,22 @@ impl Trace {
             1..=FORMAT_VERSION => {}
             _ => return Err(TraceError::TooNew(format!("format version {version}"))),
         }
-        let mut budget = metadata_budget(&file);
-        let stored = stored_index(&file, &mut budget)?;
+        let stored = stored_index(&file)?;
         let indexed = stored.is_some();
         let index = stored.map_or_else(|| walk(&file), Ok)?;
         let (first, entries) = index.split_first().ok_or(TraceError::NoHeader)?;
         if (first.offset, first.kind) != (PREAMBLE_SIZE, kind::HEADER) {
             return Err(damaged(PREAMBLE_SIZE, "the first frame is not the header"));
         }
-        if !index.is_sorted_by(|a, b| a.offset < b.offset) {
+        let starts = index.iter().map(|entry| entry.offset).chain([file.len() as u64]);
+        if !starts.clone().is_sorted_by(|a, b| a < b) {
             return Err(damaged(file.len() as u64, "the index is out of order"));
         }
+        let mut budget = metadata_budget(&file);
         let header = Frame::listed(&file, first.offset)?.value(&mut budget)?;
         let mut catalog = Catalog::default();
-        for entry in entries {
-            catalog.add(&file, entry, &mut budget)?;
+        for (entry, end) in entries.iter().zip(starts.skip(2)) {
+            catalog.add(&file, entry, end, &mut budget)?;
         }
         catalog.code.finish();
         Ok(Self { file, version, header, index, indexed, catalog })
@@ -175,7 +177,8 @@ impl Trace {
 
     /// An address space at the start of a round of key frames.
     pub fn layout(&self, space: SpaceId, round: u32) -> Result<Option<Layout>, TraceError> {
-        let read = |&at| Frame::listed(&self.file, at)?.value(&mut metadata_budget(&self.file));
+        let read =
+            |extent| Frame::within(&self.file, extent)?.value(&mut metadata_budget(&self.file));
         self.catalog.layouts.get(&(space, round)).map(read).transpose()
     }
 
@@ -185,13 +188,8 @@ impl Trace {
     }
 }
 
-/// How much all metadata together may unpack to, so that a small file cannot fill memory.
-fn metadata_budget(file: &[u8]) -> usize {
-    file.len().saturating_mul(64).saturating_add(8 << 20)
-}
-
 /// The index that the trailer points to, if the file ends in a sound trailer.
-fn stored_index(file: &[u8], budget: &mut usize) -> Result<Option<Vec<IndexEntry>>, TraceError> {
+fn stored_index(file: &[u8]) -> Result<Option<Vec<IndexEntry>>, TraceError> {
     let offset = file.len().saturating_sub(TRAILER_SIZE) as u64;
     let Ok(Some(Frame { kind: kind::TRAILER, payload, .. })) = Frame::read(file, offset) else {
         return Ok(None);
@@ -201,18 +199,25 @@ fn stored_index(file: &[u8], budget: &mut usize) -> Result<Option<Vec<IndexEntry
     if index.kind != kind::INDEX || index.end() != offset {
         return Err(damaged(offset, "the trailer does not point to the index"));
     }
-    index.value(budget).map(Some)
+    index.value(&mut index_budget(file)).map(Some)
 }
 
 /// Rebuilds the index from the whole frames at the start of the file.
 fn walk(file: &[u8]) -> Result<Vec<IndexEntry>, TraceError> {
     let (mut index, mut offset) = (Vec::new(), PREAMBLE_SIZE);
+    let mut budget = metadata_budget(file);
     // A machine that loses power can leave a file with zeros for its last blocks.
     let written = file.iter().rposition(|&byte| byte != 0).map_or(0, |last| last as u64 + 1);
+    // A trailer ends in fewer zeros than this.
+    let is_zero_filled = file.len() as u64 - written >= 8;
     while offset < written {
-        let Some(frame) = Frame::read(file, offset)? else { break };
+        let frame = match Frame::read(file, offset) {
+            Err(_) if is_zero_filled => Frame::read(&file[..written as usize], offset)?,
+            read => read?,
+        };
+        let Some(frame) = frame else { break };
         if !matches!(frame.kind, kind::INDEX | kind::TRAILER) {
-            index.push(frame.index_entry(&mut metadata_budget(file))?);
+            index.push(frame.index_entry(&mut budget)?);
         }
         offset = frame.end();
     }

@@ -1,5 +1,7 @@
 //! Reads one segment's records in order, across its chunks.
 
+use std::ops::Range;
+
 use super::{
     ChunkHeader, Event, Record, Segment,
     chunk::ChunkDecoder,
@@ -10,7 +12,7 @@ use super::{
 /// A cursor over a segment's records, and over the captured results between them.
 pub struct SegmentReader<'t> {
     file: &'t [u8],
-    chunks: std::slice::Iter<'t, (u64, ChunkHeader)>,
+    chunks: std::slice::Iter<'t, (Range<u64>, ChunkHeader)>,
     /// The offset of the current chunk's frame, and the position at which the chunk ends.
     chunk: (u64, u64),
     decoder: ChunkDecoder,
@@ -68,13 +70,13 @@ impl<'t> SegmentReader<'t> {
         if self.decoder.position() != self.chunk.1 {
             return Err(damaged(self.chunk.0, "its records stop before the chunk's end"));
         }
-        let Some((offset, expected)) = self.chunks.next() else { return Ok(false) };
-        let frame = Frame::listed(self.file, *offset)?;
+        let Some((extent, expected)) = self.chunks.next() else { return Ok(false) };
+        let frame = Frame::within(self.file, extent)?;
         let header = self.decoder.load(frame.payload).map_err(|what| frame.breach(what))?;
         if header != *expected {
             return Err(frame.breach("it differs from its index entry"));
         }
-        self.chunk = (*offset, header.end);
+        self.chunk = (extent.start, header.end);
         Ok(true)
     }
 }

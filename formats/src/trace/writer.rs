@@ -8,6 +8,7 @@ use zstd::bulk::Compressor;
 use super::{
     Chunk, FORMAT_VERSION, Header, Metadata,
     frame::{IndexEntry, MAGIC, MAX_UNPACKED, PREAMBLE_SIZE, Summary, checksum, kind},
+    limits::{least_chunk_size, least_file_size},
 };
 
 const ZSTD_LEVEL: i32 = 3;
@@ -18,6 +19,8 @@ const ZSTD_LEVEL: i32 = 3;
 pub struct TraceWriter<W> {
     out: W,
     size: u64,
+    /// What the metadata so far unpacks to.
+    unpacked: u64,
     index: Vec<IndexEntry>,
     compressor: Compressor<'static>,
 }
@@ -27,7 +30,8 @@ impl<W: Write> TraceWriter<W> {
     pub fn new(mut out: W, header: &Header) -> io::Result<Self> {
         out.write_all(&[&MAGIC[..], &FORMAT_VERSION.to_le_bytes()].concat())?;
         let compressor = Compressor::new(ZSTD_LEVEL)?;
-        let mut writer = Self { out, size: PREAMBLE_SIZE, index: Vec::new(), compressor };
+        let mut writer =
+            Self { out, size: PREAMBLE_SIZE, unpacked: 0, index: Vec::new(), compressor };
         writer.value(kind::HEADER, header, Summary::None)?;
         Ok(writer)
     }
@@ -59,6 +63,8 @@ impl<W: Write> TraceWriter<W> {
             payload.extend(serialize(&packed.len())?);
             payload.extend(packed);
         }
+        let least = least_chunk_size(&chunk.header, chunk.size(), chunk.interruptions);
+        payload.resize(payload.len().max(least as usize), 0);
         self.frame(kind::CHUNK, &payload, Summary::Chunk(chunk.header))
     }
 
@@ -81,7 +87,12 @@ impl<W: Write> TraceWriter<W> {
         if bytes.len() > MAX_UNPACKED {
             return Err(io::Error::other("a frame is larger than the format allows"));
         }
-        let packed = self.compressor.compress(&bytes)?;
+        let mut packed = self.compressor.compress(&bytes)?;
+        if kind != kind::INDEX {
+            self.unpacked += bytes.len() as u64;
+            let end = self.size + packed.len() as u64;
+            pad(&mut packed, least_file_size(self.unpacked).saturating_sub(end));
+        }
         self.frame(kind, &packed, summary)
     }
 
@@ -93,6 +104,15 @@ impl<W: Write> TraceWriter<W> {
         self.index.push(IndexEntry { offset: self.size, kind, checksum, summary });
         self.size += frame.len() as u64;
         Ok(())
+    }
+}
+
+/// Adds at least `size` bytes to compressed data, as a frame that zstd skips.
+fn pad(packed: &mut Vec<u8>, size: u64) {
+    if size > 0 {
+        let head = [zstd::zstd_safe::MAGIC_SKIPPABLE_START, size as u32].map(u32::to_le_bytes);
+        packed.extend(head.as_flattened());
+        packed.resize(packed.len() + size as usize, 0);
     }
 }
 

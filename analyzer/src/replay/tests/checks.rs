@@ -185,9 +185,27 @@ fn an_endless_repetition_is_refused_unless_a_fault_ends_it() {
     let after = registers(START, &[]);
     let cause = RegistersCause::SignalEntry(11);
     script()
-        .event(0, Event::Interrupted { accesses: 5_000_000 })
+        .event(0, Event::Interrupted { accesses: 2_000_000 })
         .event(0, Event::Registers { cause, registers: Box::new(after.clone()) })
-        .end(0, &after, &[(DATA, &vec![7; 5_000_000])])
+        .end(0, &after, &[(DATA, &vec![7; 2_000_000])])
+        .verify()
+        .unwrap();
+}
+
+#[test]
+fn repetitions_add_up_until_an_interruption() {
+    let run = assemble(|a| {
+        a.mov(ecx, MAX_REPEAT_DISTANCE as u32 / 4 + 1)?;
+        a.repe().cmpsb()?;
+        a.jmp(START)
+    });
+    Script::new(&run, &[]).killed(3 * 4).verify().unwrap();
+    assert_eq!(Script::new(&run, &[]).killed(3 * 5).mismatch("repeats more often").position, 13);
+    let (cause, registers) = (RegistersCause::Progress, Box::new(registers(START, &[])));
+    Script::new(&run, &[])
+        .event(10, Event::Interrupted { accesses: 2 })
+        .event(10, Event::Registers { cause, registers })
+        .killed(10 + 3 * 4)
         .verify()
         .unwrap();
 }

@@ -1,0 +1,63 @@
+//! Does to a file what the commands do, and checks that they agree about it.
+
+use std::{fmt::Display, num::NonZeroUsize};
+
+use rewake_analyzer::{DumpOptions, Options, ReplayError, analyze, dump, verify};
+use rewake_formats::trace::Trace;
+
+/// A longer trace is only opened, since replaying it would take the time of many short ones.
+const MAX_INSTRUCTIONS: u64 = 5000;
+
+/// How far a file got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Unreadable,
+    TooLong,
+    Refused,
+    Replayed,
+}
+
+/// Opens, verifies and lists a file, and perhaps analyzes it. Panics on any fault.
+pub fn exercise(file: Vec<u8>, analyzes: bool) -> Verdict {
+    let Some(trace) = checked(Trace::from_bytes(file)) else { return Verdict::Unreadable };
+    assert!(trace.captured_instructions() <= trace.instructions());
+    assert!(trace.whole_size() <= trace.size() && trace.thread_count() <= trace.threads().len());
+    if trace.instructions() > MAX_INSTRUCTIONS {
+        return Verdict::TooLong;
+    }
+    let jobs = NonZeroUsize::MIN;
+    let verified = verify(&trace, jobs, &|_| ());
+    let replays = matches!(verified, Ok(()) | Err(ReplayError::Cut { .. }));
+    let mismatches = matches!(verified, Err(ReplayError::Mismatch(_)));
+    checked(verified);
+
+    let mut listing = Vec::new();
+    let listed = dump(&trace, &DumpOptions::default(), &mut listing);
+    assert!(listed.is_ok() || !replays, "only dump fails: {listed:?}");
+    checked(listed);
+    let listing = String::from_utf8(listing).unwrap();
+    assert!(listing.split('\n').all(is_plain));
+    if replays {
+        let instructions = listing.lines().filter(|line| !line.starts_with('#')).count();
+        assert_eq!(instructions as u64, trace.instructions());
+    }
+
+    if analyzes {
+        let directory = tempfile::tempdir().unwrap();
+        let options = Options { jobs, only: vec!["all".into()], ..Options::default() };
+        let analyzed = analyze(&trace, &options, directory.path(), &|_, _| ());
+        assert!(analyzed.is_ok() || !replays, "only analyze fails: {analyzed:?}");
+        assert!(analyzed.is_err() || !mismatches, "only verify fails");
+        checked(analyzed);
+    }
+    if replays { Verdict::Replayed } else { Verdict::Refused }
+}
+
+/// An error must be one line of plain text.
+fn checked<T>(result: Result<T, impl Display>) -> Option<T> {
+    result.inspect_err(|error| assert!(is_plain(&error.to_string()), "{error}")).ok()
+}
+
+fn is_plain(text: &str) -> bool {
+    !text.contains(char::is_control)
+}
