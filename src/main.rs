@@ -1,11 +1,12 @@
 //! The `rewake` command: it parses arguments, calls the crates that do the work, and prints.
 
 mod commands;
+mod memory;
 mod messages;
 mod progress;
 mod units;
 
-use std::{env, process::ExitCode};
+use std::{env, process::ExitCode, sync::atomic::Ordering};
 
 use clap::Parser;
 use rewake_analyzer::AnalyzeError;
@@ -26,6 +27,7 @@ const RECORDER_FAILED: u8 = 125;
 fn main() -> ExitCode {
     let records = env::args_os().nth(1).is_some_and(|name| name == "record" || name == "run");
     let (failure, wrong_usage) = if records { (RECORDER_FAILED, RECORDER_FAILED) } else { (1, 2) };
+    memory::STATUS.store(failure, Ordering::Relaxed);
     ExitCode::from(match Arguments::try_parse().map(|arguments| arguments.command.execute()) {
         Ok(Ok(status)) => status,
         Ok(Err(error)) if messages::is_closed_pipe(&error) => 0,

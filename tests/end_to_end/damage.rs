@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{Sandbox, metric};
+use crate::support::{Sandbox, metric, run};
 
 fn recorded(source: &str) -> (Sandbox, Vec<u8>) {
     let sandbox = Sandbox::default();
@@ -53,5 +53,20 @@ fn a_cut_trace_fails_verify_and_gives_partial_results() {
         assert!(results.info().partial);
         assert_eq!(info["instructions"], metric(&results, "instructions"));
         assert!(sandbox.rewake(&["report", "out"]).success().text().contains("Partial results"));
+    }
+}
+
+#[test]
+fn the_densest_real_runs_verify() {
+    recorded("dense_run.c");
+}
+
+#[test]
+fn a_footprint_beyond_the_memory_limit_gets_one_line() {
+    let (sandbox, _) = recorded("sparse_footprint.c");
+    for command in ["verify -j 1 t.rwk", "analyze -j 1 t.rwk -o out"] {
+        let script = format!("ulimit -d 131072; exec \"$0\" {command}");
+        let ran = run(&mut sandbox.command(&["sh", "-c", &script, env!("CARGO_BIN_EXE_rewake")]));
+        ran.refusal(1, &["not enough memory"]);
     }
 }

@@ -5,11 +5,11 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BinaryHeap, binary_heap::PeekMut},
+    collections::{BTreeSet, BinaryHeap, binary_heap::PeekMut},
     sync::Arc,
 };
 
-use rewake_formats::trace::{Segment, ThreadId, Trace, TraceError};
+use rewake_formats::trace::{ProcessId, Segment, ThreadId, Trace, TraceError};
 
 use crate::events::{Batch, Event, Interval, Run, Slice, Step, Window};
 
@@ -105,6 +105,8 @@ impl Clock {
 struct Space {
     segments_left: usize,
     started: bool,
+    /// The round of its last window. Rounds only rise, so no layout is read twice.
+    round: u32,
     /// The round that a gap ended, until a later one starts.
     gap_in: Option<u32>,
 }
@@ -121,6 +123,8 @@ pub struct Merger<'t> {
     spaces: Vec<Space>,
     /// By process: when its last window opened. An earlier gap says nothing of a space made since.
     last_windows: Vec<u64>,
+    /// When each gap began.
+    gaps: BTreeSet<(ProcessId, u64)>,
     /// The next stamp of each thread that is within a segment.
     stamps: BinaryHeap<Reverse<Moment>>,
     /// The next access of each open interval that has one left.
@@ -145,6 +149,7 @@ impl<'t> Merger<'t> {
             cursors: trace.threads().iter().map(|_| Cursor::default()).collect(),
             spaces,
             last_windows: vec![0; trace.process_count()],
+            gaps: trace.gaps().iter().map(|gap| (gap.process, gap.start_time)).collect(),
             stamps: BinaryHeap::new(),
             accesses: BinaryHeap::new(),
             waiting: None,
@@ -201,14 +206,14 @@ impl<'t> Merger<'t> {
         let space = &mut self.spaces[origin.space.index()];
         let last_window = &mut self.last_windows[origin.process.index()];
         let after_gap = if !std::mem::replace(&mut space.started, true) {
-            let mut gaps = self.trace.gaps().iter().filter(|gap| gap.process == origin.process);
-            gaps.any(|gap| (*last_window..start).contains(&gap.start_time))
+            let next = self.gaps.range((origin.process, *last_window)..).next();
+            next.is_some_and(|&gap| gap < (origin.process, start))
         } else if space.gap_in.take_if(|round| *round < segment.round).is_some() {
             true
         } else {
             return Ok(());
         };
-        *last_window = start;
+        (*last_window, space.round) = (start, segment.round);
         let mappings = self.trace.layout(origin.space, segment.round)?.unwrap_or_default().mappings;
         let window = Window { space: origin.space, after_gap, mappings };
         self.slice.steps.push(Step::Window(Box::new(window)));
@@ -228,7 +233,8 @@ impl<'t> Merger<'t> {
             Some((index, mark.access as usize, time))
         });
         if gap {
-            self.spaces[batch.space.index()].gap_in = Some(timed.segment.round);
+            let space = &mut self.spaces[batch.space.index()];
+            space.gap_in = Some(timed.segment.round.max(space.round));
         }
         let tail_end = timed.end.filter(|_| cursor.last && !gap).unwrap_or(time);
         let (mark, access, end) =

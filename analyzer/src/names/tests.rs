@@ -112,3 +112,12 @@ fn a_name_that_doubles_at_each_step_stays_mangled() {
     let raw = format!("_Z1f1pIiiE{steps}");
     assert_eq!(Name::new(&raw).readable(), raw);
 }
+
+#[test]
+fn an_enormous_name_is_cut_between_characters() {
+    let (long, cut) = ("€".repeat(5000), "€".repeat(4096 / 3));
+    let trace = trace(&long, &[(Function, 0, 10, &long)], Lines::default());
+    let names = Names::new(&trace);
+    let name = names.of(SiteId(0));
+    assert_eq!((name.module, name.function), (Some(&*cut), Some(&*cut)));
+}

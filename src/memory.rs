@@ -1,0 +1,61 @@
+//! Turns a failed allocation into one clear line, where Rust would abort.
+//!
+//! Memory follows the recorded program's footprint, and a small trace can have a huge one.
+#![allow(unsafe_code)]
+
+use std::{
+    alloc::{GlobalAlloc, Layout, System},
+    io::{self, Write},
+    process,
+    sync::{
+        Mutex,
+        atomic::{AtomicU8, Ordering},
+    },
+};
+
+/// The status to exit with when memory runs out.
+pub static STATUS: AtomicU8 = AtomicU8::new(1);
+
+#[global_allocator]
+static ALLOCATOR: Reporting = Reporting;
+
+struct Reporting;
+
+// SAFETY: every call goes to the system's allocator unchanged, and none unwinds.
+unsafe impl GlobalAlloc for Reporting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promises are passed on.
+        checked(unsafe { System.alloc(layout) })
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promises are passed on.
+        checked(unsafe { System.alloc_zeroed(layout) })
+    }
+
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        // SAFETY: the caller's promises are passed on.
+        checked(unsafe { System.realloc(block, layout, size) })
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promises are passed on.
+        unsafe { System.dealloc(block, layout) }
+    }
+}
+
+#[inline]
+fn checked(block: *mut u8) -> *mut u8 {
+    if block.is_null() { exhausted() } else { block }
+}
+
+/// It must not allocate. Only the first thread to get here speaks.
+#[cold]
+fn exhausted() -> ! {
+    static FIRST: Mutex<()> = Mutex::new(());
+    let _first = FIRST.lock();
+    let line = "rewake: error: there is not enough memory; raise the limit (ulimit -d), lower -j, \
+                or record a smaller window\n";
+    let _ = io::stderr().write_all(line.as_bytes());
+    process::exit(STATUS.load(Ordering::Relaxed).into())
+}
