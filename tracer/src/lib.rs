@@ -10,6 +10,7 @@
 //! - `symbols` reads names and lines from ELF files.
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 
+mod address_map;
 mod error;
 mod log;
 mod process;

@@ -244,35 +244,11 @@ pub struct CodeRun {
 }
 
 impl CodeRun {
-    /// Whether an instruction with these properties could be its next.
-    pub fn continues_at(
-        &self,
-        address: u64,
-        version: u32,
-        module: Option<(ModuleId, u64)>,
-    ) -> bool {
-        let size = self.bytes.len() as u64;
-        let own = self.module.map(|(module, start)| (module, start.wrapping_add(size)));
-        (self.address.wrapping_add(size), self.version, own) == (address, version, module)
-    }
-
     /// Adds an instruction at its end.
     pub fn push(&mut self, bytes: &[u8], capture: Option<Capture>) {
         self.captures.extend(capture.map(|capture| (self.lengths.len() as u32, capture)));
         self.lengths.push(bytes.len() as u8);
         self.bytes.extend_from_slice(bytes);
-    }
-
-    /// Adds the instructions of `next` if they continue it, and says whether they do.
-    pub fn try_append(&mut self, next: &Self) -> bool {
-        let continues = self.continues_at(next.address, next.version, next.module);
-        if continues {
-            let count = self.lengths.len() as u32;
-            self.captures.extend(next.captures.iter().map(|&(at, capture)| (count + at, capture)));
-            self.lengths.extend(&next.lengths);
-            self.bytes.extend(&next.bytes);
-        }
-        continues
     }
 }
 

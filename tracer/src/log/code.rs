@@ -2,19 +2,62 @@
 
 use std::hash::BuildHasher;
 
-use rewake_formats::trace::{Capture, CodeRun, CodeRuns, ModuleId, SpaceId};
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rewake_formats::trace::{Capture, CodeRun, MAX_INSTRUCTION, ModuleId, SpaceId};
+use rustc_hash::FxBuildHasher;
 
 use super::Output;
+use crate::address_map::AddressMap;
 
 /// An instruction that is about to become executable.
-#[derive(Hash)]
-pub struct Instruction<'a> {
+#[derive(Clone, Copy)]
+pub struct Instruction {
     pub address: u64,
-    pub bytes: &'a [u8],
+    pub length: u8,
+    /// Its encoding, and then anything.
+    pub bytes: [u8; MAX_INSTRUCTION],
     pub capture: Option<Capture>,
     /// Its module, and what loading added to the module's addresses.
     pub module: Option<(ModuleId, u64)>,
+}
+
+impl Instruction {
+    fn encoding(&self) -> &[u8] {
+        &self.bytes[..self.length.into()]
+    }
+
+    /// Its module, and its address there.
+    pub fn in_module(&self) -> Option<(ModuleId, u64)> {
+        self.module.map(|(module, bias)| (module, self.address.wrapping_sub(bias)))
+    }
+}
+
+/// An instruction on its way to the trace.
+pub struct Versioned {
+    pub space: SpaceId,
+    pub version: u32,
+    pub instruction: Instruction,
+}
+
+/// Joins one space's instructions into runs. In address order, neighbours get neighbouring site ids.
+pub fn into_runs(mut code: Vec<Versioned>) -> Vec<CodeRun> {
+    code.sort_unstable_by_key(|code| (code.version, code.instruction.address));
+    let mut runs: Vec<CodeRun> = Vec::new();
+    for Versioned { version, instruction, .. } in code {
+        let (address, module) = (instruction.address, instruction.in_module());
+        if !runs.last().is_some_and(|run| continues(run, address, version, module)) {
+            runs.push(CodeRun { address, version, module, ..CodeRun::default() });
+        }
+        if let Some(run) = runs.last_mut() {
+            run.push(instruction.encoding(), instruction.capture);
+        }
+    }
+    runs
+}
+
+fn continues(run: &CodeRun, address: u64, version: u32, module: Option<(ModuleId, u64)>) -> bool {
+    let size = run.bytes.len() as u64;
+    let own = run.module.map(|(module, start)| (module, start.wrapping_add(size)));
+    (run.address.wrapping_add(size), run.version, own) == (address, version, module)
 }
 
 /// What the trace has for an address.
@@ -26,8 +69,7 @@ struct Known {
 
 #[derive(Clone, Default)]
 pub struct CodeLog {
-    known: FxHashMap<u64, Known>,
-    unsent: Vec<CodeRun>,
+    known: AddressMap<Known>,
     /// The latest code version. It rises when an address gets a different instruction.
     pub version: u32,
 }
@@ -35,43 +77,34 @@ pub struct CodeLog {
 impl CodeLog {
     /// Notes the instructions of one block, and gives the version from which all of them are valid.
     /// `replaced` is told each address that held another instruction before.
-    pub fn note<'a>(
+    pub fn note(
         &mut self,
-        instructions: impl Iterator<Item = Instruction<'a>>,
+        (space, output): (SpaceId, &Output),
+        instructions: impl Iterator<Item = Instruction>,
         mut replaced: impl FnMut(u64),
     ) -> u32 {
-        let (next_version, mut needed) = (self.version + 1, 0);
+        let (next_version, mut needed, mut unsent) = (self.version + 1, 0, output.code());
         for instruction in instructions {
-            let fingerprint = FxBuildHasher.hash_one(&instruction);
-            let version = match self.known.get(&instruction.address) {
-                Some(known) if known.fingerprint == fingerprint => {
-                    needed = needed.max(known.version);
-                    continue;
-                }
-                Some(_) => {
-                    replaced(instruction.address);
-                    (self.version, needed) = (next_version, next_version);
-                    next_version
-                }
-                None => 0,
-            };
-            let Instruction { address, bytes, capture, module } = instruction;
-            self.known.insert(address, Known { fingerprint, version });
-            let module = module.map(|(module, bias)| (module, address.wrapping_sub(bias)));
-            if !self.unsent.last().is_some_and(|run| run.continues_at(address, version, module)) {
-                self.unsent.push(CodeRun { address, version, module, ..CodeRun::default() });
+            let fingerprint = FxBuildHasher.hash_one((
+                instruction.encoding(),
+                instruction.capture,
+                instruction.module,
+            ));
+            let mut is_new = false;
+            let known = self.known.entry(instruction.address).or_insert_with(|| {
+                is_new = true;
+                Known { fingerprint, version: 0 }
+            });
+            if known.fingerprint != fingerprint {
+                replaced(instruction.address);
+                (*known, self.version, is_new) =
+                    (Known { fingerprint, version: next_version }, next_version, true);
             }
-            if let Some(run) = self.unsent.last_mut() {
-                run.push(bytes, capture);
+            if is_new {
+                unsent.push(Versioned { space, version: known.version, instruction });
             }
+            needed = needed.max(known.version);
         }
         needed
-    }
-
-    /// Hands over what was noted. It must come before a thread can run it.
-    pub fn send(&mut self, space: SpaceId, output: &Output) {
-        if !self.unsent.is_empty() {
-            output.code(CodeRuns { space, runs: std::mem::take(&mut self.unsent) });
-        }
     }
 }

@@ -7,10 +7,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rewake_formats::trace::{CodeRun, Metadata, ModuleId, MoreSymbols};
+use rewake_formats::trace::{Metadata, ModuleId, MoreSymbols};
 use rustc_hash::FxHashSet;
 
-use super::Output;
+use super::{Instruction, Output};
 use crate::symbols::{DebugInfo, ModuleFile};
 
 /// How long code waits for its lines: long enough to batch, short enough for a trace that gets cut.
@@ -23,17 +23,12 @@ pub enum Request {
 }
 
 impl Request {
-    pub fn for_code<'a>(runs: impl Iterator<Item = &'a CodeRun>) -> Self {
-        let mut instructions = Vec::new();
-        for run in runs {
-            if let Some((module, mut address)) = run.module {
-                for &length in &run.lengths {
-                    instructions.push((module, address..address + u64::from(length)));
-                    address += u64::from(length);
-                }
-            }
-        }
-        Self::Code(instructions)
+    pub fn for_code<'a>(code: impl Iterator<Item = &'a Instruction>) -> Self {
+        let range = |instruction: &Instruction| {
+            let (module, address) = instruction.in_module()?;
+            Some((module, address..address.saturating_add(instruction.length.into())))
+        };
+        Self::Code(code.filter_map(range).collect())
     }
 }
 

@@ -7,31 +7,30 @@ use std::{
     fs::File,
     io,
     sync::{
-        Arc, Mutex,
+        Arc, Mutex, MutexGuard,
         atomic::{AtomicBool, Ordering::Relaxed},
         mpsc::{self, Receiver, Sender, SyncSender},
     },
     thread::{self, JoinHandle},
 };
 
-use rewake_formats::trace::{
-    Chunk, CodeRun, CodeRuns, Header, Metadata, ModuleId, SpaceId, TraceWriter,
-};
+use rewake_formats::trace::{Chunk, CodeRuns, Header, Metadata, ModuleId, SpaceId, TraceWriter};
 
 use super::{
+    code::{Versioned, into_runs},
     lines::{self, Request},
     lock,
 };
 use crate::{symbols::ModuleFile, sys::host};
 
 const QUEUE_LENGTH: usize = 16;
-/// Code is written at the latest when this many runs wait.
-const MAX_WAITING_RUNS: usize = 1 << 16;
+/// Code is written at the latest when this many instructions wait.
+const MAX_WAITING: usize = 1 << 18;
 
 enum Message {
     Metadata(Metadata),
     Module(ModuleId, Box<ModuleFile>),
-    Code(Vec<CodeRuns>),
+    Code(Vec<Versioned>),
     Chunk(Chunk),
     /// No more code will come.
     Finish,
@@ -43,7 +42,7 @@ pub struct Output {
     queue: SyncSender<Message>,
     failed: Arc<AtomicBool>,
     /// Code that has not been queued: waking the writer costs more than translating a block.
-    code: Arc<Mutex<Vec<CodeRuns>>>,
+    code: Arc<Mutex<Vec<Versioned>>>,
 }
 
 /// The threads behind an [`Output`].
@@ -90,8 +89,9 @@ impl Output {
         self.send(Message::Module(id, Box::new(file)));
     }
 
-    pub fn code(&self, code: CodeRuns) {
-        lock(&self.code).push(code);
+    /// Where to add instructions, before any thread can run them.
+    pub fn code(&self) -> MutexGuard<'_, Vec<Versioned>> {
+        lock(&self.code)
     }
 
     /// Queues the code so far. Any other frame does that too, before itself.
@@ -127,7 +127,7 @@ impl Writer {
 struct Sink {
     trace: TraceWriter<File>,
     /// Code waits here, because it compresses well only in bulk.
-    code: BTreeMap<SpaceId, Vec<CodeRun>>,
+    code: BTreeMap<SpaceId, Vec<Versioned>>,
     lines: Option<Sender<Request>>,
     instructions: u64,
 }
@@ -169,11 +169,11 @@ impl Sink {
                 Ok(())
             }
             Message::Code(code) => {
-                self.request(Request::for_code(code.iter().flat_map(|code| &code.runs)));
-                code.into_iter().try_for_each(|CodeRuns { space, runs }| {
-                    let waiting = self.code.entry(space).or_default();
-                    waiting.extend(runs);
-                    if waiting.len() < MAX_WAITING_RUNS { Ok(()) } else { self.write_code(space) }
+                self.request(Request::for_code(code.iter().map(|code| &code.instruction)));
+                code.into_iter().try_for_each(|code| {
+                    let (space, waiting) = (code.space, self.code.entry(code.space).or_default());
+                    waiting.push(code);
+                    if waiting.len() < MAX_WAITING { Ok(()) } else { self.write_code(space) }
                 })
             }
             Message::Chunk(chunk) => {
@@ -192,10 +192,7 @@ impl Sink {
     }
 
     fn write_code(&mut self, space: SpaceId) -> io::Result<()> {
-        let Some(mut runs) = self.code.remove(&space) else { return Ok(()) };
-        // In address order, neighbouring instructions get neighbouring site ids.
-        runs.sort_by_key(|run| (run.version, run.address));
-        runs.dedup_by(|next, run| run.try_append(next));
+        let Some(runs) = self.code.remove(&space).map(into_runs) else { return Ok(()) };
         self.trace.metadata(&Metadata::Code(CodeRuns { space, runs }))
     }
 

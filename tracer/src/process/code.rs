@@ -18,18 +18,24 @@ use crate::{
     sys::memory::{Memory, PAGE},
     translate::{
         CacheError, CodeCache, CodeSource, Lookahead, MAX_STEPS, Plan, Policy, Reach, Region,
-        STEPPED, plan,
+        STEPPED, Successor, plan,
     },
 };
 
-/// How many blocks one stop may translate ahead of need. A stop costs as much as several blocks.
-const BLOCKS_AHEAD: usize = 16;
+/// A stop costs as much as translating several blocks, so one that is at least this likely to run is
+/// translated ahead of need.
+const WORTH_TRANSLATING: f32 = 0.2;
+const MAX_BLOCKS_AHEAD: usize = 64;
 
 pub struct SpaceCode {
     pub cache: CodeCache,
     pub log: CodeLog,
     lookahead: Lookahead,
+    /// Pages of trusted code, as last read.
+    pages: Pages,
 }
+
+type Pages = FxHashMap<u64, Option<Box<[u8]>>>;
 
 impl SpaceCode {
     pub fn new() -> io::Result<Self> {
@@ -37,6 +43,7 @@ impl SpaceCode {
             cache: CodeCache::new()?,
             log: CodeLog::default(),
             lookahead: Lookahead::default(),
+            pages: Pages::default(),
         })
     }
 
@@ -46,6 +53,7 @@ impl SpaceCode {
             cache: self.cache.copy()?,
             log: self.log.clone(),
             lookahead: Lookahead::default(),
+            pages: Pages::default(),
         })
     }
 }
@@ -54,12 +62,14 @@ impl SpaceCode {
 struct Reader<'a> {
     memory: &'a Memory,
     mappings: &'a Mappings,
-    pages: FxHashMap<u64, Option<Box<[u8]>>>,
+    pages: Pages,
+    /// Whether it has tried a page that may change or appear unnoticed.
+    read_untrusted: bool,
 }
 
 impl<'a> Reader<'a> {
     fn new(memory: &'a Memory, mappings: &'a Mappings) -> Self {
-        Self { memory, mappings, pages: FxHashMap::default() }
+        Self { memory, mappings, pages: Pages::default(), read_untrusted: false }
     }
 }
 
@@ -69,7 +79,9 @@ impl CodeSource for Reader<'_> {
         while done < bytes.len() {
             let at = address.wrapping_add(done as u64);
             let page = self.pages.entry(at / PAGE).or_insert_with(|| {
-                self.mappings.at(at).filter(|mapping| mappings::is_executable(mapping))?;
+                let region = self.mappings.at(at).and_then(mappings::region);
+                self.read_untrusted |= !region.as_ref().is_some_and(|region| region.trusted);
+                region?;
                 let mut page = vec![0; PAGE as usize].into_boxed_slice();
                 self.memory.read(at & !(PAGE - 1), &mut page).ok().map(|()| page)
             });
@@ -100,12 +112,17 @@ impl Space {
                 (instruction.len(), bytes)
             });
         let module = mappings.at(address).and_then(|mapping| mapping.module);
-        let stepped =
-            log::Instruction { address, bytes: &bytes[..length], capture: Some(STEPPED), module };
+        let stepped = log::Instruction {
+            address,
+            length: length as u8,
+            bytes,
+            capture: Some(STEPPED),
+            module,
+        };
         let SpaceCode { cache, log, .. } = &mut *code;
-        let version = log.note([stepped].into_iter(), |address| cache.remove(address..address + 1));
-        log.send(self.id, output);
-        version
+        log.note((self.id, output), [stepped].into_iter(), |address| {
+            cache.remove(address..address + 1)
+        })
     }
 
     /// Takes a range out of the mappings, and with it every block that relies on its code.
@@ -115,6 +132,7 @@ impl Space {
             if region.trusted {
                 // Blocks look ahead anywhere in such a mapping.
                 code.lookahead.clear();
+                code.pages.clear();
                 code.cache.remove(region.range);
             } else {
                 code.cache
@@ -137,21 +155,23 @@ struct Session<'a> {
 impl Session<'_> {
     /// Makes sure that an indirect branch to `start` finds a block. Says whether that is possible.
     fn translate_from(&mut self, start: u64) -> Result<bool, CacheError> {
-        let (mode, mut budget) = (self.policy.mode, 1 + BLOCKS_AHEAD);
-        let mut wanted = VecDeque::from([(start, Reach::Indirect)]);
-        while let Some((ip, reach)) = wanted.pop_front() {
+        let (mode, mut budget) = (self.policy.mode, 1 + MAX_BLOCKS_AHEAD);
+        let mut wanted =
+            VecDeque::from([Successor { ip: start, reach: Reach::Indirect, chance: 1.0 }]);
+        while let Some(Successor { ip, reach, chance }) = wanted.pop_front() {
             if self.code.cache.has_block(mode, ip) {
                 if reach == Reach::Indirect {
                     self.code.cache.add_entry(mode, ip)?;
                 }
             } else if budget > 0
+                && chance >= WORTH_TRANSLATING
                 && (ip == start || self.space.region(ip).is_some_and(|region| region.trusted))
             {
                 budget -= 1;
                 wanted.extend(
                     self.translate(ip, MAX_STEPS, reach)?
                         .iter()
-                        .flat_map(|(_, block)| block.successors()),
+                        .flat_map(|(_, block)| block.successors(chance)),
                 );
             }
         }
@@ -169,7 +189,7 @@ impl Session<'_> {
         let Some((mapping, region)) = mapping.zip(mapping.and_then(mappings::region)) else {
             return Ok(None);
         };
-        let SpaceCode { cache, log, lookahead } = &mut *self.code;
+        let SpaceCode { cache, log, lookahead, .. } = &mut *self.code;
         loop {
             let mut block = plan(&mut self.reader, lookahead, self.policy, (&region, ip), limit);
             if block.steps.is_empty() {
@@ -181,13 +201,15 @@ impl Session<'_> {
             let recorded = block.steps.iter().filter(|_| self.policy.mode == Mode::Recording);
             let instructions = recorded.map(|step| log::Instruction {
                 address: step.instruction.ip(),
-                bytes: step.bytes(),
+                length: step.instruction.len() as u8,
+                bytes: step.bytes,
                 capture: step.capture,
                 module: mapping.module,
             });
-            let version = log.note(instructions, |address| cache.remove(address..address + 1));
-            // Other threads can run the block as soon as it is linked.
-            log.send(self.space.id, self.output);
+            let version = log.note((self.space.id, self.output), instructions, |address| {
+                cache.remove(address..address + 1)
+            });
+
             match cache.add(&block, version, reach) {
                 Err(CacheError::Unencodable(index)) => limit = index,
                 result => return result.map(|address| Some((address, block))),
@@ -200,14 +222,20 @@ impl Supervisor<'_> {
     fn with_session<T>(&self, thread: &Thread, work: impl FnOnce(&mut Session) -> T) -> T {
         let (space, mode) = (&*thread.space, thread.window.mode);
         let follows_calls = thread.follows_calls(self.windows);
-        work(&mut Session {
-            space,
-            reader: Reader::new(&space.log.memory, &space.mappings.borrow()),
-            code: &mut space.code.borrow_mut(),
-            policy: Policy { mode, follows_calls, ..self.policy },
-            modules: &self.modules,
-            output: &self.output,
-        })
+        let (mappings, mut code) = (space.mappings.borrow(), space.code.borrow_mut());
+        let is_trusted = space.region(thread.ip()).is_some_and(|region| region.trusted);
+        let pages = if is_trusted { std::mem::take(&mut code.pages) } else { Pages::default() };
+        let reader =
+            Reader { memory: &space.log.memory, mappings: &mappings, pages, read_untrusted: false };
+        let policy = Policy { mode, follows_calls, ..self.policy };
+        let (modules, output) = (&self.modules, &self.output);
+        let mut session = Session { space, reader, code: &mut code, policy, modules, output };
+        let result = work(&mut session);
+        let Reader { pages, read_untrusted, .. } = session.reader;
+        if is_trusted && !read_untrusted {
+            code.pages = pages;
+        }
+        result
     }
 
     /// A block for the parked thread alone, which ends after at most `steps` instructions.

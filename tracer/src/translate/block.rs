@@ -162,7 +162,7 @@ impl<'p> Translator<'p> {
 
     fn check_own_bytes(&mut self) -> Emitted {
         let plan = self.plan;
-        let bytes: Vec<u8> = plan.steps.iter().flat_map(Step::bytes).copied().collect();
+        let bytes: Vec<u8> = plan.steps.iter().flat_map(Step::encoding).copied().collect();
         self.free_flags()?;
         let (code, expected) = (self.scratch()?, self.scratch()?);
         self.e.constant(code, plan.start)?;
@@ -240,7 +240,7 @@ impl<'p> Translator<'p> {
         }
         match variant {
             Some(instruction) => self.e.add_instruction(instruction)?,
-            None => self.e.copy(step.bytes())?,
+            None => self.e.copy(step.encoding())?,
         }
         self.flags_after_step();
         Ok(())

@@ -6,6 +6,7 @@
 use std::{collections::BTreeMap, io, ops::Range, sync::atomic::Ordering};
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::{
     block::{FaultPoint, translate},
@@ -14,6 +15,7 @@ use super::{
     plan::{MAX_BLOCK_BYTES, Plan},
 };
 use crate::{
+    address_map::AddressMap,
     runtime::{
         CACHE_ADDRESS, CACHE_SIZE, Mode, ROUTINES_OFFSET, emitter::Emitter, routines::routines,
     },
@@ -67,9 +69,9 @@ struct TableEntry {
 struct Directory {
     blocks: BTreeMap<u64, Block>,
     /// For each target, the ends of the direct jumps to it.
-    links: FxHashMap<u64, Vec<u64>>,
+    links: AddressMap<SmallVec<[u64; 2]>>,
     /// The entries for each slot of the table. The last is tried first.
-    chains: FxHashMap<u16, Vec<TableEntry>>,
+    chains: FxHashMap<u16, SmallVec<[TableEntry; 1]>>,
 }
 
 pub struct CodeCache {

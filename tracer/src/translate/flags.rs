@@ -4,9 +4,9 @@
 //! that a model leaves undefined, so those are logged where they may be *read*.
 
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register, RflagsBits as Bit};
-use rustc_hash::FxHashMap;
 
 use super::plan::{CodeSource, Region};
+use crate::address_map::AddressMap;
 
 pub const ALL: u32 = Bit::CF | Bit::PF | Bit::AF | Bit::ZF | Bit::SF | Bit::OF;
 
@@ -66,12 +66,16 @@ impl FlagNeeds {
 
 /// Finds [`FlagNeeds`] by following direct branches within code that cannot change unnoticed.
 #[derive(Clone, Default)]
-pub struct Lookahead(FxHashMap<u64, FlagNeeds>);
+pub struct Lookahead {
+    known: AddressMap<FlagNeeds>,
+    /// Where a look has yet to go, and the flags that survive until there.
+    paths: Vec<(u64, u32)>,
+}
 
 impl Lookahead {
     /// Forgets what it knows, because code has changed.
     pub fn clear(&mut self) {
-        self.0 = FxHashMap::default();
+        self.known = AddressMap::default();
     }
 
     /// What the code at `address` needs, as far as a block in `region` may rely on it.
@@ -85,14 +89,22 @@ impl Lookahead {
             _ if !region.range.contains(&address) => FlagNeeds::UNKNOWN,
             // Such a block logs the flags itself before it reads any that it did not set.
             false => FlagNeeds { live: ALL, read: 0 },
-            true => *self.0.entry(address).or_insert_with(|| explore(code, region, address)),
+            true => *self
+                .known
+                .entry(address)
+                .or_insert_with(|| explore(code, region, address, &mut self.paths)),
         }
     }
 }
 
-fn explore(code: &mut impl CodeSource, region: &Region, start: u64) -> FlagNeeds {
+fn explore(
+    code: &mut impl CodeSource,
+    region: &Region,
+    start: u64,
+    paths: &mut Vec<(u64, u32)>,
+) -> FlagNeeds {
     let mut needs = FlagNeeds::default();
-    let mut paths = vec![(start, ALL)];
+    paths.push((start, ALL));
     let mut horizon = HORIZON;
     while let Some((address, surviving)) = paths.pop() {
         let known = horizon > 0 && region.range.contains(&address);

@@ -22,5 +22,5 @@ pub use block::{FaultPoint, Recovery};
 pub use cache::{CacheError, CodeCache, Reach};
 pub use classify::{Policy, STEPPED, USES_GS, Unusual, unusual};
 pub use flags::Lookahead;
-pub use plan::{CodeSource, Hook, MAX_STEPS, Plan, Region, plan};
+pub use plan::{CodeSource, Hook, MAX_STEPS, Plan, Region, Successor, plan};
 pub use scratch::FlagsAt;

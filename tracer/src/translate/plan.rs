@@ -2,7 +2,7 @@
 //!
 //! A block runs on past forward conditional branches, which become side exits.
 
-use std::ops::Range;
+use std::{cell::RefCell, ops::Range};
 
 use iced_x86::{
     Decoder, DecoderOptions, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind,
@@ -19,6 +19,10 @@ use crate::runtime::{Mode, state::Allocator};
 
 pub const MAX_STEPS: usize = 48;
 pub const MAX_BLOCK_BYTES: u64 = (MAX_STEPS * MAX_INSTRUCTION) as u64;
+
+thread_local! {
+static FACTORY: RefCell<InstructionInfoFactory> = RefCell::new(InstructionInfoFactory::new());
+}
 
 /// An executable mapping.
 #[derive(Clone, Debug)]
@@ -55,7 +59,8 @@ pub struct Hook {
 /// One instruction of a block.
 pub struct Step {
     pub instruction: Instruction,
-    bytes: [u8; MAX_INSTRUCTION],
+    /// Its encoding, and then anything.
+    pub bytes: [u8; MAX_INSTRUCTION],
     pub capture: Option<Capture>,
     pub(super) form: Form,
     /// The general registers that must hold the program's values before it.
@@ -77,7 +82,7 @@ pub struct Step {
 }
 
 impl Step {
-    pub fn bytes(&self) -> &[u8] {
+    pub(super) fn encoding(&self) -> &[u8] {
         &self.bytes[..self.instruction.len()]
     }
 
@@ -117,18 +122,45 @@ pub struct Plan {
     pub(super) next_needs: FlagNeeds,
 }
 
+/// Code that may run after a block.
+pub struct Successor {
+    pub ip: u64,
+    pub reach: Reach,
+    pub chance: f32,
+}
+
 impl Plan {
-    /// Where the block can go directly, and where its last instruction returns to.
-    pub fn successors(&self) -> impl Iterator<Item = (u64, Reach)> {
-        let next = self.steps.last().and_then(|last| match last.form {
-            Form::Call | Form::Syscall => Some((self.end, Reach::Indirect)),
-            _ => last.falls_through().then_some((self.end, Reach::Direct)),
-        });
-        self.steps
-            .iter()
-            .filter_map(Step::direct_target)
-            .map(|target| (target, Reach::Direct))
-            .chain(next)
+    /// Where the block can go directly, and where its last instruction returns to, given the chance
+    /// that it runs.
+    pub fn successors(&self, mut chance: f32) -> Vec<Successor> {
+        // Guesses at how often a branch ever goes each way, and a call ever returns.
+        const TAKEN: f32 = 0.4;
+        const NOT_TAKEN: f32 = 0.85;
+        const RETURNS: f32 = 0.9;
+        let mut successors = Vec::new();
+        for step in &self.steps {
+            let is_branch = step.form == Form::Branch;
+            if let Some(ip) = step.direct_target() {
+                successors.push(Successor {
+                    ip,
+                    reach: Reach::Direct,
+                    chance: if is_branch { chance * TAKEN } else { chance },
+                });
+            }
+            chance *= if is_branch { NOT_TAKEN } else { 1.0 };
+        }
+        match self.steps.last().map(|last| last.form) {
+            Some(Form::Call | Form::Syscall) => successors.push(Successor {
+                ip: self.end,
+                reach: Reach::Indirect,
+                chance: chance * RETURNS,
+            }),
+            _ if self.falls_through() => {
+                successors.push(Successor { ip: self.end, reach: Reach::Direct, chance })
+            }
+            _ => {}
+        }
+        successors
     }
 
     pub(super) fn falls_through(&self) -> bool {
@@ -144,12 +176,16 @@ pub fn plan(
     (region, start): (&Region, u64),
     limit: usize,
 ) -> Plan {
-    let (mut factory, records) = (InstructionInfoFactory::new(), policy.mode == Mode::Recording);
-    let (mut steps, mut end) = (Vec::<Step>::with_capacity(16), start);
+    let records = policy.mode == Mode::Recording;
+    let (mut steps, mut end) = (Vec::<Step>::with_capacity(8), start);
     // Branches into trusted code vouch for the flags that it reads; others do not.
     let mut undefined = if region.trusted { 0 } else { flags::ALL };
     while steps.len() < limit.min(MAX_STEPS) && end < region.range.end {
-        let Some(mut step) = decode_step(code, &mut factory, policy, end) else { break };
+        let Some(mut step) =
+            FACTORY.with_borrow_mut(|factory| decode_step(code, factory, policy, end))
+        else {
+            break;
+        };
         if step.flags.read & undefined != 0 && records {
             if !steps.is_empty() {
                 break;
