@@ -2,6 +2,8 @@
 
 mod analyses;
 mod contexts;
+mod costs;
+mod dataflow;
 pub mod disassembly;
 mod driver;
 pub mod events;
@@ -10,6 +12,7 @@ pub mod names;
 mod options;
 pub mod replay;
 
+pub use costs::Costs;
 pub use driver::{AnalyzeError, Progress, analysis_names, analyze, analyze_source};
 pub use options::{Interleave, Options};
 pub use replay::{DumpError, DumpOptions, ReplayError, dump, verify};

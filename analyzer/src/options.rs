@@ -2,6 +2,8 @@
 
 use std::{num::NonZeroUsize, str::FromStr};
 
+use crate::Costs;
+
 /// The options of [`analyze`](crate::analyze).
 #[derive(Clone, Debug, PartialEq)]
 pub struct Options {
@@ -18,6 +20,8 @@ pub struct Options {
     /// Floating-point values that differ by at most this share count as redundant, apart from exact
     /// matches.
     pub rel_tolerance: f64,
+    /// What each instruction costs.
+    pub costs: Costs,
     /// Whether to replace earlier results.
     pub force: bool,
 }
@@ -31,6 +35,7 @@ impl Default for Options {
             line_size: 64,
             abs_tolerance: 0.0,
             rel_tolerance: 0.0,
+            costs: Costs::default(),
             force: false,
         }
     }

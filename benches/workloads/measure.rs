@@ -21,6 +21,8 @@ pub enum Measurement {
     Verify,
     /// `rewake analyze` with the default analyses, on all cores
     Analyze,
+    /// `rewake analyze --only triviality`, on all cores
+    Triviality,
     /// `valgrind --tool=cachegrind --cache-sim=yes`
     Cachegrind,
 }
@@ -38,6 +40,8 @@ pub struct Figures {
     pub record: Usage,
     pub verify: Option<Usage>,
     pub analyze: Option<Usage>,
+    /// The recording and that one analysis together.
+    pub triviality: Option<Usage>,
     pub cachegrind: Option<Usage>,
 }
 
@@ -68,6 +72,7 @@ pub fn measure(case: &Case, plan: &Plan) -> Result<Figures> {
         record: median(record),
         verify: None,
         analyze: None,
+        triviality: None,
         cachegrind: None,
     };
     drop(trace);
@@ -81,6 +86,15 @@ pub fn measure(case: &Case, plan: &Plan) -> Result<Figures> {
             Measurement::Analyze => {
                 let analyze = [REWAKE, "analyze", "--force", "-o", "results", TRACE];
                 figures.analyze = Some(run(&analyze).context("analyze")?.0);
+            }
+            Measurement::Triviality => {
+                let analyze =
+                    [REWAKE, "analyze", "--force", "--only", "triviality", "-o", "results", TRACE];
+                let (usage, _) = run(&analyze).context("triviality")?;
+                figures.triviality = Some(Usage {
+                    seconds: figures.record.seconds + usage.seconds,
+                    mebibytes: figures.record.mebibytes.max(usage.mebibytes),
+                });
             }
             Measurement::Cachegrind => {
                 let cachegrind = ["valgrind", "--tool=cachegrind", "--cache-sim=yes"];

@@ -28,10 +28,12 @@ impl Table {
             ("verify", "M instr/s", |f| speed(f, f.verify)),
             ("analyze", "x native", |f| slowdown(f, f.analyze)),
             ("analyze", "M instr/s", |f| speed(f, f.analyze)),
+            ("triviality", "x native", |f| slowdown(f, f.triviality)),
             ("cachegrind", "x native", |f| slowdown(f, f.cachegrind)),
             ("native", "MiB", |f| Some(f.native.mebibytes)),
             ("record", "MiB", |f| Some(f.record.mebibytes)),
             ("analyze", "MiB", |f| Some(f.analyze?.mebibytes)),
+            ("triviality", "MiB", |f| Some(f.triviality?.mebibytes)),
             ("cachegrind", "MiB", |f| Some(f.cachegrind?.mebibytes)),
         ])
     }

@@ -50,9 +50,14 @@ impl Tables {
             kind: "absorbing".into(),
             operation: "multiply".into(),
             condition: "factor xmm1 == 0".into(),
+            executions: 50_000,
             trivial,
             expected_benefit: 50 * trivial,
             branch_benefit,
+            parts: BenefitParts { sliced_benefit: 40 * trivial, ..BenefitParts::default() },
+            guard_cost: 2,
+            dead_work: (id == 1).then(|| "1 division, 2 loads".into()),
+            dead_lines: (id == 1).then(|| "11, 12".into()),
             ..TrivialityRow::default()
         });
         self
@@ -131,8 +136,8 @@ fn check(summary: &str, snapshot: &str) {
 
 fn wasteful() -> Tables {
     Tables::of(&["triviality", "dead_store", "silent_store", "redundant_load"])
-        .trivial(0, 40_000, 1)
-        .trivial(1, 45_000, 1)
+        .trivial(0, 40_000, 1_900_000)
+        .trivial(1, 45_000, 2_100_000)
         .trivial(3, 5_000, -1)
         .trivial(4, 50_000, 1)
         .redundant("dead_store", "data", 2, 0, 30_000)
@@ -147,6 +152,21 @@ fn wasteful() -> Tables {
 #[test]
 fn findings_are_merged_ranked_and_folded() {
     check(&wasteful().summary(WIDE), include_str!("snapshots/wasteful.txt"));
+}
+
+#[test]
+fn a_test_that_does_not_pay_says_so_and_ranks_last() {
+    let mut tables =
+        Tables::of(&["triviality"]).trivial(0, 40_000, 60_000).trivial(2, 5_000, 9_000);
+    let order = |tables: &Tables| {
+        let text = tables.summary(WIDE);
+        let place = |words| text.find(words);
+        (place("demo.c:12") < place("grid.h:4"), place("costs more than it saves").is_some())
+    };
+    assert_eq!(order(&tables), (true, false));
+    // Now it is tested 30,000 times in other contexts too, where it never holds.
+    tables.triviality[0].executions = 20_000;
+    assert_eq!(order(&tables), (false, true));
 }
 
 #[test]

@@ -45,6 +45,9 @@ pub struct AnalysisFlags {
     /// Count floating-point values that differ by at most the share E as redundant too
     #[arg(long, value_name = "E", default_value_t = Options::default().rel_tolerance)]
     rel_tolerance: f64,
+    /// Price instructions by this table; `rewake costs` prints the default one
+    #[arg(long, value_name = "FILE")]
+    costs: Option<PathBuf>,
 }
 
 fn only_help() -> String {
@@ -60,6 +63,7 @@ impl AnalysisFlags {
             line_size: self.line_size,
             abs_tolerance: self.abs_tolerance,
             rel_tolerance: self.rel_tolerance,
+            costs: self.costs.as_deref().map(super::costs::read).transpose()?.unwrap_or_default(),
             force,
         };
         options.check().map_err(AnalyzeError::Options)?;

@@ -1,6 +1,7 @@
 //! One module per command: its arguments, and an `execute` that carries it out.
 
 mod analyze;
+mod costs;
 mod dump;
 mod info;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
@@ -32,6 +33,7 @@ pub enum Command {
     Dump(dump::Arguments),
     Analyze(analyze::Arguments),
     Report(report::Arguments),
+    Costs(costs::Arguments),
 }
 
 impl Command {
@@ -47,6 +49,7 @@ impl Command {
             Self::Dump(arguments) => dump::execute(&arguments).map(|()| 0),
             Self::Analyze(arguments) => analyze::execute(&arguments).map(|()| 0),
             Self::Report(arguments) => report::execute(&arguments).map(|()| 0),
+            Self::Costs(_) => costs::execute().map(|()| 0),
         }
     }
 }

@@ -7,7 +7,7 @@ use rewake_analyzer::{
     replay::Replay,
 };
 use rewake_formats::{
-    tables::{RedundancyRow, Results, ReuseRow, ReuseSiteRow, SiteColumns, TrivialityRow},
+    tables::{RedundancyRow, Results, ReuseRow, ReuseSiteRow, SiteColumns},
     trace::Trace,
 };
 
@@ -89,41 +89,6 @@ fn calls_and_spin_loops_are_not_data() {
     };
     assert_eq!(classes("callee"), ["linkage"].into());
     assert_eq!(classes("spin"), ["wait"].into());
-}
-
-#[test]
-fn trivial_operations_are_counted_exactly_and_controls_not_at_all() {
-    const SOURCE: &str = "trivial_operations.c";
-    let mut builds = vec![&["-O0"][..], &["-O2"], &["-O2", "-static"]];
-    if is_x86_feature_detected!("avx2") {
-        builds.push(&["-O3", "-mavx2"]);
-    }
-    for build in builds {
-        let flags = [build, &["-g", "-lm"]].concat();
-        let (_sandbox, results) = analyzed(SOURCE, &flags, &["--only", "triviality"]);
-        let all = rows::<TrivialityRow>(&results);
-        let at = |marker, operation: &str| -> Vec<_> {
-            let is_it = |row: &&TrivialityRow| row.operation == operation;
-            all.iter().filter(is_it).filter(|row| is_at(&row.site, SOURCE, marker)).collect()
-        };
-        let expected = [
-            ("sparse product", "multiply", "absorbing", 256),
-            ("division", "divide", "identical", 128),
-            ("call of exp", "call of exp", "functional", 256),
-            ("call of sinf", "call of sinf", "functional", 256),
-            ("call of pow", "call of pow", "identical", 128),
-            ("tail call", "call of log", "functional", 128),
-        ];
-        for (marker, operation, kind, lanes) in expected {
-            let [row] = at(marker, operation)[..] else { panic!("{marker}: {build:?}") };
-            assert_eq!((&row.kind[..], row.lanes, row.trivial_lanes), (kind, 1024, lanes));
-            assert_eq!(row.trivial * 1024, row.executions * lanes, "{row:?}");
-            assert!(row.expected_benefit > row.trivial.max(row.branch_benefit), "{row:?}");
-        }
-        assert!(at("dense product", "multiply").is_empty());
-        assert!(at("zero times infinity", "multiply").is_empty());
-        assert!(at("dense call", "call of cos").is_empty());
-    }
 }
 
 /// Counts by outcome and least distance.

@@ -13,5 +13,6 @@ mod names;
 mod resources;
 mod runtimes;
 pub mod support;
+mod triviality;
 mod windows;
 mod wrong_model;

@@ -223,6 +223,7 @@ pub fn assert_same_tables(a: &Results, b: &Results) {
         same::<SiteRow>(a, b),
         same::<ContextRow>(a, b),
         same::<TrivialityRow>(a, b),
+        same::<TrivialityThreadRow>(a, b),
         same::<RedundancyRow>(a, b),
         same::<ReuseRow>(a, b),
         same::<ReuseSiteRow>(a, b),

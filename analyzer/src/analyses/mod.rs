@@ -1,7 +1,6 @@
 //! The analyses, and the trait that they share. To add one, write its module and list it in [`ALL`].
 
 mod contract;
-mod cost;
 mod output;
 mod point;
 mod redundancy;

@@ -7,7 +7,7 @@ use rewake_formats::{
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Analysis, Output, State, Subject, Worker, Workers, cost};
+use super::{Analysis, Output, State, Subject, Worker, Workers};
 use crate::{
     disassembly::{Disassembler, Syntax},
     events::{Batch, Block, ContextKey, Wants},
@@ -69,7 +69,11 @@ impl Analysis for Totals {
                 executions[site.index()] += count;
             }
         }
-        let total_cost = executions.iter().zip(cost::of_sites(program)).map(|(n, c)| n * c).sum();
+        let total_cost = executions
+            .iter()
+            .zip(output.subject.options.costs.of_sites(program))
+            .map(|(n, c)| n * c)
+            .sum();
         let [load, store, modify] = counts.accesses;
         output.metrics(&[
             (metric::INSTRUCTIONS, counts.instructions),

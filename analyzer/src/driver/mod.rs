@@ -130,6 +130,7 @@ fn describe(trace: &Trace, options: &Options) -> RunInfo {
         ("line-size", options.line_size.to_string()),
         ("abs-tolerance", options.abs_tolerance.to_string()),
         ("rel-tolerance", options.rel_tolerance.to_string()),
+        ("costs", options.costs.to_string()),
     ];
     RunInfo {
         trace: trace.identity(),

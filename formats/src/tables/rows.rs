@@ -23,6 +23,18 @@ rows! {
         outer_line: Option<i64>,
     }
 
+    /// Parts of an expected benefit. They overlap.
+    BenefitParts {
+        /// From instructions that cost much.
+        heavy_benefit: i64,
+        /// From later instructions whose results the condition decides.
+        chained_benefit: i64,
+        /// From earlier instructions whose results are no longer needed.
+        sliced_benefit: i64,
+        /// From instructions that are dead only if other conditions hold too.
+        combined_benefit: i64,
+    }
+
     /// A figure of the whole trace.
     MetricRow in "metrics" {
         /// One of the names in [`metric`].
@@ -71,7 +83,7 @@ rows! {
         condition: String,
         /// How often the operation ran in this context and thread. Its conditions each repeat it.
         executions: i64,
-        /// How often the condition held in all lanes, and no earlier condition did.
+        /// How often the condition held in all lanes, and no earlier condition implied it.
         trivial: i64,
         /// The lanes of all those executions.
         lanes: i64,
@@ -81,12 +93,34 @@ rows! {
         expected_benefit: i64,
         /// That, less the cost of testing the condition in every execution.
         branch_benefit: i64,
+        /// Where the expected benefit comes from.
+        parts: BenefitParts,
+        /// The cost of the test in one execution.
+        guard_cost: i64,
+        /// What else is dead in at least half of the site's trivial executions, in words.
+        dead_work: Option<String>,
+        /// The lines of that work, in the operation's file.
+        dead_lines: Option<String>,
         /// The function that made the trivial value, if known.
         origin_function: Option<String>,
         /// Its source file.
         origin_file: Option<String>,
         /// Its line.
         origin_line: Option<i64>,
+    }
+
+    /// The trivial work of one thread.
+    TrivialityThreadRow in "triviality_threads" {
+        /// The thread's number in the trace.
+        thread: i64,
+        /// The cost of all its instructions.
+        cost: i64,
+        /// The sum of its expected benefits.
+        expected_benefit: i64,
+        /// The sum of its positive branch benefits.
+        branch_benefit: i64,
+        /// Where the expected benefit comes from.
+        parts: BenefitParts,
     }
 
     /// Wasted accesses of one site, paired with another.
@@ -178,6 +212,10 @@ pub mod metric {
     pub const CHECKED_OPERATIONS: &str = "checked_operations";
     /// Those that were. Only with `triviality`.
     pub const TRIVIAL_OPERATIONS: &str = "trivial_operations";
+    /// The sum of the expected benefits. Only with `triviality`.
+    pub const EXPECTED_BENEFIT: &str = "expected_benefit";
+    /// The sum of the positive branch benefits. Only with `triviality`.
+    pub const BRANCH_BENEFIT: &str = "branch_benefit";
     /// References to lines: the sum of either profile. Only with `reuse`.
     pub const REFERENCES: &str = "references";
     /// The size of a line in bytes. Only with `reuse`.

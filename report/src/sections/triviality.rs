@@ -1,59 +1,99 @@
 //! The section on trivial operations.
 
-use rewake_formats::tables::{TableError, TrivialityRow, metric};
+use std::cmp::Reverse;
 
-use super::{Finding, Section, Waste, by_place, heaviest, sum};
+use rewake_formats::tables::{BenefitParts, SiteRow, TableError, TrivialityRow, metric};
+
+use super::{Finding, Section, Waste, by_place, group, sum};
 use crate::{
     run::{Run, total},
     text::{percent, plural},
 };
 
+/// One `if`: a condition of one operation, in all contexts and threads.
+struct Guard<'r, 't> {
+    site: &'r SiteRow,
+    rows: Vec<&'t TrivialityRow>,
+    /// The cost of the work that it skips.
+    saves: u64,
+    /// That, less its own cost; 0 if it does not pay.
+    gain: u64,
+}
+
+impl<'r, 't> Guard<'r, 't> {
+    fn new(run: &'r Run, rows: Vec<&'t TrivialityRow>) -> Option<Self> {
+        let site = run.site(rows[0].site.site_id)?;
+        // It also runs in the contexts where the condition never held, which have no rows.
+        let elsewhere = total([site.executions]).saturating_sub(sum(&rows, |row| row.executions));
+        let gain = sum(&rows, |row| row.branch_benefit)
+            .saturating_sub(elsewhere.saturating_mul(total([rows[0].guard_cost])));
+        let saves = sum(&rows, |row| row.expected_benefit);
+        (sum(&rows, |row| row.trivial) > 0).then_some(Self { site, rows, saves, gain })
+    }
+}
+
 pub(super) fn section<'r>(run: &'r Run) -> Result<Option<Section<'r>>, TableError> {
     let Some(rows) = run.results.read::<TrivialityRow>()? else { return Ok(None) };
     let (loader, own): (Vec<_>, Vec<_>) = rows.iter().partition(|row| run.in_loader(&row.site));
-    let cost = run.metric(metric::TOTAL_COST);
-    let benefit = sum(&own, |row| row.expected_benefit);
+    let (cost, saves) = (run.metric(metric::TOTAL_COST), sum(&own, |row| row.expected_benefit));
     let folded = sum(&loader, |row| row.trivial);
-    let places = by_place(&own, |row| &row.site);
+    let mut places = by_place(&own, |row| &row.site);
+    // Findings rank by their gain. This orders those that have none.
+    places.sort_by_cached_key(|rows| Reverse(sum(rows, |row| row.expected_benefit)));
+    let waste = Waste::new(saves, cost, sum(&own, |row| row.trivial));
     Ok(Some(Section {
         title: "Trivial operations",
-        amount: format!("{} of the estimated cost", percent(benefit, cost)),
-        waste: waste(run, &own),
-        table: Vec::new(),
+        amount: format!("{} of the estimated cost", percent(saves, cost)),
+        waste,
+        table: if waste.is_worthwhile { shares(&own, saves) } else { Vec::new() },
         findings: places.iter().filter_map(|rows| finding(run, rows)).collect(),
         folded: (folded > 0).then(|| plural(folded, "trivial operation")),
     }))
 }
 
+fn shares(rows: &[&TrivialityRow], whole: u64) -> Vec<(String, Vec<String>)> {
+    let parts: [fn(&BenefitParts) -> i64; 4] =
+        [|p| p.heavy_benefit, |p| p.chained_benefit, |p| p.sliced_benefit, |p| p.combined_benefit];
+    let shares = parts.map(|part| percent(sum(rows, |row| part(&row.parts)), whole));
+    let names = ["heavy", "chained", "sliced", "combined"].map(String::from);
+    vec![("Dead work".into(), names.into()), ("Share".into(), shares.into())]
+}
+
 fn finding<'r>(run: &'r Run, rows: &[&TrivialityRow]) -> Option<Finding<'r>> {
-    fn test(row: &TrivialityRow) -> (Option<i64>, &str) {
-        (row.site.site_id, &row.condition)
-    }
-    // A zero product makes the sum after it trivial too, but the place to test is the product.
-    let absorbing: Vec<_> = rows.iter().copied().filter(|row| row.kind == "absorbing").collect();
-    let causes = if waste(run, &absorbing).is_worthwhile { &absorbing } else { rows };
-    let main = heaviest(causes, test, |row| row.expected_benefit)?;
-    let same: Vec<_> = rows.iter().copied().filter(|row| test(row) == test(main)).collect();
-    let site = run.site(main.site.site_id)?;
-    let (held, executions) = (sum(&same, |row| row.trivial), total([site.executions]));
-    let pays = sum(&same, |row| row.branch_benefit) > 0;
+    let guards = group(rows.iter().copied(), |row| (row.site.site_id, &row.condition));
+    let guards: Vec<_> = guards.into_iter().filter_map(|rows| Guard::new(run, rows)).collect();
+    let main = guards.iter().min_by_key(|guard| Reverse((guard.gain, guard.saves)))?;
+    let gain = guards.iter().fold(0, |gain: u64, guard| gain.saturating_add(guard.gain));
+    let (cost, saves) = (run.metric(metric::TOTAL_COST), sum(rows, |row| row.expected_benefit));
+    let (row, trivial) = (main.rows[0], sum(rows, |row| row.trivial));
+    let (held, executions) = (sum(&main.rows, |row| row.trivial), total([main.site.executions]));
     let mut detail = format!(
         "Trivial {}: {} in {} of {}",
-        main.operation,
-        main.condition,
+        row.operation,
+        row.condition,
         percent(held, executions),
         plural(executions, "execution"),
     );
-    if let others @ 1.. = sum(rows, |row| row.trivial).saturating_sub(held) {
+    if let others @ 1.. = trivial.saturating_sub(held) {
         detail += &format!("; {} here", plural(others, "other trivial operation"));
     }
-    (held > 0).then(|| Finding {
-        site,
-        waste: waste(run, rows),
-        amount: percent(sum(rows, |row| row.expected_benefit), run.metric(metric::TOTAL_COST)),
+    if let Some(work) = &row.dead_work {
+        detail += &format!(". Dead with it: {work}");
+        if let Some(lines) = &row.dead_lines {
+            detail += &format!(" (line{} {lines})", if lines.contains(',') { "s" } else { "" });
+        }
+    }
+    if gain > 0 {
+        detail += &format!(". Estimated gain: {} of the run", percent(gain, cost));
+    }
+    let share = Waste::new(gain, cost, trivial).share;
+    Some(Finding {
+        site: main.site,
+        waste: Waste { share, ..Waste::new(saves, cost, trivial) },
+        amount: percent(saves, cost),
         detail,
-        advice: match main.kind.as_str() {
-            _ if !pays => {
+        advice: match row.kind.as_str() {
+            _ if gain == 0 => {
                 "test outside the loop, or avoid the value; a test here costs more than it saves"
             }
             "absorbing" => "test for that value, and skip this and the work that feeds it",
@@ -61,14 +101,4 @@ fn finding<'r>(run: &'r Run, rows: &[&TrivialityRow]) -> Option<Finding<'r>> {
             _ => "test for that value, and use the known result",
         },
     })
-}
-
-fn waste(run: &Run, rows: &[&TrivialityRow]) -> Waste {
-    let (benefit, trivial) = (sum(rows, |row| row.expected_benefit), sum(rows, |row| row.trivial));
-    let mut waste = Waste::new(benefit, run.metric(metric::TOTAL_COST), trivial);
-    // An absorbed operand need not be computed either, which the benefit leaves out.
-    let absorbed = sum(rows, |row| if row.kind == "absorbing" { row.trivial } else { 0 });
-    let by_count = Waste::new(absorbed, run.metric(metric::INSTRUCTIONS), absorbed);
-    waste.is_worthwhile |= by_count.is_worthwhile;
-    waste
 }

@@ -65,7 +65,7 @@ fn files_do_not_depend_on_the_number_of_jobs() {
         analyze(&busy(0..5), &options, directory.path()).unwrap();
         files(directory.path())
     });
-    assert_eq!(one.len(), 7);
+    assert_eq!(one.len(), 8);
     assert!(one == two && one == many);
 }
 
@@ -208,7 +208,7 @@ fn force_removes_stale_tables_and_nothing_else() {
     let info = analyze(&busy(0..2), &options, directory.path()).unwrap();
     let names: Vec<_> = files(directory.path()).into_iter().map(|(name, _)| name).collect();
     let expected = "contexts.parquet metrics.parquet saved.parquet sites.parquet trace.rwk \
-                    triviality.parquet";
+                    triviality.parquet triviality_threads.parquet";
     assert_eq!(names.join(" "), expected);
     assert_eq!(Results::open(directory.path()).unwrap().info(), &info);
 }

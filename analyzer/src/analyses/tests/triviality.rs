@@ -177,10 +177,10 @@ fn execute(rng: &mut Rng, site: usize, items: &mut Vec<Item>) -> Vec<Option<&'st
     };
     let kinds = (0..lanes).map(lane).collect();
     if operands.iter().any(|at| matches!(at, Memory)) {
-        let (site, kind) = (site as u32, AccessKind::Load);
+        let (site, kind) = (2 * site as u32, AccessKind::Load);
         items.push(Item::Touch(Touch { site, kind, address: 64, old: memory, new: vec![] }));
     }
-    items.push(Item::Retire(site as u32, Registers { general, vectors }.into()));
+    items.push(Item::Retire(2 * site as u32, Registers { general, vectors }.into()));
     kinds
 }
 
@@ -192,7 +192,7 @@ fn counts_equal_the_definitions() {
         let (thread, first) = (rng.usize(..2), rng.usize(..CASES.len() + 10).saturating_sub(10));
         for site in (first..CASES.len()).take(rng.usize(1..30)) {
             let kinds = execute(rng, site, &mut threads[thread]);
-            let key = (site as i64, thread as i64);
+            let key = (2 * site as i64, thread as i64);
             *lanes.entry(key).or_insert(0) += kinds.iter().flatten().count() as i64;
             if let Some(kinds) = kinds.into_iter().collect::<Option<Vec<_>>>() {
                 // The kinds happen to sort by strength.
@@ -201,7 +201,8 @@ fn counts_equal_the_definitions() {
         }
         threads[thread].extend(rng.bool().then_some(Item::Cut));
     }
-    let code = CASES.iter().map(|case| encode(case.0)).collect();
+    // An instruction that never runs keeps the cases apart, so that each is a root.
+    let code = CASES.iter().flat_map(|case| [encode(case.0), encode(|a| a.ret())]).collect();
     let script = Script { code, ..Script::of(threads) };
     for jobs in [1, 3] {
         let (mut found, mut found_lanes) = (BTreeMap::<(_, String), _>::new(), BTreeMap::new());

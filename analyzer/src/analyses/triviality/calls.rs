@@ -5,12 +5,12 @@ use rewake_formats::trace::{Module, SiteId, SymbolKind};
 use rustc_hash::FxHashMap;
 
 use super::{
-    Finding,
-    check::{AllHeld, Lanes},
+    check::Lanes,
+    findings::{Cause, Findings, Scope, Tally},
     operations::FUNCTIONS,
     rule::Rule,
 };
-use crate::analyses::{Point, Subject};
+use crate::analyses::Subject;
 
 /// Only the innermost calls matter, and `longjmp` leaves some behind for good.
 const KEPT_CALLS: usize = 1 << 10;
@@ -89,51 +89,59 @@ impl Transfer {
 
 /// A math function that is running.
 struct Running {
-    key: (Point, SiteId),
     /// The condition that made it trivial.
-    condition: Option<usize>,
+    cause: Option<(Cause, Scope)>,
     /// How many calls it has in progress.
     depth: u64,
     cost: u64,
 }
 
-#[derive(Default)]
-struct Counts {
-    executions: u64,
-    held: AllHeld,
-    costs: [u64; super::rule::MAX_CONDITIONS],
-}
-
 /// One segment's calls of math functions.
-#[derive(Default)]
 pub struct Calls {
-    stack: Vec<SiteId>,
+    stack: Vec<(SiteId, Scope)>,
     running: Option<Running>,
-    /// By the call and the function's entry.
-    counts: FxHashMap<(Point, SiteId), Counts>,
+    /// The least cost of a heavy call.
+    heavy: u64,
 }
 
 impl Calls {
+    pub fn new(heavy: u64) -> Self {
+        Self { stack: Vec::new(), running: None, heavy }
+    }
+
     /// Notes the start of a math function. What that calls in turn is part of it.
-    pub fn enter(&mut self, entry: SiteId, lanes: &Lanes, registers: &[u64]) {
+    pub fn enter(
+        &mut self,
+        entry: (SiteId, Scope),
+        lanes: &Lanes,
+        registers: &[u64],
+        findings: &mut Findings,
+    ) {
         if self.running.is_none() {
-            let key = (Point::at(self.stack.last().copied().unwrap_or(entry)), entry);
-            let counts = self.counts.entry(key).or_default();
-            counts.executions += 1;
-            let condition = lanes.check(registers, &[0; _], &mut counts.held);
-            self.running = Some(Running { key, condition, depth: 0, cost: 0 });
+            let (site, scope) = self.stack.last().copied().unwrap_or(entry);
+            *findings.calls.entry((site, entry.0, scope)).or_default() += 1;
+            let held = lanes.rule.held(&lanes.check(registers, &[0; _]));
+            let cause = Cause { site, entry: Some(entry.0), number: held.trailing_zeros() as u8 };
+            self.running =
+                Some(Running { cause: (held != 0).then_some((cause, scope)), depth: 0, cost: 0 });
         }
     }
 
     /// Notes a block that cost `cost` and ended at `last`.
     #[inline]
-    pub fn leave(&mut self, last: SiteId, transfer: Transfer, cost: u64) {
+    pub fn leave(
+        &mut self,
+        last: (SiteId, Scope),
+        transfer: Transfer,
+        cost: u64,
+        findings: &mut Findings,
+    ) {
         if let Some(running) = &mut self.running {
             running.cost += cost;
             match transfer {
                 Transfer::Call => running.depth += 1,
                 Transfer::Return if running.depth > 0 => running.depth -= 1,
-                Transfer::Return => self.end(),
+                Transfer::Return => self.end(findings),
                 _ => {}
             }
             return;
@@ -149,18 +157,14 @@ impl Calls {
         }
     }
 
-    fn end(&mut self) {
+    /// Ends the function that is running, if any.
+    pub fn end(&mut self, findings: &mut Findings) {
         self.stack.pop();
-        if let Some(Running { key, condition: Some(condition), cost, .. }) = self.running.take() {
-            self.counts.entry(key).or_default().costs[condition] += cost;
-        }
-    }
-
-    /// Hands over what was counted.
-    pub fn finish(mut self, mut add: impl FnMut(Point, SiteId, Finding)) {
-        self.end();
-        for ((point, entry), Counts { executions, held, costs }) in self.counts {
-            add(point, entry, Finding::new(executions, &held, |number| costs[number]));
+        if let Some(Running { cause: Some(key), cost, .. }) = self.running.take() {
+            let heavy = if cost >= self.heavy { cost } else { 0 };
+            let tally = Tally { trivial: 1, expected: cost, heavy, ..Tally::default() };
+            *findings.tallies.entry(key).or_default() += tally;
+            findings.trivial += 1;
         }
     }
 }

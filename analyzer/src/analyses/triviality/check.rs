@@ -2,24 +2,11 @@
 
 use iced_x86::Register;
 
-use super::rule::{
-    Condition, Guard, Kind, Lane, MAX_CONDITIONS, MIXED, MIXED_ABSORBING, Operand, Rule, Value,
-};
+use super::rule::{Condition, Guard, Held, Lane, MAX_CONDITIONS, Operand, Rule, Value};
 use crate::events::Probe;
 
 /// The bytes of an operand, lowest word first. Those past its size are arbitrary.
 pub type Words = [u64; 4];
-
-/// How often one condition held.
-#[derive(Clone, Copy, Default)]
-pub struct Held {
-    /// In all lanes, when no earlier one did.
-    pub executions: u64,
-    pub lanes: u64,
-}
-
-/// By condition number, with the two mixed ones last.
-pub type AllHeld = [Held; MIXED + 1];
 
 /// Where an operand's first word is among those that a probe read.
 fn offset(register: Register, probe: Probe) -> usize {
@@ -31,13 +18,13 @@ fn offset(register: Register, probe: Probe) -> usize {
 }
 
 /// A rule with one integer lane. Most checked operations are such, and whether they are trivial is
-/// hard to predict, so this counts each set of conditions without a branch.
+/// hard to predict, so this finds out without a branch.
 pub struct Scalar {
     /// For each of two operands: the offset of its word, the bits that count, and the two values that
     /// it is compared with. An operand in memory has no offset.
     operands: [(Option<u8>, u64, [u64; 2]); 2],
     /// By the set of comparisons that were equal.
-    counts: [u64; 16],
+    held: [Held; 16],
 }
 
 impl Scalar {
@@ -57,33 +44,23 @@ impl Scalar {
             let mut values = conditions.map(|condition| condition.value.bits(mask));
             Some((offset, mask, std::array::from_fn(|_| values.next().unwrap_or(0))))
         };
-        Some(Self { operands: [operand(0)?, operand(1)?], counts: [0; _] })
-    }
-
-    #[inline]
-    pub fn check(&mut self, registers: &[u64], memory: u64) {
-        let compare = |&(offset, mask, values): &(Option<u8>, u64, [u64; 2])| {
-            let word = offset.map_or(memory, |offset| registers[usize::from(offset)]) & mask;
-            usize::from(word == values[0]) | usize::from(word == values[1]) << 1
-        };
-        let (first, second) = (compare(&self.operands[0]), compare(&self.operands[1]));
-        self.counts[first | second << 2] += 1;
-    }
-
-    /// How often it ran, and how often each condition held.
-    pub fn totals(&self, rule: &Rule) -> (u64, AllHeld) {
-        let mut held = AllHeld::default();
         let bit = |number: usize| {
             let operand = rule.conditions[number].operand;
             2 * operand + rule.conditions[..number].iter().filter(|c| c.operand == operand).count()
         };
-        for (set, count) in self.counts.iter().enumerate().filter(|(_, count)| **count > 0) {
-            if let Some(first) = (0..rule.conditions.len()).find(|&n| set >> bit(n) & 1 != 0) {
-                held[first].executions += count;
-                held[first].lanes += count;
-            }
-        }
-        (self.counts.iter().sum(), held)
+        let holds =
+            |equal: usize, number| number < rule.conditions.len() && equal >> bit(number) & 1 != 0;
+        let held = |equal| rule.held(&std::array::from_fn(|number| holds(equal, number).into()));
+        Some(Self { operands: [operand(0)?, operand(1)?], held: std::array::from_fn(held) })
+    }
+
+    #[inline]
+    pub fn check(&self, registers: &[u64], memory: u64) -> Held {
+        let compare = |&(offset, mask, values): &(Option<u8>, u64, [u64; 2])| {
+            let word = offset.map_or(memory, |offset| registers[usize::from(offset)]) & mask;
+            usize::from(word == values[0]) | usize::from(word == values[1]) << 1
+        };
+        self.held[compare(&self.operands[0]) | compare(&self.operands[1]) << 2]
     }
 }
 
@@ -149,9 +126,9 @@ impl<'a> Lanes<'a> {
         found
     }
 
-    /// Counts one execution, and returns the number of the condition that made it trivial.
+    /// The lanes in which each condition holds.
     #[inline(never)]
-    pub fn check(&self, registers: &[u64], memory: &Words, held: &mut AllHeld) -> Option<usize> {
+    pub fn check(&self, registers: &[u64], memory: &Words) -> [u32; MAX_CONDITIONS] {
         let mut operands = [*memory; 3];
         for (words, offset) in operands.iter_mut().zip(self.offsets) {
             if let Some(rest) = offset.map(|offset| &registers[offset.into()..]) {
@@ -166,30 +143,7 @@ impl<'a> Lanes<'a> {
             }
         }
         let all = u32::MAX >> (32 - self.rule.lanes);
-        let masks = (self.test)(self, &operands).map(|mask| mask & all);
-        if masks == [0; _] { None } else { self.count(&masks, all, held) }
-    }
-
-    fn count(&self, masks: &[u32], all: u32, held: &mut AllHeld) -> Option<usize> {
-        let conditions = &self.rule.conditions;
-        let absorbing = conditions.iter().take_while(|c| c.kind == Kind::Absorbing).count();
-        let cover = |count: usize, mixed: usize| {
-            let masks = &masks[..count];
-            let together = masks.iter().fold(0, |union, mask| union | mask) == all;
-            masks.iter().position(|&mask| mask == all).or(together.then_some(mixed))
-        };
-        let trivial = cover(absorbing, MIXED_ABSORBING).or_else(|| cover(conditions.len(), MIXED));
-        if let Some(number) = trivial {
-            held[number].executions += 1;
-            held[number].lanes += self.rule.lanes as u64;
-        } else {
-            let mut left = all;
-            for (held, mask) in held.iter_mut().zip(masks) {
-                held.lanes += u64::from((mask & left).count_ones());
-                left &= !mask;
-            }
-        }
-        trivial
+        (self.test)(self, &operands).map(|mask| mask & all)
     }
 
     #[inline]

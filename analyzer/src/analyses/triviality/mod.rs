@@ -1,23 +1,28 @@
 //! Operations whose result one operand's value decides, after You et al. (TrivialSpy).
+//!
+//! Replay only counts how often each block ran with each set of conditions. What a set saves is
+//! worked out once, when all segments are merged and liveness is known.
 
+mod benefit;
 mod calls;
 mod check;
+mod findings;
 mod operations;
+mod plan;
+mod rows;
 mod rule;
+mod shortcuts;
 mod worker;
 
-use std::collections::BTreeMap;
-
-use check::AllHeld;
+use findings::Findings;
 use rewake_formats::{
-    tables::{TableError, TrivialityRow, metric},
-    trace::{Segment, SiteId, ThreadId},
+    tables::TableError,
+    trace::{Segment, SiteId},
 };
-use rule::{Operand, Rule};
+use rule::Rule;
 use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
 
-use super::{Analysis, Output, Point, State, Subject, Workers, cost};
+use super::{Analysis, Output, Subject, Workers};
 use crate::events::{Batch, Wants};
 
 pub struct Triviality {
@@ -28,56 +33,12 @@ pub struct Triviality {
     entries: FxHashMap<SiteId, Rule>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-struct Key {
-    point: Point,
-    /// If the operation is a call, the first site of the function.
-    entry: Option<SiteId>,
-    thread: ThreadId,
-}
-
-/// The counts of one operation.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Finding {
-    executions: u64,
-    /// By condition number: trivial executions, trivial lanes, and the cost of those executions.
-    conditions: BTreeMap<usize, [u64; 3]>,
-}
-
-impl Finding {
-    fn new(executions: u64, held: &AllHeld, saved: impl Fn(usize) -> u64) -> Self {
-        let held = held.iter().enumerate().filter(|(_, held)| held.lanes > 0);
-        let counts =
-            held.map(|(number, held)| (number, [held.executions, held.lanes, saved(number)]));
-        Self { executions, conditions: counts.collect() }
-    }
-}
-
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Findings(BTreeMap<Key, Finding>);
-
-impl Findings {
-    fn add(&mut self, key: Key, finding: Finding) {
-        let sum = self.0.entry(key).or_default();
-        sum.executions += finding.executions;
-        for (number, counts) in finding.conditions {
-            let sums = sum.conditions.entry(number).or_default();
-            sums.iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);
-        }
-    }
-}
-
-impl State for Findings {
-    fn merge(&mut self, other: Self) {
-        other.0.into_iter().for_each(|(key, finding)| self.add(key, finding));
-    }
-}
-
 impl Triviality {
-    fn rule(&self, key: Key) -> &Rule {
-        match key.entry {
+    /// The rule of an instruction that is checked, or of the function that it calls.
+    fn rule(&self, site: SiteId, entry: Option<SiteId>) -> &Rule {
+        match entry {
             Some(entry) => &self.entries[&entry],
-            None => self.rules[key.point.site().index()].as_ref().expect("only rules are checked"),
+            None => self.rules[site.index()].as_ref().expect("only rules are checked"),
         }
     }
 }
@@ -92,12 +53,12 @@ impl Analysis for Triviality {
 
     fn new(subject: &Subject, _: &[&str]) -> Self {
         let rules = subject.program.instructions().map(|(_, i)| operations::rule(i).map(Box::new));
-        let (costs, entries) = (cost::of_sites(subject.program), calls::entries(subject));
-        Self { rules: rules.collect(), costs, entries }
+        let costs = subject.options.costs.of_sites(subject.program);
+        Self { rules: rules.collect(), costs, entries: calls::entries(subject) }
     }
 
     fn want(&self, wants: &mut Wants) {
-        (wants.blocks, wants.accesses, wants.values) = (true, true, true);
+        (wants.blocks, wants.accesses, wants.values, wants.contexts) = (true, true, true, true);
         let rules = (0..).map(SiteId).zip(&self.rules);
         let rules = rules.filter_map(|(site, rule)| Some((site, rule.as_deref()?)));
         for (site, rule) in rules.chain(self.entries.iter().map(|(&site, rule)| (site, rule))) {
@@ -115,36 +76,6 @@ impl Analysis for Triviality {
     }
 
     fn write(&self, findings: Findings, output: &mut Output) -> Result<(), TableError> {
-        let conditions = findings.0.values().flat_map(|finding| finding.conditions.values());
-        output.metrics(&[
-            (metric::CHECKED_OPERATIONS, findings.0.values().map(|f| f.executions).sum()),
-            (metric::TRIVIAL_OPERATIONS, conditions.map(|counts| counts[0]).sum()),
-        ])?;
-        let columns = &output.site_columns();
-        output.tables.write(findings.0.into_iter().flat_map(|(key, finding)| {
-            let (rule, executions) = (self.rule(key), finding.executions);
-            finding.conditions.into_iter().map(move |(number, [trivial, lanes, saved])| {
-                let (kind, condition) = rule.describe(number);
-                let tested = rule.tested(number);
-                // To test an operand in memory, the guard loads it even when the operation is skipped.
-                let load = if tested.contains(&Operand::Memory) { cost::MEMORY } else { 0 };
-                let guard = executions * cost::GUARD * tested.len() as u64 + trivial * load;
-                TrivialityRow {
-                    site: columns(key.point.site()),
-                    context_id: key.point.context(),
-                    thread: key.thread.0.into(),
-                    kind: kind.into(),
-                    operation: rule.operation_name(),
-                    condition,
-                    executions: executions as i64,
-                    trivial: trivial as i64,
-                    lanes: (executions * rule.lanes as u64) as i64,
-                    trivial_lanes: lanes as i64,
-                    expected_benefit: saved as i64,
-                    branch_benefit: saved as i64 - guard as i64,
-                    ..TrivialityRow::default()
-                }
-            })
-        }))
+        rows::write(self, findings, output)
     }
 }

@@ -3,7 +3,7 @@
 use iced_x86::{Instruction, Mnemonic};
 
 use super::rule::{Condition, Guard, Kind, Lane, Operand, Rule, Value};
-use crate::analyses::cost::plain_name;
+use crate::dataflow::plain_name;
 use {Guard::*, Kind::*, Value::*};
 
 /// An operation: its name, the roles of its operands, and its conditions by operand number, with
@@ -66,6 +66,21 @@ pub const FUNCTIONS: &[(&[&str], &Operation)] = &[
     (&["sqrt", "cbrt"], &AT_ZERO_OR_ONE),
     (&["pow"], &POWER),
 ];
+
+/// What to call one execution of an instruction with this rule.
+pub fn noun(rule: &Rule) -> &'static str {
+    match rule.operation.name {
+        "and" | "and not" | "or" | "xor" => "bit operation",
+        "add" => "addition",
+        "subtract" => "subtraction",
+        "multiply" => "multiplication",
+        "divide" => "division",
+        "rotate" => "rotation",
+        "round" => "rounding",
+        "convert" => "conversion",
+        name => name,
+    }
+}
 
 /// The rule for an instruction, if it can be trivial and replay knows its operands.
 pub fn rule(instruction: &Instruction) -> Option<Rule> {
@@ -197,7 +212,8 @@ fn fused(instruction: &Instruction, stem: &str, lane: Lane, lanes: usize) -> Opt
     let operand = |digit: char| Operand::of(instruction, digit.to_digit(4)?.checked_sub(1)?);
     let operands =
         names.contains(&name).then(|| digits.chars().map(operand).collect::<Option<_>>());
-    Rule::new(&FUSED, instruction, operands??, lane, lanes)
+    let rule = Rule::new(&FUSED, instruction, operands??, lane, lanes)?;
+    Some(Rule { negates_addend: name.contains("sub"), ..rule })
 }
 
 /// `name` is what follows `cvt`, such as `ps2pd`.

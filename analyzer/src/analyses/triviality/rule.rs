@@ -3,6 +3,7 @@
 use iced_x86::{Instruction, OpKind, Register};
 
 use super::operations::Operation;
+pub use crate::dataflow::Constant as Value;
 use crate::events::Probe;
 
 /// The most conditions that an operation has.
@@ -12,19 +13,15 @@ pub const MIXED_ABSORBING: usize = MAX_CONDITIONS;
 /// In place of a condition: every lane is trivial, but not for the same reason.
 pub const MIXED: usize = MAX_CONDITIONS + 1;
 
+/// What made one execution trivial: a bit for each condition that held in all lanes, or for one of
+/// the mixed ones. If any is absorbing, the others are left out.
+pub type Held = u8;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     Absorbing,
     Identical,
     Functional,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Value {
-    Zero,
-    One,
-    /// All bits set.
-    Ones,
 }
 
 /// What else a floating-point lane needs, so that no NaN or infinity decides the result instead.
@@ -108,6 +105,8 @@ pub struct Rule {
     pub one_count: bool,
     /// Whether only the low half of each lane is an operand.
     pub low_halves: bool,
+    /// Whether a multiply-add subtracts its addend in any lane.
+    pub negates_addend: bool,
 }
 
 impl Rule {
@@ -174,6 +173,7 @@ impl Rule {
             count_mask: None,
             one_count: false,
             low_halves: false,
+            negates_addend: false,
         }
     }
 
@@ -181,6 +181,21 @@ impl Rule {
     fn bytes(&self) -> usize {
         let (Lane::Integer(size) | Lane::Float(size)) = self.lane;
         size * self.lanes
+    }
+
+    /// What held in an execution, given the lanes in which each condition did.
+    pub fn held(&self, masks: &[u32; MAX_CONDITIONS]) -> Held {
+        let all = u32::MAX >> (32 - self.lanes);
+        let absorbing = self.conditions.iter().take_while(|c| c.kind == Kind::Absorbing).count();
+        for (count, mixed) in [(absorbing, MIXED_ABSORBING), (self.conditions.len(), MIXED)] {
+            let masks = &masks[..count];
+            if masks.iter().fold(0, |union, mask| union | mask) == all {
+                let held =
+                    masks.iter().rev().fold(0, |held, &mask| held << 1 | u8::from(mask == all));
+                return if held == 0 { 1 << mixed } else { held };
+            }
+        }
+        0
     }
 
     /// The registers among its operands.
@@ -246,17 +261,5 @@ impl Rule {
 impl Kind {
     fn name(self) -> &'static str {
         ["absorbing", "identical", "functional"][self as usize]
-    }
-}
-
-impl Value {
-    /// The value as an integer that occupies the bits of `mask`.
-    #[inline]
-    pub fn bits(self, mask: u64) -> u64 {
-        match self {
-            Self::Zero => 0,
-            Self::One => mask & mask.wrapping_neg(),
-            Self::Ones => mask,
-        }
     }
 }

@@ -1,94 +1,67 @@
-//! Walks one segment's blocks, and checks the operations in them.
+//! Walks one segment's blocks, and counts each with the set of conditions that held in it.
+
+use std::slice::Iter;
 
 use rewake_formats::trace::{SiteId, ThreadId};
+use rustc_hash::FxHashMap;
 
 use super::{
-    Finding, Findings, Key, Triviality,
-    calls::{Calls, Transfer},
-    check::{AllHeld, Lanes, Scalar, Words},
-    rule::Operand,
+    Triviality,
+    benefit::Appraiser,
+    calls::Calls,
+    check::Words,
+    findings::{Cause, Findings, Scope, Set, Variant, add_all},
+    plan::{Plans, Step, Test},
+    rule::{Held, MAX_CONDITIONS},
 };
 use crate::{
-    analyses::{Point, Subject, Worker},
-    events::{Batch, Block, Wants},
-    maps::DenseMap,
+    analyses::{Subject, Worker},
+    dataflow::Locations,
+    events::{Access, Batch, Block, ContextKey, Wants},
 };
 
-/// The check of one instruction in one block, with its counts.
-struct Step<'a> {
-    site: SiteId,
-    /// Where its probe's words are among the block's.
-    offset: u32,
-    reads_memory: bool,
-    test: Test<'a>,
-}
+/// A long block can have a new set in every execution. One with more than this in a segment is
+/// marked at once, as if every register were live after it, so that memory stays bounded.
+const MAX_LONG_SETS: usize = 1 << 10;
+/// Entries in the table of transfers that were seen lately.
+const RECENT: usize = 1 << 13;
 
-enum Test<'a> {
-    Scalar(Scalar),
-    Lanes(Lanes<'a>, u64, AllHeld),
-}
-
-/// What to do for a block of one length.
-struct Plan<'a> {
-    length: u32,
-    /// The plan for another length, since stamps and faults cut blocks short.
-    other: Option<Box<Plan<'a>>>,
-    /// How many words its probes read.
-    words: usize,
-    steps: Vec<Step<'a>>,
-    /// If a math function starts here, the test of its arguments.
-    entry: Option<Box<Lanes<'a>>>,
-    last: SiteId,
-    transfer: Transfer,
+pub struct Checker<'a> {
+    plans: Plans<'a>,
+    counter: Counter<'a>,
+    /// None if the trace holds no math function.
+    calls: Option<Calls>,
+    /// The last site that ran.
+    last: Option<SiteId>,
+    recent: Box<[Option<(SiteId, SiteId)>; RECENT]>,
+    /// A block that the end of a batch cut short. What held in it is in `held`.
+    unfinished: Option<(Block, ContextKey)>,
+    held: Vec<Held>,
+    /// The cost of all blocks.
     cost: u64,
 }
 
-/// What plans are made from.
-#[derive(Clone, Copy)]
-struct Planner<'a> {
+/// The counts so far.
+struct Counter<'a> {
     analysis: &'a Triviality,
     subject: &'a Subject<'a>,
-    wants: &'a Wants,
-}
-
-impl<'a> Planner<'a> {
-    #[cold]
-    fn plan(self, block: Block) -> Box<Plan<'a>> {
-        let Self { analysis, subject, wants } = self;
-        let lanes = |rule, site| Lanes::new(rule, wants.probe(site), subject.options.abs_tolerance);
-        let (mut words, mut steps, mut cost, mut last) = (0, Vec::new(), 0, block.first);
-        for site in subject.program.sites(block) {
-            if let Some(rule) = &analysis.rules[site.index()] {
-                let test = Scalar::new(rule, wants.probe(site)).map_or_else(
-                    || Test::Lanes(lanes(rule, site), 0, AllHeld::default()),
-                    Test::Scalar,
-                );
-                let reads_memory = rule.operands.contains(&Operand::Memory);
-                steps.push(Step { site, offset: words as u32, reads_memory, test });
-            }
-            words += wants.probe(site).words();
-            (cost, last) = (cost + analysis.costs[site.index()], site);
-        }
-        let entry = analysis.entries.get(&block.first).map(|rule| lanes(rule, block.first).into());
-        let sites = subject.trace.code().sites();
-        let is_entry = |address| {
-            let place = (sites[last.index()].module, address);
-            let mut entries = analysis.entries.keys().map(|entry| &sites[entry.index()]);
-            entries.any(|entry| (entry.module, entry.address) == place)
-        };
-        let transfer = Transfer::of(subject, last, is_entry);
-        let length = block.length;
-        Box::new(Plan { length, other: None, words, steps, entry, last, transfer, cost })
-    }
-}
-
-pub struct Checker<'a> {
-    planner: Planner<'a>,
     thread: ThreadId,
-    /// By first site.
-    plans: DenseMap<Option<Box<Plan<'a>>>>,
-    /// None if the trace holds no math function.
-    calls: Option<Calls>,
+    short: FxHashMap<(Block, ContextKey, u64), u64>,
+    long: FxHashMap<Block, LongSets>,
+    findings: Findings,
+}
+
+#[derive(Default)]
+struct LongSets {
+    counts: FxHashMap<Box<[Held]>, FxHashMap<ContextKey, u64>>,
+    is_crowded: bool,
+}
+
+/// The columns of a batch, from one block on.
+struct Operands<'b> {
+    batch: &'b Batch,
+    registers: &'b [u64],
+    accesses: Iter<'b, Access>,
 }
 
 impl<'a> Checker<'a> {
@@ -98,75 +71,185 @@ impl<'a> Checker<'a> {
         wants: &'a Wants,
         thread: ThreadId,
     ) -> Self {
-        let calls = (!analysis.entries.is_empty()).then(Calls::default);
-        let planner = Planner { analysis, subject, wants };
-        Self { planner, thread, plans: DenseMap::default(), calls }
+        let (short, long, findings) = Default::default();
+        Self {
+            plans: Plans::new(analysis, subject, wants),
+            counter: Counter { analysis, subject, thread, short, long, findings },
+            calls: (!analysis.entries.is_empty())
+                .then(|| Calls::new(subject.options.costs.heavy())),
+            last: None,
+            recent: vec![None; RECENT].try_into().expect("the length is right"),
+            unfinished: None,
+            held: Vec::new(),
+            cost: 0,
+        }
+    }
+
+    #[inline(always)]
+    fn run(&mut self, block: Block, context: ContextKey, ends_batch: bool, input: &mut Operands) {
+        let (plan, counter) = (self.plans.get(block), &mut self.counter);
+        let scope = (context, counter.thread);
+        if plan.steps.len() > Set::SHORT || ends_batch || self.unfinished.is_some() {
+            let program = counter.subject.program;
+            let goes_on = self.last.is_some_and(|last| program.next(last) == Some(block.first));
+            if let Some((start, context)) = self.unfinished.take_if(|_| !goes_on) {
+                counter.count(start, context, &mut self.held);
+            }
+            self.held.extend(plan.steps.iter().map(|step| counter.check(step, scope, input)));
+            let join =
+                |(start, _): (Block, _)| Block { length: start.length + block.length, ..start };
+            let whole = self.unfinished.take().map_or(block, join);
+            if ends_batch && program.next(plan.last).is_some() {
+                self.unfinished = Some((whole, context));
+            } else {
+                counter.count(whole, context, &mut self.held);
+            }
+        } else if !plan.steps.is_empty() {
+            let mut set = 0;
+            for (index, step) in plan.steps.iter().enumerate() {
+                set |= u64::from(counter.check(step, scope, input)) << (8 * index);
+            }
+            *counter.short.entry((block, context, set)).or_default() += 1;
+        }
+        if let Some(last) = self.last.replace(plan.last) {
+            let slot = (last.0.wrapping_mul(0x9e37_79b9) >> 16 ^ block.first.0) as usize % RECENT;
+            if self.recent[slot] != Some((last, block.first)) {
+                self.recent[slot] = Some((last, block.first));
+                counter.findings.transfers.insert((last, block.first));
+            }
+        }
+        if let Some(calls) = &mut self.calls {
+            if let Some(lanes) = &plan.entry {
+                calls.enter((block.first, scope), lanes, input.registers, &mut counter.findings);
+            }
+            calls.leave((plan.last, scope), plan.transfer, plan.cost, &mut counter.findings);
+        }
+        input.registers = &input.registers[plan.words..];
+        self.cost += plan.cost;
     }
 }
 
 impl Worker<Batch, Findings> for Checker<'_> {
     fn feed(&mut self, batch: &Batch) {
-        let (mut operands, mut accesses) = (&batch.operands[..], batch.accesses.iter());
-        for &block in &batch.blocks {
-            let mut plan =
-                self.plans.entry(block.first.0).get_or_insert_with(|| self.planner.plan(block));
-            while plan.length != block.length {
-                plan = plan.other.get_or_insert_with(|| self.planner.plan(block));
+        let (registers, accesses) = (&batch.operands[..], batch.accesses.iter());
+        let (mut input, mut left) = (Operands { batch, registers, accesses }, batch.blocks.len());
+        for (context, blocks) in batch.blocks_by_context() {
+            for &block in blocks {
+                left -= 1;
+                self.run(block, context, left == 0, &mut input);
             }
-            for step in &mut plan.steps {
-                let registers = &operands[step.offset as usize..];
-                let mut access = None;
-                if step.reads_memory {
-                    access = accesses.find(|access| access.site == step.site);
-                    // A damaged trace may capture an instruction without its access.
-                    if access.is_none() {
-                        continue;
-                    }
-                }
-                match &mut step.test {
-                    Test::Scalar(scalar) => scalar.check(registers, access.map_or(0, |a| a.old)),
-                    Test::Lanes(lanes, executions, held) => {
-                        *executions += 1;
-                        let mut buffer = [0; 8];
-                        let memory = access.map_or(&[][..], |a| batch.old_bytes(a, &mut buffer));
-                        if lanes.may_hold(registers, memory) {
-                            lanes.check(registers, &words(memory), held);
-                        }
-                    }
-                }
-            }
-            if let Some(calls) = &mut self.calls {
-                if let Some(lanes) = &plan.entry {
-                    calls.enter(block.first, lanes, operands);
-                }
-                calls.leave(plan.last, plan.transfer, plan.cost);
-            }
-            operands = &operands[plan.words..];
         }
-        assert!(operands.is_empty(), "a batch has operands of instructions that did not retire");
+        let is_used_up = input.registers.is_empty();
+        assert!(is_used_up, "a batch has operands of instructions that did not retire");
     }
 
     fn finish(self: Box<Self>) -> Findings {
-        let (analysis, thread, mut findings) =
-            (self.planner.analysis, self.thread, Findings::default());
-        let plans = self.plans.iter().flat_map(|(_, first)| {
-            std::iter::successors(first.as_deref(), |plan| plan.other.as_deref())
-        });
-        for Step { site, test, .. } in plans.flat_map(|plan| &plan.steps) {
-            let key = Key { point: Point::at(*site), entry: None, thread };
-            let (executions, held) = match test {
-                Test::Scalar(scalar) => scalar.totals(analysis.rule(key)),
-                Test::Lanes(_, executions, held) => (*executions, *held),
+        let Self { mut counter, calls, unfinished, mut held, cost, .. } = *self;
+        if let Some((block, context)) = unfinished {
+            counter.count(block, context, &mut held);
+        }
+        if let Some(mut calls) = calls {
+            calls.end(&mut counter.findings);
+        }
+        counter.findings.costs.insert(counter.thread, cost);
+        counter.finish()
+    }
+}
+
+impl Counter<'_> {
+    #[inline(always)]
+    fn check(&mut self, step: &Step, scope: Scope, input: &mut Operands) -> Held {
+        let (registers, mut access) = (&input.registers[step.offset as usize..], None);
+        if step.reads_memory {
+            access = input.accesses.find(|access| access.site == step.site);
+            // A damaged trace may capture an instruction without its access.
+            if access.is_none() {
+                return 0;
+            }
+        }
+        let lanes = match &step.test {
+            Test::Scalar(scalar) => return scalar.check(registers, access.map_or(0, |a| a.old)),
+            Test::Lanes(lanes) => lanes,
+        };
+        let mut buffer = [0; 8];
+        let memory = access.map_or(&[][..], |access| input.batch.old_bytes(access, &mut buffer));
+        if !lanes.may_hold(registers, memory) {
+            return 0;
+        }
+        let masks = lanes.check(registers, &words(memory));
+        if masks == [0; _] {
+            return 0;
+        }
+        let held = lanes.rule.held(&masks);
+        if held == 0 {
+            self.count_lanes(step.site, scope, masks);
+        }
+        held
+    }
+
+    /// Counts the trivial lanes of an operation that has others too.
+    #[inline(never)]
+    fn count_lanes(&mut self, site: SiteId, scope: Scope, masks: [u32; MAX_CONDITIONS]) {
+        let mut left = u32::MAX;
+        for (number, mask) in (0..).zip(masks) {
+            if mask & left != 0 {
+                let tally =
+                    self.findings.tallies.entry((Cause { site, entry: None, number }, scope));
+                tally.or_default().stray_lanes += u64::from((mask & left).count_ones());
+            }
+            left &= !mask;
+        }
+    }
+
+    /// Counts a block with a set of any length, and empties that.
+    fn count(&mut self, block: Block, context: ContextKey, held: &mut Vec<Held>) {
+        if held.iter().skip(Set::SHORT).all(|&held| held == 0) {
+            let set = held.iter().take(Set::SHORT).rev().fold(0, |s, &h| s << 8 | u64::from(h));
+            if !held.is_empty() {
+                *self.short.entry((block, context, set)).or_default() += 1;
+            }
+        } else {
+            let sets = self.long.entry(block).or_default();
+            let counts = match sets.counts.get_mut(&held[..]) {
+                Some(counts) => counts,
+                None => sets.counts.entry(held[..].into()).or_default(),
             };
-            let saved = |number: usize| held[number].executions * analysis.costs[site.index()];
-            findings.add(key, Finding::new(executions, &held, saved));
+            *counts.entry(context).or_default() += 1;
+            if sets.counts.len() > MAX_LONG_SETS {
+                let full = std::mem::replace(sets, LongSets { is_crowded: true, ..<_>::default() });
+                self.settle(block, full);
+            }
         }
-        if let Some(calls) = self.calls {
-            calls.finish(|point, entry, finding| {
-                findings.add(Key { point, entry: Some(entry), thread }, finding);
-            });
+        held.clear();
+    }
+
+    /// Marks a block's sets without waiting for liveness. Its executions stay, with the empty set.
+    fn settle(&mut self, block: Block, sets: LongSets) {
+        let appraiser =
+            Appraiser::new(self.analysis, self.subject, block, |_| Locations::REGISTERS);
+        for (held, counts) in sets.counts {
+            let scoped: Vec<_> = counts.iter().map(|(&c, &n)| ((c, self.thread), n)).collect();
+            appraiser.settle(&Set::Long(held), &scoped, &mut self.findings);
+            add_all(&mut self.short, counts.into_iter().map(|(c, n)| ((block, c, 0), n)));
         }
-        findings
+    }
+
+    fn finish(mut self) -> Findings {
+        let thread = self.thread;
+        let key = |block, set, context| (Variant::new(block, set), (context, thread));
+        for (block, sets) in std::mem::take(&mut self.long) {
+            if sets.is_crowded {
+                self.settle(block, sets);
+                continue;
+            }
+            for (held, counts) in sets.counts {
+                let variant = |(context, n)| (key(block, Set::Long(held.clone()), context), n);
+                self.findings.variants.extend(counts.into_iter().map(variant));
+            }
+        }
+        let variant = |((block, context, set), n)| (key(block, Set::Short(set), context), n);
+        self.findings.variants.extend(self.short.into_iter().map(variant));
+        self.findings
     }
 }
 
