@@ -22,6 +22,8 @@ pub struct Options {
     pub rel_tolerance: f64,
     /// What each instruction costs.
     pub costs: Costs,
+    /// Whether findings are told apart by calling context.
+    pub contexts: bool,
     /// Whether to replace earlier results.
     pub force: bool,
 }
@@ -36,6 +38,7 @@ impl Default for Options {
             abs_tolerance: 0.0,
             rel_tolerance: 0.0,
             costs: Costs::default(),
+            contexts: true,
             force: false,
         }
     }

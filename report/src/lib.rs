@@ -2,6 +2,7 @@
 //!
 //! `sections` decides what to say about each analysis, and `terminal` lays that out.
 
+mod callers;
 mod places;
 mod run;
 mod sections;

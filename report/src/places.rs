@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use rewake_formats::tables::{SiteColumns, SiteRow};
+use rewake_formats::tables::{ContextRow, SiteColumns, SiteRow};
 
 use crate::run::Run;
 
@@ -46,10 +46,18 @@ impl<'r> Places<'r> {
 
     /// `file:line in function`, or `module+offset` where there is no line.
     pub fn short(&self, row: &SiteRow) -> String {
-        let site = &row.site;
+        self.at(&row.site, row.address)
+    }
+
+    /// The same for the last call of a context.
+    pub fn call(&self, row: &ContextRow) -> String {
+        self.at(&row.site, row.address.unwrap_or(0))
+    }
+
+    fn at(&self, site: &SiteColumns, address: i64) -> String {
         let position = self.source(&site.file, site.line).unwrap_or_else(|| match &site.module {
-            Some(module) => format!("{module}+{:#x}", row.address),
-            None => format!("generated code at {:#x}", row.address),
+            Some(module) => format!("{module}+{address:#x}"),
+            None => format!("generated code at {address:#x}"),
         });
         with_function(position, &site.function)
     }
@@ -75,6 +83,17 @@ impl<'r> Places<'r> {
         let ambiguous = self.paths.get(tail(path, 1)) == Some(&None);
         Some(format!("{}:{line}", tail(path, if ambiguous { 3 } else { 1 })))
     }
+}
+
+/// Nobody edits the C library. Where it is linked statically, its best known functions give it away.
+pub(crate) fn in_c_library(site: &SiteColumns) -> bool {
+    /// `memcpy` for `__memcpy_avx_unaligned`.
+    fn stem(name: &str) -> &str {
+        name.strip_prefix("__").and_then(|rest| rest.split('_').next()).unwrap_or(name)
+    }
+    const FUNCTIONS: [&str; 6] = ["memcmp", "memcpy", "memmove", "memset", "strcmp", "strlen"];
+    site.module.as_deref().is_some_and(|name| ["libc.so.6", "libm.so.6"].contains(&name))
+        || site.function.as_deref().is_some_and(|name| FUNCTIONS.contains(&stem(name)))
 }
 
 fn with_function(position: String, function: &Option<String>) -> String {

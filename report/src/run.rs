@@ -2,21 +2,26 @@
 
 use std::collections::HashMap;
 
-use rewake_formats::tables::{MetricRow, Results, SiteColumns, SiteRow, TableError, metric};
+use rewake_formats::tables::{
+    ContextRow, MetricRow, Results, SiteColumns, SiteRow, TableError, metric,
+};
 
-/// The tables of a run, with `metrics` and `sites` at hand.
+/// The tables of a run, with `metrics`, `sites` and `contexts` at hand.
 pub(crate) struct Run<'r> {
     pub results: &'r Results,
     metrics: HashMap<String, i64>,
     sites: HashMap<i64, SiteRow>,
+    contexts: HashMap<i64, ContextRow>,
 }
 
 impl<'r> Run<'r> {
     pub fn read(results: &'r Results) -> Result<Self, TableError> {
         let metrics = results.read::<MetricRow>()?.unwrap_or_default();
         let sites = results.read::<SiteRow>()?.unwrap_or_default();
+        let contexts = results.read::<ContextRow>()?.unwrap_or_default();
         Ok(Self {
             results,
+            contexts: contexts.into_iter().map(|row| (row.context_id, row)).collect(),
             metrics: metrics.into_iter().map(|row| (row.name, row.value)).collect(),
             sites: sites.into_iter().filter_map(|row| Some((row.site.site_id?, row))).collect(),
         })
@@ -33,6 +38,10 @@ impl<'r> Run<'r> {
 
     pub fn site(&self, id: Option<i64>) -> Option<&SiteRow> {
         self.sites.get(&id?)
+    }
+
+    pub fn context(&self, id: i64) -> Option<&ContextRow> {
+        self.contexts.get(&id)
     }
 
     pub fn sites(&self) -> impl Iterator<Item = &SiteRow> {

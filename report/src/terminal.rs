@@ -5,6 +5,7 @@ use rewake_formats::tables::{Results, TableError, metric};
 use textwrap::WordSplitter;
 
 use crate::{
+    callers,
     places::{Place, Places},
     run::Run,
     sections::{self, Finding, Section},
@@ -46,7 +47,7 @@ pub fn summary(results: &Results, options: SummaryOptions) -> Result<String, Tab
         page.verdict(section);
         for &finding in &findings {
             listed.push(finding);
-            page.finding(listed.len(), finding, &places);
+            page.finding(listed.len(), finding, &run, &places);
         }
         if !findings.is_empty() || !section.table.is_empty() {
             page.gap();
@@ -128,11 +129,14 @@ impl Page {
         }
     }
 
-    fn finding(&mut self, number: usize, finding: &Finding, places: &Places) {
+    fn finding(&mut self, number: usize, finding: &Finding, run: &Run, places: &Places) {
         let (place, indent) = (places.full(finding.site), "     ");
         self.line(STRONG, &format!("{number:>3}. "), &format!("{} at {place}", finding.amount));
         self.line(FAINT, indent, &finding.site.disassembly);
         self.line(PLAIN, indent, &format!("{}.", finding.detail));
+        if let Some(callers) = callers::describe(finding, run, places) {
+            self.line(PLAIN, indent, &callers);
+        }
         self.line(PLAIN, indent, &format!("Try: {}.", finding.advice));
     }
 

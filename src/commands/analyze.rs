@@ -48,6 +48,9 @@ pub struct AnalysisFlags {
     /// Price instructions by this table; `rewake costs` prints the default one
     #[arg(long, value_name = "FILE")]
     costs: Option<PathBuf>,
+    /// Do not tell findings apart by their call paths
+    #[arg(long)]
+    no_contexts: bool,
 }
 
 fn only_help() -> String {
@@ -64,6 +67,7 @@ impl AnalysisFlags {
             abs_tolerance: self.abs_tolerance,
             rel_tolerance: self.rel_tolerance,
             costs: self.costs.as_deref().map(super::costs::read).transpose()?.unwrap_or_default(),
+            contexts: !self.no_contexts,
             force,
         };
         options.check().map_err(AnalyzeError::Options)?;

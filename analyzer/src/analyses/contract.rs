@@ -90,7 +90,7 @@ impl Subject<'_> {
     }
 }
 
-/// Findings so far, keyed by [`Point`](super::Point) or by site.
+/// Findings so far, keyed by site, or by the provisional keys of contexts or points.
 pub trait State: Default + Send + Serialize + DeserializeOwned {
     /// Adds what another worker found.
     fn merge(&mut self, other: Self);

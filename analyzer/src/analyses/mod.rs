@@ -2,7 +2,6 @@
 
 mod contract;
 mod output;
-mod point;
 mod redundancy;
 mod reuse;
 #[cfg(test)]
@@ -12,7 +11,6 @@ mod triviality;
 
 pub use contract::{Analysis, State, Subject, Worker, Workers};
 pub use output::Output;
-pub use point::Point;
 pub use totals::Totals;
 
 use crate::driver::Listing;

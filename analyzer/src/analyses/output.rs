@@ -31,18 +31,6 @@ impl<'a> Output<'a> {
     /// A function from a site to its columns, which can be used while a table is written.
     pub fn site_columns(&self) -> impl Fn(SiteId) -> SiteColumns + use<'a> {
         let names = self.names;
-        move |site| {
-            let name = names.of(site);
-            SiteColumns {
-                site_id: Some(site.0.into()),
-                module: name.module.map(Into::into),
-                function: name.function.map(Into::into),
-                file: name.file.map(Into::into),
-                line: name.line.map(Into::into),
-                outer_function: name.outer_function.map(Into::into),
-                outer_file: name.outer_file.map(Into::into),
-                outer_line: name.outer_line.map(Into::into),
-            }
-        }
+        move |site| names.of(site).columns(Some(site))
     }
 }

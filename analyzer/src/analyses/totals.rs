@@ -1,7 +1,7 @@
 //! What every run reports: how often each site ran, and the figures that findings are fractions of.
 
 use rewake_formats::{
-    tables::{ContextRow, SiteRow, TableError, metric},
+    tables::{SiteRow, TableError, metric},
     trace::{Segment, SiteId},
 };
 use rustc_hash::FxHashMap;
@@ -10,11 +10,11 @@ use serde::{Deserialize, Serialize};
 use super::{Analysis, Output, State, Subject, Worker, Workers};
 use crate::{
     disassembly::{Disassembler, Syntax},
-    events::{Batch, Block, ContextKey, Wants},
+    events::{Batch, Block, Wants},
     maps::DenseMap,
 };
 
-/// The analysis behind `metrics`, `sites` and `contexts`.
+/// The analysis behind `metrics` and `sites`.
 pub struct Totals;
 
 /// Counts of blocks and accesses.
@@ -96,9 +96,7 @@ impl Analysis for Totals {
                 executions: count as i64,
                 loader: names.of(id).in_loader,
             }
-        }))?;
-        let context_id = output.contexts.id(ContextKey::ROOT);
-        output.tables.write([ContextRow { context_id, ..Default::default() }])
+        }))
     }
 }
 

@@ -1,22 +1,121 @@
-//! Calling contexts.
+//! Calling contexts: the call path that each event happens under.
+//!
+//! ```text
+//! batches ─▶ tracker ─▶ provisional keys ─▶ analyses ─▶ numbering ─▶ ids in the tables
+//!              │  ▲
+//!              ▼  │
+//!             joins      each segment's last stack is the next one's first
+//! ```
+//!
+//! A segment may be replayed before its starting stack is known. Its [`stack`] then stands on an
+//! unknown base, and logs what it does to that base. [`join`] plays the log on the real stack, which
+//! settles what those keys mean. [`numbering`] folds recursion, and gives ids that depend on the
+//! trace alone.
 
-use crate::events::ContextKey;
+mod cycles;
+mod join;
+mod memo;
+mod numbering;
+mod regions;
+mod stack;
+mod tracker;
+mod tree;
+mod windows;
 
-/// The final ids of contexts.
-pub struct Numbering {
-    /// By key.
-    ids: Vec<i64>,
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use join::Joins;
+pub use numbering::Numbering;
+pub use regions::{Openings, Regions};
+use rewake_formats::{
+    tables::{ResultWriter, TableError},
+    trace::{Inheritance, Segment, ThreadId},
+};
+use tracker::Tracker;
+use tree::Tree;
+use windows::ReturnAddresses;
+
+use crate::{
+    analyses::Subject,
+    events::{Batches, Program, Source, SourceError, Wants},
+    names::Names,
+};
+
+/// A source whose batches have contexts, and the tree that their keys belong to.
+pub struct Contexts<'a> {
+    subject: &'a Subject<'a>,
+    source: &'a dyn Source,
+    regions: Regions,
+    return_addresses: ReturnAddresses<'a>,
+    /// By thread: the position of each call that starts a recorded child process, with the child.
+    forks: Vec<Vec<(u64, ThreadId)>>,
+    shared: Mutex<Shared>,
 }
 
-impl Default for Numbering {
-    fn default() -> Self {
-        Self { ids: vec![0] }
+/// What all segments work on. Trackers remember its answers, so they seldom lock it.
+struct Shared {
+    tree: Tree,
+    joins: Joins,
+}
+
+impl<'a> Contexts<'a> {
+    /// Follows the calls in the batches of `source`. OpenMP workers go on from `regions`.
+    pub fn new(subject: &'a Subject, source: &'a dyn Source, regions: Regions) -> Self {
+        let threads = subject.trace.threads();
+        let mut forks = vec![Vec::new(); threads.len()];
+        for (id, thread) in (0..).map(ThreadId).zip(threads) {
+            if let Some(parent) = thread.start.parent
+                && thread.start.memory != Inheritance::New
+                && thread.start.process != threads[parent.thread.index()].start.process
+                && !thread.segments.is_empty()
+            {
+                let segments = &threads[parent.thread.index()].segments;
+                let holder = segments.get(segments.partition_point(|s| s.end <= parent.position));
+                if holder.is_some_and(|segment| segment.start <= parent.position) {
+                    forks[parent.thread.index()].push((parent.position, id));
+                }
+            }
+        }
+        forks.iter_mut().for_each(|forks| forks.sort_unstable());
+        let tree = Tree::new(subject.program.site_count());
+        let shared = Mutex::new(Shared { tree, joins: Joins::default() });
+        let return_addresses = ReturnAddresses::new(subject);
+        Self { subject, source, regions, return_addresses, forks, shared }
+    }
+
+    /// Gives the contexts their ids, once all segments are done, and writes the `contexts` table.
+    pub fn finish(self, names: &Names, tables: &mut ResultWriter) -> Result<Numbering, TableError> {
+        let Shared { tree, .. } = self.shared.into_inner().unwrap_or_else(PoisonError::into_inner);
+        Numbering::new(tree, self.subject.trace, names, tables)
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Shared> {
+        self.shared.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Whether a thread starts with the stack of its parent.
+    fn is_forked(&self, thread: ThreadId) -> bool {
+        self.subject.trace.threads()[thread.index()].start.parent.is_some_and(|parent| {
+            self.forks[parent.thread.index()].binary_search(&(parent.position, thread)).is_ok()
+        })
     }
 }
 
-impl Numbering {
-    /// A context's id in the `contexts` table. Several keys can have the same.
-    pub fn id(&self, key: ContextKey) -> i64 {
-        self.ids[key.0 as usize]
+impl Source for Contexts<'_> {
+    fn has_values(&self) -> bool {
+        self.source.has_values()
+    }
+
+    fn open<'a>(
+        &'a self,
+        segment: &'a Segment,
+        program: &'a Program,
+        wants: &'a Wants,
+    ) -> Result<Box<dyn Batches + 'a>, SourceError> {
+        let batches = self.source.open(segment, program, wants)?;
+        if !wants.contexts {
+            return Ok(batches);
+        }
+        Ok(Box::new(Tracker::new(self, segment, batches, wants.points)))
     }
 }

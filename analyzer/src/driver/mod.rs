@@ -15,9 +15,9 @@ use rewake_formats::{
 
 use crate::{
     Options,
-    analyses::{ALL, Output, Subject, Totals},
-    contexts::Numbering,
-    events::{Program, Source, SourceError},
+    analyses::{ALL, Analysis, Output, Subject, Totals},
+    contexts::{Contexts, Openings, Regions},
+    events::{Program, Source, SourceError, Wants},
     names::Names,
     replay::Replay,
 };
@@ -78,28 +78,57 @@ pub fn analyze_source(
     let subject = Subject { trace, program: &program, options, has_values: source.has_values() };
 
     let mut jobs = choose(&subject, &mut info);
-    run(&subject, source, jobs.iter_mut().map(|job| &mut **job as _).collect(), progress)?;
+    let running = jobs.iter_mut().map(|job| &mut **job as _).collect();
+    let contexts = run(&subject, source, running, progress)?;
 
     let names = Names::new(trace);
-    let contexts = &Numbering::default();
+    let contexts = &contexts.finish(&names, &mut tables)?;
     let mut output = Output { subject: &subject, names: &names, contexts, tables: &mut tables };
     jobs.into_iter().try_for_each(|job| job.write(&mut output))?;
     Ok(tables.finish(info)?)
 }
 
-/// Replays the trace once for all jobs, and again for those that ask.
-pub fn run(
-    subject: &Subject,
-    source: &dyn Source,
+/// Replays the trace once for all jobs, and again for those that ask. Returns what the jobs' context
+/// keys belong to.
+pub fn run<'a>(
+    subject: &'a Subject,
+    source: &'a dyn Source,
     mut jobs: Vec<&mut dyn Job>,
     progress: Progress,
-) -> Result<(), AnalyzeError> {
+) -> Result<Contexts<'a>, AnalyzeError> {
+    let mut wants = Wants::default();
+    jobs.iter().for_each(|job| job.want(&mut wants));
+    let regions = match wants.contexts && subject.options.contexts {
+        true => find_regions(subject, source, progress)?,
+        false => Regions::default(),
+    };
+    let contexts = Contexts::new(subject, source, regions);
     while !jobs.is_empty() {
         let shared: Vec<&dyn Job> = jobs.iter().map(|job| &**job).collect();
-        schedule::replay(subject, source, &shared, progress)?;
+        schedule::replay(subject, &contexts, &shared, progress)?;
         jobs.retain_mut(|job| job.replay_again());
     }
-    Ok(())
+    Ok(contexts)
+}
+
+/// Replays an OpenMP program to see where it opens its regions, and again if they are nested.
+fn find_regions(
+    subject: &Subject,
+    source: &dyn Source,
+    progress: Progress,
+) -> Result<Regions, AnalyzeError> {
+    let openings = Openings::new(subject, &[]);
+    if !openings.are_possible(subject.trace) {
+        return Ok(Regions::default());
+    }
+    let mut job = Running::new(openings);
+    let mut replay = |known| {
+        let contexts = Contexts::new(subject, source, known);
+        schedule::replay(subject, &contexts, &[&job], progress)?;
+        Ok(Regions::new(job.take_state(), &contexts))
+    };
+    let regions = replay(Regions::default())?;
+    if regions.are_nested(subject.trace) { replay(regions) } else { Ok(regions) }
 }
 
 /// Starts the analyses that were asked for and can run, and notes which those are.

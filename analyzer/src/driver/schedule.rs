@@ -37,6 +37,7 @@ pub fn replay(
 ) -> Result<(), AnalyzeError> {
     let mut wants = Wants::default();
     jobs.iter().for_each(|job| job.want(&mut wants));
+    wants.calls |= wants.contexts && subject.options.contexts;
     let segments = merge::by_start(subject.trace);
     let workers = jobs.iter().flat_map(|job| job.for_order(subject));
     let ordered: Vec<_> = workers.map(|worker| Stage::new(vec![worker])).collect();

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use rewake_formats::trace::{AccessKind, Mapping, SiteId, SpaceId, ThreadId};
+use rewake_formats::trace::{AccessKind, Mapping, OpenCall, SiteId, SpaceId, ThreadId};
 
-use super::Span;
+use super::{PointKey, Span};
 
 /// Small enough to stay in cache from replay to analysis, large enough to hide the hand-over.
 const READY_ACCESSES: usize = 1 << 13;
@@ -31,12 +31,16 @@ pub struct Batch {
     pub accesses: Vec<Access>,
     /// The bytes of accesses wider than [`Access::NARROW`].
     pub wide: Vec<u8>,
-    /// Calls and returns.
+    /// What changed the call stack.
     pub calls: Vec<Call>,
     /// Everything rarer. Always filled.
     pub marks: Vec<Mark>,
     /// Where the calling context changes. The driver fills it.
     pub spans: Vec<Span>,
+    /// The point of each access. The driver fills it.
+    pub points: Vec<PointKey>,
+    /// The point of each system call, with the index of its mark. The driver fills it.
+    pub syscall_points: Vec<(usize, PointKey)>,
 }
 
 /// One execution of a block, or of part of one: `first`, and the sites that
@@ -73,10 +77,10 @@ impl Access {
     pub const NARROW: usize = 8;
 }
 
-/// A `call` or `ret` that retired.
+/// An instruction that retired and changed the call stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Call {
-    /// Which of the two.
+    /// How.
     pub kind: CallKind,
     /// The instruction.
     pub site: SiteId,
@@ -84,8 +88,10 @@ pub struct Call {
     pub block: u32,
     /// The index in [`Batch::accesses`] of the first access after it.
     pub access: u32,
-    /// Where on the stack the return address lies.
+    /// Where on the stack the return address lies. For a long jump, the new stack pointer.
     pub slot: u64,
+    /// The address that it went to.
+    pub target: u64,
 }
 
 /// The direction of a [`Call`].
@@ -95,6 +101,10 @@ pub enum CallKind {
     Call,
     /// Out of one.
     Return,
+    /// Into a function that will return in place of this one.
+    TailCall,
+    /// Out of any number, by `longjmp` or an exception.
+    LongJump,
 }
 
 /// A rare event and its place among the other columns.
@@ -148,12 +158,16 @@ pub enum Event {
         signal: u8,
         /// The handler's `rsp`: the lowest address of the frame.
         stack_pointer: u64,
+        /// The interrupted code's `rsp`.
+        interrupted: u64,
     },
     /// The kernel read a signal frame, and the interrupted code goes on.
     SignalReturn {
         /// `rsp` at the `rt_sigreturn` call, which is within the frame.
         stack_pointer: u64,
     },
+    /// A recording window opens within these calls, outermost first.
+    OpenCalls(Vec<OpenCall>),
     /// The recording window closes: the segment ends with a gap.
     Gap,
     /// The thread ends, or goes on as another in a new program.
@@ -243,6 +257,8 @@ impl Batch {
         self.calls.clear();
         self.marks.clear();
         self.spans.clear();
+        self.points.clear();
+        self.syscall_points.clear();
     }
 
     #[inline]

@@ -16,7 +16,16 @@ pub struct ContextKey(pub u32);
 impl ContextKey {
     /// The empty call path.
     pub const ROOT: Self = Self(0);
+
+    /// The key as an index: keys count up from the root's.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
 }
+
+/// A provisional name for a *point*: a site in a context. It is as provisional as a [`ContextKey`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct PointKey(pub u32);
 
 /// Where in a batch a context takes over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +50,12 @@ impl Batch {
             (start, context) = (next.block as usize, next.context);
             (!run.1.is_empty()).then_some(run)
         })
+    }
+
+    /// The point of the system call that is one of the marks.
+    pub fn point_of_mark(&self, index: usize) -> Option<PointKey> {
+        let found = self.syscall_points.binary_search_by_key(&index, |entry| entry.0).ok()?;
+        Some(self.syscall_points[found].1)
     }
 
     /// The context of one block.

@@ -7,13 +7,15 @@ mod batch;
 mod context;
 mod order;
 mod program;
+mod transfers;
 mod wants;
 
 pub use batch::{Access, Batch, Block, Call, CallKind, Event, Mark, Syscall};
-pub use context::{ContextKey, Span};
+pub use context::{ContextKey, PointKey, Span};
 pub use order::{Interval, Run, Slice, Step, Window};
 pub use program::Program;
 use rewake_formats::trace::Segment;
+pub use transfers::{Transfer, Transfers};
 pub use wants::{Probe, Wants};
 
 /// Why a source could not go on. Its message reaches the user as it is.

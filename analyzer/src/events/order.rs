@@ -7,7 +7,7 @@ use std::{ops::Range, sync::Arc};
 
 use rewake_formats::trace::{Mapping, SpaceId, ThreadId};
 
-use super::{Access, Batch, Mark};
+use super::{Access, Batch, Mark, PointKey};
 
 /// The next part of the merged order.
 #[derive(Default)]
@@ -64,6 +64,11 @@ impl Interval {
     /// Its accesses.
     pub fn accesses(&self) -> &[Access] {
         &self.batch.accesses[self.accesses.clone()]
+    }
+
+    /// The points of its accesses, if they were wanted.
+    pub fn points(&self) -> &[PointKey] {
+        &self.batch.points[self.accesses.clone()]
     }
 
     /// Its rarer events.

@@ -17,6 +17,8 @@ pub struct Wants {
     pub runs: bool,
     /// [`Batch::spans`](super::Batch::spans). The driver makes them too.
     pub contexts: bool,
+    /// [`Batch::points`](super::Batch::points), which come with contexts.
+    pub points: bool,
     probes: Vec<Probe>,
 }
 

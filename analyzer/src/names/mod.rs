@@ -5,13 +5,19 @@ mod functions;
 #[cfg(test)]
 mod tests;
 
-use rewake_formats::trace::{InlineFrame, LineRow, Module, Site, SiteId, Trace};
+use rewake_formats::{
+    tables::SiteColumns,
+    trace::{InlineFrame, LineRow, Module, ModuleId, Site, SiteId, Trace},
+};
 
 use demangle::{Name, shortened};
 use functions::Functions;
 
+/// A made-up trace could claim any number of inline frames for each call.
+const MAX_INLINE_DEPTH: usize = 64;
+
 /// Where an instruction came from. Whatever the trace does not say is `None`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SiteName<'n> {
     /// The file name of its executable or library.
     pub module: Option<&'n str>,
@@ -29,6 +35,22 @@ pub struct SiteName<'n> {
     pub outer_line: Option<u32>,
     /// Whether its module is the dynamic loader.
     pub in_loader: bool,
+}
+
+impl SiteName<'_> {
+    /// The same as columns of a table.
+    pub fn columns(self, site: Option<SiteId>) -> SiteColumns {
+        SiteColumns {
+            site_id: site.map(|site| site.0.into()),
+            module: self.module.map(Into::into),
+            function: self.function.map(Into::into),
+            file: self.file.map(Into::into),
+            line: self.line.map(Into::into),
+            outer_function: self.outer_function.map(Into::into),
+            outer_file: self.outer_file.map(Into::into),
+            outer_line: self.outer_line.map(Into::into),
+        }
+    }
 }
 
 /// The names of a trace's sites. A look-up is two binary searches; a name is demangled once.
@@ -64,12 +86,28 @@ impl<'t> Names<'t> {
 
     /// Names one site.
     pub fn of(&self, site: SiteId) -> SiteName<'_> {
-        let Some(&Site { module: Some(module), address, .. }) = self.sites.get(site.index()) else {
-            return SiteName::default();
-        };
+        let site = self.sites.get(site.index());
+        site.map(|site| self.at(site.module, site.address)).unwrap_or_default()
+    }
+
+    /// Names an address in a module, whether or not the trace holds the code there.
+    pub fn at(&self, module: Option<ModuleId>, address: u64) -> SiteName<'_> {
+        module.map(|module| self.frame(module, address, 0)).unwrap_or_default()
+    }
+
+    /// The calls that were inlined to put code at an address, outermost first.
+    pub fn inlined_into(&self, module: Option<ModuleId>, address: u64) -> Vec<SiteName<'_>> {
+        let Some(module) = module else { return Vec::new() };
+        let row = self.modules[module.index()].row(address);
+        let depths = 1..row.map_or(0, |(row, _)| row.frames.len().min(MAX_INLINE_DEPTH));
+        depths.rev().map(|depth| self.frame(module, address, depth)).collect()
+    }
+
+    /// Names an address without its `skipped` innermost inline frames.
+    fn frame(&self, module: ModuleId, address: u64, skipped: usize) -> SiteName<'_> {
         let module = &self.modules[module.index()];
         let (frames, names) = match module.row(address) {
-            Some((row, index)) => (&row.frames[..], &self.line_names[index][..]),
+            Some((row, index)) => (&row.frames[skipped..], &self.line_names[index][..]),
             None => (&[][..], &[][..]),
         };
         let known = |id: u32| Some(&names[id as usize]).filter(|name| !name.raw().is_empty());

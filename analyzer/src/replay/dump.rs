@@ -240,6 +240,7 @@ impl Observer for Lister<'_> {
             Event::SignalEntry { signal, .. } => format!("signal {signal}: its handler starts"),
             Event::SignalReturn { .. } => "the signal handler returns".to_owned(),
             Event::Gap => "recording pauses".to_owned(),
+            Event::OpenCalls(calls) => format!("a window opens within {} calls", calls.len()),
             Event::Exit => format!("thread {} ends", self.thread.0),
         };
         _ = writeln!(self.text, "# {}", line.trim_end());

@@ -62,8 +62,9 @@ impl Player<'_> {
                 Event::Registers { cause, ref registers } => {
                     let event = match cause {
                         RegistersCause::SignalEntry(signal) => {
-                            let stack_pointer = registers.general[RSP];
-                            Some(events::Event::SignalEntry { signal, stack_pointer })
+                            let (stack_pointer, interrupted) =
+                                (registers.general[RSP], machine.general()[RSP]);
+                            Some(events::Event::SignalEntry { signal, stack_pointer, interrupted })
                         }
                         RegistersCause::SignalReturn => Some(events::Event::SignalReturn {
                             stack_pointer: machine.general()[RSP],
@@ -83,8 +84,9 @@ impl Player<'_> {
                 Event::Protect { start, end, protection } => {
                     Some(events::Event::Protect { start, end, protection })
                 }
-                // No analysis follows calls or heap blocks into a window.
-                Event::OpenCalls(_) | Event::Heap(_) => None,
+                Event::OpenCalls(ref calls) => Some(events::Event::OpenCalls(calls.clone())),
+                // No analysis follows heap blocks.
+                Event::Heap(_) => None,
                 _ => return Err(self.mismatch("a key frame lies inside a segment")),
             },
             _ => unreachable!("the player runs an instruction's own records with it"),

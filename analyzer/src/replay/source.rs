@@ -1,10 +1,10 @@
 //! Replay as a source of batches for the analyses.
 
-use std::mem::swap;
+use std::{mem::swap, sync::OnceLock};
 
-use iced_x86::Mnemonic;
-use rewake_formats::trace::{AccessKind, Segment, SiteId, Trace};
+use rewake_formats::trace::{AccessKind, Code, Segment, SiteId, SpaceId, Trace};
 use rewake_isa::Machine;
+use rustc_hash::FxHashMap;
 
 use super::{
     blocks::{self, Plan},
@@ -12,7 +12,7 @@ use super::{
 };
 use crate::events::{
     Access, Batch, Batches, Block, Call, CallKind, Event, Probe, Program, Source, SourceError,
-    Wants,
+    Transfer, Transfers, Wants,
 };
 
 /// The machine's log moves to the batch whenever it has this many accesses, while it is in cache.
@@ -25,12 +25,15 @@ const MAX_MARKS: usize = 1 << 16;
 const RSP: usize = 4;
 
 /// The events of a recorded trace.
-pub struct Replay<'t>(&'t Trace);
+pub struct Replay<'t> {
+    trace: &'t Trace,
+    transfers: OnceLock<Transfers>,
+}
 
 impl<'t> Replay<'t> {
     /// A source that replays the trace's segments, and checks them as it goes.
     pub fn new(trace: &'t Trace) -> Self {
-        Self(trace)
+        Self { trace, transfers: OnceLock::new() }
     }
 }
 
@@ -54,8 +57,14 @@ impl Source for Replay<'_> {
                 rewake_isa::Probe { general, vectors, vector_words }
             }),
         };
-        let player = Player::new(self.0, segment, plan)?;
-        Ok(Box::new(SegmentBatches { player, program, follows_blocks, follows_calls: wants.calls }))
+        let player = Player::new(self.trace, segment, plan)?;
+        let calls = wants.calls.then(|| Calls {
+            transfers: self.transfers.get_or_init(|| Transfers::new(self.trace, program)),
+            code: self.trace.code(),
+            space: self.trace.threads()[segment.thread.index()].start.space,
+            entries: FxHashMap::default(),
+        });
+        Ok(Box::new(SegmentBatches { player, program, follows_blocks, calls }))
     }
 }
 
@@ -63,14 +72,40 @@ struct SegmentBatches<'a> {
     player: Player<'a>,
     program: &'a Program,
     follows_blocks: bool,
-    follows_calls: bool,
+    calls: Option<Calls<'a>>,
+}
+
+/// Tells which instructions changed the call stack.
+struct Calls<'a> {
+    transfers: &'a Transfers,
+    code: &'a Code,
+    space: SpaceId,
+    /// Whether a function starts at each address that a jump went to.
+    entries: FxHashMap<u64, bool>,
+}
+
+impl Calls<'_> {
+    #[inline(always)]
+    fn kind(&mut self, site: SiteId, target: u64) -> Option<CallKind> {
+        match self.transfers.of(site) {
+            Transfer::None => None,
+            Transfer::Always(kind) => Some(kind),
+            Transfer::Jump => self.is_entry(target).then_some(CallKind::TailCall),
+        }
+    }
+
+    fn is_entry(&mut self, address: u64) -> bool {
+        *self.entries.entry(address).or_insert_with(|| {
+            let placed = self.code.find(self.space, address, u32::MAX);
+            placed.is_some_and(|placed| self.transfers.is_entry(placed.site))
+        })
+    }
 }
 
 impl Batches for SegmentBatches<'_> {
     fn fill(&mut self, batch: &mut Batch) -> Result<bool, SourceError> {
-        let &mut Self { ref mut player, program, follows_blocks, follows_calls } = self;
-        let mut filler =
-            Filler { batch, program, follows_blocks, follows_calls, chain: None, ends: false };
+        let &mut Self { ref mut player, program, follows_blocks, ref mut calls } = self;
+        let mut filler = Filler { batch, program, follows_blocks, calls, chain: None, ends: false };
         let start = player.position;
         filler.swap_columns(&mut player.machine);
         let more = player.play(start + MAX_INSTRUCTIONS, &mut filler);
@@ -81,17 +116,17 @@ impl Batches for SegmentBatches<'_> {
     }
 }
 
-struct Filler<'a> {
+struct Filler<'a, 'c> {
     batch: &'a mut Batch,
     program: &'a Program,
     follows_blocks: bool,
-    follows_calls: bool,
+    calls: &'a mut Option<Calls<'c>>,
     /// The site that would continue the batch's last block.
     chain: Option<SiteId>,
     ends: bool,
 }
 
-impl Filler<'_> {
+impl Filler<'_, '_> {
     /// Lends the machine the columns that it fills in their final form, or takes them back.
     fn swap_columns(&mut self, machine: &mut Machine) {
         swap(&mut self.batch.wide, &mut machine.log.wide);
@@ -111,22 +146,19 @@ impl Filler<'_> {
         self.ends |= self.batch.is_full();
     }
 
-    fn note_call(&mut self, machine: &mut Machine, site: SiteId) {
-        let (instruction, stack) = (self.program.instruction(site), machine.general()[RSP]);
-        let (kind, slot) = match instruction.mnemonic() {
-            Mnemonic::Call => (CallKind::Call, stack),
-            Mnemonic::Ret => {
-                (CallKind::Return, stack.wrapping_sub(instruction.stack_pointer_increment() as u64))
-            }
-            _ => return,
-        };
+    fn note_call(&mut self, machine: &mut Machine, site: SiteId, kind: CallKind) {
+        let mut slot = machine.general()[RSP];
+        if kind == CallKind::Return {
+            slot =
+                slot.wrapping_sub(self.program.instruction(site).stack_pointer_increment() as u64);
+        }
         let block = self.batch.blocks.len() as u32;
         let access = (self.batch.accesses.len() + machine.log.accesses.len()) as u32;
-        self.batch.calls.push(Call { kind, site, block, access, slot });
+        self.batch.calls.push(Call { kind, site, block, access, slot, target: machine.ip });
     }
 }
 
-impl Observer for Filler<'_> {
+impl Observer for Filler<'_, '_> {
     #[inline(always)]
     fn retired(&mut self, machine: &mut Machine, _: &blocks::Block, sites: &[SiteId]) {
         self.batch.instructions += sites.len() as u64;
@@ -139,8 +171,8 @@ impl Observer for Filler<'_> {
                 _ => self.batch.blocks.push(Block { first, length: sites.len() as u32 }),
             }
             self.chain = self.program.next(last);
-            if self.follows_calls {
-                self.note_call(machine, last);
+            if let Some(kind) = self.calls.as_mut().and_then(|calls| calls.kind(last, machine.ip)) {
+                self.note_call(machine, last, kind);
             }
         }
     }

@@ -5,7 +5,7 @@ use super::columns::{Column, Columns, rows};
 rows! {
     /// The columns that name a site. What the trace does not know is null.
     SiteColumns {
-        /// The key into `sites`. Null only for the root context.
+        /// The key into `sites`. Only `contexts` has rows without one.
         site_id: Option<i64>,
         /// The executable or library.
         module: Option<String>,
@@ -63,8 +63,16 @@ rows! {
         context_id: i64,
         /// The path without its last call; null for the root.
         parent_id: Option<i64>,
+        /// `root`, `call`, `tail_call`, `inlined` or `signal`.
+        kind: String,
         /// The last call.
         site: SiteColumns,
+        /// The call's address in its module.
+        address: Option<i64>,
+        /// The signal's number.
+        signal: Option<i64>,
+        /// Whether the call is part of a recursion, so that others may lie between it and its parent.
+        recursive: bool,
     }
 
     /// A condition that made an operation trivial in one thread.

@@ -9,7 +9,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use rewake_formats::tables::{SiteColumns, SiteRow, TableError};
 
 use crate::{
-    places::{Place, Places},
+    places::{Place, Places, in_c_library},
     run::{Run, total},
 };
 
@@ -42,6 +42,8 @@ pub(crate) struct Finding<'r> {
     pub amount: String,
     /// What happens.
     pub detail: String,
+    /// The context id of each of its rows, with that row's part of the waste.
+    pub contexts: Vec<(i64, i64)>,
     /// What to try.
     pub advice: &'static str,
 }
@@ -74,17 +76,6 @@ pub(crate) fn all<'r>(run: &'r Run, places: &Places) -> Result<Vec<Section<'r>>,
         }
     }
     Ok(sections)
-}
-
-/// Nobody edits the C library. Where it is linked statically, its best known functions give it away.
-fn in_c_library(site: &SiteColumns) -> bool {
-    /// `memcpy` for `__memcpy_avx_unaligned`.
-    fn stem(name: &str) -> &str {
-        name.strip_prefix("__").and_then(|rest| rest.split('_').next()).unwrap_or(name)
-    }
-    const FUNCTIONS: [&str; 6] = ["memcmp", "memcpy", "memmove", "memset", "strcmp", "strlen"];
-    site.module.as_deref().is_some_and(|name| ["libc.so.6", "libm.so.6"].contains(&name))
-        || site.function.as_deref().is_some_and(|name| FUNCTIONS.contains(&stem(name)))
 }
 
 /// The rows of each key, in the keys' order.

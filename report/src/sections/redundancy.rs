@@ -99,7 +99,8 @@ impl Kind {
             detail += &format!("; {} match only within the tolerance", count(approximate));
         }
         let (waste, amount) = (waste(run, rows), self.share(run, rows));
-        Some(Finding { site, waste, amount, detail, advice: self.advice })
+        let contexts = rows.iter().map(|row| (row.context_id, row.bytes)).collect();
+        Some(Finding { site, waste, amount, detail, contexts, advice: self.advice })
     }
 
     fn share(&self, run: &Run, rows: &[&RedundancyRow]) -> String {

@@ -68,6 +68,7 @@ fn section<'r>(run: &'r Run, misses: &[&ReuseSiteRow], words: Words) -> Section<
             waste: Waste::new(count, references, count),
             amount: percent(count, references),
             detail: format!("{} {}", plural(count, "reference"), words.what),
+            contexts: Vec::new(),
             advice: words.advice,
         })
     };

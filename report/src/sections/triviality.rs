@@ -92,6 +92,7 @@ fn finding<'r>(run: &'r Run, rows: &[&TrivialityRow]) -> Option<Finding<'r>> {
         waste: Waste { share, ..Waste::new(saves, cost, trivial) },
         amount: percent(saves, cost),
         detail,
+        contexts: rows.iter().map(|row| (row.context_id, row.expected_benefit)).collect(),
         advice: match row.kind.as_str() {
             _ if gain == 0 => {
                 "test outside the loop, or avoid the value; a test here costs more than it saves"

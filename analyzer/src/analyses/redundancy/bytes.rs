@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::analyses::Point;
+use crate::events::PointKey;
 
 /// The bytes in a group.
 pub const GROUP: u64 = 64;
@@ -79,13 +79,13 @@ impl Owner {
     pub const NONE: Self = Self(0);
 
     #[inline]
-    pub fn of(point: Point) -> Self {
+    pub fn of(point: PointKey) -> Self {
         Self(point.0 + 1)
     }
 
     #[inline]
-    pub fn point(self) -> Option<Point> {
-        self.0.checked_sub(1).map(Point)
+    pub fn point(self) -> Option<PointKey> {
+        self.0.checked_sub(1).map(PointKey)
     }
 }
 

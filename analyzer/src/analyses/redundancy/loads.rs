@@ -10,8 +10,8 @@ use super::{
     tolerance::Tolerance,
 };
 use crate::{
-    analyses::{Point, Worker},
-    events::{Access, Batch, Interval, Slice, Step},
+    analyses::Worker,
+    events::{Access, Batch, Interval, PointKey, Slice, Step},
     maps::Shadow,
 };
 
@@ -37,7 +37,7 @@ impl Page {
     /// Notes a load. If it is a `candidate` and all its bytes were loaded before, returns who last
     /// loaded the first. Looking that up often misses the cache, so it is not done for others.
     #[inline(always)]
-    fn load(&mut self, piece: Piece, point: Point, candidate: bool) -> Option<Owner> {
+    fn load(&mut self, piece: Piece, point: PointKey, candidate: bool) -> Option<Owner> {
         let (group, loaders) = (&mut self.groups[piece.index()], &mut self.loaders[piece.index()]);
         let known = candidate && piece.mask() & !group.loaded == 0;
         let earlier = known.then(|| loaders.of(group.starts, piece.offset));
@@ -84,10 +84,12 @@ impl<'a> Loads<'a> {
     fn close(&mut self, interval: &Interval) {
         let batch = &*interval.batch;
         let threads = self.spaces.entry(batch.space).or_default();
+        let mut points = interval.points().iter();
         for (accesses, mark) in interval.stretches() {
             let shadow = threads.entry(batch.thread).or_default();
-            for access in accesses.iter().filter(|access| access.kind.reads()) {
-                self.counts.load(shadow, batch, access);
+            for (access, &point) in accesses.iter().zip(&mut points).filter(|(a, _)| a.kind.reads())
+            {
+                self.counts.load(shadow, batch, access, point);
             }
             if let Some(range) = mark.and_then(|mark| mark.event.remapped()) {
                 threads.values_mut().for_each(|shadow| shadow.remove(bytes::pages(&range)));
@@ -98,13 +100,13 @@ impl<'a> Loads<'a> {
 
 impl Counts<'_> {
     #[inline]
-    fn load(&mut self, shadow: &mut Shadow<Page>, batch: &Batch, access: &Access) {
+    fn load(&mut self, shadow: &mut Shadow<Page>, batch: &Batch, access: &Access, point: PointKey) {
         let (address, size) = (access.address, u64::from(access.size));
         let is_usual = size <= 8 || size == 16 || size == 32;
         if !is_usual || address % PAGE + size > PAGE || self.tolerance.applies(access.site) {
-            return self.load_in_pieces(shadow, batch, access);
+            return self.load_in_pieces(shadow, batch, access, point);
         }
-        let (piece, point) = (Piece::first(address, size), Point::at(access.site));
+        let piece = Piece::first(address, size);
         let page = shadow.page(piece.page(), Page::new);
         let same = match size {
             16 => page.exchange::<16>(piece, &batch.wide[access.old as usize..]),
@@ -128,8 +130,14 @@ impl Counts<'_> {
     }
 
     #[inline(never)]
-    fn load_in_pieces(&mut self, shadow: &mut Shadow<Page>, batch: &Batch, access: &Access) {
-        let (point, mut buffer) = (Point::at(access.site), [0; 8]);
+    fn load_in_pieces(
+        &mut self,
+        shadow: &mut Shadow<Page>,
+        batch: &Batch,
+        access: &Access,
+        point: PointKey,
+    ) {
+        let mut buffer = [0; 8];
         let loaded = batch.old_bytes(access, &mut buffer);
         let tolerant = self.tolerance.applies(access.site);
         let (mut first, mut known, mut same, mut rest) = (None, true, true, loaded);

@@ -17,8 +17,8 @@ use rewake_formats::tables::{RedundancyRow, TableError};
 use serde::{Deserialize, Serialize};
 use tolerance::Tolerance;
 
-use super::{Analysis, Output, Point, State, Subject, Workers};
-use crate::events::{Slice, Wants};
+use super::{Analysis, Output, State, Subject, Workers};
+use crate::events::{PointKey, Slice, Wants};
 
 /// In the order of [`Redundancy::KINDS`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -47,8 +47,8 @@ enum Match {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 struct Pair {
     kind: Kind,
-    point: Point,
-    other: Option<Point>,
+    point: PointKey,
+    other: Option<PointKey>,
     matched: Match,
 }
 
@@ -97,7 +97,7 @@ impl Analysis for Redundancy {
 
     fn want(&self, wants: &mut Wants) {
         let [_, silent, redundant] = self.chosen;
-        wants.accesses = true;
+        (wants.accesses, wants.contexts, wants.points) = (true, true, true);
         wants.values |= silent || redundant;
     }
 
@@ -116,27 +116,36 @@ impl Analysis for Redundancy {
 
     fn write(&self, findings: Findings, output: &mut Output) -> Result<(), TableError> {
         let (columns, classes) = (output.site_columns(), class::of_sites(output.subject));
-        let chosen = findings.0.into_iter().filter(|(pair, _)| self.chosen[pair.kind as usize]);
-        output.tables.write(chosen.map(|(Pair { kind, point, other, matched }, amount)| {
-            let class = match classes[point.site().index()] {
-                class::DATA if matched == Match::FreshZero => "first_touch",
-                class => class,
-            };
-            let other_site = other.map(|other| columns(other.site())).unwrap_or_default();
-            RedundancyRow {
-                kind: kind.name().into(),
-                class: class.into(),
-                exact: matched != Match::Near,
-                site: columns(point.site()),
-                context_id: point.context(),
-                other_site_id: other_site.site_id,
-                other_function: other_site.function,
-                other_file: other_site.file,
-                other_line: other_site.line,
-                other_context_id: other.map(Point::context),
-                count: amount.count as i64,
-                bytes: amount.bytes as i64,
+        let mut sums = BTreeMap::<_, Amount>::new();
+        for (Pair { kind, point, other, matched }, amount) in findings.0 {
+            if self.chosen[kind as usize] {
+                let (point, other) =
+                    (output.contexts.point(point), other.map(|other| output.contexts.point(other)));
+                *sums.entry((kind, point, other, matched)).or_default() += amount;
             }
-        }))
+        }
+        output.tables.write(sums.into_iter().map(
+            |((kind, (site, context_id), other, matched), amount)| {
+                let class = match classes[site.index()] {
+                    class::DATA if matched == Match::FreshZero => "first_touch",
+                    class => class,
+                };
+                let other_site = other.map(|(site, _)| columns(site)).unwrap_or_default();
+                RedundancyRow {
+                    kind: kind.name().into(),
+                    class: class.into(),
+                    exact: matched != Match::Near,
+                    site: columns(site),
+                    context_id,
+                    other_site_id: other_site.site_id,
+                    other_function: other_site.function,
+                    other_file: other_site.file,
+                    other_line: other_site.line,
+                    other_context_id: other.map(|(_, context_id)| context_id),
+                    count: amount.count as i64,
+                    bytes: amount.bytes as i64,
+                }
+            },
+        ))
     }
 }

@@ -18,8 +18,8 @@ use super::{
     writes::{Store, Writes},
 };
 use crate::{
-    analyses::{Point, Worker},
-    events::{Access, Batch, Event, Interval, Slice, Step},
+    analyses::Worker,
+    events::{Access, Batch, Event, Interval, PointKey, Slice, Step},
 };
 
 #[derive(Default)]
@@ -50,7 +50,7 @@ struct Silent<'a> {
 
 impl Silent<'_> {
     #[inline]
-    fn check(&mut self, batch: &Batch, access: &Access, last_writer: Owner) {
+    fn check(&mut self, batch: &Batch, access: &Access, point: PointKey, last_writer: Owner) {
         // Most stores differ in their first word already.
         let first_word = |kept: u64| match usize::from(access.size) {
             ..=Access::NARROW => Some(kept),
@@ -71,7 +71,7 @@ impl Silent<'_> {
         } else {
             return;
         };
-        tally.add(Point::at(access.site), last_writer, 1, access.size.into());
+        tally.add(point, last_writer, 1, access.size.into());
     }
 }
 
@@ -97,20 +97,22 @@ impl<'a> Stores<'a> {
             None => (None, &mut self.dead),
         };
         let in_doubt = contested.as_ref().filter(|bytes| !bytes.is_empty());
-        for (accesses, mark) in interval.stretches() {
-            for access in accesses {
+        let mut points = interval.points().iter();
+        for (index, (accesses, mark)) in (interval.marks.start..).zip(interval.stretches()) {
+            for (access, &point) in accesses.iter().zip(&mut points) {
                 if access.kind.reads() {
                     Piece::all(access.address, access.size.into()).for_each(|p| writes.read(p));
                 }
                 if access.kind.writes() {
-                    let last_writer = store(writes, access, in_doubt, dead);
+                    let last_writer = store(writes, access, point, in_doubt, dead);
                     if let Some(silent) = &mut self.silent {
-                        silent.check(batch, access, last_writer);
+                        silent.check(batch, access, point, last_writer);
                     }
                 }
             }
             if let Some(mark) = mark {
-                apply(writes, &mark.event, contested.is_none(), dead);
+                let lone_call = batch.point_of_mark(index).filter(|_| contested.is_none());
+                apply(writes, &mark.event, lone_call, dead);
             }
         }
         if !interval.continues
@@ -126,8 +128,14 @@ impl<'a> Stores<'a> {
 
 /// Applies a store, and returns the last writer of its first byte.
 #[inline]
-fn store(writes: &mut Writes, access: &Access, doubt: Option<&Bytes>, dead: &mut Tally) -> Owner {
-    let (writer, mut last_writer) = (Owner::of(Point::at(access.site)), None);
+fn store(
+    writes: &mut Writes,
+    access: &Access,
+    point: PointKey,
+    doubt: Option<&Bytes>,
+    dead: &mut Tally,
+) -> Owner {
+    let (writer, mut last_writer) = (Owner::of(point), None);
     for piece in Piece::all(access.address, access.size.into()) {
         let contested = doubt.and_then(|bytes| bytes.get(&piece.group)).copied().unwrap_or(0);
         let store = Store { piece, writer, is_rest: last_writer.is_some(), contested };
@@ -136,17 +144,17 @@ fn store(writes: &mut Writes, access: &Access, doubt: Option<&Bytes>, dead: &mut
     last_writer.unwrap_or_default()
 }
 
-/// Applies an event. `alone` says that no other thread ran during its interval.
-fn apply(writes: &mut Writes, event: &Event, alone: bool, dead: &mut Tally) {
+/// Applies an event. `lone_call` is its point, if it is a system call that no other thread overlaps.
+fn apply(writes: &mut Writes, event: &Event, lone_call: Option<PointKey>, dead: &mut Tally) {
     match *event {
         Event::Map(ref mapping) => writes.map(mapping),
         Event::Unmap { start, end } => writes.unmap(&(start..end)),
         _ => {}
     }
     for effect in kernel::effects(event) {
-        match (effect, event) {
-            (Effect::Overwrites(range), Event::Syscall(call)) if alone => {
-                writes.overwrite(&range, Owner::of(Point::at(call.site)), dead);
+        match (effect, lone_call) {
+            (Effect::Overwrites(range), Some(call)) => {
+                writes.overwrite(&range, Owner::of(call), dead);
             }
             (Effect::Uses(range) | Effect::Overwrites(range), _) => writes.read_range(&range),
             (Effect::Unknown, _) => writes.read_everything(),

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::{Amount, Findings, Kind, Match, Pair, bytes::Owner};
-use crate::analyses::Point;
+use crate::events::PointKey;
 
 const RECENT_BITS: u32 = 12;
 
@@ -22,7 +22,7 @@ impl Default for Tally {
 
 impl Tally {
     #[inline]
-    pub fn add(&mut self, point: Point, other: Owner, count: u64, bytes: u64) {
+    pub fn add(&mut self, point: PointKey, other: Owner, count: u64, bytes: u64) {
         let key = u64::from(point.0) << 32 | u64::from(other.0);
         let slot = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT_BITS)) as usize;
         if self.recent[slot].0 != key {
@@ -40,7 +40,7 @@ impl Tally {
     pub fn drain_into(self, findings: &mut Findings, kind: Kind, matched: Match) {
         let entries = self.recent.iter().copied().chain(self.all);
         for (key, amount) in entries.filter(|(_, amount)| amount.bytes > 0) {
-            let (point, other) = (Point((key >> 32) as u32), Owner(key as u32).point());
+            let (point, other) = (PointKey((key >> 32) as u32), Owner(key as u32).point());
             *findings.0.entry(Pair { kind, point, other, matched }).or_default() += amount;
         }
     }

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use rewake_formats::trace::SiteId;
 use serde::{Deserialize, Serialize};
 
-use crate::{analyses::Point, maps::DenseMap};
+use crate::maps::DenseMap;
 
 /// The whole profile has this many bins between two powers of two, or single distances if fewer.
 const FINE_BITS: u32 = 6;
@@ -52,17 +53,17 @@ fn fine_shift(distance: u64) -> u32 {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Profile {
     pub whole: BTreeMap<Outcome, u64>,
-    pub by_point: BTreeMap<(Point, Outcome), u64>,
+    pub by_site: BTreeMap<(SiteId, Outcome), u64>,
 }
 
 impl Profile {
     pub fn merge(&mut self, other: Self) {
         other.whole.into_iter().for_each(|(bin, n)| *self.whole.entry(bin).or_default() += n);
-        other.by_point.into_iter().for_each(|(bin, n)| *self.by_point.entry(bin).or_default() += n);
+        other.by_site.into_iter().for_each(|(bin, n)| *self.by_site.entry(bin).or_default() += n);
     }
 }
 
-/// One point's counts: [`MISSES`], then distances by their number of bits.
+/// One site's counts: [`MISSES`], then distances by their number of bits.
 struct Bins([u64; MISSES.len() + OCTAVES]);
 
 impl Default for Bins {
@@ -74,18 +75,18 @@ impl Default for Bins {
 /// A profile in the form that is quick to add to.
 pub struct Histogram {
     fine: Box<[u64; OCTAVES << FINE_BITS]>,
-    by_point: DenseMap<Bins>,
+    by_site: DenseMap<Bins>,
 }
 
 impl Default for Histogram {
     fn default() -> Self {
-        Self { fine: Box::new([0; _]), by_point: DenseMap::default() }
+        Self { fine: Box::new([0; _]), by_site: DenseMap::default() }
     }
 }
 
 impl Histogram {
     #[inline(always)]
-    pub fn add(&mut self, point: Point, outcome: Outcome) {
+    pub fn add(&mut self, site: SiteId, outcome: Outcome) {
         let bin = match outcome {
             Outcome::Reuse(distance) => {
                 let shift = fine_shift(distance);
@@ -96,7 +97,7 @@ impl Histogram {
             Outcome::Coherence => 1,
             Outcome::Unknown => 2,
         };
-        self.by_point.entry(point.0).0[bin] += 1;
+        self.by_site.entry(site.0).0[bin] += 1;
     }
 
     pub fn profile(&self) -> Profile {
@@ -107,9 +108,9 @@ impl Histogram {
         }
         let octaves = (0..OCTAVES).map(|bits| Outcome::Reuse((1 << bits) / 2));
         let outcomes: Vec<_> = MISSES.into_iter().chain(octaves).collect();
-        for (point, bins) in self.by_point.iter() {
+        for (site, bins) in self.by_site.iter() {
             for (&outcome, count) in outcomes.iter().zip(bins.0).filter(|(_, count)| *count > 0) {
-                profile.by_point.insert((Point(point), outcome), count);
+                profile.by_site.insert((SiteId(site), outcome), count);
                 if MISSES.contains(&outcome) {
                     *profile.whole.entry(outcome).or_default() += count;
                 }

@@ -16,7 +16,7 @@ use rewake_formats::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Analysis, Output, Point, State, Subject, Worker, Workers};
+use super::{Analysis, Output, State, Subject, Worker, Workers};
 use crate::events::{Slice, Step, Wants};
 
 /// The value of `region` and `sharing` for a profile of the whole program.
@@ -85,11 +85,11 @@ impl Analysis for Reuse {
                     count: count as i64,
                 }
             }))?;
-            output.tables.write(profile.by_point.into_iter().map(|((point, bin), count)| {
+            output.tables.write(profile.by_site.into_iter().map(|((site, bin), count)| {
                 let (outcome, distance_min, distance_max) = bin.columns(false);
                 ReuseSiteRow {
                     profile: name.into(),
-                    site: columns(point.site()),
+                    site: columns(site),
                     object: None,
                     outcome,
                     distance_min,
@@ -144,10 +144,10 @@ impl<S: Stacks> Profiler<S> {
                 let writes = S::COHERENT && access.kind.writes();
                 loop {
                     if top == Some(line) && (owned || !writes) {
-                        self.histogram.add(Point::at(access.site), Outcome::Reuse(0));
+                        self.histogram.add(access.site, Outcome::Reuse(0));
                     } else {
                         let outcome = self.stacks.touch(batch.space, batch.thread, line, writes);
-                        self.histogram.add(Point::at(access.site), outcome);
+                        self.histogram.add(access.site, outcome);
                         (top, owned) = (Some(line), writes);
                     }
                     if line == last {

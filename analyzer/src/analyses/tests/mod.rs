@@ -1,5 +1,6 @@
 //! Each analysis against a slow, obvious reference, on seeded random streams of events.
 
+mod contexts;
 mod driver;
 mod redundancy;
 mod reuse;

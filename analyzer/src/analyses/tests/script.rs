@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 use crate::{
     Options, analyze_source,
-    events::{Batch, Batches, Block, Event, Program, Source, SourceError, Wants},
+    events::{Batch, Batches, Block, Call, CallKind, Event, Program, Source, SourceError, Wants},
 };
 
 #[derive(Clone, Debug)]
@@ -37,6 +37,8 @@ pub enum Item {
     Touch(Touch),
     /// An instruction retires. It found these registers.
     Retire(u32, Box<Registers>),
+    /// The instruction that just retired changes the call stack, at this slot.
+    Call(CallKind, u64),
     Event(Event),
     /// The batch ends here.
     Cut,
@@ -179,6 +181,11 @@ impl Batches for Reader<'_> {
                     batch.push_access(SiteId(*site), *kind, *address, old, new);
                 }
                 Item::Retire(site, registers) => self.retire(batch, SiteId(*site), registers),
+                &Item::Call(kind, slot) => {
+                    let site = batch.blocks.last().unwrap().first;
+                    let (block, access) = (batch.blocks.len() as u32, batch.accesses.len() as u32);
+                    batch.calls.push(Call { kind, site, block, access, slot, target: 0 });
+                }
                 Item::Event(event) => batch.push_mark(event.clone()),
                 Item::Cut => return Ok(true),
                 Item::Mismatch => return Err("replay differs".into()),

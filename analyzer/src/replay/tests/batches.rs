@@ -81,8 +81,19 @@ fn misses_and_captures_leave_no_mark_on_the_columns() {
             (5, AccessKind::Load, slot, back, back)
         ]
     );
-    let call = |kind, site, block, access| Call { kind, site: SiteId(site), block, access, slot };
-    assert_eq!(batch.calls, [call(CallKind::Call, 0, 1, 1), call(CallKind::Return, 5, 2, 3)]);
+    let call = |kind, site, block, access, target| Call {
+        kind,
+        site: SiteId(site),
+        block,
+        access,
+        slot,
+        target,
+    };
+    let callee = START + 7;
+    assert_eq!(
+        batch.calls,
+        [call(CallKind::Call, 0, 1, 1, callee), call(CallKind::Return, 5, 2, 3, back)]
+    );
     let arguments = [2, 0, 0, 0, 0, 0];
     let syscall = Syscall { site: SiteId(1), number: 39, arguments, result: Some(77) };
     let expected = [
@@ -112,7 +123,8 @@ fn an_interrupted_instruction_shows_only_the_accesses_that_happened() {
     assert_eq!(batch.blocks, [block(0, 1), block(0, 1)]);
     assert_eq!(batch.operands, [0, 0, 8, 0]);
     assert_eq!(accesses(batch), [(1, AccessKind::Load, DATA, 6, 6)]);
-    let entry = events::Event::SignalEntry { signal: 11, stack_pointer: STACK - 512 };
+    let entry =
+        events::Event::SignalEntry { signal: 11, stack_pointer: STACK - 512, interrupted: STACK };
     assert_eq!(marks(batch)[0], (1, entry));
 }
 

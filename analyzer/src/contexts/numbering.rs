@@ -1,0 +1,141 @@
+//! Makes the final tree, with recursion folded and inline frames spelled out, and numbers it.
+
+use std::collections::BTreeMap;
+
+use rewake_formats::{
+    tables::{ContextRow, ResultWriter, SiteColumns, TableError},
+    trace::{ModuleId, SiteId, Trace},
+};
+
+use super::{
+    cycles::cycles,
+    tree::{Step, Tree},
+};
+use crate::{
+    events::{ContextKey, PointKey},
+    names::{Names, SiteName},
+};
+
+/// The final ids of contexts.
+pub struct Numbering {
+    /// By context key.
+    ids: Vec<i64>,
+    /// By point key.
+    points: Vec<(ContextKey, SiteId)>,
+}
+
+/// What tells a context from its siblings, and orders them.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Label<'n> {
+    /// A step, and whether it lies on a cycle.
+    Step(Step, bool),
+    Inlined(SiteName<'n>),
+}
+
+/// The final tree: the index of each child, by its parent's index and its label. The root's is 0.
+#[derive(Default)]
+struct Children<'n>(BTreeMap<(usize, Option<Label<'n>>), usize>);
+
+impl<'n> Children<'n> {
+    fn child(&mut self, parent: usize, label: Label<'n>) -> usize {
+        let next = self.0.len() + 1;
+        *self.0.entry((parent, Some(label))).or_insert(next)
+    }
+}
+
+/// Where a context is in the final tree.
+#[derive(Clone, Copy, Default)]
+struct Folded {
+    index: usize,
+    /// The cycle that its last step lies on, and the index of the context that entered that.
+    cycle: Option<(usize, usize)>,
+}
+
+impl Numbering {
+    /// Ids count through the tree depth first, so a parent's is lower than its children's.
+    pub(super) fn new(
+        mut tree: Tree,
+        trace: &Trace,
+        names: &Names,
+        tables: &mut ResultWriter,
+    ) -> Result<Self, TableError> {
+        let settled: Vec<_> = tree.keys().map(|key| tree.settled(key)).collect();
+        let (folded, children) = fold(&mut tree, trace, names);
+        let mut ids = vec![0; children.0.len() + 1];
+        let (mut open, mut next) = (vec![(None, 0, None)], 0);
+        tables.write(std::iter::from_fn(|| {
+            let (parent_id, index, label) = open.pop()?;
+            let context_id = next;
+            (ids[index], next) = (context_id, next + 1);
+            let below = children.0.range((index, None)..(index + 1, None)).rev();
+            open.extend(below.map(|(&(_, label), &child)| (Some(context_id), child, label)));
+            Some(ContextRow { context_id, parent_id, ..describe(label, trace, names) })
+        }))?;
+        let ids = settled.iter().map(|key| ids[folded[key.index()].index]).collect();
+        Ok(Self { ids, points: tree.points })
+    }
+
+    /// A context's id in the `contexts` table. Several keys can have the same.
+    pub fn id(&self, key: ContextKey) -> i64 {
+        self.ids[key.index()]
+    }
+
+    /// A point's site, and the id of its context.
+    pub fn point(&self, key: PointKey) -> (SiteId, i64) {
+        let (context, site) = self.points[key.0 as usize];
+        (site, self.id(context))
+    }
+}
+
+/// Of the steps of a path that lie on one cycle of the call graph, keeps only the last.
+fn fold<'n>(tree: &mut Tree, trace: &Trace, names: &'n Names) -> (Vec<Folded>, Children<'n>) {
+    let cycles = cycles(tree.steps.len(), tree.call_graph());
+    let inlined = |&step| place(step, trace).map(|(module, at)| names.inlined_into(module, at));
+    let inlined: Vec<_> = tree.steps.iter().map(|step| inlined(step).unwrap_or_default()).collect();
+    let (mut folded, mut children) = (Vec::<Folded>::new(), Children::default());
+    for key in tree.keys() {
+        let link = if tree.settled(key) == key { tree.links(key).next() } else { None };
+        folded.push(link.map_or_else(Folded::default, |(parent, step)| {
+            let from = match folded[parent.index()] {
+                Folded { cycle: Some((cycle, from)), .. } if Some(cycle) == cycles[step] => from,
+                parent => parent.index,
+            };
+            let labels = inlined[step].iter().copied().map(Label::Inlined);
+            let labels = labels.chain([Label::Step(tree.steps[step], cycles[step].is_some())]);
+            let index = labels.fold(from, |parent, label| children.child(parent, label));
+            Folded { index, cycle: cycles[step].map(|cycle| (cycle, from)) }
+        }));
+    }
+    (folded, children)
+}
+
+/// A step's module and its address there.
+fn place(step: Step, trace: &Trace) -> Option<(Option<ModuleId>, u64)> {
+    match step {
+        Step::Call(site) | Step::TailCall(site) => {
+            let site = &trace.code().sites()[site.index()];
+            Some((site.module, site.address))
+        }
+        Step::Unrecorded(module, address) => Some((module, address)),
+        Step::Signal(_) => None,
+    }
+}
+
+fn describe(label: Option<Label>, trace: &Trace, names: &Names) -> ContextRow {
+    let row = |kind: &str, site| ContextRow { kind: kind.into(), site, ..ContextRow::default() };
+    let (step, recursive) = match label {
+        None => return row("root", SiteColumns::default()),
+        Some(Label::Inlined(name)) => return row("inlined", name.columns(None)),
+        Some(Label::Step(step, recursive)) => (step, recursive),
+    };
+    let (kind, site, signal) = match step {
+        Step::Call(site) => ("call", Some(site), None),
+        Step::TailCall(site) => ("tail_call", Some(site), None),
+        Step::Unrecorded(..) => ("call", None, None),
+        Step::Signal(number) => ("signal", None, Some(number.into())),
+    };
+    let place = place(step, trace);
+    let name = place.map(|(module, address)| names.at(module, address)).unwrap_or_default();
+    let address = place.map(|(_, address)| address as i64);
+    ContextRow { address, signal, recursive, ..row(kind, name.columns(site)) }
+}
