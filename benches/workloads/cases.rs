@@ -58,7 +58,7 @@ const fn case(
 }
 
 #[rustfmt::skip]
-pub const CASES: [Case; 10] = {
+pub const CASES: [Case; 11] = {
     use {Group::*, Input::*};
     [
         case("gzip", Mean, &["gzip"], Text(6_500_000), &["gzip", "-6", "-c", "input.txt"]),
@@ -68,6 +68,7 @@ pub const CASES: [Case; 10] = {
         case("matmul", Mean, &["cc"], Source("matmul.c", CC), &["./program"]),
         case("jacobi", Mean, &["cc"], Source("jacobi.c", CC), &["./program"]),
         Case { threads: 16, ..case("jacobi-16", Extra, &["cc"], Source("jacobi.c", CC), &["./program"]) },
+        case("jacobi-short", Extra, &["cc"], Source("jacobi.c", CC), &["./program", "1500", "20"]),
         case("python-start", StartUp, &[PYTHON], None, &[PYTHON, "-c", "pass"]),
         case("node-start", StartUp, &["node"], None, &["node", "-e", "0"]),
         case("java-start", StartUp, &["java", "javac"], Source("Hello.java", &["javac"]), &["java", "-cp", ".", "Hello"]),

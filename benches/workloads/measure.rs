@@ -17,6 +17,8 @@ const TRACE: &str = "trace.rwk";
 pub enum Measurement {
     /// Nothing more
     Record,
+    /// `rewake record` with a window that never opens
+    Outside,
     /// `rewake verify -j 1`
     Verify,
     /// `rewake analyze` with the default analyses, on all cores
@@ -38,6 +40,7 @@ pub struct Figures {
     pub trace_bytes: f64,
     pub native: Usage,
     pub record: Usage,
+    pub outside: Option<Usage>,
     pub verify: Option<Usage>,
     pub analyze: Option<Usage>,
     /// The recording and that one analysis together.
@@ -70,6 +73,7 @@ pub fn measure(case: &Case, plan: &Plan) -> Result<Figures> {
         trace_bytes: trace.size() as f64,
         native: median(native),
         record: median(record),
+        outside: None,
         verify: None,
         analyze: None,
         triviality: None,
@@ -79,6 +83,12 @@ pub fn measure(case: &Case, plan: &Plan) -> Result<Figures> {
     for measurement in &plan.measurements {
         match measurement {
             Measurement::Record => {}
+            Measurement::Outside => {
+                let record =
+                    [REWAKE, "record", "--force", "--skip", "1e18", "-o", "empty.rwk", "--"];
+                let runs: Result<_> = (0..plan.runs.get()).map(|_| run_under(&record)).collect();
+                figures.outside = Some(median(runs.context("outside a window")?));
+            }
             Measurement::Verify => {
                 let verify = [REWAKE, "verify", "-j", "1", TRACE];
                 figures.verify = Some(run(&verify).context("verify")?.0);

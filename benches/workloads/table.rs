@@ -22,6 +22,7 @@ impl Table {
             ("instr.", "millions", |f| Some(f.instructions / 1e6)),
             ("native", "s", |f| Some(f.native.seconds)),
             ("record", "x native", |f| slowdown(f, Some(f.record))),
+            ("outside", "x native", |f| slowdown(f, f.outside)),
             ("trace", "bit/instr", |f| Some(8.0 * f.trace_bytes / f.instructions)),
             ("captured", "%", |f| Some(100.0 * f.captured / f.instructions)),
             ("verify", "x native", |f| slowdown(f, f.verify)),

@@ -38,6 +38,15 @@ pub(super) mod kind {
     pub const TRAILER: u32 = 14;
 }
 
+/// The content of an index frame.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct IndexPiece {
+    /// The frames since the previous piece.
+    pub entries: Vec<IndexEntry>,
+    /// The offset of that piece.
+    pub previous: Option<u64>,
+}
+
 /// What the index says of a frame: enough to plan a replay without touching the bulky ones.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct IndexEntry {

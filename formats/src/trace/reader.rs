@@ -7,7 +7,7 @@ use super::{
     Segment, SegmentReader, SpaceId, Thread,
     catalog::Catalog,
     error::{TraceError, damaged},
-    frame::{Frame, IndexEntry, MAGIC, PREAMBLE_SIZE, TRAILER_SIZE, kind},
+    frame::{Frame, IndexEntry, IndexPiece, MAGIC, PREAMBLE_SIZE, TRAILER_SIZE, kind},
     limits::{index_budget, metadata_budget},
     mapped,
 };
@@ -195,11 +195,22 @@ fn stored_index(file: &[u8]) -> Result<Option<Vec<IndexEntry>>, TraceError> {
         return Ok(None);
     };
     let Some(pointer) = payload.first_chunk() else { return Ok(None) };
-    let index = Frame::listed(file, u64::from_le_bytes(*pointer))?;
+    let mut index = Frame::listed(file, u64::from_le_bytes(*pointer))?;
     if index.kind != kind::INDEX || index.end() != offset {
         return Err(damaged(offset, "the trailer does not point to the index"));
     }
-    index.value(&mut index_budget(file)).map(Some)
+    let (mut pieces, mut budget) = (Vec::new(), index_budget(file));
+    loop {
+        let IndexPiece { entries, previous } = index.value(&mut budget)?;
+        pieces.push(entries);
+        let Some(previous) = previous else { break };
+        let earlier = Frame::listed(file, previous)?;
+        if earlier.kind != kind::INDEX || earlier.end() > index.offset {
+            return Err(index.breach("it does not point to the index's previous piece"));
+        }
+        index = earlier;
+    }
+    Ok(Some(pieces.into_iter().rev().flatten().collect()))
 }
 
 /// Rebuilds the index from the whole frames at the start of the file.

@@ -7,11 +7,13 @@ use zstd::bulk::Compressor;
 
 use super::{
     Chunk, FORMAT_VERSION, Header, Metadata,
-    frame::{IndexEntry, MAGIC, MAX_UNPACKED, PREAMBLE_SIZE, Summary, checksum, kind},
+    frame::{IndexEntry, IndexPiece, MAGIC, MAX_UNPACKED, PREAMBLE_SIZE, Summary, checksum, kind},
     limits::{least_chunk_size, least_file_size},
 };
 
 const ZSTD_LEVEL: i32 = 3;
+/// The index goes out in pieces of this many entries, so that memory stays flat.
+const INDEX_PIECE: usize = 4096;
 
 /// Writes a trace. Each frame goes out in one write, so the file is usable at any moment.
 ///
@@ -21,7 +23,8 @@ pub struct TraceWriter<W> {
     size: u64,
     /// What the metadata so far unpacks to.
     unpacked: u64,
-    index: Vec<IndexEntry>,
+    /// The frames since the last piece of the index.
+    index: IndexPiece,
     compressor: Compressor<'static>,
 }
 
@@ -30,8 +33,13 @@ impl<W: Write> TraceWriter<W> {
     pub fn new(mut out: W, header: &Header) -> io::Result<Self> {
         out.write_all(&[&MAGIC[..], &FORMAT_VERSION.to_le_bytes()].concat())?;
         let compressor = Compressor::new(ZSTD_LEVEL)?;
-        let mut writer =
-            Self { out, size: PREAMBLE_SIZE, unpacked: 0, index: Vec::new(), compressor };
+        let mut writer = Self {
+            out,
+            size: PREAMBLE_SIZE,
+            unpacked: 0,
+            index: IndexPiece::default(),
+            compressor,
+        };
         writer.value(kind::HEADER, header, Summary::None)?;
         Ok(writer)
     }
@@ -75,11 +83,18 @@ impl<W: Write> TraceWriter<W> {
 
     /// Appends the index and the trailer, which mark the trace as complete.
     pub fn finish(mut self) -> io::Result<W> {
-        let (offset, index) = (self.size, std::mem::take(&mut self.index));
-        self.value(kind::INDEX, &index, Summary::None)?;
+        let offset = self.write_index()?;
         self.frame(kind::TRAILER, &offset.to_le_bytes(), Summary::None)?;
         self.out.flush()?;
         Ok(self.out)
+    }
+
+    /// Appends a piece of the index, and gives its offset.
+    fn write_index(&mut self) -> io::Result<u64> {
+        let (offset, piece) = (self.size, std::mem::take(&mut self.index));
+        self.value(kind::INDEX, &piece, Summary::None)?;
+        self.index = IndexPiece { entries: Vec::new(), previous: Some(offset) };
+        Ok(offset)
     }
 
     fn value(&mut self, kind: u32, value: &impl Serialize, summary: Summary) -> io::Result<()> {
@@ -101,8 +116,11 @@ impl<W: Write> TraceWriter<W> {
         let head = [kind, payload.len() as u32, checksum].map(u32::to_le_bytes);
         let frame = [head.as_flattened(), payload].concat();
         self.out.write_all(&frame)?;
-        self.index.push(IndexEntry { offset: self.size, kind, checksum, summary });
+        self.index.entries.push(IndexEntry { offset: self.size, kind, checksum, summary });
         self.size += frame.len() as u64;
+        if self.index.entries.len() == INDEX_PIECE {
+            self.write_index()?;
+        }
         Ok(())
     }
 }

@@ -74,3 +74,21 @@ fn a_later_format_version_needs_a_newer_rewake() {
     file[8..12].copy_from_slice(&(FORMAT_VERSION + 1).to_le_bytes());
     assert_refused(file, "needs a newer rewake (format version 2)");
 }
+
+#[test]
+fn a_long_trace_has_its_index_in_pieces() {
+    // With the first three frames, the middle count fills the second piece exactly.
+    for count in [8188, 8189, 8190] {
+        let mut writer = writer();
+        (1..=count).for_each(|time| {
+            writer.metadata(&Metadata::Clock(ClockTie { time, unix_nanos: 0 })).unwrap()
+        });
+        let file = writer.finish().unwrap();
+        let pieces = frames(&file).iter().filter(|(_, kind)| *kind == 13).count();
+        assert_eq!(pieces, if count == 8188 { 2 } else { 3 });
+        let trace = Trace::from_bytes(file).unwrap();
+        trace.check_frames().unwrap();
+        assert!(trace.complete() && trace.threads().len() == 1);
+        assert_eq!(trace.last_clock().time, count);
+    }
+}

@@ -69,7 +69,7 @@ fn an_index_cannot_list_overlapping_frames_or_be_huge() {
     let with_index = |body: &[u8], entries: &[(usize, u32)]| {
         let entries: Vec<_> = entries.iter().map(|&(at, kind)| (at, kind, 0u32, 0u8)).collect();
         let trailer = frame(14, &(body.len() as u64).to_le_bytes());
-        [body, &frame(13, &packed(&entries)), &trailer].concat()
+        [body, &frame(13, &packed(&(entries, None::<u64>))), &trailer].concat()
     };
     let mut entries = frames(&start);
     Trace::from_bytes(with_index(&start, &entries)).unwrap();

@@ -104,6 +104,7 @@ fn spelled_out() -> Vec<u8> {
         index.extend(summary);
         file.extend(frame);
     }
+    index.push(0); // no earlier piece of the index
     // The trailer holds the index's offset.
     let trailer = frame(14, &(file.len() as u64).to_le_bytes());
     [file, frame(13, &stored(&index)), trailer].concat()

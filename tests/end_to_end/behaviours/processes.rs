@@ -49,3 +49,42 @@ fn parallel_make() {
     assert_eq!(ran.success().text(), "a\nb\nc\n");
     assert_eq!(sandbox.info(TRACE)["processes"], 5);
 }
+
+#[test]
+fn set_uid_program_under_an_unprivileged_recorder() {
+    use std::{
+        fs::{self, Permissions},
+        os::unix::{
+            fs::{PermissionsExt, chown},
+            process::CommandExt,
+        },
+    };
+    let sandbox = Sandbox::default();
+    let allow =
+        |name, mode| fs::set_permissions(sandbox.path(name), Permissions::from_mode(mode)).unwrap();
+    fs::copy(REWAKE, sandbox.path("rewake")).unwrap();
+    fs::copy("/usr/bin/id", sandbox.path("id")).unwrap();
+    if chown(sandbox.path("id"), Some(65533), None).is_err() {
+        return skip("only root can give a file away");
+    }
+    allow("id", 0o4755);
+    allow(".", 0o777);
+    let as_nobody = |words: &[&str]| run(sandbox.command(words).uid(65534).gid(65534)).success();
+    if as_nobody(&["./id", "-u"]).text() != "65533\n" {
+        return skip("this disk ignores set-uid");
+    }
+
+    let child = as_nobody(&["./rewake", "record", "-o", TRACE, "sh", "-c", "./id -u; id -u"]);
+    assert_eq!(child.text(), "65533\n65534\n");
+    assert!(
+        child.stderr.contains("ran on untraced, because it starts a set-uid"),
+        "{}",
+        child.stderr
+    );
+    sandbox.rewake(&["verify", TRACE]).success();
+    assert_eq!(sandbox.info(TRACE)["gaps"], 1);
+
+    let first = as_nobody(&["./rewake", "record", "-o", "first.rwk", "./id", "-u"]);
+    assert_eq!(first.text(), "65534\n");
+    assert!(first.stderr.contains("ran without those rights"), "{}", first.stderr);
+}
