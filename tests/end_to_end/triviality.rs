@@ -96,6 +96,35 @@ fn trivial_operations_are_counted_exactly_and_controls_not_at_all() {
 }
 
 #[test]
+fn slices_and_chains_earn_exactly_what_they_cost() {
+    for build in builds() {
+        let case = Case::new("analyses/dead_work.c", &build);
+        // Only divisions cost anything, so a benefit counts those that are dead.
+        fs::write(case.sandbox.path("costs"), "* 0\nmemory 0\nguard 1\ndiv* 100\n").unwrap();
+        let results = case.analyze(&["--costs", "costs"]);
+        let expected = [("slice", 0, 100), ("stored", 0, 0), ("chain", 100, 0), ("fused", 0, 0)];
+        for (comment, chained, sliced) in expected {
+            // Without optimisation, an index of 0 makes some address arithmetic trivial too.
+            let (products, others): (Vec<_>, Vec<_>) = (case.at(&results, comment).into_iter())
+                .partition(|row| row.operation.starts_with("multiply"));
+            assert!(others.iter().all(|row| row.trivial == 1), "{build:?} {others:#?}");
+            assert_counts(&products, "absorbing", 256, &build);
+            for row in products {
+                let (parts, all) = (&row.parts, (chained + sliced) * row.trivial);
+                let found = [parts.chained_benefit, parts.sliced_benefit, parts.heavy_benefit];
+                assert_eq!(
+                    found,
+                    [chained * row.trivial, sliced * row.trivial, all],
+                    "{build:?} {row:#?}"
+                );
+                assert_eq!((row.expected_benefit, row.branch_benefit), (all, all - row.executions));
+            }
+        }
+        assert!(case.at(&results, "dense").iter().all(|row| row.trivial == 1), "{build:?}");
+    }
+}
+
+#[test]
 fn totals_add_up_by_thread_and_over_the_run() {
     let case = Case::new(
         "threads/openmp.c",

@@ -143,10 +143,10 @@ mod tests {
 
     #[test]
     fn a_table_replaces_the_latencies_and_the_closest_row_wins() {
-        let text = "\u{feff}# mine\r\n\r\n mul* 7\r\nMUL\t9 # exact\r\nvmulp* 8\r\nmemory 4";
+        let text = "\u{feff}# mine\r\n\r\n mul* 7\r\nMUL\t9 # exact\r\nvmulp* 8\r\nmemory 50";
         let costs: Costs = text.parse().unwrap();
         let latencies = ["mul", "mulsd", "mulpd", "div"].map(|name| costs.latency(name));
-        assert_eq!((latencies, costs.memory(), costs.guard()), ([9, 7, 8, 1], 4, 2));
+        assert_eq!((latencies, costs.memory(), costs.guard()), ([9, 7, 8, 1], 50, 2));
         assert_eq!(Costs::DEFAULT.parse(), Ok(Costs::default()));
     }
 

@@ -111,6 +111,7 @@ fn merged(instruction: &Instruction) -> Option<Locations> {
     let operand = match instruction.mnemonic() {
         Sqrtss | Sqrtsd | Rsqrtss | Rcpss | Roundss | Roundsd => 0,
         Cvtsi2ss | Cvtsi2sd | Cvtss2sd | Cvtsd2ss => 0,
+        Movlps | Movlpd if instruction.op0_kind() == OpKind::Register => 0,
         Vsqrtss | Vsqrtsd | Vrsqrtss | Vrcpss | Vroundss | Vroundsd => 1,
         Vcvtsi2ss | Vcvtsi2sd | Vcvtss2sd | Vcvtsd2ss => 1,
         _ => return None,

@@ -15,13 +15,34 @@ const PRESERVED: [Register; 7] = [RBX, RBP, RSP, R12, R13, R14, R15];
 /// What is live after each site.
 pub struct Liveness(Vec<Locations>);
 
+/// What happens to the registers from some point on. The first two sum up the rest of a function,
+/// so that what one caller needs does not leak through it to the others.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Future {
+    /// May be read before the function returns.
+    read: Locations,
+    /// May still be unchanged when it returns.
+    unchanged: Locations,
+    /// May be read at any time.
+    live: Locations,
+}
+
+impl Future {
+    fn or(self, other: Self) -> Self {
+        Self {
+            read: self.read | other.read,
+            unchanged: self.unchanged | other.unchanged,
+            live: self.live | other.live,
+        }
+    }
+}
+
 /// What the solver knows of a site.
 #[derive(Default)]
 struct Vertex {
     reads: Locations,
     writes: Locations,
-    /// What is live before it.
-    live: Locations,
+    before: Future,
     successors: Vec<SiteId>,
     /// For a call, where it was seen to come back.
     resumes_at: Option<SiteId>,
@@ -42,10 +63,12 @@ impl Liveness {
         let mut is_waiting = vec![true; vertices.len()];
         while let Some(site) = waiting.pop() {
             is_waiting[site.index()] = false;
-            after[site.index()] = live_after(program, site, &vertices);
+            let Future { read, unchanged, live } = future_after(program, site, &vertices);
+            after[site.index()] = live;
             let vertex = &mut vertices[site.index()];
-            let live = (after[site.index()] - vertex.writes) | vertex.reads;
-            if std::mem::replace(&mut vertex.live, live) != live {
+            let [read, live] = [read, live].map(|places| (places - vertex.writes) | vertex.reads);
+            let before = Future { read, unchanged: unchanged - vertex.writes, live };
+            if std::mem::replace(&mut vertex.before, before) != before {
                 let is_new = |d: &&SiteId| !std::mem::replace(&mut is_waiting[d.index()], true);
                 waiting.extend(vertex.dependents.iter().filter(is_new));
             }
@@ -90,21 +113,31 @@ fn link(
     vertices
 }
 
-fn live_after(program: &Program, site: SiteId, vertices: &[Vertex]) -> Locations {
+fn future_after(program: &Program, site: SiteId, vertices: &[Vertex]) -> Future {
     let Vertex { successors, resumes_at, .. } = &vertices[site.index()];
-    let live = successors.iter().map(|next| vertices[next.index()].live).reduce(|a, b| a | b);
-    let preserved = Locations::of_all(PRESERVED);
-    match (program.instruction(site).mnemonic(), live) {
-        // A function reads the registers that it saves, and passes on what its other callers need.
-        // Neither is a use of this caller's values.
-        (Mnemonic::Call, Some(live)) => {
-            let later = resumes_at.map_or(Locations::NONE, |next| vertices[next.index()].live);
-            live & (Locations::of_all(ARGUMENTS) | later) | later & preserved
+    let next = successors.iter().map(|next| vertices[next.index()].before).reduce(Future::or);
+    let (all, preserved) = (Locations::REGISTERS, Locations::of_all(PRESERVED));
+    match (program.instruction(site).mnemonic(), next) {
+        // A function also reads the registers that it saves, which is no use of their values.
+        (Mnemonic::Call, Some(callee)) => {
+            let later = resumes_at.map(|next| vertices[next.index()].before).unwrap_or_default();
+            let arguments = callee.read & Locations::of_all(ARGUMENTS);
+            let kept = callee.unchanged | preserved;
+            Future {
+                read: arguments | later.read & kept,
+                unchanged: later.unchanged & kept,
+                live: arguments | later.live & kept,
+            }
         }
-        (_, Some(live)) => live,
-        // The recording ends here.
-        (Mnemonic::Syscall, _) => Locations::NONE,
-        (Mnemonic::Ret, _) => Locations::of_all(RESULTS) | preserved,
-        _ => Locations::REGISTERS,
+        (Mnemonic::Ret, callers) => Future {
+            read: Locations::NONE,
+            unchanged: all,
+            live: callers.map_or(Locations::of_all(RESULTS) | preserved, |callers| callers.live),
+        },
+        (_, Some(next)) => next,
+        // The thread ends here.
+        (Mnemonic::Syscall, Option::None) => Future::default(),
+        // Only the recording does.
+        (_, Option::None) => Future { read: all, unchanged: all, live: all },
     }
 }

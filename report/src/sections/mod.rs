@@ -51,7 +51,7 @@ pub(crate) struct Finding<'r> {
 /// An amount of waste, in terms that compare across analyses.
 #[derive(Clone, Copy)]
 pub(crate) struct Waste {
-    /// Its share of the run's cost, or of its memory accesses, which are most of that cost.
+    /// Its share of the run's cost, or of its memory accesses, which are much of that cost.
     pub share: f64,
     pub is_worthwhile: bool,
 }

@@ -98,6 +98,7 @@ fn finding<'r>(run: &'r Run, rows: &[&TrivialityRow]) -> Option<Finding<'r>> {
                 "test outside the loop, or avoid the value; a test here costs more than it saves"
             }
             "absorbing" => "test for that value, and skip this and the work that feeds it",
+            _ if row.dead_work.is_some() => "test for that value, and skip all of that work",
             "identical" => "test for that value, and use the other operand as it is",
             _ => "test for that value, and use the known result",
         },

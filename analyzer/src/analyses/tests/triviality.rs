@@ -46,7 +46,7 @@ enum At {
     Memory,
 }
 
-type Assemble = fn(&mut CodeAssembler) -> Result<(), IcedError>;
+pub type Assemble = fn(&mut CodeAssembler) -> Result<(), IcedError>;
 
 /// An instruction, its operation, the type and number of its lanes, and its operands by role.
 #[rustfmt::skip]
@@ -95,7 +95,7 @@ const CASES: &[(Assemble, Op, Type, usize, &[At])] = &[
     (|a| a.vpsrad(ymm0, ymm1, xmm2), Spread(u64::MAX), Int(4), 8, &[Vector(1), Count(2)]),
 ];
 
-fn encode(assemble: Assemble) -> Vec<u8> {
+pub fn encode(assemble: Assemble) -> Vec<u8> {
     let mut assembler = CodeAssembler::new(64).unwrap();
     assemble(&mut assembler).unwrap();
     assembler.assemble(0).unwrap()
@@ -268,9 +268,9 @@ fn rows_name_the_condition_and_price_it() {
     let divide = summary(|a| a.div(r8b), &[1, 1, 7]);
     assert_eq!(divide, expected("divisor r8b == 1", 2 * 26, 2 * 26 - 3 * 2));
     let scale = summary(|a| a.imul_3(rax, qword_ptr(rbx), 10), &[0, 1, 7]);
-    assert_eq!(scale, expected("factor in memory == 0", 3 + 50, 3 - 3 * 2));
+    assert_eq!(scale, expected("factor in memory == 0", 3 + 4, 3 - 3 * 2));
     let multiply = summary(|a| a.mulsd(xmm1, qword_ptr(rbx)), &[0, 0, 7]);
-    assert_eq!(multiply, expected("factor xmm1 == 0", 2 * 54, 2 * 54 - 3 * 2));
+    assert_eq!(multiply, expected("factor xmm1 == 0", 2 * 8, 2 * 8 - 3 * 2));
 }
 
 #[test]
