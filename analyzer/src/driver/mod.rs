@@ -3,6 +3,8 @@
 mod job;
 mod merge;
 mod schedule;
+#[cfg(test)]
+mod tests;
 
 use std::path::Path;
 
