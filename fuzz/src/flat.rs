@@ -85,6 +85,8 @@ pub fn pack(flat: &[u8]) -> Vec<u8> {
             INDEX => {
                 let mut index = postcard::to_extend(&count, Vec::new()).unwrap();
                 index.extend(entries);
+                // There is no earlier piece.
+                index.push(0);
                 index.iter_mut().zip(content).for_each(|(byte, flip)| *byte ^= flip);
                 let offset = file.len() as u64;
                 append(&mut file, INDEX, &packed(&index));
