@@ -164,6 +164,8 @@ fn data_form(instruction: &Instruction, info: &InstructionInfo, modelled: bool) 
     let kind = match (instruction.mnemonic(), info.op_access(operand)) {
         (Nop, _) => return Form::Nothing,
         (Clflush | Clflushopt | Clwb | Cldemote | Xlatb, _) => return Form::Plain,
+        // Their second address must have the operand's size, so they cannot run on the mirror.
+        (Movdir64b | Enqcmd | Enqcmds, _) => return Form::Plain,
         _ if instruction.is_stack_instruction() => return Form::Plain,
         (_, OpAccess::Read | OpAccess::CondRead) => AccessKind::Load,
         // Parts of a saved state are left as they were, so none of it counts as overwritten.

@@ -16,6 +16,8 @@ mod plan;
 mod scratch;
 mod stack;
 mod strings;
+#[cfg(test)]
+mod tests;
 mod update;
 
 pub use block::{FaultPoint, Recovery};
