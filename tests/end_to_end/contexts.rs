@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rewake_formats::tables::{ContextRow, RedundancyRow, Results};
+use rewake_formats::tables::{ContextRow, RedundancyRow, Results, TrivialityRow};
 
 use crate::support::*;
 
@@ -167,4 +167,20 @@ fn a_window_starts_within_its_open_calls() {
     let expected = [("main left chosen waste", 1), ("main right chosen waste", 2)];
     let program = sandbox.build("contexts/window.c", &FLAGS);
     check(&sandbox, &["--function", "chosen"], &[&program], &expected);
+}
+
+#[test]
+fn an_operation_is_trivial_only_under_the_caller_that_passes_zero() {
+    let sandbox = Sandbox::default();
+    let program = sandbox.build("contexts/product.c", &FLAGS);
+    sandbox.rewake(&["record", "-o", "t.rwk", "--key-frames", "50000", "--", &program]).success();
+    let line = line_of("contexts/product.c", "multiplies");
+    for jobs in ["1", "2", "8"] {
+        let results = sandbox.analyze("t.rwk", jobs, &["--only", "triviality", "-j", jobs]);
+        let (contexts, mut found) = (rows::<ContextRow>(&results), rows::<TrivialityRow>(&results));
+        found.retain(|row| row.site.function.as_deref() == Some("multiply"));
+        let [row] = &found[..] else { panic!("{found:?}") };
+        assert_eq!((row.site.line, row.executions, row.trivial), (Some(line), 30000, 30000));
+        assert_eq!(contexts[row.context_id as usize].site.function.as_deref(), Some("sparse"));
+    }
 }

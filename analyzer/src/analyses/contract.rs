@@ -9,7 +9,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::Output;
 use crate::{
     Options,
-    events::{Batch, Program, Slice, Wants},
+    events::{Batch, ContextKey, Program, Slice, Wants},
 };
 
 /// One question about a run.
@@ -94,6 +94,10 @@ impl Subject<'_> {
 pub trait State: Default + Send + Serialize + DeserializeOwned {
     /// Adds what another worker found.
     fn merge(&mut self, other: Self);
+
+    /// Replaces its context keys, and adds up what then has the same. Each segment has keys of its
+    /// own at first, so a state that is found by segment and keyed by context needs this to stay small.
+    fn replace_keys(&mut self, _replacement: &dyn Fn(ContextKey) -> ContextKey) {}
 }
 
 /// Consumes one stream of input.

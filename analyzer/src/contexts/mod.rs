@@ -37,7 +37,7 @@ use windows::ReturnAddresses;
 
 use crate::{
     analyses::Subject,
-    events::{Batches, Program, Source, SourceError, Wants},
+    events::{Batches, ContextKey, Program, Source, SourceError, Wants},
     names::Names,
 };
 
@@ -81,6 +81,13 @@ impl<'a> Contexts<'a> {
         let shared = Mutex::new(Shared { tree, joins: Joins::default() });
         let return_addresses = ReturnAddresses::new(subject);
         Self { subject, source, regions, return_addresses, forks, shared }
+    }
+
+    /// Now and then, gives a function from each key to a lasting one for the same context. States that
+    /// apply it do not grow with the number of segments.
+    pub fn tidy(&self) -> Option<impl Fn(ContextKey) -> ContextKey + use<>> {
+        let replacements = self.lock().tree.tidy()?;
+        Some(move |key: ContextKey| replacements.get(key.index()).copied().unwrap_or(key))
     }
 
     /// Gives the contexts their ids, once all segments are done, and writes the `contexts` table.

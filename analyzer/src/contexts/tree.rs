@@ -44,6 +44,8 @@ pub struct Tree {
     /// By point key. The root's come first, by site.
     pub points: Vec<(ContextKey, SiteId)>,
     point_keys: FxHashMap<(ContextKey, SiteId), PointKey>,
+    /// How many keys there were when it was last tidied.
+    tidied: usize,
 }
 
 impl Tree {
@@ -51,11 +53,11 @@ impl Tree {
         let (moves, steps, step_indices, groups, point_keys) = Default::default();
         let nodes = vec![Node { link: None, settled: Some(ContextKey::ROOT) }];
         let points = (0..sites as u32).map(|site| (ContextKey::ROOT, SiteId(site))).collect();
-        Self { nodes, moves, steps, step_indices, groups, points, point_keys }
+        Self { nodes, moves, steps, step_indices, groups, points, point_keys, tidied: 1 }
     }
 
     pub fn is_too_large(&self) -> bool {
-        self.nodes.len() > MAX_CONTEXTS || self.point_keys.len() > MAX_POINTS
+        self.moves.len() > MAX_CONTEXTS || self.point_keys.len() > MAX_POINTS
     }
 
     /// A key for a context that [`settle`](Self::settle) will tell.
@@ -86,6 +88,33 @@ impl Tree {
             self.settle(key, settled);
         }
         settled
+    }
+
+    /// Once the tree has grown enough to be worth it, forgets the steps from the keys of joined
+    /// segments, and returns what can replace each key.
+    pub fn tidy(&mut self) -> Option<Vec<ContextKey>> {
+        if self.nodes.len() - self.tidied <= self.moves.len() / 2 {
+            return None;
+        }
+        let keys = self.keys();
+        let replacement = |key: ContextKey| match self.nodes[key.index()] {
+            Node { link: Some((parent, _)), .. }
+                if self.nodes[parent.index()].settled.is_some() =>
+            {
+                self.settled(key)
+            }
+            Node { settled, .. } => settled.unwrap_or(key),
+        };
+        let replacements: Vec<_> = keys.map(replacement).collect();
+        let is_stale = |&(from, _): &Link, _: &mut _| {
+            replacements.get(from.index()).is_some_and(|&new| new != from)
+        };
+        for ((from, step), _) in Vec::from_iter(self.moves.extract_if(is_stale)) {
+            // The call graph must keep the edge.
+            self.enter(replacements[from.index()], self.steps[step]);
+        }
+        self.tidied = self.nodes.len();
+        Some(replacements)
     }
 
     /// The context that a step leads to.

@@ -6,7 +6,7 @@ use rewake_formats::{tables::TableError, trace::Segment};
 
 use crate::{
     analyses::{Analysis, Output, State, Subject, Worker, Workers},
-    events::{Batch, Slice, Wants},
+    events::{Batch, ContextKey, Slice, Wants},
 };
 
 /// An entry in the list of analyses.
@@ -37,6 +37,7 @@ pub trait Job: Sync {
         segment: &Segment,
     ) -> Workers<'a, Batch, ()>;
     fn for_order<'a>(&'a self, subject: &'a Subject) -> Workers<'a, Slice, ()>;
+    fn replace_keys(&self, replacement: &dyn Fn(ContextKey) -> ContextKey);
     fn replay_again(&mut self) -> bool;
     fn write(self: Box<Self>, output: &mut Output) -> Result<(), TableError>;
 }
@@ -77,6 +78,10 @@ impl<A: Analysis> Job for Running<A> {
 
     fn for_order<'a>(&'a self, subject: &'a Subject) -> Workers<'a, Slice, ()> {
         self.merging(self.analysis.for_order(subject))
+    }
+
+    fn replace_keys(&self, replacement: &dyn Fn(ContextKey) -> ContextKey) {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner).replace_keys(replacement);
     }
 
     fn replay_again(&mut self) -> bool {

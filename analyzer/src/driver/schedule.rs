@@ -21,6 +21,7 @@ use super::{
 };
 use crate::{
     analyses::{Subject, Workers},
+    contexts::Contexts,
     events::{Batch, Batches, Slice, Source, SourceError, Wants},
 };
 
@@ -31,7 +32,7 @@ const QUEUED_SLICES: usize = 16;
 /// Replays the trace once, and feeds every job's workers.
 pub fn replay(
     subject: &Subject,
-    source: &dyn Source,
+    source: &Contexts,
     jobs: &[&dyn Job],
     progress: Progress,
 ) -> Result<(), AnalyzeError> {
@@ -204,7 +205,7 @@ impl<'a> Board<'a> {
 
 struct Pipeline<'a> {
     subject: &'a Subject<'a>,
-    source: &'a dyn Source,
+    source: &'a Contexts<'a>,
     jobs: &'a [&'a dyn Job],
     wants: &'a Wants,
     segments: &'a [Timed<'a>],
@@ -262,6 +263,11 @@ impl<'a> Pipeline<'a> {
             }
             Task::Segment(index, turn) => {
                 let workers = turn.run();
+                if workers.is_none()
+                    && let Some(replacement) = self.source.tidy()
+                {
+                    self.jobs.iter().for_each(|job| job.replace_keys(&replacement));
+                }
                 board = self.lock();
                 let stream = board.stream(index);
                 if workers.is_none() {

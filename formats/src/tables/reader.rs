@@ -34,20 +34,26 @@ impl Results {
 
     /// All rows of a table; none if the run did not write it.
     pub fn read<T: Table>(&self) -> Result<Option<Vec<T>>, TableError> {
+        let mut rows = Vec::new();
+        Ok(self.visit(|row| rows.push(row))?.then_some(rows))
+    }
+
+    /// Passes on a table's rows without holding them all, and says whether the run wrote it.
+    pub fn visit<T: Table>(&self, mut visit: impl FnMut(T)) -> Result<bool, TableError> {
         if !self.info.tables.iter().any(|name| name == T::NAME) {
-            return Ok(None);
+            return Ok(false);
         }
         let path = table_path(&self.directory, T::NAME);
         let (builder, info) = open(&path)?;
         if info != self.info {
             return Err(damaged(&path, "it comes from another run than the metrics"));
         }
-        let mut rows = Vec::new();
         for batch in builder.build().map_err(|error| damaged(&path, error))? {
             let batch = batch.map_err(|error| damaged(&path, error))?;
-            rows.extend(T::read(T::NAME, &batch).map_err(|error| damaged(&path, error))?);
+            let rows = T::read(T::NAME, &batch).map_err(|error| damaged(&path, error))?;
+            rows.into_iter().for_each(&mut visit);
         }
-        Ok(Some(rows))
+        Ok(true)
     }
 }
 

@@ -1,5 +1,7 @@
 //! A section for each kind of redundant access.
 
+use std::collections::{HashMap, hash_map::Entry};
+
 use rewake_formats::tables::{RedundancyRow, TableError, metric};
 
 use super::{Finding, Section, Waste, by_place, heaviest, sum};
@@ -51,15 +53,50 @@ const KINDS: [Kind; 3] = [
 ];
 
 pub(super) fn sections<'r>(run: &'r Run, places: &Places) -> Result<Vec<Section<'r>>, TableError> {
-    let rows = run.results.read::<RedundancyRow>()?.unwrap_or_default();
+    let table = Table::read(run)?;
     let kinds = KINDS.iter().filter(|kind| run.ran(kind.name));
-    Ok(kinds.map(|kind| kind.section(run, places, &rows)).collect())
+    Ok(kinds.map(|kind| kind.section(run, places, &table)).collect())
+}
+
+/// The table, with one row for each pair of sites. Pairs of contexts can run into millions.
+#[derive(Default)]
+struct Table {
+    /// Each has its own index in place of a context id.
+    rows: Vec<RedundancyRow>,
+    /// By row: the contexts that it sums up, each with its bytes.
+    contexts: Vec<Vec<(i64, i64)>>,
+}
+
+impl Table {
+    fn read(run: &Run) -> Result<Self, TableError> {
+        let (mut table, mut indices) = (Self::default(), HashMap::new());
+        run.results.visit(|row: RedundancyRow| {
+            let kind = KINDS.iter().position(|kind| kind.name == row.kind);
+            let key = (kind, row.class == "data", row.exact, row.site.site_id, row.other_site_id);
+            let context = (row.context_id, row.bytes);
+            match indices.entry(key) {
+                Entry::Vacant(entry) => {
+                    let context_id = *entry.insert(table.rows.len()) as i64;
+                    table.rows.push(RedundancyRow { context_id, ..row });
+                    table.contexts.push(vec![context]);
+                }
+                Entry::Occupied(entry) => {
+                    let sum = &mut table.rows[*entry.get()];
+                    sum.count = sum.count.saturating_add(row.count);
+                    sum.bytes = sum.bytes.saturating_add(row.bytes);
+                    table.contexts[*entry.get()].push(context);
+                }
+            }
+        })?;
+        Ok(table)
+    }
 }
 
 impl Kind {
-    fn section<'r>(&self, run: &'r Run, places: &Places, rows: &[RedundancyRow]) -> Section<'r> {
-        let (own, folded): (Vec<_>, Vec<_>) = (rows.iter().filter(|row| row.kind == self.name))
-            .partition(|row| row.class == "data" && !run.in_loader(&row.site));
+    fn section<'r>(&self, run: &'r Run, places: &Places, table: &Table) -> Section<'r> {
+        let (own, folded): (Vec<_>, Vec<_>) =
+            (table.rows.iter().filter(|row| row.kind == self.name))
+                .partition(|row| row.class == "data" && !run.in_loader(&row.site));
         let folded = sum(&folded, |row| row.count);
         let findings = by_place(&own, |row| &row.site);
         Section {
@@ -67,7 +104,10 @@ impl Kind {
             amount: format!("{} of the bytes {}", self.share(run, &own), self.whole.1),
             waste: waste(run, &own),
             table: Vec::new(),
-            findings: findings.iter().filter_map(|rows| self.finding(run, places, rows)).collect(),
+            findings: findings
+                .iter()
+                .filter_map(|rows| self.finding(run, places, table, rows))
+                .collect(),
             folded: (folded > 0).then(|| plural(folded, &self.name.replace('_', " "))),
         }
     }
@@ -76,6 +116,7 @@ impl Kind {
         &self,
         run: &'r Run,
         places: &Places,
+        table: &Table,
         rows: &[&RedundancyRow],
     ) -> Option<Finding<'r>> {
         let site =
@@ -99,7 +140,8 @@ impl Kind {
             detail += &format!("; {} match only within the tolerance", count(approximate));
         }
         let (waste, amount) = (waste(run, rows), self.share(run, rows));
-        let contexts = rows.iter().map(|row| (row.context_id, row.bytes)).collect();
+        let contexts =
+            rows.iter().flat_map(|row| &table.contexts[row.context_id as usize]).copied().collect();
         Some(Finding { site, waste, amount, detail, contexts, advice: self.advice })
     }
 

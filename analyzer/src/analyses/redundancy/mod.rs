@@ -11,9 +11,10 @@ mod tally;
 mod tolerance;
 mod writes;
 
-use std::{collections::BTreeMap, ops::AddAssign};
+use std::ops::AddAssign;
 
 use rewake_formats::tables::{RedundancyRow, TableError};
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use tolerance::Tolerance;
 
@@ -21,7 +22,7 @@ use super::{Analysis, Output, State, Subject, Workers};
 use crate::events::{PointKey, Slice, Wants};
 
 /// In the order of [`Redundancy::KINDS`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 enum Kind {
     DeadStore,
     SilentStore,
@@ -35,7 +36,7 @@ impl Kind {
 }
 
 /// How the two values of a finding compare.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 enum Match {
     Exact,
     /// Zeros stored over zeros that the program did not store.
@@ -44,7 +45,7 @@ enum Match {
     Near,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 struct Pair {
     kind: Kind,
     point: PointKey,
@@ -67,10 +68,13 @@ impl AddAssign for Amount {
 }
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Findings(BTreeMap<Pair, Amount>);
+pub struct Findings(FxHashMap<Pair, Amount>);
 
 impl State for Findings {
-    fn merge(&mut self, other: Self) {
+    fn merge(&mut self, mut other: Self) {
+        if self.0.len() < other.0.len() {
+            std::mem::swap(self, &mut other);
+        }
         other.0.into_iter().for_each(|(pair, amount)| *self.0.entry(pair).or_default() += amount);
     }
 }
@@ -116,14 +120,19 @@ impl Analysis for Redundancy {
 
     fn write(&self, findings: Findings, output: &mut Output) -> Result<(), TableError> {
         let (columns, classes) = (output.site_columns(), class::of_sites(output.subject));
-        let mut sums = BTreeMap::<_, Amount>::new();
-        for (Pair { kind, point, other, matched }, amount) in findings.0 {
-            if self.chosen[kind as usize] {
-                let (point, other) =
-                    (output.contexts.point(point), other.map(|other| output.contexts.point(other)));
-                *sums.entry((kind, point, other, matched)).or_default() += amount;
+        let point = |key| output.contexts.point(key);
+        let chosen = findings.0.into_iter().filter(|(pair, _)| self.chosen[pair.kind as usize]);
+        let mut sums = Vec::from_iter(chosen.map(|(pair, amount)| {
+            ((pair.kind, point(pair.point), pair.other.map(point), pair.matched), amount)
+        }));
+        sums.sort_unstable_by_key(|sum| sum.0);
+        sums.dedup_by(|next, kept| {
+            let is_same = next.0 == kept.0;
+            if is_same {
+                kept.1 += next.1;
             }
-        }
+            is_same
+        });
         output.tables.write(sums.into_iter().map(
             |((kind, (site, context_id), other, matched), amount)| {
                 let class = match classes[site.index()] {

@@ -230,6 +230,10 @@ fn track(script: &Script, mut choose: impl FnMut(usize) -> usize) -> (Vec<Contex
         batches[segment].push(batch);
         if !more {
             open.remove(next);
+            if let Some(replacement) = contexts.tidy() {
+                let spans = batches.iter_mut().flatten().flat_map(|batch| &mut batch.spans);
+                spans.for_each(|span| span.context = replacement(span.context));
+            }
         }
     }
     drop(open);

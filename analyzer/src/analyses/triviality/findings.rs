@@ -125,6 +125,12 @@ impl State for Findings {
         self.trivial += other.trivial;
         self.transfers.extend(other.transfers);
     }
+
+    fn replace_keys(&mut self, replacement: &dyn Fn(ContextKey) -> ContextKey) {
+        replace(&mut self.variants, |key| &mut key.1.0, replacement);
+        replace(&mut self.calls, |key| &mut key.2.0, replacement);
+        replace(&mut self.tallies, |key| &mut key.1.0, replacement);
+    }
 }
 
 pub fn add_all<K: Eq + Hash, V: Default + AddAssign>(
@@ -132,4 +138,15 @@ pub fn add_all<K: Eq + Hash, V: Default + AddAssign>(
     terms: impl IntoIterator<Item = (K, V)>,
 ) {
     terms.into_iter().for_each(|(key, term)| *sums.entry(key).or_default() += term);
+}
+
+fn replace<K: Eq + Hash, V: Default + AddAssign>(
+    sums: &mut FxHashMap<K, V>,
+    context: fn(&mut K) -> &mut ContextKey,
+    replacement: &dyn Fn(ContextKey) -> ContextKey,
+) {
+    for (mut key, term) in std::mem::take(sums) {
+        *context(&mut key) = replacement(*context(&mut key));
+        *sums.entry(key).or_default() += term;
+    }
 }
