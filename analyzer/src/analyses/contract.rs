@@ -19,7 +19,8 @@ use crate::{
 /// The analysis is shared and never changes during a replay. All that changes is in its
 /// [`Worker`]s. Each is used by one thread at a time and gets its input in order, so it needs no
 /// locks; different workers run at once. A finished worker leaves a [`State`]. States are merged in
-/// no fixed order, maybe in another process, so merging must commute.
+/// no fixed order, maybe in another process, so merging must commute. Context keys hold only within
+/// the run that gave them out.
 ///
 /// An analysis splits its work in one or both of two ways. Neither depends on the number of cores.
 ///

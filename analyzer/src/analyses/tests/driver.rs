@@ -49,7 +49,8 @@ fn busy(spaces: std::ops::Range<u32>) -> Script {
 }
 
 fn state<A: Analysis>(script: &Script) -> A::State {
-    let (trace, options) = (script.trace(), Options::default());
+    // The keys of any context but the root hold only in the run that gave them out.
+    let (trace, options) = (script.trace(), Options { contexts: false, ..Options::default() });
     let program = Program::new(trace.code().sites());
     let subject = Subject { trace: &trace, program: &program, options: &options, has_values: true };
     let mut job = Running::new(A::new(&subject, A::KINDS));
