@@ -116,7 +116,7 @@ enum Task<'a> {
     Order(usize, Turn<'a, Slice>),
     Segment(usize, Turn<'a, Batch>),
     Merge(Box<Merger<'a>>, Arc<Batch>, bool),
-    Fill(usize, Box<dyn Batches + 'a>, Batch),
+    Fill(usize, Box<dyn Batches + 'a>, Box<Batch>),
     Open(usize),
 }
 
@@ -184,7 +184,7 @@ impl<'a> Board<'a> {
         let ready = self.streams.iter_mut().filter_map(|(&i, s)| can_fill(s).then_some((i, s)));
         let (index, stream) = ready.min_by_key(|(i, s)| (Some(*i) != needed, s.unmerged.len()))?;
         let used = stream.batches.pop_front_if(is_free).and_then(Arc::into_inner);
-        Some(Task::Fill(index, stream.reader.take()?, used.unwrap_or_default()))
+        Some(Task::Fill(index, stream.reader.take()?, used.unwrap_or_default().into()))
     }
 
     /// Each open segment costs a mirror, so only a few are opened before the merger needs them.
@@ -287,7 +287,7 @@ impl<'a> Pipeline<'a> {
                 batch.thread = self.segments[index].segment.thread;
                 batch.space = self.subject.trace.threads()[batch.thread.index()].start.space;
                 let reader = reader.fill(&mut batch)?.then_some(reader);
-                let batch = Arc::new(batch);
+                let batch = Arc::new(*batch);
                 board = self.lock();
                 board.instructions += batch.instructions;
                 (self.progress)(board.instructions, self.subject.trace.instructions());
