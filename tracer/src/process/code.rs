@@ -143,7 +143,7 @@ impl Space {
 }
 
 /// Translates blocks for one stop of one thread.
-struct Session<'a> {
+struct BlockMaker<'a> {
     space: &'a Space,
     reader: Reader<'a>,
     code: &'a mut SpaceCode,
@@ -152,7 +152,7 @@ struct Session<'a> {
     output: &'a Output,
 }
 
-impl Session<'_> {
+impl BlockMaker<'_> {
     /// Makes sure that an indirect branch to `start` finds a block. Says whether that is possible.
     fn translate_from(&mut self, start: u64) -> Result<bool, CacheError> {
         let (mode, mut budget) = (self.policy.mode, 1 + MAX_BLOCKS_AHEAD);
@@ -219,7 +219,7 @@ impl Session<'_> {
 }
 
 impl Supervisor<'_> {
-    fn with_session<T>(&self, thread: &Thread, work: impl FnOnce(&mut Session) -> T) -> T {
+    fn with_maker<T>(&self, thread: &Thread, work: impl FnOnce(&mut BlockMaker) -> T) -> T {
         let (space, mode) = (&*thread.space, thread.window.mode);
         let follows_calls = thread.follows_calls(self.windows);
         let (mappings, mut code) = (space.mappings.borrow(), space.code.borrow_mut());
@@ -229,9 +229,9 @@ impl Supervisor<'_> {
             Reader { memory: &space.log.memory, mappings: &mappings, pages, read_untrusted: false };
         let policy = Policy { mode, follows_calls, ..self.policy };
         let (modules, output) = (&self.modules, &self.output);
-        let mut session = Session { space, reader, code: &mut code, policy, modules, output };
-        let result = work(&mut session);
-        let Reader { pages, read_untrusted, .. } = session.reader;
+        let mut maker = BlockMaker { space, reader, code: &mut code, policy, modules, output };
+        let result = work(&mut maker);
+        let Reader { pages, read_untrusted, .. } = maker.reader;
         if is_trusted && !read_untrusted {
             code.pages = pages;
         }
@@ -241,7 +241,7 @@ impl Supervisor<'_> {
     /// A block for the parked thread alone, which ends after at most `steps` instructions.
     pub(super) fn translate_once(&self, thread: &Thread, steps: usize) -> Option<u64> {
         Some(
-            self.with_session(thread, |session| session.translate(thread.ip(), steps, Reach::Once))
+            self.with_maker(thread, |maker| maker.translate(thread.ip(), steps, Reach::Once))
                 .ok()??
                 .0,
         )
@@ -256,7 +256,7 @@ impl Supervisor<'_> {
         if thread.space.region(ip).is_none() && !self.find_executable(thread, ip) {
             return self.step(thread);
         }
-        let translated = self.with_session(thread, |session| session.translate_from(ip));
+        let translated = self.with_maker(thread, |maker| maker.translate_from(ip));
         if !translated
             .map_err(|_| Trouble::Untraceable("its translated code passed 1 GiB".into()))?
         {
