@@ -10,6 +10,7 @@ pub mod events;
 mod maps;
 pub mod names;
 mod options;
+mod origin;
 pub mod replay;
 
 pub use costs::Costs;

@@ -20,6 +20,11 @@ pub enum Effect {
     Unknown,
 }
 
+/// A call's name, if it has a row.
+pub fn name(number: u64) -> Option<&'static str> {
+    TABLE.binary_search_by_key(&number, |row| row.0).ok().map(|row| TABLE[row].1)
+}
+
 /// The effects of one call. `result` is `rax` after it, if it returned.
 pub fn effects(number: u64, arguments: &[u64; 6], result: Option<u64>) -> Vec<Effect> {
     let Ok(row) = TABLE.binary_search_by_key(&number, |row| row.0) else {

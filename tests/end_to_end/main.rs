@@ -11,6 +11,7 @@ mod counts;
 mod damage;
 mod errors;
 mod names;
+mod origins;
 mod resources;
 mod runtimes;
 pub mod support;

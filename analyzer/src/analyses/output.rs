@@ -6,12 +6,14 @@ use rewake_formats::{
 };
 
 use super::Subject;
-use crate::{contexts::Numbering, names::Names};
+use crate::{contexts::Numbering, events::Source, names::Names};
 
 /// The tables being written, and what is needed to fill them.
 pub struct Output<'a> {
     /// What was analyzed.
     pub subject: &'a Subject<'a>,
+    /// Its events, for a look back at the findings.
+    pub source: &'a dyn Source,
     /// The names of its sites.
     pub names: &'a Names<'a>,
     /// The ids of its contexts.

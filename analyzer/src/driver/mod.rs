@@ -85,7 +85,8 @@ pub fn analyze_source(
 
     let names = Names::new(trace);
     let contexts = &contexts.finish(&names, &mut tables)?;
-    let mut output = Output { subject: &subject, names: &names, contexts, tables: &mut tables };
+    let mut output =
+        Output { subject: &subject, source, names: &names, contexts, tables: &mut tables };
     jobs.into_iter().try_for_each(|job| job.write(&mut output))?;
     Ok(tables.finish(info)?)
 }

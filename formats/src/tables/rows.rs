@@ -115,6 +115,14 @@ rows! {
         origin_file: Option<String>,
         /// Its line.
         origin_line: Option<i64>,
+        /// That instruction's key into `sites`.
+        origin_site_id: Option<i64>,
+        /// The sort of origin, such as `computed`, `input` or `fresh`; null if it was not followed.
+        origin_kind: Option<String>,
+        /// The library function, system call, variable or file that the value came from.
+        origin_name: Option<String>,
+        /// How many in a hundred of the values that were followed had this origin.
+        origin_percent: Option<i64>,
     }
 
     /// The trivial work of one thread.

@@ -1,5 +1,6 @@
 //! What the report says about each analysis: a verdict, and findings with the largest first.
 
+mod origin;
 mod redundancy;
 mod reuse;
 mod triviality;

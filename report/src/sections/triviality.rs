@@ -86,6 +86,9 @@ fn finding<'r>(run: &'r Run, rows: &[&TrivialityRow]) -> Option<Finding<'r>> {
     if gain > 0 {
         detail += &format!(". Estimated gain: {} of the run", percent(gain, cost));
     }
+    if let Some(origin) = super::origin::sentence(run, row) {
+        detail += &format!(". {origin}");
+    }
     let share = Waste::new(gain, cost, trivial).share;
     Some(Finding {
         site: main.site,

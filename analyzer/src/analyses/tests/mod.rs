@@ -3,6 +3,7 @@
 mod contexts;
 mod dead_work;
 mod driver;
+mod origin;
 mod redundancy;
 mod reuse;
 mod script;

@@ -8,6 +8,7 @@ mod calls;
 mod check;
 mod findings;
 mod operations;
+mod origins;
 mod plan;
 mod rows;
 mod rule;

@@ -98,6 +98,9 @@ pub fn write(
             });
         }
     }
+    let of_rows = causes.iter().flat_map(|(cause, tallies)| vec![*cause; tallies.len()]);
+    let total_cost = findings.costs.values().sum();
+    super::origins::fill(analysis, output, total_cost, &Vec::from_iter(of_rows), &mut rows);
     output.tables.write(rows)?;
     output.metrics(&[
         (metric::CHECKED_OPERATIONS, checked),

@@ -1,0 +1,103 @@
+//! Asks where the values of the top findings came from, and fills the origin columns.
+
+use std::cmp::Reverse;
+
+use rewake_formats::{tables::TrivialityRow, trace::ThreadId};
+
+use super::{
+    Triviality,
+    findings::Cause,
+    rule::{Lane, Operand, Value},
+};
+use crate::{
+    analyses::Output,
+    origin::{self, Origin, Query},
+};
+
+/// This many causes are followed for their expected benefit, and this many for their branch benefit.
+const TOP: usize = 16;
+
+/// `causes` has the cause of each row. Equal ones are together.
+pub fn fill(
+    analysis: &Triviality,
+    output: &Output,
+    total_cost: u64,
+    causes: &[Cause],
+    mut rows: &mut [TrivialityRow],
+) {
+    let mut findings = Vec::new();
+    for same in causes.chunk_by(|a, b| a == b) {
+        let rows = rows.split_off_mut(..same.len()).expect("each row has a cause");
+        if !output.names.of(same[0].site).in_loader {
+            findings.extend(query(analysis, same[0], rows, total_cost).map(|query| (query, rows)));
+        }
+    }
+    let mut top = Vec::new();
+    let benefits: [fn(&TrivialityRow) -> i64; 2] = [|r| r.expected_benefit, |r| r.branch_benefit];
+    for benefit in benefits {
+        findings.sort_by_cached_key(|(_, rows)| Reverse(rows.iter().map(benefit).sum::<i64>()));
+        top.extend(findings.drain(..findings.len().min(TOP)));
+    }
+    let (queries, rows): (Vec<_>, Vec<_>) = top.into_iter().unzip();
+    let origins = origin::find(output.subject, output.source, output.names, &queries);
+    for (rows, origin) in rows.into_iter().zip(origins) {
+        if let Some(origin) = origin {
+            rows.iter_mut().for_each(|row| describe(output, &origin, row));
+        }
+    }
+}
+
+/// None if the condition never held in all lanes, or is about several operands.
+fn query(
+    analysis: &Triviality,
+    cause: Cause,
+    rows: &[TrivialityRow],
+    total_cost: u64,
+) -> Option<Query> {
+    let sum = |column: fn(&TrivialityRow) -> i64| rows.iter().map(column).sum::<i64>() as u64;
+    let rule = analysis.rule(cause.site, cause.entry);
+    let condition = rule.conditions.get(usize::from(cause.number))?;
+    let is_last = condition.operand + 1 == rule.operands.len();
+    let (lane_bytes, lanes) = match rule.lane {
+        _ if rule.one_count && is_last => (8, 1),
+        Lane::Integer(size) | Lane::Float(size) => (size, rule.lanes),
+    };
+    let value = if let Lane::Float(_) = rule.lane {
+        origin::Value::Float(if condition.value == Value::One { 1.0 } else { 0.0 })
+    } else {
+        let whole = u64::MAX >> (64 - 8 * lane_bytes) >> if rule.low_halves { 32 } else { 0 };
+        let mask = rule.count_mask.filter(|_| is_last).unwrap_or(whole);
+        origin::Value::Integer { bits: condition.value.bits(mask), mask }
+    };
+    let query = Query {
+        site: cause.entry.unwrap_or(cause.site),
+        call: cause.entry.map(|_| cause.site),
+        register: match rule.operands[condition.operand] {
+            Operand::Register(register) | Operand::Pair(_, register) => Some(register),
+            Operand::Memory | Operand::Immediate => None,
+        },
+        lane_bytes,
+        lanes,
+        value,
+        held: sum(|row| row.trivial),
+        threads: rows.iter().map(|row| ThreadId(row.thread as u32)).collect(),
+        matters: sum(|row| row.expected_benefit) >= total_cost / 100,
+    };
+    (query.held > 0).then_some(query)
+}
+
+fn describe(output: &Output, origin: &Origin, row: &mut TrivialityRow) {
+    let name = origin.site.map(|site| output.names.of(site)).unwrap_or_default();
+    // A line of `std::fill` or of a fortified `memset` is as useless as one in the library.
+    let is_in_header = name.file.is_some_and(|file| file.starts_with("/usr/include/"));
+    let (function, file, line) = match is_in_header {
+        true => (name.outer_function, name.outer_file, name.outer_line),
+        false => (name.function, name.file, name.line),
+    };
+    (row.origin_function, row.origin_file) = (function.map(Into::into), file.map(Into::into));
+    row.origin_line = line.map(Into::into);
+    row.origin_site_id = origin.site.map(|site| site.0.into());
+    row.origin_kind = Some(origin.kind.name().into());
+    row.origin_name = origin.name.clone();
+    row.origin_percent = Some((100.0 * origin.share).round() as i64);
+}
