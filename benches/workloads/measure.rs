@@ -3,7 +3,6 @@
 use std::num::NonZeroUsize;
 
 use anyhow::{Context, Result, ensure};
-use rewake_formats::trace::Trace;
 
 use crate::{
     cases::Case,
@@ -66,11 +65,14 @@ pub fn measure(case: &Case, plan: &Plan) -> Result<Figures> {
         record
             .push(run_under(&[REWAKE, "record", "--force", "-o", TRACE, "--"]).context("record")?);
     }
-    let trace = Trace::open(&directory.path().join(TRACE))?;
+    // Not opened here: this process's size is the least that a child's peak memory can read as.
+    let info: serde_json::Value =
+        serde_json::from_slice(&run(&[REWAKE, "info", "--json", TRACE])?.1)?;
+    let count = |key: &str| info[key].as_f64().context("info");
     let mut figures = Figures {
-        instructions: trace.instructions() as f64,
-        captured: trace.captured_instructions() as f64,
-        trace_bytes: trace.size() as f64,
+        instructions: count("instructions")?,
+        captured: count("captured_instructions")?,
+        trace_bytes: count("bytes")?,
         native: median(native),
         record: median(record),
         outside: None,
@@ -79,7 +81,7 @@ pub fn measure(case: &Case, plan: &Plan) -> Result<Figures> {
         triviality: None,
         cachegrind: None,
     };
-    drop(trace);
+
     for measurement in &plan.measurements {
         match measurement {
             Measurement::Record => {}

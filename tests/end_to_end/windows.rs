@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use rewake_formats::trace::{Event, GapReason, Record, Segment, Trace};
+use rewake_formats::{
+    tables::{Results, ReuseRow},
+    trace::{Event, GapReason, Record, Segment, Trace},
+};
 
 use crate::support::*;
 
@@ -70,6 +73,12 @@ fn samples_are_exact_and_the_gaps_hold_the_rest() {
     let skipped: u64 = trace.gaps().iter().filter_map(|gap| gap.instructions).sum();
     assert_eq!(skipped + trace.instructions(), COUNT_UP);
     assert_eq!(metric(&sandbox.analyze("t.rwk", "out", &[]), "instructions"), 8 * 1001);
+    // Each window touches the counter's line and the stack's, and cannot know them to be new.
+    let reuse = rows::<ReuseRow>(&Results::open(&sandbox.path("out")).unwrap());
+    let firsts = reuse.iter().filter(|row| row.profile == "crd" && row.outcome != "reuse");
+    assert!(firsts.clone().all(|row| row.outcome == "unknown"));
+    assert_eq!(firsts.map(|row| row.count).sum::<i64>(), 8 * 2);
+    assert!(!sandbox.rewake(&["report", "out"]).success().text().contains("footprint"));
 }
 
 #[test]

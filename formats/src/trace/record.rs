@@ -211,6 +211,6 @@ pub enum RegistersCause {
     SignalEntry(u8),
     /// A handler returned through `rt_sigreturn`.
     SignalReturn,
-    /// An interrupted instruction's partial progress, or a system call's change of the `fs` base.
+    /// An interrupted instruction's partial progress, or what else a system call has changed.
     Progress,
 }

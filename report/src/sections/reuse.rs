@@ -35,7 +35,10 @@ pub(super) fn sections<'r>(run: &'r Run) -> Result<Vec<Section<'r>>, TableError>
     }];
     let cold = bins.iter().filter(|bin| bin.profile == "crd" && bin.outcome == "cold");
     let footprint = total(cold.map(|bin| bin.count)).saturating_mul(run.metric(metric::LINE_SIZE));
-    sections[0].amount += &format!("; footprint {}", size(footprint));
+    // After a gap, a first touch may or may not be of a new line.
+    if bins.iter().all(|bin| bin.outcome != "unknown") {
+        sections[0].amount += &format!("; footprint {}", size(footprint));
+    }
 
     let invalidated: Vec<_> = own.filter(|row| row.outcome == "coherence").collect();
     if !invalidated.is_empty() {

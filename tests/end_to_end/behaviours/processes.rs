@@ -20,6 +20,8 @@ behaviours! {
     close_all_descriptors.processes(2);
     stop_and_continue_child.processes(2);
     kill_busy_child.processes(9);
+    kill_during_exec;
+    exec_fails_too_late.processes(2);
     drop_to_another_user.processes(3);
     set_uid.processes(1);
     child_of_32_bits.beside("processes/exit_32.s", &["-m32"]).untraced("32");

@@ -1,6 +1,7 @@
 //! Signals from timers, from other threads and from the program's own instructions.
 
 behaviours! {
+    bad_return_frame.killed_by(libc::SIGSEGV);
     computing_at_1_khz = timer_while_computing.arguments(&["1000"]);
     computing_at_10_khz = timer_while_computing.arguments(&["100"]);
     computing_at_50_khz = timer_while_computing.arguments(&["20"]);

@@ -355,8 +355,13 @@ impl Supervisor<'_> {
 
     /// The thread is about to die, and its memory can still be read.
     pub(super) fn on_exiting(&mut self, thread: &mut Thread) -> Handled {
-        if !matches!(thread.phase, Phase::Ended) && thread.area().parked().is_some() {
-            thread.settle_fatal_delivery();
+        // The kernel may have changed registers for whatever else the thread was in the middle of.
+        let is_as_parked = match thread.phase {
+            Phase::Running | Phase::Waiting | Phase::Entering | Phase::Forcing => true,
+            Phase::Delivering(_) => thread.settle_fatal_delivery()?,
+            _ => false,
+        };
+        if is_as_parked && thread.area().parked().is_some() {
             thread.settle_string();
             thread.end_segment(EndReason::Exit)?;
         }

@@ -233,6 +233,10 @@ impl Supervisor<'_> {
             self.release_process(thread.pid, &reason, Some(&mut thread));
             result = self.go_on(&mut thread);
         }
+        if let Err(Trouble::Gone) = result {
+            // The answer was left half done, so the slots may not match the trace.
+            thread.area().set(state::PARKED, 0);
+        }
         match thread.phase {
             Phase::Released => self.bury(thread),
             _ => drop(self.threads.insert(tid, thread)),

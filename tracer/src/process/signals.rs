@@ -32,12 +32,18 @@ const FAULTS: [i32; 6] =
     [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGTRAP, libc::SIGSYS];
 /// After this many handlers in a row without the program moving on, it gets a turn between them.
 const STORM: u32 = 1024;
+/// The same for a timer, which queues no more than one signal that the program could count on.
+const TIMER_STORM: u32 = 2;
 /// The kernel's code for a call that restarts unless a handler runs.
 const ERESTARTNOHAND: i64 = 514;
 const PAGE_FAULT_WAS_WRITE: u64 = 2;
 
 pub const fn bit(signal: i32) -> u64 {
     1 << (signal - 1)
+}
+
+fn is_from_timer(signal: &Signal) -> bool {
+    matches!(signal.code, libc::SI_TIMER | libc::SI_KERNEL)
 }
 
 /// Where a register lies in a `ucontext_t`.
@@ -66,7 +72,7 @@ impl Signals {
 
     /// Whether signals come so fast that a system call would never get its turn.
     pub fn would_starve(&self) -> bool {
-        self.are_waiting() && self.streak > 1
+        self.are_waiting() && self.streak >= TIMER_STORM
     }
 
     pub fn handler_returned(&mut self) {
@@ -90,6 +96,12 @@ pub struct Delivery {
     in_call: bool,
     /// Whether the load that checks a store faulted in the store's place.
     was_store: bool,
+}
+
+impl Delivery {
+    fn has_entered_handler(&self, now: &KernelRegisters) -> bool {
+        (now.rip, now.rsp) != (self.registers.rip, self.registers.rsp)
+    }
 }
 
 impl Supervisor<'_> {
@@ -131,10 +143,9 @@ impl Supervisor<'_> {
         if is_parked {
             let signals = &mut thread.signals;
             signals.streak += u32::from(std::mem::take(&mut signals.calm));
-            // Nothing can count on when a timer's signal comes, but one that the program sent may be
-            // due before its next instruction.
-            let is_timer = matches!(signal.code, libc::SI_TIMER | libc::SI_KERNEL);
-            if !is_timer && signals.streak < STORM && !signals.are_waiting() {
+            let storm = if is_from_timer(&signal) { TIMER_STORM } else { STORM };
+            let is_due = signals.streak < storm && !signals.are_waiting();
+            if is_due || FAULTS.contains(&signal.number) {
                 return thread.deliver_now(signal);
             }
         }
@@ -148,8 +159,7 @@ impl Supervisor<'_> {
             return thread.proceed();
         };
         let mut registers = thread.tid.registers()?;
-        if (registers.rip, registers.rsp) == (delivery.registers.rip, delivery.registers.rsp) {
-            // There was no handler.
+        if !delivery.has_entered_handler(&registers) {
             if !delivery.in_call {
                 return self.go_on(thread);
             }
@@ -305,6 +315,10 @@ impl Thread {
 
     /// The kernel's own state says whether the call restarts, so only the addresses change.
     fn deliver_in_call(&mut self, mut signal: Signal, registers: KernelRegisters) -> Handled {
+        if is_from_timer(&signal) {
+            // The call may have stopped the timer, whose last signal must then not be put off.
+            self.signals.streak = 0;
+        }
         let next = self.ip() + syscall::SIZE;
         if signal.number == libc::SIGSYS && signal.code > 0 {
             signal.detail = next;
@@ -319,13 +333,14 @@ impl Thread {
         )
     }
 
-    /// If the thread dies of a signal that it got on leaving a system call, that call has retired.
-    pub fn settle_fatal_delivery(&mut self) {
-        if let Phase::Delivering(delivery) = &self.phase
-            && delivery.in_call
-        {
+    /// For a thread that dies while it is given a signal: says whether that was before any handler was
+    /// set up. If it got the signal on leaving a system call, that call has retired.
+    pub fn settle_fatal_delivery(&mut self) -> Handled<bool> {
+        let Phase::Delivering(delivery) = &self.phase else { return Ok(false) };
+        if delivery.in_call {
             self.retire_syscall(delivery.registers.rax, delivery.registers.r11);
         }
+        Ok(!delivery.has_entered_handler(&self.tid.registers()?))
     }
 
     /// Lets the parked thread into its system call although signals are held. A SIGSTOP that is

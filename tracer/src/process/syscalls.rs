@@ -273,7 +273,8 @@ impl Supervisor<'_> {
                 self.follow_mapping_call(thread, &call, result);
             }
             thread.stamp_syscall_exit();
-            if registers.fs_base != thread.area().get(state::FS_BASE) {
+            // An `exec` that fails late has already reset the vector registers.
+            if registers.fs_base != thread.area().get(state::FS_BASE) || call.is_exec() {
                 thread.area().set(state::FS_BASE, registers.fs_base);
                 thread.log_registers(RegistersCause::Progress)?;
             }
