@@ -1,6 +1,6 @@
 //! Makes a new, stopped thread run system calls for the recorder.
 
-use std::{collections::VecDeque, fs, io};
+use std::{collections::VecDeque, io};
 
 use super::{Handled, Trouble, space::no_shared_memory};
 use crate::sys::{
@@ -64,14 +64,7 @@ impl<'a> Injector<'a> {
     }
 
     fn effective_user(&self) -> Option<u32> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.tid.0)).ok()?;
-        status
-            .lines()
-            .find_map(|line| line.strip_prefix("Uid:"))?
-            .split_whitespace()
-            .nth(1)?
-            .parse()
-            .ok()
+        self.tid.status_field("Uid")?.split_whitespace().nth(1)?.parse().ok()
     }
 }
 

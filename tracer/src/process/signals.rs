@@ -4,7 +4,7 @@
 //! program's. A fault is traced back to its instruction at once. Any other signal that finds the
 //! thread in mid-block is held back until the thread next parks, within 64K instructions.
 
-use std::{collections::VecDeque, fs, time::Instant};
+use std::{collections::VecDeque, time::Instant};
 
 use rewake_formats::trace::{MAX_RECORD_DISTANCE, OpenCall, RegistersCause};
 
@@ -212,11 +212,7 @@ impl Supervisor<'_> {
 impl Thread {
     /// Whether the signal will stop the process, which needs no frame and must not be late.
     fn stops_process(&self, signal: i32) -> bool {
-        let caught = || {
-            let status = fs::read_to_string(format!("/proc/{}/status", self.tid.0)).ok()?;
-            let mask = status.lines().find_map(|line| line.strip_prefix("SigCgt:"))?;
-            u64::from_str_radix(mask.trim(), 16).ok()
-        };
+        let caught = || u64::from_str_radix(&self.tid.status_field("SigCgt")?, 16).ok();
         match signal {
             libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU => {
                 caught().is_some_and(|mask| mask & bit(signal) == 0)

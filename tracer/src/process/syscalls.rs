@@ -35,7 +35,6 @@ use crate::{
 const ARCH_SET_GS: u64 = 0x1001;
 const ARCH_GET_GS: u64 = 0x1004;
 const ARCH_SHSTK_ENABLE: u64 = 0x5001;
-const TRAP_FLAG: u64 = 1 << 8;
 /// The kernel's own results for a call that a signal interrupted before it did anything.
 const RESTART_CODES: std::ops::RangeInclusive<i64> = -516..=-512;
 /// How long `exit_group` waits for the other threads to park, so that they too get a digest.
@@ -264,7 +263,7 @@ impl Supervisor<'_> {
             thread.park(registers);
             thread.log_registers(RegistersCause::SignalReturn)?;
             thread.signals.handler_returned();
-            if registers.eflags & TRAP_FLAG != 0 {
+            if registers.eflags & state::TRAP_FLAG != 0 {
                 return Err(Trouble::Untraceable(STEPS_ITSELF.into()));
             }
         } else if !RESTART_CODES.contains(&(registers.rax as i64)) {

@@ -311,6 +311,8 @@ impl Tag {
 
 /// The status flags in rflags.
 pub const STATUS_FLAGS: u64 = 0x8d5;
+/// The bit of rflags that makes the CPU single-step.
+pub const TRAP_FLAG: u64 = 1 << 8;
 
 /// The status flags that a flags slot stands for.
 pub fn flags_from_slot(slot: u64) -> u64 {

@@ -1,6 +1,6 @@
 //! ptrace requests and wait statuses.
 
-use std::{io, mem::MaybeUninit, ptr};
+use std::{fs, io, mem::MaybeUninit, ptr};
 
 use libc::{c_int, c_uint, c_void};
 
@@ -169,6 +169,13 @@ impl Tid {
 
     pub fn set_signal(self, signal: &Signal) -> io::Result<()> {
         self.set(libc::PTRACE_SETSIGINFO, 0, signal)
+    }
+
+    /// A field of the thread's `/proc/TID/status`, such as `Uid`.
+    pub fn status_field(self, name: &str) -> Option<String> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.0)).ok()?;
+        let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
+        Some(value.trim().to_owned())
     }
 
     /// The blocked signals; signal n is bit n - 1.

@@ -14,8 +14,6 @@ use crate::runtime::{
     state::{self, Entry, Parked, Slot},
 };
 
-const TRAP_FLAG: i32 = 1 << 8;
-
 /// Feature bits that `cpuid` may show, as (leaf, subleaf, [eax, ebx, ecx, edx]).
 type FeatureMask = (u32, Option<u32>, [u32; 4]);
 
@@ -117,7 +115,7 @@ impl Translator<'_> {
         self.may_fault(Access::LOAD.recovery())?;
         self.e.load(8, value, Gpr::RSP.at(0))?;
         self.free_flags()?;
-        self.e.test(value.d(), TRAP_FLAG)?;
+        self.e.test(value.d(), state::TRAP_FLAG as i32)?;
         let steps_itself = self.out_of_line(move |t| t.park(Parked::SingleStepping, ip));
         self.e.jump_if(If::ne, steps_itself)?;
         self.check_value(value, 8, Address::at(Gpr::RSP, 0).mirror, Access::LOAD)?;
