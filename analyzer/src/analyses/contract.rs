@@ -33,6 +33,10 @@ pub trait Analysis: Sync + Sized + 'static {
     const NAME: &'static str;
     /// The names of the parts that can be chosen one by one.
     const KINDS: &'static [&'static str] = &[Self::NAME];
+    /// The kinds that run when the user names no analysis.
+    const BY_DEFAULT: &'static [&'static str] = Self::KINDS;
+    /// The kinds that run only under their own names or with `all`, not under [`NAME`](Self::NAME).
+    const COSTLY: &'static [&'static str] = &[];
     /// What its workers find.
     type State: State;
 

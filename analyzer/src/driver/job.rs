@@ -13,6 +13,8 @@ use crate::{
 pub struct Listing {
     pub(super) name: &'static str,
     pub(super) kinds: &'static [&'static str],
+    by_default: &'static [&'static str],
+    costly: &'static [&'static str],
     pub(super) obstacle: fn(&Subject, &str) -> Option<&'static str>,
     pub(super) start: fn(&Subject, &[&str]) -> Box<dyn Job>,
 }
@@ -23,7 +25,15 @@ impl Listing {
         let start = |subject: &Subject, kinds: &[&str]| -> Box<dyn Job> {
             Box::new(Running::new(A::new(subject, kinds)))
         };
-        Self { name: A::NAME, kinds: A::KINDS, obstacle: A::obstacle, start }
+        let (by_default, costly) = (A::BY_DEFAULT, A::COSTLY);
+        Self { name: A::NAME, kinds: A::KINDS, by_default, costly, obstacle: A::obstacle, start }
+    }
+
+    /// Whether one of its kinds runs, given the names that the user chose.
+    pub(super) fn is_chosen(&self, kind: &str, only: &[String]) -> bool {
+        let named = |name: &str| only.iter().any(|chosen| chosen == name);
+        let with_analysis = named(self.name) || only.is_empty() && self.by_default.contains(&kind);
+        named(super::EVERYTHING) || named(kind) || with_analysis && !self.costly.contains(&kind)
     }
 }
 

@@ -137,11 +137,10 @@ fn find_regions(
 /// Starts the analyses that were asked for and can run, and notes which those are.
 fn choose(subject: &Subject, info: &mut RunInfo) -> Vec<Box<dyn Job>> {
     let only = &subject.options.only;
-    let named = |name: &str| only.is_empty() || only.iter().any(|n| n == name || n == EVERYTHING);
     let mut jobs: Vec<Box<dyn Job>> = vec![Box::new(Running::new(Totals))];
     for listing in ALL {
         let mut kinds = Vec::new();
-        for &kind in listing.kinds.iter().filter(|kind| named(listing.name) || named(kind)) {
+        for &kind in listing.kinds.iter().filter(|kind| listing.is_chosen(kind, only)) {
             match (listing.obstacle)(subject, kind) {
                 Some(reason) => drop(info.skipped.insert(kind.into(), reason.into())),
                 None => kinds.push(kind),
