@@ -24,6 +24,9 @@ pub struct Options {
     pub costs: Costs,
     /// Whether findings are told apart by calling context.
     pub contexts: bool,
+    /// The most bytes of state for addresses that an analysis keeps. One that needs more replays the
+    /// trace again for the other addresses. None for no limit.
+    pub memory: Option<u64>,
     /// Whether to replace earlier results.
     pub force: bool,
 }
@@ -39,6 +42,7 @@ impl Default for Options {
             rel_tolerance: 0.0,
             costs: Costs::default(),
             contexts: true,
+            memory: None,
             force: false,
         }
     }

@@ -48,6 +48,9 @@ pub struct AnalysisFlags {
     /// Price instructions by this table; `rewake costs` prints the default one
     #[arg(long, value_name = "FILE")]
     costs: Option<PathBuf>,
+    /// Keep at most this much state for addresses, such as 8G, and replay again for the rest
+    #[arg(long, value_name = "SIZE", value_parser = units::size)]
+    memory: Option<u64>,
     /// Do not tell findings apart by their call paths
     #[arg(long)]
     no_contexts: bool,
@@ -68,6 +71,7 @@ impl AnalysisFlags {
             rel_tolerance: self.rel_tolerance,
             costs: self.costs.as_deref().map(super::costs::read).transpose()?.unwrap_or_default(),
             contexts: !self.no_contexts,
+            memory: self.memory,
             force,
         };
         options.check().map_err(AnalyzeError::Options)?;

@@ -202,12 +202,7 @@ impl<'a> Tracker<'a> {
 impl Batches for Tracker<'_> {
     fn fill(&mut self, batch: &mut Batch) -> Result<bool, SourceError> {
         let more = self.batches.fill(batch)?;
-        let mut shared = self.contexts.lock();
-        if shared.tree.is_too_large() {
-            return Err(TOO_MANY.into());
-        }
-        shared.join(self.start, &mut self.stack);
-        drop(shared);
+        self.contexts.lock().join(self.start, &mut self.stack);
         let mut spans = std::mem::take(&mut batch.spans);
         match self.contexts.subject.options.contexts {
             true => self.spans(batch, &mut spans)?,
@@ -215,6 +210,9 @@ impl Batches for Tracker<'_> {
         }
         batch.spans = spans;
         self.fill_points(batch);
+        if self.contexts.lock().tree.is_too_large() {
+            return Err(TOO_MANY.into());
+        }
         self.position += batch.instructions;
         if !more {
             self.finish();

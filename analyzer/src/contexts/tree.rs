@@ -10,7 +10,6 @@ use crate::events::{ContextKey, PointKey};
 
 /// With more than these, the tables would not fit in memory.
 const MAX_CONTEXTS: usize = 1 << 23;
-const MAX_POINTS: usize = 1 << 24;
 
 /// One step of a call path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -57,7 +56,7 @@ impl Tree {
     }
 
     pub fn is_too_large(&self) -> bool {
-        self.moves.len() > MAX_CONTEXTS || self.point_keys.len() > MAX_POINTS
+        self.moves.len() > MAX_CONTEXTS || self.points.len() > PointKey::LIMIT as usize
     }
 
     /// A key for a context that [`settle`](Self::settle) will tell.

@@ -169,6 +169,7 @@ impl<'t> Merger<'t> {
     pub fn supply(&mut self, batch: Arc<Batch>, last: bool) -> Result<Slice, TraceError> {
         let (time, thread) = self.waiting.take().expect("a batch was needed");
         self.open_window(thread)?;
+        self.slice.joined = Some(batch.clone());
         let cursor = &mut self.cursors[thread.index()];
         (cursor.batch, cursor.last, cursor.listed) = (Some(batch), last, None);
         (cursor.access, cursor.mark) = (0, 0);

@@ -24,6 +24,8 @@ pub struct Batch {
     pub instructions: u64,
     /// The instructions that retired.
     pub blocks: Vec<Block>,
+    /// For each block, how many of the batch's accesses have happened when it ends.
+    pub block_ends: Vec<u32>,
     /// What each probe read, for the instructions in `blocks` and no others. See
     /// [`Probe`](super::Probe) for the layout.
     pub operands: Vec<u64>,
@@ -251,6 +253,7 @@ impl Batch {
     pub fn clear(&mut self) {
         self.instructions = 0;
         self.blocks.clear();
+        self.block_ends.clear();
         self.operands.clear();
         self.accesses.clear();
         self.wide.clear();

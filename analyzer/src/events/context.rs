@@ -27,6 +27,11 @@ impl ContextKey {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PointKey(pub u32);
 
+impl PointKey {
+    /// All keys are below this, so that they fit in three bytes with room to spare.
+    pub const LIMIT: u32 = 15 << 20;
+}
+
 /// Where in a batch a context takes over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span {

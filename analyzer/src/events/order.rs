@@ -18,6 +18,9 @@ pub struct Slice {
     pub runs: Vec<Run>,
     /// What [`Run::batch`] indexes.
     pub batches: Vec<Arc<Batch>>,
+    /// The batch that joins the order with this slice. All its thread's earlier intervals have
+    /// closed. A batch without accesses or events is seen nowhere else.
+    pub joined: Option<Arc<Batch>>,
 }
 
 /// One step of the merged order.

@@ -170,6 +170,9 @@ impl Observer for Filler<'_, '_> {
                 Some(block) if self.chain == Some(first) => block.length += sites.len() as u32,
                 _ => self.batch.blocks.push(Block { first, length: sites.len() as u32 }),
             }
+            self.batch.block_ends.truncate(self.batch.blocks.len() - 1);
+            let accesses = self.batch.accesses.len() + machine.log.accesses.len();
+            self.batch.block_ends.push(accesses as u32);
             self.chain = self.program.next(last);
             if let Some(kind) = self.calls.as_mut().and_then(|calls| calls.kind(last, machine.ip)) {
                 self.note_call(machine, last, kind);

@@ -161,6 +161,18 @@ rows! {
         other_line: Option<i64>,
         /// Its context.
         other_context_id: Option<i64>,
+        /// The data object, if known.
+        object: Option<String>,
+        /// For a redundant load: the head of the outermost loop that iterated between the two.
+        scope_site_id: Option<i64>,
+        /// Its function.
+        scope_function: Option<String>,
+        /// Its source file.
+        scope_file: Option<String>,
+        /// Its line.
+        scope_line: Option<i64>,
+        /// For redundant zeros: `0` for each byte that the site only ever loaded as zero, else `X`.
+        zero_map: Option<String>,
         /// How many accesses.
         count: i64,
         /// How many bytes.

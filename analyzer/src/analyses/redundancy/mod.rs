@@ -153,6 +153,7 @@ impl Analysis for Redundancy {
                     other_context_id: other.map(|(_, context_id)| context_id),
                     count: amount.count as i64,
                     bytes: amount.bytes as i64,
+                    ..RedundancyRow::default()
                 }
             },
         ))

@@ -163,6 +163,8 @@ impl Reader<'_> {
             Some(block) if next(block) == Some(site) => block.length += 1,
             _ => batch.blocks.push(Block { first: site, length: 1 }),
         }
+        batch.block_ends.truncate(batch.blocks.len() - 1);
+        batch.block_ends.push(batch.accesses.len() as u32);
         let probe = self.wants.probe(site);
         let chosen = |mask: u16| (0..16).filter(move |number| mask >> number & 1 != 0);
         batch.operands.extend(chosen(probe.general).map(|number| registers.general[number]));
