@@ -5,9 +5,9 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use rewake_formats::tables::{ContextRow, SiteColumns};
 
 use crate::{
-    places::{Place, Places, in_c_library},
+    model::Finding,
+    places::{Place, in_c_library},
     run::{Run, total},
-    sections::Finding,
     text::percent,
 };
 
@@ -19,19 +19,38 @@ const SEARCHED: usize = 200;
 /// Calls from these only start threads and regions.
 const RUNTIMES: [&str; 3] = ["libgomp.so", "libomp.so", "libpthread.so"];
 
-/// A sentence on the callers that cause most of a finding; none if only start-up code called it.
-pub(crate) fn describe(finding: &Finding, run: &Run, places: &Places) -> Option<String> {
-    let site = &finding.site.site;
+/// The program's own calls that lead to most of a finding.
+pub struct CallPath<'r> {
+    /// The innermost first.
+    pub calls: Vec<&'r ContextRow>,
+    /// How much of the finding comes this way.
+    pub amount: u64,
+    /// How much there is of the finding.
+    pub whole: u64,
+}
+
+impl CallPath<'_> {
+    /// As a sentence.
+    pub(crate) fn describe(&self, run: &Run) -> String {
+        let lead = match self.amount < self.whole - self.whole / 100 {
+            true => format!("{} of it is called", percent(self.amount, self.whole)),
+            false => "Called".into(),
+        };
+        let calls: Vec<_> = self.calls.iter().map(|row| run.places.call(row)).collect();
+        format!("{lead} from {}.", calls.join(", from "))
+    }
+}
+
+pub(crate) fn of<'r>(finding: &Finding, run: &'r Run) -> Option<CallPath<'r>> {
     // A bare address is worth showing only as the way out of a library.
-    let needs_names = !in_c_library(site);
+    let needs_names = !in_c_library(&finding.site?.site);
     let mut by_context = BTreeMap::<i64, i64>::new();
-    for &(id, weight) in &finding.contexts {
-        let sum = by_context.entry(id).or_default();
-        *sum = sum.saturating_add(weight);
+    for part in &finding.parts {
+        let sum = by_context.entry(part.context_id?).or_default();
+        *sum = sum.saturating_add(part.amount);
     }
     let callers = |id| {
-        let path = std::iter::successors(run.context(id), |row| run.context(row.parent_id?));
-        let own = path.take(SEARCHED).filter(|row| is_own(row, run));
+        let own = run.path(id).take(SEARCHED).filter(|row| is_own(row, run));
         own.take_while(|row| !needs_names || row.site.function.is_some()).take(SHOWN).collect()
     };
     let mut paths: Vec<(Vec<_>, _)> = by_context.iter().map(|(&id, &n)| (callers(id), n)).collect();
@@ -47,16 +66,12 @@ pub(crate) fn describe(finding: &Finding, run: &Run, places: &Places) -> Option<
         let weight = |paths: &Vec<(_, i64)>| total(paths.iter().map(|path| path.1));
         paths = by_caller.into_values().min_by_key(|paths| Reverse(weight(paths)))?;
         match paths[0].0.get(depth) {
-            Some(row) if depth == 0 || weight(&paths) > share / 2 => shown.push(places.call(row)),
+            Some(row) if depth == 0 || weight(&paths) > share / 2 => shown.push(*row),
             _ => break,
         }
         share = weight(&paths);
     }
-    let lead = match share < whole - whole / 100 {
-        true => format!("{} of it is called", percent(share, whole)),
-        false => "Called".into(),
-    };
-    (!shown.is_empty()).then(|| format!("{lead} from {}.", shown.join(", from ")))
+    (!shown.is_empty()).then_some(CallPath { calls: shown, amount: share, whole })
 }
 
 fn key(row: &ContextRow) -> (Place<'_>, Option<i64>) {

@@ -1,8 +1,12 @@
 //! Rewake's results, for people to read. It works from the tables alone, and never opens a trace.
 //!
-//! `sections` decides what to say about each analysis, and `terminal` lays that out.
+//! [`sections()`] turns the tables of a [`Run`] into verdicts and [`Finding`]s. Every view, such as
+//! the terminal's, is made from those.
 
 mod callers;
+mod filter;
+mod identity;
+mod model;
 mod places;
 mod run;
 mod sections;
@@ -11,4 +15,9 @@ mod terminal;
 mod tests;
 pub mod text;
 
+pub use callers::CallPath;
+pub use filter::Filter;
+pub use model::{Finding, Part, Section, Verdict, Waste};
+pub use run::Run;
+pub use sections::sections;
 pub use terminal::{SummaryOptions, summary};

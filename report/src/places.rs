@@ -1,10 +1,8 @@
 //! Where in the program a site is, as a programmer would look for it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use rewake_formats::tables::{ContextRow, SiteColumns, SiteRow};
-
-use crate::run::Run;
 
 /// Longer function names, which templates make, lose their end.
 const MAX_FUNCTION: usize = 60;
@@ -29,19 +27,17 @@ impl<'s> Place<'s> {
 }
 
 /// Puts sites into words.
-pub(crate) struct Places<'r> {
-    /// For each file name, the one path that has it; none if several do.
-    paths: HashMap<&'r str, Option<&'r str>>,
+pub(crate) struct Places {
+    /// The file names that several paths have.
+    ambiguous: HashSet<String>,
 }
 
-impl<'r> Places<'r> {
-    pub fn new(run: &'r Run) -> Self {
+impl Places {
+    pub fn new(sites: &[SiteRow]) -> Self {
         let mut paths = HashMap::new();
-        let files = run.sites().flat_map(|row| [&row.site.file, &row.site.outer_file]).flatten();
-        for path in files.map(String::as_str) {
-            paths.entry(tail(path, 1)).or_insert(Some(path)).take_if(|known| *known != path);
-        }
-        Self { paths }
+        let files = sites.iter().flat_map(|row| [&row.site.file, &row.site.outer_file]).flatten();
+        let clashes = files.filter(|&path| *paths.entry(tail(path, 1)).or_insert(path) != path);
+        Self { ambiguous: clashes.map(|path| tail(path, 1).into()).collect() }
     }
 
     /// `file:line in function`, or `module+offset` where there is no line.
@@ -80,7 +76,7 @@ impl<'r> Places<'r> {
 
     fn source(&self, file: &Option<String>, line: Option<i64>) -> Option<String> {
         let (path, line) = file.as_deref().zip(line)?;
-        let ambiguous = self.paths.get(tail(path, 1)) == Some(&None);
+        let ambiguous = self.ambiguous.contains(tail(path, 1));
         Some(format!("{}:{line}", tail(path, if ambiguous { 3 } else { 1 })))
     }
 }
@@ -105,6 +101,6 @@ fn with_function(position: String, function: &Option<String>) -> String {
 }
 
 /// The last `parts` components of a path.
-fn tail(path: &str, parts: usize) -> &str {
+pub(crate) fn tail(path: &str, parts: usize) -> &str {
     path.rmatch_indices('/').nth(parts - 1).map_or(path, |(slash, _)| &path[slash + 1..])
 }

@@ -1,4 +1,4 @@
-//! What every section needs to know of the run: its totals and its sites.
+//! What every section needs to know of the run: its totals, its sites, and what the user selected.
 
 use std::collections::HashMap;
 
@@ -6,21 +6,28 @@ use rewake_formats::tables::{
     ContextRow, MetricRow, Results, SiteColumns, SiteRow, TableError, metric,
 };
 
+use crate::{filter::Filter, places::Places};
+
 /// The tables of a run, with `metrics`, `sites` and `contexts` at hand.
-pub(crate) struct Run<'r> {
-    pub results: &'r Results,
+pub struct Run<'r> {
+    pub(crate) results: &'r Results,
+    pub(crate) filter: Filter,
+    pub(crate) places: Places,
     metrics: HashMap<String, i64>,
     sites: HashMap<i64, SiteRow>,
     contexts: HashMap<i64, ContextRow>,
 }
 
 impl<'r> Run<'r> {
-    pub fn read(results: &'r Results) -> Result<Self, TableError> {
+    /// Reads those three tables. Sections keep to what `filter` selects.
+    pub fn read(results: &'r Results, filter: Filter) -> Result<Self, TableError> {
         let metrics = results.read::<MetricRow>()?.unwrap_or_default();
         let sites = results.read::<SiteRow>()?.unwrap_or_default();
         let contexts = results.read::<ContextRow>()?.unwrap_or_default();
         Ok(Self {
             results,
+            filter,
+            places: Places::new(&sites),
             contexts: contexts.into_iter().map(|row| (row.context_id, row)).collect(),
             metrics: metrics.into_iter().map(|row| (row.name, row.value)).collect(),
             sites: sites.into_iter().filter_map(|row| Some((row.site.site_id?, row))).collect(),
@@ -32,31 +39,52 @@ impl<'r> Run<'r> {
         total(self.metrics.get(name).copied())
     }
 
-    pub fn ran(&self, analysis: &str) -> bool {
+    /// Whether the user's filters keep the rows of a site.
+    pub(crate) fn selects(&self, site: &SiteColumns) -> bool {
+        self.filter.selects(site)
+    }
+
+    /// The same for a thread. A section that asks sets [`by_thread`](crate::Section::by_thread).
+    pub(crate) fn selects_thread(&self, thread: i64) -> bool {
+        self.filter.threads.is_empty() || self.filter.threads.contains(&thread)
+    }
+
+    pub(crate) fn ran(&self, analysis: &str) -> bool {
         self.results.info().analyses.iter().any(|name| name == analysis)
     }
 
+    /// A row of `sites`.
     pub fn site(&self, id: Option<i64>) -> Option<&SiteRow> {
         self.sites.get(&id?)
     }
 
+    /// A row of `contexts`.
     pub fn context(&self, id: i64) -> Option<&ContextRow> {
         self.contexts.get(&id)
     }
 
+    /// The steps of a context, the last call first and without the root.
+    pub fn path(&self, id: i64) -> impl Iterator<Item = &ContextRow> {
+        // A parent's id is the smaller, so that not even a damaged table can lead in a circle.
+        let parent = |row: &ContextRow| row.parent_id.filter(|&parent| parent < row.context_id);
+        std::iter::successors(self.context(id), move |row| self.context(parent(row)?))
+            .filter(|row| row.parent_id.is_some())
+    }
+
+    /// All rows of `sites`, in no order.
     pub fn sites(&self) -> impl Iterator<Item = &SiteRow> {
         self.sites.values()
     }
 
     /// Without optimisation, a compiler keeps every variable in a slot below the frame pointer.
-    pub fn looks_unoptimised(&self) -> bool {
+    pub(crate) fn looks_unoptimised(&self) -> bool {
         let uses_slot =
             |text: &str| text.split(' ').any(|w| w.starts_with('-') && w.contains("(%rbp)"));
         let slots = self.sites().filter(|row| uses_slot(&row.disassembly));
         total(slots.map(|row| row.executions)) > self.metric(metric::INSTRUCTIONS) / 8
     }
 
-    pub fn in_loader(&self, site: &SiteColumns) -> bool {
+    pub(crate) fn in_loader(&self, site: &SiteColumns) -> bool {
         self.site(site.site_id).is_some_and(|row| row.loader)
     }
 }

@@ -1,14 +1,13 @@
 //! Lays the sections out as about one screen of text.
 
 use anstyle::{AnsiColor, Style};
-use rewake_formats::tables::{Results, TableError, metric};
+use rewake_formats::tables::metric;
 use textwrap::WordSplitter;
 
 use crate::{
-    callers,
-    places::{Place, Places},
+    model::{Finding, Section, Verdict},
+    places::Place,
     run::Run,
-    sections::{self, Finding, Section},
     text::{escape, plural},
 };
 
@@ -36,26 +35,23 @@ pub struct SummaryOptions {
 }
 
 /// The summary of a run, as text for a terminal.
-pub fn summary(results: &Results, options: SummaryOptions) -> Result<String, TableError> {
-    let run = Run::read(results)?;
-    let places = Places::new(&run);
-    let sections = sections::all(&run, &places)?;
+pub fn summary(run: &Run, sections: &[Section], options: SummaryOptions) -> String {
     let mut page = Page { text: String::new(), options };
-    page.heading(&run);
+    page.heading(run);
     let mut listed = Vec::new();
-    for (section, findings) in sections.iter().zip(choose(&sections, options.top)) {
+    for (section, findings) in sections.iter().zip(choose(sections, options.top)) {
         page.verdict(section);
         for &finding in &findings {
             listed.push(finding);
-            page.finding(listed.len(), finding, &run, &places);
+            page.finding(listed.len(), finding, run);
         }
         if !findings.is_empty() || !section.table.is_empty() {
             page.gap();
         }
     }
-    page.closing(&sections, &listed);
-    page.hints(&run, &listed);
-    Ok(page.text.trim_end().to_owned() + "\n")
+    page.closing(sections, &listed);
+    page.hints(run, &listed);
+    page.text.trim_end().to_owned() + "\n"
 }
 
 /// The findings to list for each section.
@@ -65,10 +61,10 @@ fn choose<'s>(sections: &'s [Section], top: Option<usize>) -> Vec<Vec<&'s Findin
     }
     let mut candidates = Vec::new();
     for (index, section) in sections.iter().enumerate() {
-        candidates.extend(worthwhile(section).enumerate().map(|(rank, f)| (rank > 0, f, index)));
+        candidates.extend(section.worthwhile().enumerate().map(|(rank, f)| (rank > 0, f, index)));
     }
     // Each section's largest comes first, or redundant loads would crowd out all else.
-    candidates.sort_by(|a, b| a.0.cmp(&b.0).then(b.1.waste.share.total_cmp(&a.1.waste.share)));
+    candidates.sort_by(|a, b| a.0.cmp(&b.0).then(b.1.waste.weight.total_cmp(&a.1.waste.weight)));
     let mut chosen = vec![Vec::new(); sections.len()];
     for (place, (lesser, finding, index)) in candidates.into_iter().enumerate() {
         if !lesser || place < SCREENFUL {
@@ -76,10 +72,6 @@ fn choose<'s>(sections: &'s [Section], top: Option<usize>) -> Vec<Vec<&'s Findin
         }
     }
     chosen
-}
-
-fn worthwhile<'s>(section: &'s Section) -> impl Iterator<Item = &'s Finding<'s>> {
-    section.findings.iter().filter(|finding| finding.waste.is_worthwhile)
 }
 
 struct Page {
@@ -115,12 +107,20 @@ impl Page {
     }
 
     fn verdict(&mut self, section: &Section) {
-        let (style, verdict) = match worthwhile(section).next() {
-            Some(_) => (ALERT, "worth a look"),
-            None if section.waste.is_worthwhile => (PLAIN, "spread thin"),
-            None => (CALM, "negligible"),
+        let verdict = section.verdict();
+        let style = match verdict {
+            Verdict::WorthALook => ALERT,
+            Verdict::SpreadThin => PLAIN,
+            Verdict::Negligible => CALM,
         };
-        self.line(style, "", &format!("{}: {verdict}, {}", section.title, section.amount));
+        self.line(
+            style,
+            "",
+            &format!("{}: {}, {}", section.title, verdict.words(), section.summary),
+        );
+        for note in &section.notes {
+            self.line(FAINT, "     ", note);
+        }
         let label_width = section.table.iter().map(|row| row.0.len()).max().unwrap_or(0);
         let columns = self.width().saturating_sub(label_width + 5) / 9;
         for (label, cells) in &section.table {
@@ -129,20 +129,25 @@ impl Page {
         }
     }
 
-    fn finding(&mut self, number: usize, finding: &Finding, run: &Run, places: &Places) {
-        let (place, indent) = (places.full(finding.site), "     ");
-        self.line(STRONG, &format!("{number:>3}. "), &format!("{} at {place}", finding.amount));
-        self.line(FAINT, indent, &finding.site.disassembly);
-        self.line(PLAIN, indent, &format!("{}.", finding.detail));
-        if let Some(callers) = callers::describe(finding, run, places) {
-            self.line(PLAIN, indent, &callers);
+    fn finding(&mut self, number: usize, finding: &Finding, run: &Run) {
+        let (mut title, indent) = (finding.waste.percent(), "     ");
+        title.extend(finding.site.map(|site| format!(" at {}", run.places.full(site))));
+        title.extend(finding.object.iter().map(|object| format!(" on {object}")));
+        title.extend(finding.thread.map(|thread| format!(" in thread {thread}")));
+        self.line(STRONG, &format!("{number:>3}. "), &title);
+        if let Some(site) = finding.site {
+            self.line(FAINT, indent, &site.disassembly);
         }
-        self.line(PLAIN, indent, &format!("Try: {}.", finding.advice));
+        self.line(PLAIN, indent, &format!("{}.", finding.explanation));
+        if let Some(path) = finding.call_path(run) {
+            self.line(PLAIN, indent, &path.describe(run));
+        }
+        self.line(PLAIN, indent, &format!("Try: {}.", finding.fix));
     }
 
     fn closing(&mut self, sections: &[Section], listed: &[&Finding]) {
         self.gap();
-        let all = sections.iter().flat_map(worthwhile).count();
+        let all = sections.iter().flat_map(Section::worthwhile).count();
         let shown = listed.iter().filter(|finding| finding.waste.is_worthwhile).count();
         if all == 0 && !sections.is_empty() {
             self.line(CALM, "", "Found nothing worth acting on.");
@@ -163,7 +168,9 @@ impl Page {
             let hint = "This looks like a build without optimisation; record one with -O2 -g.";
             self.line(ALERT, "", hint);
         }
-        if listed.iter().any(|finding| matches!(Place::of(&finding.site.site), Place::Site(_))) {
+        if listed.iter().any(|finding| {
+            finding.site.is_some_and(|row| matches!(Place::of(&row.site), Place::Site(_)))
+        }) {
             let hint = "For source lines, record a build with -g, or install its debug package.";
             self.line(FAINT, "", hint);
         }

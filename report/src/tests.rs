@@ -2,7 +2,7 @@
 
 use rewake_formats::tables::*;
 
-use crate::{SummaryOptions, summary};
+use crate::{Filter, Run, SummaryOptions, sections, summary};
 
 const WIDE: SummaryOptions = SummaryOptions { top: None, width: 100, color: false };
 
@@ -125,7 +125,9 @@ impl Tables {
             writer.write(self.reuse_sites.clone()).unwrap();
         }
         writer.finish(self.info.clone()).unwrap();
-        summary(&Results::open(folder.path()).unwrap(), options).unwrap()
+        let results = Results::open(folder.path()).unwrap();
+        let run = Run::read(&results, Filter::default()).unwrap();
+        summary(&run, &sections(&run).unwrap(), options)
     }
 }
 

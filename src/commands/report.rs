@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 use console::Term;
 use rewake_formats::tables::Results;
-use rewake_report::{SummaryOptions, summary};
+use rewake_report::{Filter, Run, SummaryOptions, sections, summary};
 
 use crate::units;
 
@@ -49,5 +49,7 @@ pub fn render(directory: &Path, flags: &ReportFlags, terminal: &Term) -> Result<
         // This heeds NO_COLOR and TERM.
         color: terminal.features().colors_supported(),
     };
-    Ok(summary(&Results::open(directory)?, options)?)
+    let results = Results::open(directory)?;
+    let run = Run::read(&results, Filter::default())?;
+    Ok(summary(&run, &sections(&run)?, options))
 }

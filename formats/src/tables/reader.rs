@@ -1,20 +1,27 @@
 //! Reads a result directory.
 
 use std::{
+    collections::BTreeSet,
     fs::File,
     path::{Path, PathBuf},
 };
 
+use arrow_array::RecordBatch;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
 use super::{
-    MetricRow, RUN_KEY, RunInfo, SCHEMA_VERSION, Table, TableError, VERSION_KEY, table_path,
+    MetricRow, RUN_KEY, RunInfo, SCHEMA_VERSION, Table, TableError, VERSION_KEY, columns::Columns,
+    table_path,
 };
+
+const TRACE: &str = "trace";
 
 /// The tables of one run.
 pub struct Results {
     directory: PathBuf,
     info: RunInfo,
+    /// The one trace whose rows are read, of results that stack several.
+    only: Option<String>,
 }
 
 impl Results {
@@ -24,12 +31,32 @@ impl Results {
         if !metrics.is_file() {
             return Err(TableError::NoResults(directory.into()));
         }
-        Ok(Self { directory: directory.into(), info: open(&metrics)?.1 })
+        Ok(Self { directory: directory.into(), info: open(&metrics)?.1, only: None })
     }
 
     /// What was analyzed, and how.
     pub fn info(&self) -> &RunInfo {
         &self.info
+    }
+
+    /// The identities of the traces that the tables hold, in order. Results can stack several.
+    pub fn traces(&self) -> Result<Vec<String>, TableError> {
+        let mut traces = BTreeSet::new();
+        self.batches(MetricRow::NAME, |batch| {
+            traces.extend(String::read(TRACE, batch)?);
+            Ok(())
+        })?;
+        Ok(traces.into_iter().collect())
+    }
+
+    /// The results of one of the [`traces`](Self::traces).
+    pub fn only(self, trace: &str) -> Self {
+        Self { only: Some(trace.into()), ..self }
+    }
+
+    /// The identity of the trace whose rows are read.
+    pub fn trace(&self) -> &str {
+        self.only.as_ref().unwrap_or(&self.info.trace)
     }
 
     /// All rows of a table; none if the run did not write it.
@@ -40,18 +67,33 @@ impl Results {
 
     /// Passes on a table's rows without holding them all, and says whether the run wrote it.
     pub fn visit<T: Table>(&self, mut visit: impl FnMut(T)) -> Result<bool, TableError> {
-        if !self.info.tables.iter().any(|name| name == T::NAME) {
+        self.batches(T::NAME, |batch| {
+            let mut rows = T::read(T::NAME, batch)?;
+            if let Some(only) = &self.only {
+                let mut traces = String::read(TRACE, batch)?.into_iter();
+                rows.retain(|_| traces.next().as_ref() == Some(only));
+            }
+            rows.into_iter().for_each(&mut visit);
+            Ok(())
+        })
+    }
+
+    fn batches(
+        &self,
+        table: &str,
+        mut visit: impl FnMut(&RecordBatch) -> Result<(), String>,
+    ) -> Result<bool, TableError> {
+        if !self.info.tables.iter().any(|name| name == table) {
             return Ok(false);
         }
-        let path = table_path(&self.directory, T::NAME);
+        let path = table_path(&self.directory, table);
         let (builder, info) = open(&path)?;
         if info != self.info {
             return Err(damaged(&path, "it comes from another run than the metrics"));
         }
         for batch in builder.build().map_err(|error| damaged(&path, error))? {
             let batch = batch.map_err(|error| damaged(&path, error))?;
-            let rows = T::read(T::NAME, &batch).map_err(|error| damaged(&path, error))?;
-            rows.into_iter().for_each(&mut visit);
+            visit(&batch).map_err(|error| damaged(&path, error))?;
         }
         Ok(true)
     }

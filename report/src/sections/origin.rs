@@ -2,12 +2,12 @@
 
 use rewake_formats::tables::TrivialityRow;
 
-use crate::{places::Places, run::Run};
+use crate::run::Run;
 
 /// A sentence without its full stop; none if the value was not followed back.
 pub(super) fn sentence(run: &Run, row: &TrivialityRow) -> Option<String> {
     let kind = row.origin_kind.as_deref()?;
-    let place = run.site(row.origin_site_id).map(|site| Places::new(run).full(site));
+    let place = run.site(row.origin_site_id).map(|site| run.places.full(site));
     let at = |lead: &str| place.as_ref().map(|place| format!("{lead} {place}")).unwrap_or_default();
     let what = match (kind, row.origin_name.as_deref()) {
         ("constant", _) => format!("is a constant{}", at(" set at")),

@@ -4,11 +4,12 @@ use std::collections::{HashMap, hash_map::Entry};
 
 use rewake_formats::tables::{RedundancyRow, TableError, metric};
 
-use super::{Finding, Section, Waste, by_place, heaviest, sum};
+use super::{by_place, heaviest, sum};
 use crate::{
-    places::{Place, Places},
+    model::{Finding, Measure, Part, Section, Waste},
+    places::Place,
     run::Run,
-    text::{count, percent, plural, size},
+    text::{count, plural, size},
 };
 
 /// The words for one kind.
@@ -23,7 +24,7 @@ struct Kind {
     advice: &'static str,
 }
 
-const STORED: (&str, &str) = (metric::BYTES_STORED, "stored");
+const STORED: (&str, &str) = (metric::BYTES_STORED, "the bytes stored");
 
 const KINDS: [Kind; 3] = [
     Kind {
@@ -31,7 +32,7 @@ const KINDS: [Kind; 3] = [
         title: "Dead stores",
         noun: "store",
         whole: STORED,
-        detail: ("are never read", ", but overwritten by"),
+        detail: ("are never read", "overwritten by"),
         advice: "drop the first store, or keep the value in a local and store it once",
     },
     Kind {
@@ -39,23 +40,23 @@ const KINDS: [Kind; 3] = [
         title: "Silent stores",
         noun: "store",
         whole: STORED,
-        detail: ("write the value already there", ", last written by"),
+        detail: ("write the value already there", "last written by"),
         advice: "skip the update when its inputs have not changed, or do it once",
     },
     Kind {
         name: "redundant_load",
         title: "Redundant loads",
         noun: "load",
-        whole: (metric::BYTES_LOADED, "loaded"),
-        detail: ("get the same value again", ", last loaded by"),
+        whole: (metric::BYTES_LOADED, "the bytes loaded"),
+        detail: ("get the same value again", "last loaded by"),
         advice: "hoist the load if it is invariant; else block the loop, or cache what it computes",
     },
 ];
 
-pub(super) fn sections<'r>(run: &'r Run, places: &Places) -> Result<Vec<Section<'r>>, TableError> {
+pub(super) fn sections<'r>(run: &'r Run) -> Result<Vec<Section<'r>>, TableError> {
     let table = Table::read(run)?;
     let kinds = KINDS.iter().filter(|kind| run.ran(kind.name));
-    Ok(kinds.map(|kind| kind.section(run, places, &table)).collect())
+    Ok(kinds.map(|kind| kind.section(run, &table)).collect())
 }
 
 /// The table, with one row for each pair of sites. Pairs of contexts can run into millions.
@@ -64,7 +65,7 @@ struct Table {
     /// Each has its own index in place of a context id.
     rows: Vec<RedundancyRow>,
     /// By row: the contexts that it sums up, each with its bytes.
-    contexts: Vec<Vec<(i64, i64)>>,
+    contexts: Vec<Vec<Part>>,
 }
 
 impl Table {
@@ -73,7 +74,11 @@ impl Table {
         run.results.visit(|row: RedundancyRow| {
             let kind = KINDS.iter().position(|kind| kind.name == row.kind);
             let key = (kind, row.class == "data", row.exact, row.site.site_id, row.other_site_id);
-            let context = (row.context_id, row.bytes);
+            let context = Part {
+                site_id: row.site.site_id,
+                context_id: Some(row.context_id),
+                amount: row.bytes,
+            };
             match indices.entry(key) {
                 Entry::Vacant(entry) => {
                     let context_id = *entry.insert(table.rows.len()) as i64;
@@ -93,29 +98,22 @@ impl Table {
 }
 
 impl Kind {
-    fn section<'r>(&self, run: &'r Run, places: &Places, table: &Table) -> Section<'r> {
+    fn section<'r>(&self, run: &'r Run, table: &Table) -> Section<'r> {
         let (own, folded): (Vec<_>, Vec<_>) =
-            (table.rows.iter().filter(|row| row.kind == self.name))
+            (table.rows.iter().filter(|row| row.kind == self.name && run.selects(&row.site)))
                 .partition(|row| row.class == "data" && !run.in_loader(&row.site));
         let folded = sum(&folded, |row| row.count);
         let findings = by_place(&own, |row| &row.site);
+        let findings = findings.iter().filter_map(|rows| self.finding(run, table, rows)).collect();
         Section {
-            title: self.title,
-            amount: format!("{} of the bytes {}", self.share(run, &own), self.whole.1),
-            waste: waste(run, &own),
-            table: Vec::new(),
-            findings: findings
-                .iter()
-                .filter_map(|rows| self.finding(run, places, table, rows))
-                .collect(),
             folded: (folded > 0).then(|| plural(folded, &self.name.replace('_', " "))),
+            ..Section::new("redundancy", self.name, self.title, self.waste(run, &own), findings)
         }
     }
 
     fn finding<'r>(
         &self,
         run: &'r Run,
-        places: &Places,
         table: &Table,
         rows: &[&RedundancyRow],
     ) -> Option<Finding<'r>> {
@@ -127,31 +125,31 @@ impl Kind {
 
         let other = |row: &RedundancyRow| run.site(row.other_site_id);
         let other_place = |row: &RedundancyRow| other(row).map(|other| Place::of(&other.site));
-        if let Some(other) = heaviest(rows, other_place, |row| row.bytes).and_then(other) {
+        let other = heaviest(rows, other_place, |row| row.bytes).and_then(other);
+        if let Some(other) = other {
             let name = match Place::of(&other.site) {
-                place if place != Place::of(&site.site) => places.short(other),
+                place if place != Place::of(&site.site) => run.places.short(other),
                 Place::Line(..) => "this line".into(),
                 Place::Site(_) => "this instruction".into(),
             };
-            detail += &format!("{} {name}", self.detail.1);
+            detail += &format!(", {} {name}", self.detail.1);
         }
         let approximate = sum(rows, |row| if row.exact { 0 } else { row.count });
         if approximate > 0 {
             detail += &format!("; {} match only within the tolerance", count(approximate));
         }
-        let (waste, amount) = (waste(run, rows), self.share(run, rows));
-        let contexts =
+        let parts =
             rows.iter().flat_map(|row| &table.contexts[row.context_id as usize]).copied().collect();
-        Some(Finding { site, waste, amount, detail, contexts, advice: self.advice })
+        Some(Finding {
+            related: other.map(|other| (self.detail.1, other)).into_iter().collect(),
+            ..Finding::new(run, self.waste(run, rows), parts, detail, self.advice)
+        })
     }
 
-    fn share(&self, run: &Run, rows: &[&RedundancyRow]) -> String {
-        percent(sum(rows, |row| row.bytes), run.metric(self.whole.0))
+    fn waste(&self, run: &Run, rows: &[&RedundancyRow]) -> Waste {
+        // Judged against all traffic: a program that hardly stores gains little from fewer stores.
+        let scale = run.metric(metric::BYTES_LOADED) + run.metric(metric::BYTES_STORED);
+        Measure { unit: "bytes", whole: run.metric(self.whole.0), of: self.whole.1, scale }
+            .waste(sum(rows, |row| row.bytes), sum(rows, |row| row.count))
     }
-}
-
-/// Waste is judged against all traffic: a program that hardly stores gains little from fewer stores.
-fn waste(run: &Run, rows: &[&RedundancyRow]) -> Waste {
-    let traffic = run.metric(metric::BYTES_LOADED) + run.metric(metric::BYTES_STORED);
-    Waste::new(sum(rows, |row| row.bytes), traffic, sum(rows, |row| row.count))
 }

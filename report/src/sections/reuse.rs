@@ -2,8 +2,9 @@
 
 use rewake_formats::tables::{ReuseRow, ReuseSiteRow, TableError, metric};
 
-use super::{Finding, Section, Waste, by_place, heaviest, sum};
+use super::{by_place, sum};
 use crate::{
+    model::{Finding, Measure, Part, Section},
     run::{Run, total},
     text::{percent, plural, size},
 };
@@ -17,7 +18,8 @@ const JUDGED_SIZE: u64 = 1 << 20;
 pub(super) fn sections<'r>(run: &'r Run) -> Result<Vec<Section<'r>>, TableError> {
     let Some(bins) = run.results.read::<ReuseRow>()? else { return Ok(Vec::new()) };
     let rows = run.results.read::<ReuseSiteRow>()?.unwrap_or_default();
-    let own = rows.iter().filter(|row| row.profile == "prd" && !run.in_loader(&row.site));
+    let own = (rows.iter())
+        .filter(|row| row.profile == "prd" && !run.in_loader(&row.site) && run.selects(&row.site));
     let judged = size(JUDGED_SIZE);
 
     let far: Vec<_> = own.clone().filter(|r| beyond(run, r.distance_min, JUDGED_SIZE)).collect();
@@ -27,6 +29,7 @@ pub(super) fn sections<'r>(run: &'r Run) -> Result<Vec<Section<'r>>, TableError>
             run,
             &far,
             Words {
+                kind: "far_reuse",
                 title: "Cache reuse",
                 what: &format!("come back to data that has left a {judged} cache"),
                 advice: "block or fuse the loops so that data is used again sooner, or shrink it",
@@ -37,7 +40,7 @@ pub(super) fn sections<'r>(run: &'r Run) -> Result<Vec<Section<'r>>, TableError>
     let footprint = total(cold.map(|bin| bin.count)).saturating_mul(run.metric(metric::LINE_SIZE));
     // After a gap, a first touch may or may not be of a new line.
     if bins.iter().all(|bin| bin.outcome != "unknown") {
-        sections[0].amount += &format!("; footprint {}", size(footprint));
+        sections[0].summary += &format!("; footprint {}", size(footprint));
     }
 
     let invalidated: Vec<_> = own.filter(|row| row.outcome == "coherence").collect();
@@ -46,6 +49,7 @@ pub(super) fn sections<'r>(run: &'r Run) -> Result<Vec<Section<'r>>, TableError>
             run,
             &invalidated,
             Words {
+                kind: "coherence_miss",
                 title: "Coherence misses",
                 what: "find that another thread wrote their line",
                 advice: "give each thread its own copy, or pad the data to separate lines",
@@ -56,33 +60,30 @@ pub(super) fn sections<'r>(run: &'r Run) -> Result<Vec<Section<'r>>, TableError>
 }
 
 struct Words<'w> {
+    kind: &'static str,
     title: &'static str,
     what: &'w str,
     advice: &'static str,
 }
 
 fn section<'r>(run: &'r Run, misses: &[&ReuseSiteRow], words: Words) -> Section<'r> {
-    let references = run.metric(metric::REFERENCES);
+    let whole = run.metric(metric::REFERENCES);
+    let measure = Measure { unit: "references", whole, of: "the references", scale: whole };
     let finding = |rows: &Vec<&ReuseSiteRow>| {
         let count = sum(rows, |row| row.count);
-        Some(Finding {
-            site: run
-                .site(heaviest(rows, |row| row.site.site_id, |row| row.count)?.site.site_id)?,
-            waste: Waste::new(count, references, count),
-            amount: percent(count, references),
-            detail: format!("{} {}", plural(count, "reference"), words.what),
-            contexts: Vec::new(),
-            advice: words.advice,
-        })
+        let parts = (rows.iter()).map(|row| Part {
+            site_id: row.site.site_id,
+            context_id: None,
+            amount: row.count,
+        });
+        let explanation = format!("{} {}", plural(count, "reference"), words.what);
+        Finding::new(run, measure.waste(count, count), parts.collect(), explanation, words.advice)
     };
     let count = sum(misses, |row| row.count);
+    let findings = by_place(misses, |row| &row.site).iter().map(finding).collect();
     Section {
-        title: words.title,
-        amount: format!("{} of the references {}", percent(count, references), words.what),
-        waste: Waste::new(count, references, count),
-        table: Vec::new(),
-        findings: by_place(misses, |row| &row.site).iter().filter_map(finding).collect(),
-        folded: None,
+        summary: format!("{} of the references {}", percent(count, whole), words.what),
+        ..Section::new("reuse", words.kind, words.title, measure.waste(count, count), findings)
     }
 }
 

@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 
 use rewake_formats::tables::{BenefitParts, SiteRow, TableError, TrivialityRow, metric};
 
-use super::{Finding, Section, Waste, by_place, group, sum};
+use super::{by_place, group, heaviest, sum};
 use crate::{
+    model::{Finding, Measure, Part, Section, Waste},
     run::{Run, total},
     text::{percent, plural},
 };
@@ -14,6 +15,7 @@ use crate::{
 struct Guard<'r, 't> {
     site: &'r SiteRow,
     rows: Vec<&'t TrivialityRow>,
+    executions: u64,
     /// The cost of the work that it skips.
     saves: u64,
     /// That, less its own cost; 0 if it does not pay.
@@ -24,31 +26,41 @@ impl<'r, 't> Guard<'r, 't> {
     fn new(run: &'r Run, rows: Vec<&'t TrivialityRow>) -> Option<Self> {
         let site = run.site(rows[0].site.site_id)?;
         // It also runs in the contexts where the condition never held, which have no rows.
-        let elsewhere = total([site.executions]).saturating_sub(sum(&rows, |row| row.executions));
+        let here = sum(&rows, |row| row.executions);
+        // The tables do not say which threads those were.
+        let executions =
+            if run.filter.threads.is_empty() { total([site.executions]) } else { here };
+        let elsewhere = executions.saturating_sub(here);
         let gain = sum(&rows, |row| row.branch_benefit)
             .saturating_sub(elsewhere.saturating_mul(total([rows[0].guard_cost])));
         let saves = sum(&rows, |row| row.expected_benefit);
-        (sum(&rows, |row| row.trivial) > 0).then_some(Self { site, rows, saves, gain })
+        (sum(&rows, |row| row.trivial) > 0).then_some(Self { site, rows, executions, saves, gain })
     }
 }
 
-pub(super) fn section<'r>(run: &'r Run) -> Result<Option<Section<'r>>, TableError> {
-    let Some(rows) = run.results.read::<TrivialityRow>()? else { return Ok(None) };
-    let (loader, own): (Vec<_>, Vec<_>) = rows.iter().partition(|row| run.in_loader(&row.site));
-    let (cost, saves) = (run.metric(metric::TOTAL_COST), sum(&own, |row| row.expected_benefit));
+pub(super) fn sections<'r>(run: &'r Run) -> Result<Vec<Section<'r>>, TableError> {
+    let Some(rows) = run.results.read::<TrivialityRow>()? else { return Ok(Vec::new()) };
+    let (loader, own): (Vec<_>, Vec<_>) =
+        (rows.iter().filter(|row| run.selects(&row.site) && run.selects_thread(row.thread)))
+            .partition(|row| run.in_loader(&row.site));
+    let saves = sum(&own, |row| row.expected_benefit);
     let folded = sum(&loader, |row| row.trivial);
     let mut places = by_place(&own, |row| &row.site);
     // Findings rank by their gain. This orders those that have none.
     places.sort_by_cached_key(|rows| Reverse(sum(rows, |row| row.expected_benefit)));
-    let waste = Waste::new(saves, cost, sum(&own, |row| row.trivial));
-    Ok(Some(Section {
-        title: "Trivial operations",
-        amount: format!("{} of the estimated cost", percent(saves, cost)),
-        waste,
+    let waste = measure(run).waste(saves, sum(&own, |row| row.trivial));
+    let findings = places.iter().filter_map(|rows| finding(run, rows)).collect();
+    Ok(vec![Section {
         table: if waste.is_worthwhile { shares(&own, saves) } else { Vec::new() },
-        findings: places.iter().filter_map(|rows| finding(run, rows)).collect(),
         folded: (folded > 0).then(|| plural(folded, "trivial operation")),
-    }))
+        by_thread: true,
+        ..Section::new("triviality", "trivial_operation", "Trivial operations", waste, findings)
+    }])
+}
+
+fn measure(run: &Run) -> Measure {
+    let whole = run.metric(metric::TOTAL_COST);
+    Measure { unit: "cycles", whole, of: "the estimated cost", scale: whole }
 }
 
 fn shares(rows: &[&TrivialityRow], whole: u64) -> Vec<(String, Vec<String>)> {
@@ -66,7 +78,7 @@ fn finding<'r>(run: &'r Run, rows: &[&TrivialityRow]) -> Option<Finding<'r>> {
     let gain = guards.iter().fold(0, |gain: u64, guard| gain.saturating_add(guard.gain));
     let (cost, saves) = (run.metric(metric::TOTAL_COST), sum(rows, |row| row.expected_benefit));
     let (row, trivial) = (main.rows[0], sum(rows, |row| row.trivial));
-    let (held, executions) = (sum(&main.rows, |row| row.trivial), total([main.site.executions]));
+    let (held, executions) = (sum(&main.rows, |row| row.trivial), main.executions);
     let mut detail = format!(
         "Trivial {}: {} in {} of {}",
         row.operation,
@@ -89,21 +101,38 @@ fn finding<'r>(run: &'r Run, rows: &[&TrivialityRow]) -> Option<Finding<'r>> {
     if let Some(origin) = super::origin::sentence(run, row) {
         detail += &format!(". {origin}");
     }
-    let share = Waste::new(gain, cost, trivial).share;
+    let weight = measure(run).waste(gain, trivial).weight;
+    let waste = Waste { weight, ..measure(run).waste(saves, trivial) };
+    let parts = rows.iter().map(|row| Part {
+        site_id: row.site.site_id,
+        context_id: Some(row.context_id),
+        amount: row.expected_benefit,
+    });
+    let fix = match row.kind.as_str() {
+        _ if gain == 0 => {
+            "test outside the loop, or avoid the value; a test here costs more than it saves"
+        }
+        "absorbing" => "test for that value, and skip this and the work that feeds it",
+        _ if row.dead_work.is_some() => "test for that value, and skip all of that work",
+        "identical" => "test for that value, and use the other operand as it is",
+        _ => "test for that value, and use the known result",
+    };
     Some(Finding {
-        site: main.site,
-        waste: Waste { share, ..Waste::new(saves, cost, trivial) },
-        amount: percent(saves, cost),
-        detail,
-        contexts: rows.iter().map(|row| (row.context_id, row.expected_benefit)).collect(),
-        advice: match row.kind.as_str() {
-            _ if gain == 0 => {
-                "test outside the loop, or avoid the value; a test here costs more than it saves"
-            }
-            "absorbing" => "test for that value, and skip this and the work that feeds it",
-            _ if row.dead_work.is_some() => "test for that value, and skip all of that work",
-            "identical" => "test for that value, and use the other operand as it is",
-            _ => "test for that value, and use the known result",
-        },
+        site: Some(main.site),
+        related: run
+            .site(row.origin_site_id)
+            .map(|site| ("value from", site))
+            .into_iter()
+            .collect(),
+        thread: main_thread(run, rows),
+        ..Finding::new(run, waste, parts.collect(), detail, fix)
     })
+}
+
+/// The thread with nine tenths of the benefit, if there are others.
+fn main_thread(run: &Run, rows: &[&TrivialityRow]) -> Option<i64> {
+    let thread = heaviest(rows, |row| row.thread, |row| row.expected_benefit)?.thread;
+    let own = sum(rows, |row| if row.thread == thread { row.expected_benefit } else { 0 });
+    let all = sum(rows, |row| row.expected_benefit);
+    (run.metric(metric::THREADS) > 1 && own >= all - all / 10).then_some(thread)
 }
