@@ -9,6 +9,7 @@ mod driver;
 pub mod events;
 mod maps;
 pub mod names;
+mod objects;
 mod options;
 mod origin;
 pub mod replay;

@@ -6,7 +6,7 @@ use rewake_formats::{
 };
 
 use super::Subject;
-use crate::{contexts::Numbering, events::Source, names::Names};
+use crate::{contexts::Numbering, events::Source, names::Names, objects::ObjectNames};
 
 /// The tables being written, and what is needed to fill them.
 pub struct Output<'a> {
@@ -18,6 +18,8 @@ pub struct Output<'a> {
     pub names: &'a Names<'a>,
     /// The ids of its contexts.
     pub contexts: &'a Numbering,
+    /// The ids and names of its data objects.
+    pub objects: &'a ObjectNames,
     /// The tables.
     pub tables: &'a mut ResultWriter,
 }

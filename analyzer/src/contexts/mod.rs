@@ -29,10 +29,10 @@ pub use numbering::Numbering;
 pub use regions::{Openings, Regions};
 use rewake_formats::{
     tables::{ResultWriter, TableError},
-    trace::{Inheritance, Segment, ThreadId},
+    trace::{Inheritance, Segment, SiteId, ThreadId, TraceError},
 };
 use tracker::Tracker;
-use tree::Tree;
+use tree::{Step, Tree};
 use windows::ReturnAddresses;
 
 use crate::{
@@ -88,6 +88,23 @@ impl<'a> Contexts<'a> {
     pub fn tidy(&self) -> Option<impl Fn(ContextKey) -> ContextKey + use<>> {
         let replacements = self.lock().tree.tidy()?;
         Some(move |key: ContextKey| replacements.get(key.index()).copied().unwrap_or(key))
+    }
+
+    /// The context at the end of each path of return addresses, which a window has opened with. Without
+    /// contexts, that is the root, and the last call comes with it.
+    pub fn of_return_addresses(
+        &self,
+        segment: &Segment,
+        paths: &[Vec<u64>],
+    ) -> Result<Vec<(ContextKey, Option<SiteId>)>, TraceError> {
+        let steps = self.return_addresses.steps(segment, paths.iter().flatten().copied())?;
+        let mut rest = &steps[..];
+        let context = |path: &Vec<u64>| match rest.split_off(..path.len()).unwrap_or_default() {
+            path if self.subject.options.contexts => (self.lock().tree.follow(path), None),
+            &[.., Step::Call(site)] => (ContextKey::ROOT, Some(site)),
+            _ => (ContextKey::ROOT, None),
+        };
+        Ok(paths.iter().map(context).collect())
     }
 
     /// Gives the contexts their ids, once all segments are done, and writes the `contexts` table.

@@ -22,6 +22,8 @@ pub struct Numbering {
     ids: Vec<i64>,
     /// By point key.
     points: Vec<(ContextKey, SiteId)>,
+    /// By id: the parent, and the step from there unless that is an inlined call.
+    links: Vec<(Option<i64>, Option<Step>)>,
 }
 
 /// What tells a context from its siblings, and orders them.
@@ -30,6 +32,12 @@ enum Label<'n> {
     /// A step, and whether it lies on a cycle.
     Step(Step, bool),
     Inlined(SiteName<'n>),
+}
+
+impl Label<'_> {
+    fn step(self) -> Option<Step> {
+        if let Self::Step(step, _) = self { Some(step) } else { None }
+    }
 }
 
 /// The final tree: the index of each child, by its parent's index and its label. The root's is 0.
@@ -62,22 +70,44 @@ impl Numbering {
         let settled: Vec<_> = tree.keys().map(|key| tree.settled(key)).collect();
         let (folded, children) = fold(&mut tree, trace, names);
         let mut ids = vec![0; children.0.len() + 1];
-        let (mut open, mut next) = (vec![(None, 0, None)], 0);
+        let (mut open, mut next, mut links) = (vec![(None, 0, None)], 0, Vec::new());
         tables.write(std::iter::from_fn(|| {
             let (parent_id, index, label) = open.pop()?;
             let context_id = next;
             (ids[index], next) = (context_id, next + 1);
+            links.push((parent_id, label.and_then(Label::step)));
             let below = children.0.range((index, None)..(index + 1, None)).rev();
             open.extend(below.map(|(&(_, label), &child)| (Some(context_id), child, label)));
             Some(ContextRow { context_id, parent_id, ..describe(label, trace, names) })
         }))?;
         let ids = settled.iter().map(|key| ids[folded[key.index()].index]).collect();
-        Ok(Self { ids, points: tree.points })
+        Ok(Self { ids, points: tree.points, links })
     }
 
     /// A context's id in the `contexts` table. Several keys can have the same.
     pub fn id(&self, key: ContextKey) -> i64 {
         self.ids[key.index()]
+    }
+
+    /// The calls on the path to the context with an id, innermost first: the site of each, if the trace
+    /// has its code, and its module and address.
+    pub fn calls(
+        &self,
+        id: i64,
+        trace: &Trace,
+    ) -> impl Iterator<Item = (Option<SiteId>, Option<ModuleId>, u64)> {
+        let link = |id: i64| self.links[id as usize];
+        std::iter::successors(Some(link(id)), move |last| last.0.map(link)).filter_map(
+            |(_, step)| {
+                let (module, address) = place(step?, trace)?;
+                let site = if let Step::Call(site) | Step::TailCall(site) = step? {
+                    Some(site)
+                } else {
+                    None
+                };
+                Some((site, module, address))
+            },
+        )
     }
 
     /// A point's site, and the id of its context.

@@ -152,7 +152,8 @@ impl<'a> Tracker<'a> {
 
     fn open_window(&mut self, calls: &[OpenCall]) -> Result<(), SourceError> {
         self.contexts.lock().release(self.start, &mut self.stack);
-        let steps = self.contexts.return_addresses.steps(self.segment, calls)?;
+        let addresses = calls.iter().map(|call| call.return_address);
+        let steps = self.contexts.return_addresses.steps(self.segment, addresses)?;
         for (step, call) in steps.into_iter().zip(calls) {
             self.enter(step, call.stack_pointer, FrameKind::Call);
         }

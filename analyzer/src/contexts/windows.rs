@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use iced_x86::Mnemonic;
-use rewake_formats::trace::{ModuleId, OpenCall, Segment, SiteId, TraceError};
+use rewake_formats::trace::{ModuleId, Segment, SiteId, TraceError};
 use rustc_hash::FxHashMap;
 
 use super::tree::Step;
@@ -20,8 +20,12 @@ impl<'a> ReturnAddresses<'a> {
         Self { subject, calls: OnceLock::new() }
     }
 
-    /// The step of each call that is open at the start of a segment.
-    pub fn steps(&self, segment: &Segment, open: &[OpenCall]) -> Result<Vec<Step>, TraceError> {
+    /// The step behind each return address, as things are mapped at the start of a segment.
+    pub fn steps(
+        &self,
+        segment: &Segment,
+        addresses: impl Iterator<Item = u64>,
+    ) -> Result<Vec<Step>, TraceError> {
         let Subject { trace, program, .. } = self.subject;
         let calls = self.calls.get_or_init(|| {
             let calls = program.instructions().filter(|(_, i)| i.mnemonic() == Mnemonic::Call);
@@ -31,7 +35,7 @@ impl<'a> ReturnAddresses<'a> {
         });
         let space = trace.threads()[segment.thread.index()].start.space;
         let mappings = trace.layout(space, segment.round)?.unwrap_or_default().mappings;
-        let step = |&OpenCall { return_address: address, .. }| {
+        let step = |address: u64| {
             // The call's last byte is what must be mapped.
             let mapping = mappings.get(mappings.partition_point(|mapping| mapping.end < address));
             let module = mapping.filter(|mapping| mapping.start < address).and_then(|m| m.module);
@@ -44,6 +48,6 @@ impl<'a> ReturnAddresses<'a> {
             let unrecorded = Step::Unrecorded(module, address.wrapping_sub(1));
             calls.get(&(module, address)).map_or(unrecorded, |&site| Step::Call(site))
         };
-        Ok(open.iter().map(step).collect())
+        Ok(addresses.map(step).collect())
     }
 }

@@ -249,8 +249,13 @@ impl<'t> Merger<'t> {
             return;
         }
         cursor.continued = stamp.is_none() && !cursor.last;
-        let interval =
-            Interval { batch: batch.clone(), accesses, marks, continues: cursor.continued };
+        let interval = Interval {
+            batch: batch.clone(),
+            accesses,
+            marks,
+            continues: cursor.continued,
+            lives: Arc::default(),
+        };
         if self.with_runs && !interval.accesses.is_empty() {
             cursor.clock = Clock::new(&interval, time, end);
             self.accesses.push(Reverse((cursor.clock.time, thread)));

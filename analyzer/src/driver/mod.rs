@@ -21,6 +21,7 @@ use crate::{
     contexts::{Contexts, Openings, Regions},
     events::{Program, Source, SourceError, Wants},
     names::Names,
+    objects::{Catalog, ObjectNames},
     replay::Replay,
 };
 
@@ -81,24 +82,25 @@ pub fn analyze_source(
 
     let mut jobs = choose(&subject, &mut info);
     let running = jobs.iter_mut().map(|job| &mut **job as _).collect();
-    let contexts = run(&subject, source, running, progress)?;
+    let (contexts, catalog) = run(&subject, source, running, progress)?;
 
     let names = Names::new(trace);
     let contexts = &contexts.finish(&names, &mut tables)?;
+    let objects = &ObjectNames::new(&catalog, trace, &names, contexts);
     let mut output =
-        Output { subject: &subject, source, names: &names, contexts, tables: &mut tables };
+        Output { subject: &subject, source, names: &names, contexts, objects, tables: &mut tables };
     jobs.into_iter().try_for_each(|job| job.write(&mut output))?;
     Ok(tables.finish(info)?)
 }
 
-/// Replays the trace once for all jobs, and again for those that ask. Returns what the jobs' context
-/// keys belong to.
+/// Replays the trace once for all jobs, and again for those that ask. Returns what the jobs' keys of
+/// contexts and objects belong to.
 pub fn run<'a>(
     subject: &'a Subject,
     source: &'a dyn Source,
     mut jobs: Vec<&mut dyn Job>,
     progress: Progress,
-) -> Result<Contexts<'a>, AnalyzeError> {
+) -> Result<(Contexts<'a>, Catalog), AnalyzeError> {
     let mut wants = Wants::default();
     jobs.iter().for_each(|job| job.want(&mut wants));
     let regions = match wants.contexts && subject.options.contexts {
@@ -106,12 +108,13 @@ pub fn run<'a>(
         false => Regions::default(),
     };
     let contexts = Contexts::new(subject, source, regions);
+    let mut catalog = Catalog::default();
     while !jobs.is_empty() {
         let shared: Vec<&dyn Job> = jobs.iter().map(|job| &**job).collect();
-        schedule::replay(subject, &contexts, &shared, progress)?;
+        schedule::replay(subject, &contexts, &mut catalog, &shared, progress)?;
         jobs.retain_mut(|job| job.replay_again());
     }
-    Ok(contexts)
+    Ok((contexts, catalog))
 }
 
 /// Replays an OpenMP program to see where it opens its regions, and again if they are nested.
@@ -127,7 +130,7 @@ fn find_regions(
     let mut job = Running::new(openings);
     let mut replay = |known| {
         let contexts = Contexts::new(subject, source, known);
-        schedule::replay(subject, &contexts, &[&job], progress)?;
+        schedule::replay(subject, &contexts, &mut Catalog::default(), &[&job], progress)?;
         Ok(Regions::new(job.take_state(), &contexts))
     };
     let regions = replay(Regions::default())?;

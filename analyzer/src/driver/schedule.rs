@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! segment ─▶ batches ─┬▶ the segment's workers
-//! segment ─▶ batches ─┴▶ merger ─▶ slices ─▶ each worker of the merged order
+//! segment ─▶ batches ─┴▶ merger ─▶ objects ─▶ slices ─▶ each worker of the merged order
 //! ```
 //!
 //! A free thread takes a stage that has input, latest stage first, and gives it back after one batch
@@ -23,6 +23,7 @@ use crate::{
     analyses::{Subject, Workers},
     contexts::Contexts,
     events::{Batch, Batches, Slice, Source, SourceError, Wants},
+    objects::{Allocators, Catalog, Tracker},
 };
 
 /// How many batches the open segments share. Each may always have two.
@@ -33,11 +34,15 @@ const QUEUED_SLICES: usize = 16;
 pub fn replay(
     subject: &Subject,
     source: &Contexts,
+    catalog: &mut Catalog,
     jobs: &[&dyn Job],
     progress: Progress,
 ) -> Result<(), AnalyzeError> {
     let mut wants = Wants::default();
     jobs.iter().for_each(|job| job.want(&mut wants));
+    let allocators = wants.objects.then(|| Allocators::new(subject));
+    allocators.iter().for_each(|allocators| allocators.want(&mut wants));
+    wants.accesses |= wants.objects;
     wants.calls |= wants.contexts && subject.options.contexts;
     let segments = merge::by_start(subject.trace);
     let workers = jobs.iter().flat_map(|job| job.for_order(subject));
@@ -52,8 +57,21 @@ pub fn replay(
     };
     let (board, changed) = (Mutex::new(board), Condvar::new());
     let (wants, segments) = (&wants, &segments[..]);
-    let pipeline =
-        Pipeline { subject, source, jobs, wants, segments, progress, threads, board, changed };
+    let objects = allocators
+        .as_ref()
+        .map(|found| Tracker::new(subject, source, (found, wants), catalog).into());
+    let pipeline = Pipeline {
+        subject,
+        source,
+        objects,
+        jobs,
+        wants,
+        segments,
+        progress,
+        threads,
+        board,
+        changed,
+    };
     if threads == 1 {
         pipeline.work();
     } else {
@@ -206,6 +224,8 @@ impl<'a> Board<'a> {
 struct Pipeline<'a> {
     subject: &'a Subject<'a>,
     source: &'a Contexts<'a>,
+    /// Only the thread that merges uses it.
+    objects: Option<Mutex<Tracker<'a>>>,
     jobs: &'a [&'a dyn Job],
     wants: &'a Wants,
     segments: &'a [Timed<'a>],
@@ -252,6 +272,23 @@ impl<'a> Pipeline<'a> {
         }
     }
 
+    /// Gives the merger the batch that it needs, and finds the objects of what follows from that.
+    fn merge(
+        &self,
+        merger: &mut Merger,
+        batch: Arc<Batch>,
+        last: bool,
+    ) -> Result<Slice, SourceError> {
+        let (Some(objects), Some(needed)) = (&self.objects, merger.needs()) else {
+            return Ok(merger.supply(batch, last)?);
+        };
+        let mut objects = objects.lock().unwrap_or_else(PoisonError::into_inner);
+        objects.scan(self.segments[needed].segment, &batch)?;
+        let mut slice = merger.supply(batch, last)?;
+        objects.follow(&mut slice);
+        Ok(slice)
+    }
+
     /// Does a task without the lock, and takes the lock to hand in the result.
     fn run(&self, task: Task<'a>) -> Result<MutexGuard<'_, Board<'a>>, SourceError> {
         let mut board;
@@ -276,7 +313,7 @@ impl<'a> Pipeline<'a> {
                 stream.stage.workers = workers;
             }
             Task::Merge(mut merger, batch, last) => {
-                let slice = Arc::new(merger.supply(batch, last)?);
+                let slice = Arc::new(self.merge(&mut merger, batch, last)?);
                 board = self.lock();
                 board.ordered.iter_mut().for_each(|stage| stage.queue.push_back(slice.clone()));
                 board.merging = merger.needs().is_some();
@@ -287,6 +324,9 @@ impl<'a> Pipeline<'a> {
                 batch.thread = self.segments[index].segment.thread;
                 batch.space = self.subject.trace.threads()[batch.thread.index()].start.space;
                 let reader = reader.fill(&mut batch)?.then_some(reader);
+                if self.wants.objects {
+                    batch.placements.reserve(batch.accesses.len());
+                }
                 let batch = Arc::new(*batch);
                 board = self.lock();
                 board.instructions += batch.instructions;

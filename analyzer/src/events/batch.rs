@@ -2,9 +2,11 @@
 
 use std::ops::Range;
 
-use rewake_formats::trace::{AccessKind, Mapping, OpenCall, SiteId, SpaceId, ThreadId};
+use rewake_formats::trace::{
+    AccessKind, HeapChanges, Mapping, OpenCall, SiteId, SpaceId, ThreadId,
+};
 
-use super::{PointKey, Span};
+use super::{Placements, PointKey, Span};
 
 /// Small enough to stay in cache from replay to analysis, large enough to hide the hand-over.
 const READY_ACCESSES: usize = 1 << 13;
@@ -43,6 +45,8 @@ pub struct Batch {
     pub points: Vec<PointKey>,
     /// The point of each system call, with the index of its mark. The driver fills it.
     pub syscall_points: Vec<(usize, PointKey)>,
+    /// What [`object`](Self::object) and [`offset`](Self::offset) read. The driver fills it.
+    pub placements: Placements,
 }
 
 /// One execution of a block, or of part of one: `first`, and the sites that
@@ -170,6 +174,8 @@ pub enum Event {
     },
     /// A recording window opens within these calls, outermost first.
     OpenCalls(Vec<OpenCall>),
+    /// A recording window opens with a heap that has changed so since the last.
+    Heap(Box<HeapChanges>),
     /// The recording window closes: the segment ends with a gap.
     Gap,
     /// The thread ends, or goes on as another in a new program.

@@ -5,6 +5,8 @@
 
 mod batch;
 mod context;
+mod objects;
+mod operands;
 mod order;
 mod program;
 mod transfers;
@@ -12,6 +14,8 @@ mod wants;
 
 pub use batch::{Access, Batch, Block, Call, CallKind, Event, Mark, Syscall};
 pub use context::{ContextKey, PointKey, Span};
+pub use objects::{Life, ObjectKey, ObjectKind, Placements};
+pub use operands::Operands;
 pub use order::{Interval, Run, Slice, Step, Window};
 pub use program::Program;
 use rewake_formats::trace::Segment;

@@ -7,7 +7,7 @@ use std::{ops::Range, sync::Arc};
 
 use rewake_formats::trace::{Mapping, SpaceId, ThreadId};
 
-use super::{Access, Batch, Mark, PointKey};
+use super::{Access, Batch, Life, Mark, PointKey};
 
 /// The next part of the merged order.
 #[derive(Default)]
@@ -61,6 +61,8 @@ pub struct Interval {
     /// Whether the batch was full before the next stamp came, so that the thread's next interval is
     /// more of this one. Such a piece closes at the time at which it opens.
     pub continues: bool,
+    /// The blocks that are born and die in it, in order, if objects were wanted.
+    pub lives: Arc<[Life]>,
 }
 
 impl Interval {

@@ -19,6 +19,9 @@ pub struct Wants {
     pub contexts: bool,
     /// [`Batch::points`](super::Batch::points), which come with contexts.
     pub points: bool,
+    /// [`Batch::object`](super::Batch::object) and [`Interval::lives`](super::Interval::lives), for
+    /// the workers of the merged order.
+    pub objects: bool,
     probes: Vec<Probe>,
 }
 

@@ -8,7 +8,7 @@ use rewake_formats::demangle;
 const MAX_NAME: usize = 4096;
 
 /// As much of a name as is shown.
-pub(super) fn shortened(name: &str) -> &str {
+pub fn shortened(name: &str) -> &str {
     &name[..name.floor_char_boundary(MAX_NAME)]
 }
 

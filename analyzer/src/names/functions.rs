@@ -50,7 +50,7 @@ fn extent(symbol: &Symbol, bounds: &[(u64, u64)]) -> Range<u64> {
 }
 
 /// Orders aliases so that the name a programmer would write comes first.
-fn obscurity(symbol: &Symbol) -> impl Ord {
+pub fn obscurity(symbol: &Symbol) -> impl Ord {
     let name = &*symbol.name;
     let underscores = name.len() - name.trim_start_matches('_').len();
     // glibc's oldest names are also its shortest.

@@ -10,8 +10,10 @@ use rewake_formats::{
     trace::{InlineFrame, LineRow, Module, ModuleId, Site, SiteId, Trace},
 };
 
-use demangle::{Name, shortened};
+use demangle::Name;
+pub(crate) use demangle::shortened;
 use functions::Functions;
+pub(crate) use functions::obscurity;
 
 /// A made-up trace could claim any number of inline frames for each call.
 const MAX_INLINE_DEPTH: usize = 64;
@@ -135,14 +137,23 @@ impl<'t> Names<'t> {
     }
 }
 
+/// The last part of a module's path.
+pub(crate) fn file_name(module: &Module) -> String {
+    let name = module.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+    shortened(&String::from_utf8_lossy(name)).to_owned()
+}
+
+/// Whether a module is the dynamic loader. musl's is its C library too, so it counts as the program's.
+pub(crate) fn is_loader(module: &Module) -> bool {
+    let name = file_name(module);
+    name == "ld.so"
+        || name.starts_with("ld-linux")
+        || (name.starts_with("ld-2.") && name.ends_with(".so"))
+}
+
 impl<'t> ModuleNames<'t> {
     fn new(module: &'t Module) -> Self {
-        let file_name = module.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-        let file_name = shortened(&String::from_utf8_lossy(file_name)).to_owned();
-        // musl's loader is its C library too, so its findings are the program's.
-        let is_loader = file_name == "ld.so"
-            || file_name.starts_with("ld-linux")
-            || (file_name.starts_with("ld-2.") && file_name.ends_with(".so"));
+        let (file_name, is_loader) = (file_name(module), is_loader(module));
         Self { file_name, is_loader, functions: Functions::new(module), rows: Vec::new() }
     }
 

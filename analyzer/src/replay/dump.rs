@@ -209,7 +209,7 @@ impl Observer for Lister<'_> {
 
     fn event(&mut self, _: &mut Machine, event: Event) {
         let line = match event {
-            Event::Stamp(_) => return,
+            Event::Stamp(_) | Event::Heap(_) => return,
             Event::Syscall(call) => {
                 let arguments = call.arguments.map(|argument| format!("{argument:#x}")).join(", ");
                 let result = match call.result.map(|result| result as i64) {

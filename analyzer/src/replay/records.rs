@@ -85,8 +85,7 @@ impl Player<'_> {
                     Some(events::Event::Protect { start, end, protection })
                 }
                 Event::OpenCalls(ref calls) => Some(events::Event::OpenCalls(calls.clone())),
-                // No analysis follows heap blocks.
-                Event::Heap(_) => None,
+                Event::Heap(ref heap) => Some(events::Event::Heap(heap.clone())),
                 _ => return Err(self.mismatch("a key frame lies inside a segment")),
             },
             _ => unreachable!("the player runs an instruction's own records with it"),

@@ -147,6 +147,10 @@ pub struct Module {
     pub sections: Vec<(String, u64, u64)>,
 }
 
+/// An entry of [`Module::sections`] that has no size, and whose start is the alignment of the module's
+/// thread-local block.
+pub const TLS_ALIGNMENT: &str = "[tls alignment]";
+
 /// A name for part of a module.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Symbol {

@@ -10,9 +10,10 @@ use std::{
 use gimli::{BaseAddresses, CieOrFde, EhFrame, UnwindSection};
 use object::{
     LittleEndian as LE, Object, ObjectSection, ReadCache, ReadRef,
-    elf::SHF_ALLOC,
-    read::elf::{ElfFile64, SectionHeader},
+    elf::{PT_TLS, SHF_ALLOC},
+    read::elf::{ElfFile64, ProgramHeader, SectionHeader},
 };
+use rewake_formats::trace::TLS_ALIGNMENT;
 
 pub(super) type Elf<'d, R> = ElfFile64<'d, LE, R>;
 
@@ -83,11 +84,13 @@ pub(super) fn has_dwarf<'d, R: ReadRef<'d>>(elf: &Elf<'d, R>) -> bool {
     elf.section_by_name(".debug_info").is_some_and(|section| section.file_range().is_some())
 }
 
-/// Name, start and size of each section that is loaded.
+/// Name, start and size of each section that is loaded, and the alignment of the thread-local ones.
 pub(super) fn loaded_sections<'d, R: ReadRef<'d>>(elf: &Elf<'d, R>) -> Vec<(String, u64, u64)> {
+    let thread_local = elf.elf_program_headers().iter().find(|header| header.p_type(LE) == PT_TLS);
     elf.sections()
         .filter(|section| section.elf_section_header().sh_flags(LE).contains(SHF_ALLOC))
         .filter_map(|s| Some((s.name().ok()?.to_owned(), s.address(), s.size())))
+        .chain(thread_local.map(|header| (TLS_ALIGNMENT.to_owned(), header.p_align(LE), 0)))
         .collect()
 }
 

@@ -1,0 +1,117 @@
+//! Which data object each access falls in, and when blocks of memory are born and die.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use serde::{Deserialize, Serialize};
+
+use super::Batch;
+
+const OFFSET_BITS: u32 = 40;
+
+/// A provisional name for a data object. It is as provisional as a [`ContextKey`](super::ContextKey).
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub struct ObjectKey(pub u32);
+
+impl ObjectKey {
+    /// Memory that belongs to no known object, such as an allocator's own.
+    pub const NONE: Self = Self(0);
+    /// How many keys there can be.
+    pub const LIMIT: usize = 1 << (64 - OFFSET_BITS);
+
+    /// The key as an index: keys count up from that of no object.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// Where an object lives.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ObjectKind {
+    /// In a module's image, or among a thread's copies of its thread-local variables.
+    #[default]
+    Static,
+    /// In what an allocator or `mmap` gave.
+    Heap,
+    /// On a thread's stack.
+    Stack,
+}
+
+impl ObjectKind {
+    /// Its name in tables.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Static => "static",
+            Self::Heap => "heap",
+            Self::Stack => "stack",
+        }
+    }
+}
+
+/// The birth or death of a *block*: one contiguous instance of an object. Live blocks never overlap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Life {
+    /// How many of the batch's accesses come before it.
+    pub access: u32,
+    /// Whether the block is born, not ended.
+    pub born: bool,
+    /// Whether a block that is born has a past that was not seen: it is older than the window or
+    /// the process, or is the rest of a larger one.
+    pub has_past: bool,
+    /// Its first address.
+    pub start: u64,
+    /// Its size in bytes; at least one.
+    pub size: u64,
+    /// Its object.
+    pub object: ObjectKey,
+    /// That object's kind.
+    pub kind: ObjectKind,
+}
+
+impl Life {
+    /// The largest size of a block.
+    pub const MAX_SIZE: u64 = 1 << OFFSET_BITS;
+}
+
+/// Each access's object and offset.
+///
+/// They are only known in the merged order, when the batch is shared already. So they are set through
+/// a shared reference, an interval at a time, before any worker hears of that interval.
+#[derive(Debug, Default)]
+pub struct Placements(Vec<AtomicU64>);
+
+impl Placements {
+    /// Makes room for a batch's accesses. What the room holds is stale until it is set.
+    pub fn reserve(&mut self, accesses: usize) {
+        if self.0.len() < accesses {
+            self.0.resize_with(accesses, AtomicU64::default);
+        }
+    }
+
+    /// Places one access.
+    #[inline]
+    pub fn set(&self, access: usize, object: ObjectKey, offset: u64) {
+        self.0[access].store(u64::from(object.0) << OFFSET_BITS | offset, Relaxed);
+    }
+}
+
+impl Clone for Placements {
+    fn clone(&self) -> Self {
+        Self(self.0.iter().map(|placement| placement.load(Relaxed).into()).collect())
+    }
+}
+
+impl Batch {
+    /// The object that holds the first byte of an access whose interval has opened.
+    #[inline]
+    pub fn object(&self, access: usize) -> ObjectKey {
+        ObjectKey((self.placements.0[access].load(Relaxed) >> OFFSET_BITS) as u32)
+    }
+
+    /// How far into its block that byte lies; 0 if there is no object.
+    #[inline]
+    pub fn offset(&self, access: usize) -> u64 {
+        self.placements.0[access].load(Relaxed) % Life::MAX_SIZE
+    }
+}

@@ -1,0 +1,74 @@
+//! Data objects: the static variable, heap allocation or stack that each access falls in.
+//!
+//! ```text
+//! batch ─▶ scanner ─▶ changes ─▶ tracker ─▶ placements and lives ─▶ analyses ─▶ naming
+//!                                   │ ▲
+//!                                   ▼ │
+//!                           each space's blocks
+//! ```
+//!
+//! The [`scanner`] reads a thread's calls of [`allocators`] and its mappings, and needs no accesses.
+//! The [`tracker`] applies those changes in the merged order. It gives each object a provisional key,
+//! which the [`Catalog`] explains and [`naming`] turns into an id and a name.
+
+mod allocators;
+mod blocks;
+mod images;
+mod naming;
+mod scanner;
+mod tracker;
+
+pub use allocators::{Allocators, Family};
+pub use naming::ObjectNames;
+use rewake_formats::trace::{ModuleId, SiteId, ThreadId};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+pub use tracker::Tracker;
+
+use crate::events::{ContextKey, ObjectKey, ObjectKind};
+
+/// What an object is. Only its context key depends on the run that describes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Description {
+    /// A static or thread-local variable: an index into its module's symbols.
+    Variable(ModuleId, u32),
+    /// What no symbol covers of a section: an index into its module's sections.
+    Section(ModuleId, u32),
+    /// A thread's stack.
+    Stack(ThreadId),
+    /// The blocks that were allocated in one context. Without contexts, the call tells them apart.
+    Allocation { context: ContextKey, call: Option<SiteId>, family: Family },
+    /// The memory below the program break, if no allocator is known that divides it.
+    Break,
+}
+
+impl Description {
+    pub fn kind(self) -> ObjectKind {
+        match self {
+            Self::Variable(..) | Self::Section(..) => ObjectKind::Static,
+            Self::Stack(_) => ObjectKind::Stack,
+            Self::Allocation { .. } | Self::Break => ObjectKind::Heap,
+        }
+    }
+}
+
+/// The objects that have keys. It lasts through all replays of a run.
+#[derive(Default)]
+pub struct Catalog {
+    /// By key, from the one after [`ObjectKey::NONE`].
+    descriptions: Vec<Description>,
+    keys: FxHashMap<Description, ObjectKey>,
+}
+
+impl Catalog {
+    /// An object's key, which is new if the object is. Past the last key, there is no object.
+    pub fn key(&mut self, description: Description) -> ObjectKey {
+        if self.descriptions.len() + 1 == ObjectKey::LIMIT {
+            return self.keys.get(&description).copied().unwrap_or_default();
+        }
+        *self.keys.entry(description).or_insert_with(|| {
+            self.descriptions.push(description);
+            ObjectKey(self.descriptions.len() as u32)
+        })
+    }
+}

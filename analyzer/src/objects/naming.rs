@@ -1,0 +1,213 @@
+//! Gives objects ids and names that depend on the trace alone.
+
+use rewake_formats::{
+    demangle,
+    tables::SiteColumns,
+    trace::{ModuleId, SiteId, SymbolKind, Trace},
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Catalog, Description, Family};
+use crate::{
+    contexts::Numbering,
+    events::{ContextKey, ObjectKey},
+    names::{self, Names, SiteName},
+};
+
+/// How the names of the runtimes' libraries, of their sources and of their functions start.
+const RUNTIME_MODULES: [&str; 10] = [
+    "libc.",
+    "libc-",
+    "ld-",
+    "libstdc++",
+    "libc++",
+    "libgfortran",
+    "libgomp",
+    "libomp",
+    "libgcc",
+    "libstd-",
+];
+const RUNTIME_FILES: [&str; 4] = ["/usr/include/", "/usr/lib/", "/rustc/", "/rust/deps/"];
+const RUNTIME_FUNCTIONS: [&str; 8] = [
+    "std::",
+    "__gnu_cxx::",
+    "alloc::",
+    "core::",
+    "operator new",
+    "__rust",
+    "_Fortran",
+    "for_alloc",
+];
+/// How the names of a program's own wrappers end, as `xmalloc` does.
+const WRAPPER_ENDS: [&str; 5] = ["alloc", "memalign", "strdup", "strndup", "mmap"];
+
+/// A name looks no further up a call path.
+const MAX_CALLS: usize = 64;
+
+/// A data object as tables show it.
+pub struct Object {
+    /// No other object has the same.
+    pub name: String,
+    pub description: Description,
+    /// The id of the context that allocated it.
+    pub context_id: Option<i64>,
+    /// The line of the program that did; for a variable, only its module.
+    pub site: SiteColumns,
+}
+
+/// The final ids and names of objects.
+pub struct ObjectNames {
+    /// By key, from the one after [`ObjectKey::NONE`].
+    ids: Vec<usize>,
+    /// By id.
+    objects: Vec<Object>,
+}
+
+impl ObjectNames {
+    pub fn new(catalog: &Catalog, trace: &Trace, names: &Names, contexts: &Numbering) -> Self {
+        let lasting = |&description: &Description| match description {
+            Description::Allocation { context, call, family } => {
+                (Some(contexts.id(context)), call, None, Some(family))
+            }
+            _ => (None, None, Some(description), None),
+        };
+        let identities: Vec<_> = catalog.descriptions.iter().map(lasting).collect();
+        let mut order: Vec<_> = (0..identities.len()).collect();
+        order.sort_by_key(|&index| identities[index]);
+        let mut namer =
+            Namer { trace, names, contexts, taken: <_>::default(), last: <_>::default() };
+        let (mut ids, mut objects) = (vec![0; order.len()], Vec::new());
+        // A block from before a window does not say its family, and takes that of its context.
+        let is_same = |&a: &usize, &b: &usize| {
+            let [a, b] = [a, b].map(|index| identities[index]);
+            a == b || (a.0, a.1) == (b.0, b.1) && b.3 == Some(Family::Unknown)
+        };
+        for same in order.chunk_by(is_same) {
+            same.iter().for_each(|&index| ids[index] = objects.len());
+            objects.push(namer.object(catalog.descriptions[same[0]]));
+        }
+        Self { ids, objects }
+    }
+
+    /// An object's id. Several keys can have the same.
+    pub fn id(&self, key: ObjectKey) -> Option<usize> {
+        Some(self.ids[key.index().checked_sub(1)?])
+    }
+
+    /// An object's name.
+    pub fn name(&self, key: ObjectKey) -> Option<&str> {
+        Some(&self.objects[self.id(key)?].name)
+    }
+
+    /// The object with an id.
+    pub fn get(&self, id: usize) -> &Object {
+        &self.objects[id]
+    }
+}
+
+struct Namer<'a> {
+    trace: &'a Trace,
+    names: &'a Names<'a>,
+    contexts: &'a Numbering,
+    taken: FxHashSet<String>,
+    /// The last number that was put after each name.
+    last: FxHashMap<String, usize>,
+}
+
+impl<'a> Namer<'a> {
+    fn object(&mut self, description: Description) -> Object {
+        let module = |id: ModuleId| &self.trace.modules()[id.index()];
+        let (mut site, mut context_id) = (SiteColumns::default(), None);
+        let (name, detail) = match description {
+            Description::Variable(id, index) => {
+                let symbol = &module(id).symbols[index as usize];
+                let raw = names::shortened(&symbol.name);
+                site.module = Some(names::file_name(module(id)));
+                let kind = if symbol.kind == SymbolKind::Data { "" } else { "thread-local " };
+                let detail = format!(" ({kind}in {})", names::file_name(module(id)));
+                (demangle(raw).unwrap_or_else(|| raw.into()), detail)
+            }
+            Description::Section(id, index) => {
+                let section = names::shortened(&module(id).sections[index as usize].0);
+                site.module = Some(names::file_name(module(id)));
+                (format!("{section} of {}", names::file_name(module(id))), String::new())
+            }
+            Description::Stack(thread) => (format!("stack of thread {}", thread.0), String::new()),
+            Description::Break => ("heap".into(), String::new()),
+            Description::Allocation { context, call, family } => {
+                context_id = Some(self.contexts.id(context));
+                let mut frames = self.own_frames(context, call).into_iter();
+                let (id, frame) = frames.next().unwrap_or_default();
+                site = frame.columns(id);
+                let caller = frames.next().map(|(_, caller)| format!(" from {}", place(&caller)));
+                (format!("{} in {}", family.name(), place(&frame)), caller.unwrap_or_default())
+            }
+        };
+        Object { name: self.unique(name, &detail), description, context_id, site }
+    }
+
+    /// The frames of a call path that are the program's own, innermost first; or else the nearest.
+    fn own_frames(
+        &self,
+        context: ContextKey,
+        call: Option<SiteId>,
+    ) -> Vec<(Option<SiteId>, SiteName<'a>)> {
+        let sites = self.trace.code().sites();
+        let call = call.map(|id| (Some(id), sites[id.index()].module, sites[id.index()].address));
+        let calls =
+            call.into_iter().chain(self.contexts.calls(self.contexts.id(context), self.trace));
+        let frames = calls.take(MAX_CALLS).flat_map(|(site, module, address)| {
+            let outer = self.names.inlined_into(module, address).into_iter().rev();
+            [self.names.at(module, address)].into_iter().chain(outer).map(move |name| (site, name))
+        });
+        let mut frames: Vec<_> = frames.collect();
+        let tests: [fn(&SiteName) -> bool; 3] =
+            [|name| !is_runtime(name), |name| !is_wrapper(name), |name| name.line.is_some()];
+        for is_better in tests {
+            if frames.iter().any(|frame| is_better(&frame.1)) {
+                frames.retain(|frame| is_better(&frame.1));
+            }
+        }
+        frames
+    }
+
+    /// The name as it is, or else with the detail, or else with a number too.
+    fn unique(&mut self, name: String, detail: &str) -> String {
+        if self.taken.insert(name.clone()) {
+            return name;
+        }
+        let detailed = name + detail;
+        let mut name = detailed.clone();
+        let number = self.last.entry(detailed.clone()).or_insert(1);
+        while !self.taken.insert(name.clone()) {
+            *number += 1;
+            name = format!("{detailed} #{number}");
+        }
+        name
+    }
+}
+
+fn is_runtime(name: &SiteName) -> bool {
+    let starts = |text: Option<&str>, starts: &[&str]| {
+        text.is_some_and(|text| starts.iter().any(|s| text.trim_start_matches('<').starts_with(s)))
+    };
+    starts(name.module, &RUNTIME_MODULES)
+        || starts(name.file, &RUNTIME_FILES)
+        || starts(name.function, &RUNTIME_FUNCTIONS)
+}
+
+fn is_wrapper(name: &SiteName) -> bool {
+    let function = name.function.unwrap_or_default().split(['(', '.']).next().unwrap_or_default();
+    WRAPPER_ENDS.iter().any(|end| function.to_ascii_lowercase().ends_with(end))
+}
+
+/// Such as `main (solve.c:12)`.
+fn place(name: &SiteName) -> String {
+    let function = name.function.map(|function| function.split('(').next().unwrap_or_default());
+    let function = function.filter(|bare| !bare.is_empty()).or(name.function);
+    let function = function.or(name.module).unwrap_or("unknown code");
+    match (name.file.and_then(|path| path.rsplit('/').next()), name.line) {
+        (Some(file), Some(line)) => format!("{function} ({file}:{line})"),
+        _ => function.into(),
+    }
+}

@@ -1,0 +1,262 @@
+//! Reads from one thread's batches what changes the set of blocks. It looks at no access.
+
+use std::{collections::VecDeque, ops::Range};
+
+use rewake_formats::trace::{ModuleId, SiteId};
+
+use super::{
+    Allocators, Description, Family,
+    allocators::{ARGUMENTS, RESULT, STACK_POINTER, Signature},
+};
+use crate::{
+    analyses::Subject,
+    events::{Batch, Block, Call, CallKind, ContextKey, Event, Mark, Operands, Syscall, Wants},
+    names,
+};
+
+const MMAP: u64 = 9;
+const BRK: u64 = 12;
+const ARCH_PRCTL: u64 = 158;
+const ARCH_SET_FS: u64 = 0x1002;
+/// `clone`, `fork` and `clone3`.
+const FORKS: [u64; 3] = [56, 57, 435];
+const MAP_STACK: u64 = 0x20000;
+
+/// The loader's lazy binding makes up to this many calls between a call and the function it is for.
+const BINDING_CALLS: usize = 512;
+
+pub enum Change {
+    /// An allocator or the kernel gave a block.
+    Allocate(Range<u64>, Description),
+    /// The program gives the block at this address back.
+    Free(u64),
+    /// That block lives on, since `realloc` failed.
+    Keep(u64),
+    /// New memory is mapped over a range.
+    Replace(Range<u64>),
+    Unmap(Range<u64>),
+    /// A module's code is mapped, with this added to its addresses.
+    Load(ModuleId, u64),
+    ThreadPointer(u64),
+    /// The thread has started a child with this process id.
+    Fork(u64),
+    /// A block from before the window.
+    Inherit(Range<u64>, Description),
+    Exit,
+}
+
+/// A change, and how many of its batch's marks and accesses come before it.
+pub struct Placed {
+    pub mark: usize,
+    pub access: u32,
+    pub change: Change,
+}
+
+/// The outermost call of an allocator that has not returned. Allocators call each other.
+struct Pending {
+    signature: Signature,
+    arguments: [u64; 4],
+    slot: u64,
+    description: Description,
+    /// What it has stored through its first argument.
+    stored: u64,
+}
+
+/// What the scanner knows of one thread.
+#[derive(Default)]
+pub struct Scan {
+    pub changes: VecDeque<Placed>,
+    pending: Option<Pending>,
+    /// The last call of the batch before, and the last system call with its context.
+    call: Option<Call>,
+    syscall: Option<(Syscall, ContextKey)>,
+}
+
+pub struct Scanner<'a> {
+    subject: &'a Subject<'a>,
+    allocators: &'a Allocators,
+    operands: Operands<'a>,
+    /// By site.
+    is_entry: Vec<bool>,
+}
+
+/// How far a batch has been read.
+#[derive(Default)]
+struct Position {
+    block: usize,
+    operand: usize,
+    call: usize,
+    mark: usize,
+    access: u32,
+}
+
+impl Scan {
+    /// Queues changes that come before all of a thread's events.
+    pub fn start_with(&mut self, changes: impl IntoIterator<Item = Change>) {
+        changes.into_iter().for_each(|change| self.push(&Position::default(), change));
+    }
+
+    fn push(&mut self, at: &Position, change: Change) {
+        self.changes.push_back(Placed { mark: at.mark, access: at.access, change });
+    }
+}
+
+impl<'a> Scanner<'a> {
+    pub fn new(subject: &'a Subject, allocators: &'a Allocators, wants: &'a Wants) -> Self {
+        let mut is_entry = vec![false; subject.program.site_count()];
+        allocators.entries.keys().for_each(|site| is_entry[site.index()] = true);
+        Self { subject, allocators, operands: Operands::new(subject.program, wants), is_entry }
+    }
+
+    /// Queues a batch's changes. `inherited` gives those of a window's first heap.
+    pub fn scan<E>(
+        &self,
+        scan: &mut Scan,
+        batch: &Batch,
+        mut inherited: impl FnMut(&Event) -> Result<Vec<Change>, E>,
+    ) -> Result<(), E> {
+        scan.changes.iter_mut().for_each(|left| (left.mark, left.access) = (0, 0));
+        let mut at = Position::default();
+        for mark in batch.marks.iter().map(Some).chain([None]) {
+            while let Some(call) = batch.calls.get(at.call)
+                && mark.is_none_or(|mark| call.block <= mark.block && call.access <= mark.access)
+            {
+                self.pass_blocks(scan, batch, &mut at, call.block as usize);
+                (at.call, at.access) = (at.call + 1, call.access);
+                if scan.pending.is_some() {
+                    self.leave(scan, batch, &at, call);
+                }
+            }
+            let end = mark.map_or(batch.blocks.len(), |mark| mark.block as usize);
+            self.pass_blocks(scan, batch, &mut at, end);
+            if let Some(mark) = mark {
+                at.access = mark.access;
+                self.mark(scan, batch, &at, mark);
+                inherited(&mark.event)?.into_iter().for_each(|change| scan.push(&at, change));
+                at.mark += 1;
+            }
+        }
+        scan.call = batch.calls.last().copied().or(scan.call);
+        Ok(())
+    }
+
+    #[inline]
+    fn pass_blocks(&self, scan: &mut Scan, batch: &Batch, at: &mut Position, end: usize) {
+        while at.block < end && !self.allocators.entries.is_empty() {
+            let block = batch.blocks[at.block];
+            if self.is_entry[block.first.index()] {
+                self.enter(scan, batch, at, block.first);
+            }
+            if let Some(pending) = &mut scan.pending
+                && pending.signature.stores_result
+            {
+                self.watch_stores(pending, block, &batch.operands[at.operand..]);
+            }
+            at.operand += self.operands.of_block(block);
+            at.block += 1;
+        }
+    }
+
+    fn enter(&self, scan: &mut Scan, batch: &Batch, at: &Position, entry: SiteId) {
+        let register = |number| self.operands.general(entry, number, &batch.operands[at.operand..]);
+        let (arguments, slot) = (ARGUMENTS.map(register), register(STACK_POINTER));
+        if scan.pending.as_ref().is_some_and(|outer| outer.slot >= slot) {
+            return;
+        }
+        let signature = self.allocators.entries[&entry];
+        if signature.frees && arguments[0] != 0 {
+            scan.push(at, Change::Free(arguments[0]));
+        }
+        let calls = batch.calls[..at.call].iter().rev().chain(&scan.call);
+        let mut calls = calls.take(if self.subject.options.contexts { 0 } else { BINDING_CALLS });
+        let call = calls.find(|call| call.slot == slot && call.kind != CallKind::Return);
+        let description = Description::Allocation {
+            context: batch.context_of_block(at.block),
+            call: call.map(|call| call.site),
+            family: signature.family,
+        };
+        scan.pending = Some(Pending { signature, arguments, slot, description, stored: 0 });
+    }
+
+    #[cold]
+    fn watch_stores(&self, pending: &mut Pending, block: Block, mut words: &[u64]) {
+        for site in self.subject.program.sites(block) {
+            if let Some(&[address, value]) = self.allocators.stores.get(&site)
+                && self.operands.general(site, address, words) == pending.arguments[0]
+            {
+                pending.stored = self.operands.general(site, value, words);
+            }
+            words = &words[self.operands.of_site(site)..];
+        }
+    }
+
+    /// Ends the allocator's call if this is its return, or leaves it in another way.
+    fn leave(&self, scan: &mut Scan, batch: &Batch, at: &Position, call: &Call) {
+        let returns = call.kind == CallKind::Return;
+        let ends = |pending: &mut Pending| match call.kind {
+            CallKind::TailCall => false,
+            CallKind::Call | CallKind::Return => call.slot >= pending.slot,
+            CallKind::LongJump => call.slot > pending.slot,
+        };
+        let Some(pending) = scan.pending.take_if(ends) else { return };
+        let Pending { signature, arguments, slot, description, stored } = pending;
+        if !returns || call.slot != slot || signature.size.is_empty() {
+            return;
+        }
+        let words = &batch.operands[at.operand - self.operands.of_site(call.site)..];
+        let start = match signature.stores_result {
+            true => stored,
+            false => self.operands.general(call.site, RESULT, words),
+        };
+        let size = signature.size.iter().fold(1u64, |size, &n| size.saturating_mul(arguments[n]));
+        if start != 0 {
+            scan.push(at, Change::Allocate(start..start.saturating_add(size), description));
+        } else if signature.frees && size != 0 {
+            scan.push(at, Change::Keep(arguments[0]));
+        }
+    }
+
+    fn mark(&self, scan: &mut Scan, batch: &Batch, at: &Position, mark: &Mark) {
+        match mark.event {
+            Event::Syscall(ref call) => {
+                let context = batch.context_of_block(mark.block.saturating_sub(1) as usize);
+                scan.syscall = Some((**call, context));
+                let [request, address, ..] = call.arguments;
+                if (call.number, request, call.result) == (ARCH_PRCTL, ARCH_SET_FS, Some(0)) {
+                    scan.push(at, Change::ThreadPointer(address));
+                } else if let Some(child) = call.result.filter(|_| FORKS.contains(&call.number)) {
+                    scan.push(at, Change::Fork(child));
+                }
+            }
+            Event::Map(ref mapping) => {
+                let range = mapping.start..mapping.end;
+                let description = self.mapped_object(scan);
+                scan.push(at, Change::Replace(range.clone()));
+                match (mapping.module, description) {
+                    (Some((module, bias)), _) => scan.push(at, Change::Load(module, bias)),
+                    (_, Some(description)) => scan.push(at, Change::Allocate(range, description)),
+                    _ => {}
+                }
+            }
+            Event::Unmap { start, end } => scan.push(at, Change::Unmap(start..end)),
+            Event::Gap => scan.pending = None,
+            Event::Exit => scan.push(at, Change::Exit),
+            _ => {}
+        }
+    }
+
+    /// What the last system call has mapped, unless that was for an allocator, the loader or a stack.
+    fn mapped_object(&self, scan: &Scan) -> Option<Description> {
+        let (call, context) = scan.syscall.filter(|_| scan.pending.is_none())?;
+        let trace = self.subject.trace;
+        let module = trace.code().sites()[call.site.index()].module;
+        let in_loader = module.is_some_and(|id| names::is_loader(&trace.modules()[id.index()]));
+        if in_loader || call.number == MMAP && call.arguments[3] & MAP_STACK != 0 {
+            None
+        } else if call.number == BRK {
+            self.allocators.entries.is_empty().then_some(Description::Break)
+        } else {
+            Some(Description::Allocation { context, call: Some(call.site), family: Family::Mmap })
+        }
+    }
+}

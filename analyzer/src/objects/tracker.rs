@@ -1,0 +1,294 @@
+//! Applies the threads' changes in the merged order, and places each access in its block.
+//!
+//! An interval is applied whole when it opens.
+
+use std::{ops::Range, sync::Arc};
+
+use rewake_formats::trace::{
+    self, HeapChanges, Inheritance, ModuleId, Record, Segment, SpaceId, ThreadId, TraceError,
+};
+use rustc_hash::FxHashMap;
+
+use super::{
+    Allocators, Catalog, Description, Family,
+    blocks::{Block, Blocks},
+    images::{self, Part},
+    scanner::{Change, Scan, Scanner},
+};
+use crate::{
+    analyses::Subject,
+    contexts::Contexts,
+    events::{Batch, Event, Interval, Life, ObjectKey, ObjectKind, Slice, Step, Wants, Window},
+};
+
+/// The stage between the merger and the workers of the merged order.
+pub struct Tracker<'a> {
+    subject: &'a Subject<'a>,
+    contexts: &'a Contexts<'a>,
+    scanner: Scanner<'a>,
+    has_allocators: bool,
+    catalog: &'a mut Catalog,
+    threads: FxHashMap<ThreadId, Thread>,
+    spaces: FxHashMap<SpaceId, Space>,
+    /// The space that `fork` made, by the parent and the child's process id.
+    forks: FxHashMap<(ThreadId, u64), SpaceId>,
+    /// By site: the slot of the block that it last accessed.
+    guesses: Vec<u32>,
+}
+
+#[derive(Default)]
+struct Thread {
+    scan: Scan,
+    /// Where its stack and thread-local variables start.
+    own: Vec<u64>,
+    /// The block that it freed last.
+    freed: Option<Block>,
+    /// Those of its open interval.
+    lives: Arc<[Life]>,
+}
+
+#[derive(Default)]
+struct Space {
+    blocks: Blocks,
+    /// The modules that are loaded, each with its bias and the start of its first block.
+    modules: Vec<(ModuleId, u64, u64)>,
+    /// Fixed once a thread has a thread pointer.
+    thread_locals: Option<Arc<[Part]>>,
+    /// Whether the program ran unrecorded before now.
+    has_past: bool,
+}
+
+impl<'a> Tracker<'a> {
+    pub fn new(
+        subject: &'a Subject,
+        contexts: &'a Contexts,
+        (allocators, wants): (&'a Allocators, &'a Wants),
+        catalog: &'a mut Catalog,
+    ) -> Self {
+        let children = subject.trace.threads().iter().map(|thread| &thread.start);
+        let forks = children
+            .filter(|child| child.memory == Inheritance::Copied)
+            .filter_map(|child| Some(((child.parent?.thread, child.pid.into()), child.space)));
+        Self {
+            subject,
+            contexts,
+            scanner: Scanner::new(subject, allocators, wants),
+            has_allocators: !allocators.entries.is_empty(),
+            catalog,
+            threads: FxHashMap::default(),
+            spaces: FxHashMap::default(),
+            forks: forks.collect(),
+            guesses: vec![0; subject.program.site_count()],
+        }
+    }
+
+    /// Reads a thread's next batch, before the merger does.
+    pub fn scan(&mut self, segment: &Segment, batch: &Batch) -> Result<(), TraceError> {
+        let is_new = !self.threads.contains_key(&batch.thread);
+        let scan = &mut self.threads.entry(batch.thread).or_default().scan;
+        if is_new && self.subject.has_values {
+            let start = &self.subject.trace.threads()[batch.thread.index()].start;
+            let stack = Description::Stack(batch.thread);
+            let reader = self.subject.trace.read(segment)?;
+            let pointer = match reader.current() {
+                Some((_, Record::Event(trace::Event::KeyFrame(frame)))) => frame.registers.fs_base,
+                _ => 0,
+            };
+            scan.start_with([
+                Change::Allocate(start.stack_low..start.stack_high, stack),
+                Change::ThreadPointer(pointer),
+            ]);
+        }
+        self.scanner.scan(scan, batch, |event| match event {
+            Event::Heap(heap) => inherited(self.contexts, segment, heap),
+            _ => Ok(Vec::new()),
+        })
+    }
+
+    /// Places the accesses of the intervals that open in a slice, and tells of their lives.
+    pub fn follow(&mut self, slice: &mut Slice) {
+        for step in &mut slice.steps {
+            match step {
+                Step::Window(window) => self.open_window(window),
+                Step::Open(interval) => self.open_interval(interval),
+                Step::Close(interval) => {
+                    let thread = self.threads.entry(interval.batch.thread).or_default();
+                    interval.lives = std::mem::take(&mut thread.lives);
+                }
+                Step::ThreadEnd(thread) => drop(self.threads.remove(thread)),
+                Step::SpaceEnd(space) => drop(self.spaces.remove(space)),
+                _ => {}
+            }
+        }
+    }
+
+    fn open_window(&mut self, window: &Window) {
+        let space = self.spaces.entry(window.space).or_default();
+        space.has_past |= window.after_gap;
+        let mut unmapped = 0;
+        for mapping in window.mappings.iter().filter(|_| window.after_gap) {
+            space.blocks.clear(unmapped..mapping.start, |block| block.kind != ObjectKind::Stack);
+            unmapped = unmapped.max(mapping.end);
+        }
+        for mapping in &window.mappings {
+            if let Some((module, bias)) = mapping.module {
+                space.load(self.subject, self.catalog, module, bias, window.after_gap);
+            } else if mapping.name == b"[heap]" && !self.has_allocators {
+                let range = mapping.start..mapping.end;
+                space.add(self.catalog, range, Description::Break, window.after_gap);
+            }
+        }
+    }
+
+    fn open_interval(&mut self, interval: &mut Interval) {
+        let batch = &*interval.batch;
+        let (subject, catalog) = (self.subject, &mut *self.catalog);
+        let thread = self.threads.entry(batch.thread).or_default();
+        let space = self.spaces.entry(batch.space).or_default();
+        let (Range { start: mut done, end }, mut lives) = (interval.accesses.clone(), Vec::new());
+        let mut children = Vec::new();
+        loop {
+            let news = space.blocks.news.drain(..);
+            lives.extend(news.map(|life| Life { access: done as u32, ..life }));
+            let next = thread.scan.changes.pop_front_if(|next| next.mark <= interval.marks.end);
+            let until = next.as_ref().map_or(end, |next| (next.access as usize).clamp(done, end));
+            place(&mut space.blocks, &mut self.guesses, batch, done..until);
+            done = until;
+            match next.map(|next| next.change) {
+                Some(Change::Fork(pid)) => {
+                    let child = self.forks.remove(&(batch.thread, pid));
+                    children.extend(child.map(|child| (child, space.copy())));
+                }
+                Some(change) => space.apply(subject, catalog, thread, change),
+                None => break,
+            }
+        }
+        for (child, copy) in children {
+            self.spaces.entry(child).or_insert(copy);
+        }
+        if !lives.is_empty() {
+            interval.lives = lives.into();
+            thread.lives = interval.lives.clone();
+        }
+    }
+}
+
+fn place(blocks: &mut Blocks, guesses: &mut [u32], batch: &Batch, range: Range<usize>) {
+    for (index, access) in range.clone().zip(&batch.accesses[range]) {
+        match blocks.find(access.address, &mut guesses[access.site.index()]) {
+            Some(block) => batch.placements.set(index, block.object, access.address - block.start),
+            None => batch.placements.set(index, ObjectKey::NONE, 0),
+        }
+    }
+}
+
+/// What the recorder saw the allocator do before a window.
+fn inherited(
+    contexts: &Contexts,
+    segment: &Segment,
+    heap: &HeapChanges,
+) -> Result<Vec<Change>, TraceError> {
+    let origins = contexts.of_return_addresses(segment, &heap.origins)?;
+    let live = heap.live.iter().filter_map(|block| {
+        let &(context, call) = origins.get(block.origin as usize)?;
+        let description = Description::Allocation { context, call, family: Family::Unknown };
+        Some(Change::Inherit(block.address..block.address.saturating_add(block.size), description))
+    });
+    Ok(heap.freed.iter().map(|&address| Change::Free(address)).chain(live).collect())
+}
+
+impl Space {
+    fn copy(&self) -> Self {
+        let (modules, thread_locals) = (self.modules.clone(), self.thread_locals.clone());
+        Self { blocks: self.blocks.copy(), modules, thread_locals, has_past: self.has_past }
+    }
+
+    fn apply(&mut self, subject: &Subject, catalog: &mut Catalog, by: &mut Thread, change: Change) {
+        let is_heap = |block: &Block| block.kind == ObjectKind::Heap;
+        match change {
+            Change::Allocate(range, stack @ Description::Stack(_)) => {
+                // The child of `fork` or `vfork` goes on with its parent's stack.
+                if self.blocks.starting_at(range.start).is_none_or(|b| b.kind != ObjectKind::Stack)
+                {
+                    by.own.push(range.start);
+                    self.add(catalog, range, stack, self.has_past);
+                }
+            }
+            Change::Allocate(range, description) => self.add(catalog, range, description, false),
+            Change::Inherit(range, description) => self.add(catalog, range, description, true),
+            Change::Free(start) => {
+                let block = self.blocks.starting_at(start).filter(|block| !block.is_divisible);
+                by.freed = block.filter(is_heap).and_then(|_| self.blocks.remove(start));
+            }
+            Change::Keep(start) => {
+                if let Some(block) = by.freed.take_if(|block| block.start == start) {
+                    self.blocks.add(block, true);
+                }
+            }
+            // The loader maps a module's data after its code.
+            Change::Replace(range) => self.blocks.clear(range, |b| b.kind != ObjectKind::Static),
+            Change::Unmap(range) => self.blocks.clear(range, |_| true),
+            Change::Load(module, bias) => self.load(subject, catalog, module, bias, false),
+            Change::ThreadPointer(0) | Change::Fork(_) => {}
+            Change::ThreadPointer(pointer) => {
+                let parts = self.thread_locals(subject);
+                for part in parts.iter() {
+                    let start = pointer.wrapping_add(part.offset);
+                    if self.blocks.starting_at(start).is_none_or(|b| b.kind != ObjectKind::Static) {
+                        by.own.push(start);
+                        let range = start..start.saturating_add(part.size);
+                        self.add(catalog, range, part.description, self.has_past);
+                    }
+                }
+            }
+            Change::Exit => by.own.drain(..).for_each(|start| _ = self.blocks.remove(start)),
+        }
+    }
+
+    fn add(&mut self, catalog: &mut Catalog, range: Range<u64>, what: Description, has_past: bool) {
+        let is_divisible = match what {
+            Description::Allocation { family, .. } => family == Family::Mmap,
+            Description::Variable(..) => false,
+            Description::Section(..) | Description::Stack(_) | Description::Break => true,
+        };
+        if !range.is_empty() {
+            let (start, size, object) = (range.start, range.end - range.start, catalog.key(what));
+            self.blocks
+                .add(Block { start, size, object, kind: what.kind(), is_divisible }, has_past);
+        }
+    }
+
+    /// Adds a module's variables, unless they are there.
+    fn load(
+        &mut self,
+        subject: &Subject,
+        catalog: &mut Catalog,
+        id: ModuleId,
+        bias: u64,
+        old: bool,
+    ) {
+        let blocks = &self.blocks;
+        self.modules.retain(|&(.., first)| blocks.starting_at(first).is_some());
+        let is_loaded = self.modules.iter().any(|module| (module.0, module.1) == (id, bias));
+        if is_loaded || id.index() >= subject.trace.modules().len() {
+            return;
+        }
+        let parts = images::statics(subject.trace, id);
+        self.modules.extend(parts.first().map(|part| (id, bias, part.offset.wrapping_add(bias))));
+        for part in parts {
+            let start = part.offset.wrapping_add(bias);
+            self.add(catalog, start..start.saturating_add(part.size), part.description, old);
+        }
+    }
+
+    /// The executable lies lowest, and the loader maps each library below the one before.
+    fn thread_locals(&mut self, subject: &Subject) -> Arc<[Part]> {
+        let parts = self.thread_locals.get_or_insert_with(|| {
+            let mut modules = self.modules.clone();
+            modules.sort_by_key(|&(.., first)| first);
+            modules.get_mut(1..).unwrap_or_default().reverse();
+            images::thread_locals(subject.trace, modules.iter().map(|module| module.0)).into()
+        });
+        parts.clone()
+    }
+}
