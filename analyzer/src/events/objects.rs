@@ -59,6 +59,10 @@ pub struct Life {
     /// Whether a block that is born has a past that was not seen: it is older than the window or
     /// the process, or is the rest of a larger one.
     pub has_past: bool,
+    /// Whether its contents are defined at birth, as all are but those from `malloc` and its like.
+    pub filled: bool,
+    /// How many of its first bytes `realloc` has brought from an earlier block.
+    pub copied: u64,
     /// Its first address.
     pub start: u64,
     /// Its size in bytes; at least one.

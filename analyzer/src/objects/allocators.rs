@@ -52,6 +52,8 @@ pub struct Signature {
     pub size: &'static [usize],
     /// Whether it stores the new block's address through the first, and does not return it.
     pub stores_result: bool,
+    /// Whether it fills the new block with zeros.
+    pub zeroes: bool,
 }
 
 impl Signature {
@@ -61,7 +63,14 @@ impl Signature {
             .map(|found| (Family::Malloc, found))
             .or_else(|| Some((Family::New, Self::operator(symbol)?)))
             .or_else(|| Some((Family::Rust, Self::rust(symbol)?)))?;
-        Some(Self { family, frees, size, stores_result: symbol.ends_with("posix_memalign") })
+        let zeroes = ["calloc", "zalloc", "zeroed"].iter().any(|end| symbol.ends_with(end));
+        Some(Self {
+            family,
+            frees,
+            size,
+            stores_result: symbol.ends_with("posix_memalign"),
+            zeroes,
+        })
     }
 
     fn standard(name: &str) -> Option<(bool, &'static [usize])> {

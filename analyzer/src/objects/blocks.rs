@@ -17,6 +17,9 @@ pub struct Block {
     pub kind: ObjectKind,
     /// Whether parts of it outlive the rest, as those of a mapping do.
     pub is_divisible: bool,
+    /// As in [`Life`].
+    pub filled: bool,
+    pub copied: u64,
 }
 
 impl Block {
@@ -25,8 +28,8 @@ impl Block {
     }
 
     fn life(self, born: bool, has_past: bool) -> Life {
-        let Self { start, size, object, kind, .. } = self;
-        Life { access: 0, born, has_past, start, size, object, kind }
+        let Self { start, size, object, kind, filled, copied, .. } = self;
+        Life { access: 0, born, has_past, filled, copied, start, size, object, kind }
     }
 }
 

@@ -26,8 +26,15 @@ const MAP_STACK: u64 = 0x20000;
 const BINDING_CALLS: usize = 512;
 
 pub enum Change {
-    /// An allocator or the kernel gave a block.
-    Allocate(Range<u64>, Description),
+    /// The kernel gave a block.
+    Map(Range<u64>, Description),
+    /// An allocator did. It may be zeroed, or take the place of the block that was freed last.
+    Allocate {
+        range: Range<u64>,
+        description: Description,
+        zeroed: bool,
+        resized: bool,
+    },
     /// The program gives the block at this address back.
     Free(u64),
     /// That block lives on, since `realloc` failed.
@@ -210,7 +217,9 @@ impl<'a> Scanner<'a> {
         };
         let size = signature.size.iter().fold(1u64, |size, &n| size.saturating_mul(arguments[n]));
         if start != 0 {
-            scan.push(at, Change::Allocate(start..start.saturating_add(size), description));
+            let (zeroed, resized) = (signature.zeroes, signature.frees && arguments[0] != 0);
+            let range = start..start.saturating_add(size);
+            scan.push(at, Change::Allocate { range, description, zeroed, resized });
         } else if signature.frees && size != 0 {
             scan.push(at, Change::Keep(arguments[0]));
         }
@@ -234,7 +243,7 @@ impl<'a> Scanner<'a> {
                 scan.push(at, Change::Replace(range.clone()));
                 match (mapping.module, description) {
                     (Some((module, bias)), _) => scan.push(at, Change::Load(module, bias)),
-                    (_, Some(description)) => scan.push(at, Change::Allocate(range, description)),
+                    (_, Some(description)) => scan.push(at, Change::Map(range, description)),
                     _ => {}
                 }
             }

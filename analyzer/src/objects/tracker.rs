@@ -95,7 +95,7 @@ impl<'a> Tracker<'a> {
                 _ => 0,
             };
             scan.start_with([
-                Change::Allocate(start.stack_low..start.stack_high, stack),
+                Change::Map(start.stack_low..start.stack_high, stack),
                 Change::ThreadPointer(pointer),
             ]);
         }
@@ -182,6 +182,16 @@ fn place(blocks: &mut Blocks, guesses: &mut [u32], batch: &Batch, range: Range<u
     }
 }
 
+fn block(catalog: &mut Catalog, range: Range<u64>, what: Description) -> Block {
+    let is_divisible = match what {
+        Description::Allocation { family, .. } => family == Family::Mmap,
+        Description::Variable(..) => false,
+        Description::Section(..) | Description::Stack(_) | Description::Break => true,
+    };
+    let (start, size, object) = (range.start, range.end - range.start, catalog.key(what));
+    Block { start, size, object, kind: what.kind(), is_divisible, filled: true, copied: 0 }
+}
+
 /// What the recorder saw the allocator do before a window.
 fn inherited(
     contexts: &Contexts,
@@ -206,7 +216,7 @@ impl Space {
     fn apply(&mut self, subject: &Subject, catalog: &mut Catalog, by: &mut Thread, change: Change) {
         let is_heap = |block: &Block| block.kind == ObjectKind::Heap;
         match change {
-            Change::Allocate(range, stack @ Description::Stack(_)) => {
+            Change::Map(range, stack @ Description::Stack(_)) => {
                 // The child of `fork` or `vfork` goes on with its parent's stack.
                 if self.blocks.starting_at(range.start).is_none_or(|b| b.kind != ObjectKind::Stack)
                 {
@@ -214,7 +224,13 @@ impl Space {
                     self.add(catalog, range, stack, self.has_past);
                 }
             }
-            Change::Allocate(range, description) => self.add(catalog, range, description, false),
+            Change::Map(range, description) => self.add(catalog, range, description, false),
+            Change::Allocate { range, description, zeroed, resized } => {
+                let block = block(catalog, range, description);
+                let old = by.freed.take().filter(|_| resized).map_or(0, |old| old.size);
+                let (filled, copied) = (zeroed || resized, old.min(block.size));
+                self.blocks.add(Block { filled, copied, ..block }, false);
+            }
             Change::Inherit(range, description) => self.add(catalog, range, description, true),
             Change::Free(start) => {
                 let block = self.blocks.starting_at(start).filter(|block| !block.is_divisible);
@@ -246,15 +262,8 @@ impl Space {
     }
 
     fn add(&mut self, catalog: &mut Catalog, range: Range<u64>, what: Description, has_past: bool) {
-        let is_divisible = match what {
-            Description::Allocation { family, .. } => family == Family::Mmap,
-            Description::Variable(..) => false,
-            Description::Section(..) | Description::Stack(_) | Description::Break => true,
-        };
         if !range.is_empty() {
-            let (start, size, object) = (range.start, range.end - range.start, catalog.key(what));
-            self.blocks
-                .add(Block { start, size, object, kind: what.kind(), is_divisible }, has_past);
+            self.blocks.add(block(catalog, range, what), has_past);
         }
     }
 
