@@ -12,6 +12,7 @@ pub mod names;
 mod objects;
 mod options;
 mod origin;
+mod regions;
 pub mod replay;
 
 pub use costs::Costs;

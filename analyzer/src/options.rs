@@ -73,6 +73,8 @@ impl Options {
 pub enum Interleave {
     /// By time stamp.
     Recorded,
+    /// In turns of one access within each region, as if each thread had a core.
+    Uniform,
 }
 
 impl Interleave {
@@ -80,6 +82,7 @@ impl Interleave {
     pub fn name(self) -> &'static str {
         match self {
             Self::Recorded => "recorded",
+            Self::Uniform => "uniform",
         }
     }
 }
@@ -90,7 +93,8 @@ impl FromStr for Interleave {
     fn from_str(name: &str) -> Result<Self, String> {
         match name {
             "recorded" => Ok(Self::Recorded),
-            _ => Err(format!("no order is named {name:?}; choose recorded")),
+            "uniform" => Ok(Self::Uniform),
+            _ => Err(format!("no order is named {name:?}; choose recorded or uniform")),
         }
     }
 }

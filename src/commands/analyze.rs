@@ -33,7 +33,7 @@ pub struct AnalysisFlags {
     /// The most threads that work at once [default: all cores]
     #[arg(short, long, value_name = "N", value_parser = units::jobs)]
     jobs: Option<NonZeroUsize>,
-    /// The order in which the threads' references are merged
+    /// How caches see the threads' references: recorded (by time), or uniform (as if each had a core)
     #[arg(long, value_name = "ORDER", default_value = Options::default().interleave.name())]
     interleave: Interleave,
     /// The bytes in a line, for reuse distances
@@ -103,5 +103,6 @@ pub fn analyze(file: &Path, output: &Path, options: &Options) -> Result<()> {
     for (analysis, reason) in &info.skipped {
         messages::note(format_args!("warning: skipped {analysis}: {reason}"));
     }
+    info.warnings.iter().for_each(|warning| messages::note(format_args!("warning: {warning}")));
     Ok(())
 }

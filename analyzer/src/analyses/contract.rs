@@ -37,6 +37,10 @@ pub trait Analysis: Sync + Sized + 'static {
     const BY_DEFAULT: &'static [&'static str] = Self::KINDS;
     /// The kinds that run only under their own names or with `all`, not under [`NAME`](Self::NAME).
     const COSTLY: &'static [&'static str] = &[];
+    /// Whether its workers of the merged order follow [`Options::interleave`]. If not, they always get
+    /// the recorded order. In uniform order, runs leave out the accesses that are made while waiting,
+    /// and intervals overlap as they would if each thread had a core.
+    const INTERLEAVED: bool = false;
     /// What its workers find.
     type State: State;
 

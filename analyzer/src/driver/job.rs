@@ -39,6 +39,7 @@ impl Listing {
 
 /// An [`Analysis`] with its state. Its workers merge into that state as they finish.
 pub trait Job: Sync {
+    fn is_interleaved(&self) -> bool;
     fn want(&self, wants: &mut Wants);
     fn for_segment<'a>(
         &'a self,
@@ -73,6 +74,10 @@ impl<A: Analysis> Running<A> {
 }
 
 impl<A: Analysis> Job for Running<A> {
+    fn is_interleaved(&self) -> bool {
+        A::INTERLEAVED
+    }
+
     fn want(&self, wants: &mut Wants) {
         self.analysis.want(wants);
     }

@@ -5,22 +5,23 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeSet, BinaryHeap, binary_heap::PeekMut},
+    collections::{BinaryHeap, binary_heap::PeekMut},
     sync::Arc,
 };
 
-use rewake_formats::trace::{ProcessId, Segment, ThreadId, Trace, TraceError};
+use rewake_formats::trace::{Segment, ThreadId, Trace, TraceError};
 
-use crate::events::{Batch, Event, Interval, Run, Slice, Step, Window};
+use super::spaces::Spaces;
+use crate::events::{Batch, Event, Interval, Run, Slice, Step};
 
 /// A segment with the times that bound it in the merged order.
 #[derive(Clone, Copy)]
 pub struct Timed<'t> {
     pub segment: &'t Segment,
-    start: u64,
+    pub start: u64,
     /// The time of the key frame that follows at once, which serves as a last stamp.
-    end: Option<u64>,
-    ends_thread: bool,
+    pub end: Option<u64>,
+    pub ends_thread: bool,
 }
 
 /// A trace's segments in the order in which they start.
@@ -101,30 +102,15 @@ impl Clock {
     }
 }
 
-#[derive(Clone, Default)]
-struct Space {
-    segments_left: usize,
-    started: bool,
-    /// The round of its last window. Rounds only rise, so no layout is read twice.
-    round: u32,
-    /// The round that a gap ended, until a later one starts.
-    gap_in: Option<u32>,
-}
-
 /// Turns batches into slices. It says which segment's batch it needs next.
 pub struct Merger<'t> {
-    trace: &'t Trace,
     segments: &'t [Timed<'t>],
     with_runs: bool,
     /// How many segments have started.
     started: usize,
     /// By thread.
     cursors: Vec<Cursor>,
-    spaces: Vec<Space>,
-    /// By process: when its last window opened. An earlier gap says nothing of a space made since.
-    last_windows: Vec<u64>,
-    /// When each gap began.
-    gaps: BTreeSet<(ProcessId, u64)>,
+    spaces: Spaces<'t>,
     /// The next stamp of each thread that is within a segment.
     stamps: BinaryHeap<Reverse<Moment>>,
     /// The next access of each open interval that has one left.
@@ -137,19 +123,12 @@ pub struct Merger<'t> {
 
 impl<'t> Merger<'t> {
     pub fn new(trace: &'t Trace, segments: &'t [Timed<'t>], with_runs: bool) -> Self {
-        let mut spaces = vec![Space::default(); trace.space_count()];
-        for thread in trace.threads() {
-            spaces[thread.start.space.index()].segments_left += thread.segments.len();
-        }
         let mut merger = Self {
-            trace,
             segments,
             with_runs,
             started: 0,
             cursors: trace.threads().iter().map(|_| Cursor::default()).collect(),
-            spaces,
-            last_windows: vec![0; trace.process_count()],
-            gaps: trace.gaps().iter().map(|gap| (gap.process, gap.start_time)).collect(),
+            spaces: Spaces::new(trace),
             stamps: BinaryHeap::new(),
             accesses: BinaryHeap::new(),
             waiting: None,
@@ -168,7 +147,8 @@ impl<'t> Merger<'t> {
     /// Takes the batch that was needed, and merges until it needs another.
     pub fn supply(&mut self, batch: Arc<Batch>, last: bool) -> Result<Slice, TraceError> {
         let (time, thread) = self.waiting.take().expect("a batch was needed");
-        self.open_window(thread)?;
+        let timed = &self.segments[self.cursors[thread.index()].segment];
+        self.slice.steps.extend(self.spaces.open_window(timed)?);
         self.slice.joined = Some(batch.clone());
         let cursor = &mut self.cursors[thread.index()];
         (cursor.batch, cursor.last, cursor.listed) = (Some(batch), last, None);
@@ -200,27 +180,6 @@ impl<'t> Merger<'t> {
         }
     }
 
-    /// Announces a window if the thread's segment is the first in it.
-    fn open_window(&mut self, thread: ThreadId) -> Result<(), TraceError> {
-        let Timed { segment, start, .. } = self.segments[self.cursors[thread.index()].segment];
-        let origin = &self.trace.threads()[thread.index()].start;
-        let space = &mut self.spaces[origin.space.index()];
-        let last_window = &mut self.last_windows[origin.process.index()];
-        let after_gap = if !std::mem::replace(&mut space.started, true) {
-            let next = self.gaps.range((origin.process, *last_window)..).next();
-            next.is_some_and(|&gap| gap < (origin.process, start))
-        } else if space.gap_in.take_if(|round| *round < segment.round).is_some() {
-            true
-        } else {
-            return Ok(());
-        };
-        (*last_window, space.round) = (start, segment.round);
-        let mappings = self.trace.layout(origin.space, segment.round)?.unwrap_or_default().mappings;
-        let window = Window { space: origin.space, after_gap, mappings };
-        self.slice.steps.push(Step::Window(Box::new(window)));
-        Ok(())
-    }
-
     /// Opens the interval that follows a stamp in the thread's batch.
     fn open_interval(&mut self, (time, thread): Moment) {
         let cursor = &mut self.cursors[thread.index()];
@@ -234,8 +193,7 @@ impl<'t> Merger<'t> {
             Some((index, mark.access as usize, time))
         });
         if gap {
-            let space = &mut self.spaces[batch.space.index()];
-            space.gap_in = Some(timed.segment.round.max(space.round));
+            self.spaces.note_gap(timed);
         }
         let tail_end = timed.end.filter(|_| cursor.last && !gap).unwrap_or(time);
         let (mark, access, end) =
@@ -276,14 +234,7 @@ impl<'t> Merger<'t> {
             self.waiting = Some(stamp);
             return;
         }
-        if self.segments[cursor.segment].ends_thread {
-            self.slice.steps.push(Step::ThreadEnd(thread));
-        }
-        let space = self.trace.threads()[thread.index()].start.space;
-        self.spaces[space.index()].segments_left -= 1;
-        if self.spaces[space.index()].segments_left == 0 {
-            self.slice.steps.push(Step::SpaceEnd(space));
-        }
+        self.slice.steps.extend(self.spaces.end_segment(&self.segments[cursor.segment]));
     }
 
     /// Orders the accesses up to and including `limit`.

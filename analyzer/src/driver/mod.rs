@@ -2,9 +2,12 @@
 
 mod job;
 mod merge;
+mod order;
 mod schedule;
+mod spaces;
 #[cfg(test)]
 mod tests;
+mod uniform;
 
 use std::path::Path;
 
@@ -16,7 +19,7 @@ use rewake_formats::{
 };
 
 use crate::{
-    Options,
+    Interleave, Options,
     analyses::{ALL, Analysis, Output, Subject, Totals},
     contexts::{Contexts, Openings, Regions},
     events::{Program, Source, SourceError, Wants},
@@ -82,7 +85,7 @@ pub fn analyze_source(
 
     let mut jobs = choose(&subject, &mut info);
     let running = jobs.iter_mut().map(|job| &mut **job as _).collect();
-    let (contexts, catalog) = run(&subject, source, running, progress)?;
+    let (contexts, catalog) = run(&subject, source, running, &mut info.warnings, progress)?;
 
     let names = Names::new(trace);
     let contexts = &contexts.finish(&names, &mut tables)?;
@@ -99,6 +102,7 @@ pub fn run<'a>(
     subject: &'a Subject,
     source: &'a dyn Source,
     mut jobs: Vec<&mut dyn Job>,
+    warnings: &mut Vec<String>,
     progress: Progress,
 ) -> Result<(Contexts<'a>, Catalog), AnalyzeError> {
     let mut wants = Wants::default();
@@ -110,8 +114,12 @@ pub fn run<'a>(
     let contexts = Contexts::new(subject, source, regions);
     let mut catalog = Catalog::default();
     while !jobs.is_empty() {
-        let shared: Vec<&dyn Job> = jobs.iter().map(|job| &**job).collect();
-        schedule::replay(subject, &contexts, &mut catalog, &shared, progress)?;
+        for (order, jobs) in order::passes(subject, jobs.iter().map(|job| &**job).collect()) {
+            let mut new =
+                schedule::replay(subject, &contexts, &mut catalog, &jobs, order, progress)?;
+            new.retain(|warning| !warnings.contains(warning));
+            warnings.extend(new);
+        }
         jobs.retain_mut(|job| job.replay_again());
     }
     Ok((contexts, catalog))
@@ -130,7 +138,14 @@ fn find_regions(
     let mut job = Running::new(openings);
     let mut replay = |known| {
         let contexts = Contexts::new(subject, source, known);
-        schedule::replay(subject, &contexts, &mut Catalog::default(), &[&job], progress)?;
+        schedule::replay(
+            subject,
+            &contexts,
+            &mut Catalog::default(),
+            &[&job],
+            Interleave::Recorded,
+            progress,
+        )?;
         Ok(Regions::new(job.take_state(), &contexts))
     };
     let regions = replay(Regions::default())?;

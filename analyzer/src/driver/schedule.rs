@@ -10,16 +10,18 @@
 //! batches to fill, and each queue of slices is short, which bounds memory.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
 };
 
 use super::{
     AnalyzeError, Progress,
     job::Job,
-    merge::{self, Merger, Timed},
+    merge::{self, Timed},
+    order::Order,
 };
 use crate::{
+    Interleave,
     analyses::{Subject, Workers},
     contexts::Contexts,
     events::{Batch, Batches, Slice, Source, SourceError, Wants},
@@ -30,29 +32,32 @@ use crate::{
 const BATCHES: usize = 8;
 const QUEUED_SLICES: usize = 16;
 
-/// Replays the trace once, and feeds every job's workers.
+/// Replays the trace once, and feeds every job's workers. Returns the warnings about the order.
 pub fn replay(
     subject: &Subject,
     source: &Contexts,
     catalog: &mut Catalog,
     jobs: &[&dyn Job],
+    order: Interleave,
     progress: Progress,
-) -> Result<(), AnalyzeError> {
+) -> Result<Vec<String>, AnalyzeError> {
     let mut wants = Wants::default();
     jobs.iter().for_each(|job| job.want(&mut wants));
     let allocators = wants.objects.then(|| Allocators::new(subject));
     allocators.iter().for_each(|allocators| allocators.want(&mut wants));
     wants.accesses |= wants.objects;
     wants.calls |= wants.contexts && subject.options.contexts;
+    Order::want(order, &mut wants);
     let segments = merge::by_start(subject.trace);
     let workers = jobs.iter().flat_map(|job| job.for_order(subject));
     let ordered: Vec<_> = workers.map(|worker| Stage::new(vec![worker])).collect();
-    let merger = (!ordered.is_empty()).then(|| Merger::new(subject.trace, &segments, wants.runs));
+    let merger = (!ordered.is_empty()).then(|| Order::new(order, subject, &segments, wants.runs));
     let threads = subject.options.jobs.get().min(2 * segments.len() + ordered.len() + 1);
     let board = Board {
         merging: merger.as_ref().is_some_and(|merger| merger.needs().is_some()),
         merger: merger.map(Box::new),
         ordered,
+        unopened: (0..segments.len()).collect(),
         ..Board::default()
     };
     let (board, changed) = (Mutex::new(board), Condvar::new());
@@ -79,7 +84,9 @@ pub fn replay(
         pool.map_err(|error| AnalyzeError::Threads(error.to_string()))?
             .broadcast(|_| pipeline.work());
     }
-    pipeline.lock().failure.take().map_or(Ok(()), |error| Err(AnalyzeError::Replay(error)))
+    let mut board = pipeline.lock();
+    let warnings = board.merger.take().map(|merger| merger.warnings()).unwrap_or_default();
+    board.failure.take().map_or(Ok(warnings), |error| Err(AnalyzeError::Replay(error)))
 }
 
 /// Workers and their input.
@@ -133,7 +140,7 @@ struct Stream<'a> {
 enum Task<'a> {
     Order(usize, Turn<'a, Slice>),
     Segment(usize, Turn<'a, Batch>),
-    Merge(Box<Merger<'a>>, Arc<Batch>, bool),
+    Merge(Box<Order<'a>>, Arc<Batch>, bool),
     Fill(usize, Box<dyn Batches + 'a>, Box<Batch>),
     Open(usize),
 }
@@ -143,12 +150,11 @@ enum Task<'a> {
 struct Board<'a> {
     /// By index in [`Pipeline::segments`].
     streams: BTreeMap<usize, Stream<'a>>,
-    /// How many segments have been opened, how many are opening, and how many the merger has begun.
-    opened: usize,
-    opening: usize,
-    begun: usize,
+    /// The segments that are yet to open, and those opened that the merger has yet to begin.
+    unopened: BTreeSet<usize>,
+    ahead: BTreeSet<usize>,
     /// None while a thread runs it.
-    merger: Option<Box<Merger<'a>>>,
+    merger: Option<Box<Order<'a>>>,
     merging: bool,
     ordered: Vec<Stage<'a, Slice>>,
     busy: usize,
@@ -159,10 +165,14 @@ struct Board<'a> {
 }
 
 impl<'a> Board<'a> {
-    fn next_task(&mut self, segments: usize, threads: usize) -> Option<Task<'a>> {
-        self.streams.retain(|_, stream| {
+    fn next_task(&mut self, threads: usize) -> Option<Task<'a>> {
+        self.streams.retain(|index, stream| {
             let has_workers = stream.stage.workers.is_some() || !stream.batches.is_empty();
-            !stream.ended || has_workers || !stream.unmerged.is_empty()
+            let stays = !stream.ended || has_workers || !stream.unmerged.is_empty();
+            if !stays {
+                self.ahead.remove(index);
+            }
+            stays
         });
         let merged = !self.merging;
         let mut ordered = self.ordered.iter_mut().enumerate();
@@ -174,7 +184,7 @@ impl<'a> Board<'a> {
             })
             .or_else(|| self.merge())
             .or_else(|| self.fill())
-            .or_else(|| self.open(segments, threads))
+            .or_else(|| self.open(threads))
     }
 
     fn needed(&self) -> Option<usize> {
@@ -187,7 +197,7 @@ impl<'a> Board<'a> {
         }
         let needed = self.needed()?;
         let (batch, last) = self.streams.get_mut(&needed)?.unmerged.pop_front()?;
-        self.begun = self.begun.max(needed + 1);
+        self.ahead.remove(&needed);
         Some(Task::Merge(self.merger.take()?, batch, last))
     }
 
@@ -206,14 +216,12 @@ impl<'a> Board<'a> {
     }
 
     /// Each open segment costs a mirror, so only a few are opened before the merger needs them.
-    fn open(&mut self, segments: usize, threads: usize) -> Option<Task<'a>> {
-        let ahead = self.streams.range(self.begun..).count() + self.opening;
-        if self.opened == segments || ahead >= threads {
-            return None;
-        }
-        self.opened += 1;
-        self.opening += 1;
-        Some(Task::Open(self.opened - 1))
+    fn open(&mut self, threads: usize) -> Option<Task<'a>> {
+        let needed = self.needed().and_then(|index| self.unopened.take(&index));
+        let index = needed
+            .or_else(|| (self.ahead.len() < threads).then(|| self.unopened.pop_first())?)?;
+        self.ahead.insert(index);
+        Some(Task::Open(index))
     }
 
     fn stream(&mut self, index: usize) -> &mut Stream<'a> {
@@ -245,7 +253,7 @@ impl<'a> Pipeline<'a> {
         let _stop = StopOthers(self);
         let mut board = self.lock();
         while !board.stopped {
-            let Some(task) = board.next_task(self.segments.len(), self.threads) else {
+            let Some(task) = board.next_task(self.threads) else {
                 if board.busy == 0 {
                     assert!(board.streams.is_empty() && !board.merging, "the pipeline is stuck");
                     return;
@@ -275,7 +283,7 @@ impl<'a> Pipeline<'a> {
     /// Gives the merger the batch that it needs, and finds the objects of what follows from that.
     fn merge(
         &self,
-        merger: &mut Merger,
+        merger: &mut Order,
         batch: Arc<Batch>,
         last: bool,
     ) -> Result<Slice, SourceError> {
@@ -350,7 +358,6 @@ impl<'a> Pipeline<'a> {
                     unmerged: VecDeque::new(),
                 };
                 board = self.lock();
-                board.opening -= 1;
                 board.streams.insert(index, stream);
             }
         }

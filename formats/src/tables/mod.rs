@@ -48,6 +48,9 @@ pub struct RunInfo {
     pub analyses: Vec<String>,
     /// The analyses that the trace could not support, each with the reason.
     pub skipped: BTreeMap<String, String>,
+    /// Why the results may mislead, each as a sentence without its full stop.
+    #[serde(default)]
+    pub warnings: Vec<String>,
     /// The tables that were written.
     pub tables: Vec<String>,
 }

@@ -39,6 +39,7 @@ impl State for Profiles {
 
 impl Analysis for Reuse {
     const NAME: &'static str = "reuse";
+    const INTERLEAVED: bool = true;
     type State = Profiles;
 
     fn new(_: &Subject, _: &[&str]) -> Self {

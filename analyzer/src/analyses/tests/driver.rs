@@ -54,7 +54,7 @@ fn state<A: Analysis>(script: &Script) -> A::State {
     let program = Program::new(trace.code().sites());
     let subject = Subject { trace: &trace, program: &program, options: &options, has_values: true };
     let mut job = Running::new(A::new(&subject, A::KINDS));
-    driver::run(&subject, script, vec![&mut job], &|_, _| {}).unwrap();
+    driver::run(&subject, script, vec![&mut job], &mut Vec::new(), &|_, _| {}).unwrap();
     job.take_state()
 }
 

@@ -1,0 +1,142 @@
+//! Which code belongs to a threading runtime, and which of its functions matter.
+
+use iced_x86::{FlowControl, Instruction};
+use rewake_formats::trace::{Module, Site, SiteId, SymbolKind};
+use rustc_hash::FxHashMap;
+
+use crate::analyses::Subject;
+
+const OPENMP_LIBRARIES: [&str; 3] = ["libgomp", "libomp", "libiomp"];
+const C_LIBRARIES: [&str; 6] = ["libc.", "libc-", "libpthread", "ld-", "ld.", "[vdso]"];
+/// These find a runtime that is linked statically.
+const OPENMP_PREFIXES: [&str; 3] = ["GOMP_", "gomp_", "__kmp"];
+
+/// Whose code a site is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Zone {
+    #[default]
+    Program,
+    /// It works for whoever calls it.
+    CLibrary,
+    OpenMp,
+}
+
+/// What a function of a runtime is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Fork,
+    TeamBarrier,
+    DynamicSchedule,
+    Task,
+    CreateThread,
+    StartThread,
+    ThreadBarrier,
+    JoinThread,
+}
+
+impl Purpose {
+    fn of(symbol: &str) -> Option<Self> {
+        let name = symbol.split('@').next().filter(|_| !symbol.ends_with("@plt"))?;
+        let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
+        Some(match name.strip_suffix("_cancel").unwrap_or(name) {
+            "pthread_create" => Self::CreateThread,
+            "start_thread" => Self::StartThread,
+            "pthread_barrier_wait" => Self::ThreadBarrier,
+            "pthread_join" => Self::JoinThread,
+            "GOMP_barrier" | "GOMP_loop_end" | "GOMP_sections_end" => Self::TeamBarrier,
+            "__kmpc_barrier" | "__kmpc_cancel_barrier" | "__kmpc_copyprivate" => Self::TeamBarrier,
+            "GOMP_parallel_end" => return None,
+            _ if starts(&["GOMP_parallel", "__kmpc_fork_call"]) => Self::Fork,
+            _ if starts(&["GOMP_task", "__kmpc_omp_task", "__kmpc_taskloop"]) => Self::Task,
+            _ if starts(&["__kmpc_dispatch_next", "GOMP_sections_next"]) => Self::DynamicSchedule,
+            _ if starts(&["GOMP_loop"]) && name.ends_with("_next") && !name.contains("static") => {
+                Self::DynamicSchedule
+            }
+            _ => return None,
+        })
+    }
+}
+
+/// What is known of one site.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Role {
+    pub zone: Zone,
+    /// That of the function that starts there.
+    pub purpose: Option<Purpose>,
+    /// Whether it calls or jumps through a pointer that the loader did not fill in.
+    pub calls_back: bool,
+}
+
+/// The role of every site.
+pub struct Runtimes(Vec<Role>);
+
+impl Runtimes {
+    /// Classifies a trace's sites.
+    pub fn new(subject: &Subject) -> Self {
+        let modules: Vec<_> = subject.trace.modules().iter().map(ModuleRoles::new).collect();
+        let role = |(site, (_, instruction)): (&Site, (_, &Instruction))| {
+            let module = site.module.map(|module| &modules[module.index()]);
+            let flow = instruction.flow_control();
+            Role {
+                zone: module.map(|module| module.zone(site.address)).unwrap_or_default(),
+                purpose: module.and_then(|module| module.purposes.get(&site.address).copied()),
+                calls_back: matches!(flow, FlowControl::IndirectCall | FlowControl::IndirectBranch)
+                    && !instruction.is_ip_rel_memory_operand(),
+            }
+        };
+        let sites = subject.trace.code().sites().iter();
+        Self(sites.zip(subject.program.instructions()).map(role).collect())
+    }
+
+    /// Whether the program ran any code of a runtime. If not, it is all serial.
+    pub fn are_used(&self) -> bool {
+        self.0.iter().any(|role| role.zone == Zone::OpenMp || role.purpose.is_some())
+    }
+
+    #[inline]
+    pub(super) fn role(&self, site: SiteId) -> Role {
+        self.0[site.index()]
+    }
+}
+
+struct ModuleRoles {
+    zone: Zone,
+    /// The start and size of each function of an OpenMP runtime, ascending.
+    linked: Vec<(u64, u64)>,
+    purposes: FxHashMap<u64, Purpose>,
+}
+
+impl ModuleRoles {
+    fn new(module: &Module) -> Self {
+        let name = module.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        // Open MPI has a `libompitrace`.
+        let is_openmp = |prefix: &&str| {
+            let rest = name.strip_prefix(prefix.as_bytes());
+            rest.is_some_and(|rest| !rest.first().is_some_and(u8::is_ascii_alphabetic))
+        };
+        let zone = if OPENMP_LIBRARIES.iter().any(is_openmp) {
+            Zone::OpenMp
+        } else if C_LIBRARIES.iter().any(|prefix| name.starts_with(prefix.as_bytes())) {
+            Zone::CLibrary
+        } else {
+            Zone::Program
+        };
+        let (mut linked, mut purposes) = (Vec::new(), FxHashMap::default());
+        for symbol in module.symbols.iter().filter(|symbol| symbol.kind == SymbolKind::Function) {
+            purposes.extend(Purpose::of(&symbol.name).map(|purpose| (symbol.address, purpose)));
+            let has_prefix = OPENMP_PREFIXES.iter().any(|prefix| symbol.name.starts_with(prefix));
+            if has_prefix && !symbol.name.ends_with("@plt") {
+                linked.push((symbol.address, symbol.size));
+            }
+        }
+        linked.sort_unstable();
+        Self { zone, linked, purposes }
+    }
+
+    fn zone(&self, address: u64) -> Zone {
+        match self.linked[..self.linked.partition_point(|function| function.0 <= address)].last() {
+            Some(&(start, size)) if address - start < size => Zone::OpenMp,
+            _ => self.zone,
+        }
+    }
+}
