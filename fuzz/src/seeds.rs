@@ -103,6 +103,11 @@ fn description() -> Vec<Metadata> {
             names: vec!["f".into(), "a.c".into()],
             rows: vec![LineRow { address: 4, size: 20, frames }],
         }),
+        Metadata::Sources(vec![SourceFile {
+            path: "a.c".into(),
+            digest: 1,
+            newer_than_module: false,
+        }]),
         Metadata::Layout(Layout { mappings: vec![mapping()], ..Layout::default() }),
         Metadata::Gap(Gap {
             process: ProcessId(0),

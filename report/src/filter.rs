@@ -1,6 +1,8 @@
 //! The part of the results that the user asks about.
 
-use rewake_formats::tables::SiteColumns;
+use rewake_formats::tables::{SiteColumns, metric};
+
+use crate::{model::Section, run::Run};
 
 /// An empty list selects everything. Otherwise, one of its entries must match.
 ///
@@ -22,10 +24,62 @@ pub struct Filter {
 
 impl Filter {
     pub(crate) fn selects(&self, site: &SiteColumns) -> bool {
-        any_matches(&self.functions, &[&site.function, &site.outer_function])
-            && any_matches(&self.files, &[&site.file, &site.outer_file])
-            && any_matches(&self.modules, &[&site.module])
+        let lists = [&self.functions, &self.files, &self.modules];
+        lists.into_iter().zip(names(site)).all(|(patterns, names)| any_matches(patterns, &names))
     }
+
+    /// The filters on code and threads as a sentence; none if there are none.
+    pub(crate) fn describe(&self) -> Option<String> {
+        let threads = self.threads.iter().map(i64::to_string).collect();
+        let lists =
+            [("function", &self.functions), ("file", &self.files), ("module", &self.modules)];
+        let lists = lists.into_iter().chain([("thread", &threads)]).filter(|l| !l.1.is_empty());
+        let lists: Vec<_> = lists.map(|(noun, l)| format!("{noun} {}", l.join(" or "))).collect();
+        (!lists.is_empty())
+            .then(|| format!("Only {}; shares are of the whole run", lists.join(", ")))
+    }
+}
+
+/// Says what is wrong if a filter names something that the run does not have. A slip of the
+/// keyboard must not look like a clean program.
+pub fn check_filter(run: &Run, sections: &[Section]) -> Result<(), String> {
+    let filter = &run.filter;
+    let threads = run.metric(metric::THREADS);
+    if let Some(thread) = filter.threads.iter().find(|&&thread| thread as u64 >= threads) {
+        return Err(format!(
+            "there is no thread {thread}; the last is {}",
+            threads.saturating_sub(1)
+        ));
+    }
+    let is_shown = |name: &&String| sections.iter().any(|s| *name == s.analysis || *name == s.kind);
+    match filter.analyses.iter().find(|name| !is_shown(name)) {
+        Some(name) if run.tells_threads_apart() => {
+            return Err(format!("these results have no {name} by thread; leave out --thread"));
+        }
+        Some(name) => {
+            let ran = run.results.info().analyses.join(", ");
+            return Err(format!("these results have no {name}; they have {ran}"));
+        }
+        None => {}
+    }
+    let lists =
+        [("function", &filter.functions), ("file", &filter.files), ("module", &filter.modules)];
+    for (index, (noun, patterns)) in lists.into_iter().enumerate() {
+        for pattern in patterns.chunks(1) {
+            if !run.sites().any(|row| any_matches(pattern, &names(&row.site)[index])) {
+                let pattern = &pattern[0];
+                return Err(format!(
+                    "no {noun} that ran matches {pattern}; a * at either end matches part of a word"
+                ));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A site's functions, files and modules.
+fn names(site: &SiteColumns) -> [[&Option<String>; 2]; 3] {
+    [[&site.function, &site.outer_function], [&site.file, &site.outer_file], [&site.module; 2]]
 }
 
 fn any_matches(patterns: &[String], names: &[&Option<String>]) -> bool {

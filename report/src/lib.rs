@@ -6,18 +6,22 @@
 mod callers;
 mod filter;
 mod identity;
+mod json;
 mod model;
 mod places;
 mod run;
 mod sections;
+mod sources;
 mod terminal;
 #[cfg(test)]
 mod tests;
 pub mod text;
 
 pub use callers::CallPath;
-pub use filter::Filter;
+pub use filter::{Filter, check_filter};
+pub use json::json;
 pub use model::{Finding, Part, Section, Verdict, Waste};
 pub use run::Run;
 pub use sections::sections;
+pub use sources::{SourceOptions, Sources};
 pub use terminal::{SummaryOptions, summary};

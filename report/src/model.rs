@@ -160,6 +160,15 @@ impl<'r> Finding<'r> {
     }
 }
 
+/// Those worth a look first, and otherwise the heaviest.
+pub(crate) fn ranked<'s>(findings: impl Iterator<Item = &'s Finding<'s>>) -> Vec<&'s Finding<'s>> {
+    let mut findings: Vec<_> = findings.collect();
+    findings.sort_by(|Finding { waste: a, .. }, Finding { waste: b, .. }| {
+        b.is_worthwhile.cmp(&a.is_worthwhile).then(b.weight.total_cmp(&a.weight))
+    });
+    findings
+}
+
 fn heaviest(parts: &[Part], key: impl Fn(&Part) -> Option<i64>) -> Option<i64> {
     let mut sums = BTreeMap::<i64, i64>::new();
     for part in parts {

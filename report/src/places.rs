@@ -4,6 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use rewake_formats::tables::{ContextRow, SiteColumns, SiteRow};
 
+use crate::text::shorten;
+
 /// Longer function names, which templates make, lose their end.
 const MAX_FUNCTION: usize = 60;
 
@@ -94,10 +96,7 @@ pub(crate) fn in_c_library(site: &SiteColumns) -> bool {
 
 fn with_function(position: String, function: &Option<String>) -> String {
     let Some(function) = function else { return position };
-    match function.char_indices().nth(MAX_FUNCTION) {
-        Some((cut, _)) => format!("{position} in {}...", &function[..cut]),
-        None => format!("{position} in {function}"),
-    }
+    format!("{position} in {}", shorten(function, MAX_FUNCTION))
 }
 
 /// The last `parts` components of a path.

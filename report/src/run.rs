@@ -39,6 +39,28 @@ impl<'r> Run<'r> {
         total(self.metrics.get(name).copied())
     }
 
+    pub(crate) fn metrics(&self) -> impl Iterator<Item = (&String, &i64)> {
+        self.metrics.iter()
+    }
+
+    /// What a reader must know before trusting any figure.
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        let (info, mut warnings) = (self.results.info(), Vec::new());
+        if info.partial {
+            warnings.push("Partial results: the trace is cut, so they cover only its start".into());
+        }
+        warnings.extend(info.skipped.iter().map(|(name, why)| format!("Skipped {name}: {why}")));
+        if self.tells_threads_apart() {
+            warnings.push("Analyses whose tables do not tell threads apart are left out".into());
+        }
+        warnings
+    }
+
+    /// Whether the user asks about some threads of several.
+    pub(crate) fn tells_threads_apart(&self) -> bool {
+        !self.filter.threads.is_empty() && self.metric(metric::THREADS) > 1
+    }
+
     /// Whether the user's filters keep the rows of a site.
     pub(crate) fn selects(&self, site: &SiteColumns) -> bool {
         self.filter.selects(site)

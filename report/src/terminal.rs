@@ -1,26 +1,33 @@
 //! Lays the sections out as about one screen of text.
 
+use std::collections::BTreeMap;
+
 use anstyle::{AnsiColor, Style};
-use rewake_formats::tables::metric;
+use rewake_formats::tables::{SiteColumns, metric};
 use textwrap::WordSplitter;
 
 use crate::{
-    model::{Finding, Section, Verdict},
-    places::Place,
+    model::{Finding, Section, Verdict, ranked},
+    places::{Place, in_c_library, tail},
     run::Run,
-    text::{escape, plural},
+    sources::{Sources, Withheld},
+    text::{escape, plural, shorten},
 };
 
-/// How many findings fit on a screen.
+/// How many findings fit on a screen. Any others get only their first line.
 const SCREENFUL: usize = 5;
 const MIN_WIDTH: usize = 30;
 const MAX_COMMAND: usize = 200;
+const MAX_SOURCE: usize = 150;
 
 const PLAIN: Style = Style::new();
 const STRONG: Style = Style::new().bold();
 const FAINT: Style = Style::new().dimmed();
 const ALERT: Style = AnsiColor::Yellow.on_default().bold();
 const CALM: Style = AnsiColor::Green.on_default();
+
+/// The source files that could not be shown.
+type Files = BTreeMap<String, Withheld>;
 
 /// How to print the summary.
 #[derive(Clone, Copy, Debug)]
@@ -35,43 +42,58 @@ pub struct SummaryOptions {
 }
 
 /// The summary of a run, as text for a terminal.
-pub fn summary(run: &Run, sections: &[Section], options: SummaryOptions) -> String {
+pub fn summary(
+    run: &Run,
+    sections: &[Section],
+    sources: &Sources,
+    options: SummaryOptions,
+) -> String {
     let mut page = Page { text: String::new(), options };
+    let mut withheld = Files::new();
     page.heading(run);
-    let mut listed = Vec::new();
-    for (section, findings) in sections.iter().zip(choose(sections, options.top)) {
-        page.verdict(section);
-        for &finding in &findings {
-            listed.push(finding);
-            page.finding(listed.len(), finding, run);
-        }
-        if !findings.is_empty() || !section.table.is_empty() {
+    sections.iter().for_each(|section| page.verdict(section));
+    let listed = choose(sections, options.top);
+    for (number, finding) in (1..).zip(&listed) {
+        let section = sections.iter().find(|section| section.kind == finding.kind);
+        let is_brief = options.top.is_none() && number > SCREENFUL;
+        if !is_brief || number == SCREENFUL + 1 {
             page.gap();
+        }
+        page.title(number, section.map_or("", |section| section.title), finding, run);
+        if !is_brief {
+            let line = finding.site.and_then(|row| source_line(&row.site, sources, &mut withheld));
+            page.details(finding, line, run);
         }
     }
     page.closing(sections, &listed);
-    page.hints(run, &listed);
+    page.hints(run, &listed, &withheld);
     page.text.trim_end().to_owned() + "\n"
 }
 
-/// The findings to list for each section.
-fn choose<'s>(sections: &'s [Section], top: Option<usize>) -> Vec<Vec<&'s Finding<'s>>> {
+/// A site's line, if it is certain to be the one that was compiled.
+fn source_line(site: &SiteColumns, sources: &Sources, withheld: &mut Files) -> Option<String> {
+    let (file, line) = site.file.as_ref().zip(site.line)?;
+    let text = sources.read(file).map_err(|reason| {
+        // Nobody expects the sources of the system's libraries.
+        if !in_c_library(site) && !file.starts_with("/usr/") {
+            withheld.insert(file.clone(), reason);
+        }
+    });
+    let lines = text.ok().filter(|text| text.is_checked)?.lines;
+    let words = lines.get(usize::try_from(line).ok()?.checked_sub(1)?)?.split_whitespace();
+    Some(shorten(&words.collect::<Vec<_>>().join(" "), MAX_SOURCE))
+}
+
+/// The findings to list, the heaviest first.
+fn choose<'s>(sections: &'s [Section], top: Option<usize>) -> Vec<&'s Finding<'s>> {
     if let Some(top) = top {
-        return sections.iter().map(|s| s.findings.iter().take(top).collect()).collect();
-    }
-    let mut candidates = Vec::new();
-    for (index, section) in sections.iter().enumerate() {
-        candidates.extend(section.worthwhile().enumerate().map(|(rank, f)| (rank > 0, f, index)));
+        return ranked(sections.iter().flat_map(|section| section.findings.iter().take(top)));
     }
     // Each section's largest comes first, or redundant loads would crowd out all else.
-    candidates.sort_by(|a, b| a.0.cmp(&b.0).then(b.1.waste.weight.total_cmp(&a.1.waste.weight)));
-    let mut chosen = vec![Vec::new(); sections.len()];
-    for (place, (lesser, finding, index)) in candidates.into_iter().enumerate() {
-        if !lesser || place < SCREENFUL {
-            chosen[index].push(finding);
-        }
-    }
-    chosen
+    let largest = ranked(sections.iter().filter_map(|section| section.worthwhile().next()));
+    let others = ranked(sections.iter().flat_map(|section| section.worthwhile().skip(1)));
+    let room = SCREENFUL.saturating_sub(largest.len());
+    ranked(largest.into_iter().chain(others.into_iter().take(room)))
 }
 
 struct Page {
@@ -81,12 +103,7 @@ struct Page {
 
 impl Page {
     fn heading(&mut self, run: &Run) {
-        let info = run.results.info();
-        let mut command = info.command.join(" ");
-        if let Some((cut, _)) = command.char_indices().nth(MAX_COMMAND) {
-            command.replace_range(cut.., "...");
-        }
-        self.line(STRONG, "", &command);
+        self.line(STRONG, "", &shorten(&run.results.info().command.join(" "), MAX_COMMAND));
         let mut totals = vec![
             plural(run.metric(metric::INSTRUCTIONS), "instruction"),
             plural(run.metric(metric::LOADS), "load"),
@@ -97,11 +114,8 @@ impl Page {
             totals.push(plural(processes, "process"));
         }
         self.line(PLAIN, "", &totals.join(", "));
-        if info.partial {
-            self.line(ALERT, "", "Partial results: the trace is cut, so they cover only its start");
-        }
-        for (analysis, reason) in &info.skipped {
-            self.line(ALERT, "", &format!("Skipped {analysis}: {reason}"));
+        for warning in run.filter.describe().into_iter().chain(run.warnings()) {
+            self.line(ALERT, "", &warning);
         }
         self.gap();
     }
@@ -129,14 +143,19 @@ impl Page {
         }
     }
 
-    fn finding(&mut self, number: usize, finding: &Finding, run: &Run) {
-        let (mut title, indent) = (finding.waste.percent(), "     ");
+    fn title(&mut self, number: usize, kind: &str, finding: &Finding, run: &Run) {
+        let mut title = format!("{kind}: {}", finding.waste.percent());
         title.extend(finding.site.map(|site| format!(" at {}", run.places.full(site))));
         title.extend(finding.object.iter().map(|object| format!(" on {object}")));
         title.extend(finding.thread.map(|thread| format!(" in thread {thread}")));
         self.line(STRONG, &format!("{number:>3}. "), &title);
+    }
+
+    fn details(&mut self, finding: &Finding, line: Option<String>, run: &Run) {
+        let indent = "     ";
         if let Some(site) = finding.site {
-            self.line(FAINT, indent, &site.disassembly);
+            let source = line.map(|line| format!("{line}    "));
+            self.line(FAINT, indent, &(source.unwrap_or_default() + &site.disassembly));
         }
         self.line(PLAIN, indent, &format!("{}.", finding.explanation));
         if let Some(path) = finding.call_path(run) {
@@ -163,10 +182,15 @@ impl Page {
     }
 
     /// How to get a more useful report.
-    fn hints(&mut self, run: &Run, listed: &[&Finding]) {
+    fn hints(&mut self, run: &Run, listed: &[&Finding], withheld: &Files) {
         if !listed.is_empty() && run.looks_unoptimised() {
             let hint = "This looks like a build without optimisation; record one with -O2 -g.";
             self.line(ALERT, "", hint);
+        }
+        for (file, reason) in withheld {
+            let style =
+                if matches!(reason, Withheld::Missing | Withheld::Outside) { FAINT } else { ALERT };
+            self.line(style, "", &format!("{} {}.", tail(file, 1), reason.words()));
         }
         if listed.iter().any(|finding| {
             finding.site.is_some_and(|row| matches!(Place::of(&row.site), Place::Site(_)))

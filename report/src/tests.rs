@@ -2,7 +2,7 @@
 
 use rewake_formats::tables::*;
 
-use crate::{Filter, Run, SummaryOptions, sections, summary};
+use crate::{Filter, Run, SourceOptions, Sources, SummaryOptions, sections, summary};
 
 const WIDE: SummaryOptions = SummaryOptions { top: None, width: 100, color: false };
 
@@ -127,7 +127,8 @@ impl Tables {
         writer.finish(self.info.clone()).unwrap();
         let results = Results::open(folder.path()).unwrap();
         let run = Run::read(&results, Filter::default()).unwrap();
-        summary(&run, &sections(&run).unwrap(), options)
+        let sources = Sources::new(&run, SourceOptions::default()).unwrap();
+        summary(&run, &sections(&run).unwrap(), &sources, options)
     }
 }
 

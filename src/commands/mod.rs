@@ -9,6 +9,7 @@ mod record;
 mod report;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod run;
+mod selection;
 mod verify;
 
 use std::{num::NonZeroUsize, path::Path, thread};

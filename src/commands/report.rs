@@ -6,11 +6,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use console::Term;
-use rewake_formats::tables::Results;
-use rewake_report::{Filter, Run, SummaryOptions, sections, summary};
+use rewake_report::{
+    Run, Section, SourceOptions, Sources, SummaryOptions, check_filter, json, sections, summary,
+};
 
+use super::selection::Selection;
 use crate::units;
 
 /// The width in a pipe or a file.
@@ -25,6 +27,17 @@ pub struct Arguments {
     directory: PathBuf,
     #[command(flatten)]
     flags: ReportFlags,
+    /// Print JSON for scripts
+    #[arg(long)]
+    json: bool,
+    /// Show source files under this directory too, not only under the current one
+    #[arg(long, value_name = "DIR", value_parser = directory)]
+    source_dir: Vec<PathBuf>,
+    /// Look in the directory NEW for source files whose recorded paths start with OLD
+    #[arg(long, value_name = "OLD=NEW", value_parser = map)]
+    source_map: Vec<(PathBuf, PathBuf)>,
+    #[command(flatten)]
+    selection: Selection,
 }
 
 #[derive(clap::Args)]
@@ -34,22 +47,60 @@ pub struct ReportFlags {
     top: Option<u64>,
 }
 
-pub fn execute(arguments: &Arguments) -> Result<()> {
-    let summary = render(&arguments.directory, &arguments.flags, &Term::stdout())?;
-    Ok(io::stdout().write_all(summary.as_bytes())?)
-}
-
-/// The summary, fitted to the stream that will show it.
-pub fn render(directory: &Path, flags: &ReportFlags, terminal: &Term) -> Result<String> {
+/// Fits text to the stream that will show it.
+pub fn layout(top: Option<u64>, terminal: &Term) -> SummaryOptions {
     let columns = env::var("COLUMNS").ok().and_then(|text| text.parse().ok()).filter(|&n| n > 0);
     let measured = || terminal.size_checked().map(|(_, columns)| columns.into());
-    let options = SummaryOptions {
-        top: flags.top.map(|top| top.try_into().unwrap_or(usize::MAX)),
+    SummaryOptions {
+        top: top.map(|top| top.try_into().unwrap_or(usize::MAX)),
         width: columns.or_else(measured).unwrap_or(DEFAULT_WIDTH),
         // This heeds NO_COLOR and TERM.
         color: terminal.features().colors_supported(),
+    }
+}
+
+fn directory(text: &str) -> Result<PathBuf, &'static str> {
+    Some(PathBuf::from(text)).filter(|path| path.is_dir()).ok_or("there is no such directory")
+}
+
+fn map(text: &str) -> Result<(PathBuf, PathBuf), &'static str> {
+    let (old, new) = text.split_once('=').ok_or("write it as OLD=NEW, such as /build/app=.")?;
+    Ok((old.into(), directory(new)?))
+}
+
+pub fn execute(arguments: &Arguments) -> Result<()> {
+    let Arguments { directory, flags, selection, .. } = arguments;
+    let sources = SourceOptions {
+        directories: arguments.source_dir.clone(),
+        maps: arguments.source_map.clone(),
     };
-    let results = Results::open(directory)?;
-    let run = Run::read(&results, Filter::default())?;
-    Ok(summary(&run, &sections(&run)?, options))
+    let options = layout(flags.top, &Term::stdout());
+    let text = view(directory, selection, sources, |run, sections, sources| {
+        Ok(match arguments.json {
+            true => json(run, sections, options.top),
+            false => summary(run, sections, sources, options),
+        })
+    })?;
+    Ok(io::stdout().write_all(text.as_bytes())?)
+}
+
+/// The summary of all results, for `terminal`.
+pub fn render(directory: &Path, flags: &ReportFlags, terminal: &Term) -> Result<String> {
+    view(directory, &Selection::default(), SourceOptions::default(), |run, sections, sources| {
+        Ok(summary(run, sections, sources, layout(flags.top, terminal)))
+    })
+}
+
+fn view(
+    directory: &Path,
+    selection: &Selection,
+    mut sources: SourceOptions,
+    show: impl FnOnce(&Run, &[Section], &Sources) -> Result<String>,
+) -> Result<String> {
+    let results = selection.open(directory)?;
+    let run = Run::read(&results, selection.filter())?;
+    let sections = sections(&run)?;
+    check_filter(&run, &sections).map_err(|message| anyhow!(message))?;
+    sources.directories.push(".".into());
+    show(&run, &sections, &Sources::new(&run, sources)?)
 }

@@ -12,6 +12,7 @@ mod damage;
 mod errors;
 mod names;
 mod origins;
+mod report;
 mod resources;
 mod runtimes;
 pub mod support;

@@ -218,11 +218,15 @@ pub fn assert_same_tables(a: &Results, b: &Results) {
         T::NAME
     }
     assert_eq!(a.info(), b.info());
+    // A program without debugging information has no sources.
+    assert_eq!(rows::<SourceRow>(a), rows::<SourceRow>(b));
     let compared = [
+        SourceRow::NAME,
         same::<MetricRow>(a, b),
         same::<SiteRow>(a, b),
         same::<ContextRow>(a, b),
         same::<TrivialityRow>(a, b),
+        same::<TrivialityGraphRow>(a, b),
         same::<TrivialityThreadRow>(a, b),
         same::<RedundancyRow>(a, b),
         same::<ReuseRow>(a, b),

@@ -1,7 +1,10 @@
 //! What every run reports: how often each site ran, and the figures that findings are fractions of.
 
+use std::collections::BTreeSet;
+
 use rewake_formats::{
-    tables::{SiteRow, TableError, metric},
+    sources::digest_text,
+    tables::{SiteRow, SourceRow, TableError, metric},
     trace::{Segment, SiteId},
 };
 use rustc_hash::FxHashMap;
@@ -14,7 +17,7 @@ use crate::{
     maps::DenseMap,
 };
 
-/// The analysis behind `metrics` and `sites`.
+/// The analysis behind `metrics`, `sites` and `sources`.
 pub struct Totals;
 
 /// Counts of blocks and accesses.
@@ -85,6 +88,14 @@ impl Analysis for Totals {
             (metric::PROCESSES, trace.process_count() as u64),
             (metric::TOTAL_COST, total_cost),
         ])?;
+        let files = trace.sources().iter().map(|f| (&f.path, f.digest, f.newer_than_module));
+        output.tables.write(BTreeSet::from_iter(files).into_iter().map(
+            |(path, digest, newer)| SourceRow {
+                file: path.clone(),
+                digest: digest_text(digest),
+                newer_than_module: newer,
+            },
+        ))?;
         let (columns, names) = (output.site_columns(), output.names);
         let disassembler = Disassembler::new(Syntax::default());
         let sites = (0..).map(SiteId).zip(trace.code().sites()).zip(executions);

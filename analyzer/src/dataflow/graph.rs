@@ -83,6 +83,21 @@ impl Graph {
         }
         Self { nodes, values: builder.values }
     }
+
+    /// The earlier nodes whose results a node reads, each with the operand. An address has none.
+    pub fn inputs(&self, node: usize) -> impl Iterator<Item = (usize, Locations)> {
+        self.nodes[node].uses.iter().filter_map(move |used| {
+            let stored_it = |earlier: &Node| {
+                earlier.effects.writes.overlaps(Locations::MEMORY)
+                    && earlier.results.last() == Some(&used.value)
+            };
+            let input = match used.place {
+                Locations::MEMORY => self.nodes[..node].iter().rposition(stored_it),
+                _ => used.producer,
+            };
+            Some((input?, if used.is_address { Locations::NONE } else { used.place }))
+        })
+    }
 }
 
 /// What each place holds so far.

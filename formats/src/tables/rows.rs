@@ -57,6 +57,16 @@ rows! {
         loader: bool,
     }
 
+    /// A source file that was on the recording machine.
+    SourceRow in "sources" {
+        /// Its path, as in the site columns.
+        file: String,
+        /// Its content's [digest](crate::sources::digest_text).
+        digest: String,
+        /// Whether it was written after its module was built, so that lines may have moved.
+        newer_than_module: bool,
+    }
+
     /// A call path. The root has id 0.
     ContextRow in "contexts" {
         /// Its id.
@@ -123,6 +133,24 @@ rows! {
         origin_name: Option<String>,
         /// How many in a hundred of the values that were followed had this origin.
         origin_percent: Option<i64>,
+    }
+
+    /// An instruction in the dataflow graph around a root, with one of its inputs.
+    TrivialityGraphRow in "triviality_graphs" {
+        /// The `site_id` of the graph's rows in `triviality`.
+        root_site_id: i64,
+        /// Their condition.
+        condition: String,
+        /// The instruction. A graph's come in the order in which they ran.
+        site: SiteColumns,
+        /// `root`, `chain` or `slice` if it is dead; else `live`.
+        role: String,
+        /// The cost of one execution.
+        cost: i64,
+        /// An earlier instruction of the graph whose result it reads; null if there is none.
+        input_site_id: Option<i64>,
+        /// Whether that result is the operand that the condition is about.
+        tested: bool,
     }
 
     /// The trivial work of one thread.

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     ChunkHeader, ClockTie, Code, CodeRuns, Gap, Lines, Module, ModuleId, MoreSymbols, Outcome,
-    SpaceId, ThreadId, ThreadStart,
+    SourceFile, SpaceId, ThreadId, ThreadStart,
     error::{Breach, TraceError, damaged},
     frame::{Frame, IndexEntry, Summary, kind},
     limits::least_chunk_size,
@@ -59,6 +59,7 @@ pub(super) struct Catalog {
     pub processes: u32,
     pub modules: Vec<Module>,
     pub lines: Vec<Lines>,
+    pub sources: Vec<SourceFile>,
     pub code: Code,
     pub layouts: FxHashMap<(SpaceId, u32), Range<u64>>,
     pub gaps: Vec<Gap>,
@@ -97,6 +98,10 @@ impl Catalog {
                 self.module(module).map(|module| module.symbols.extend(symbols))
             }
             (kind::LINES, _) => self.add_lines(frame()?.value(budget)?),
+            (kind::SOURCES, _) => {
+                self.sources.extend(frame()?.value::<Vec<_>>(budget)?);
+                Ok(())
+            }
             (kind::CODE, _) => self.add_code(&frame()?.value(budget)?),
             (kind::GAP, _) => {
                 self.gaps.push(frame()?.value(budget)?);

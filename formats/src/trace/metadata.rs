@@ -199,6 +199,17 @@ pub struct Lines {
     pub rows: Vec<LineRow>,
 }
 
+/// A file that [`Lines`] names, as it was while the program was recorded.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SourceFile {
+    /// Its path.
+    pub path: String,
+    /// Its content's [`digest`](crate::sources::digest).
+    pub digest: u64,
+    /// Whether it was written after the module's debugging information.
+    pub newer_than_module: bool,
+}
+
 /// A range of code and where it came from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LineRow {
@@ -414,6 +425,8 @@ pub enum Metadata {
     Symbols(MoreSymbols),
     /// Source lines.
     Lines(Lines),
+    /// The state of source files.
+    Sources(Vec<SourceFile>),
     /// Instructions.
     Code(CodeRuns),
     /// The mappings at a round of key frames.

@@ -4,7 +4,7 @@ use std::{fs::File, io, ops::Deref, path::Path};
 
 use super::{
     ClockTie, Code, FORMAT_VERSION, Gap, Header, Inheritance, Layout, Lines, Module, Outcome,
-    Segment, SegmentReader, SpaceId, Thread,
+    Segment, SegmentReader, SourceFile, SpaceId, Thread,
     catalog::Catalog,
     error::{TraceError, damaged},
     frame::{Frame, IndexEntry, IndexPiece, MAGIC, PREAMBLE_SIZE, TRAILER_SIZE, kind},
@@ -153,6 +153,11 @@ impl Trace {
     /// Source lines. A module's may be spread over several entries, in any order.
     pub fn lines(&self) -> &[Lines] {
         &self.catalog.lines
+    }
+
+    /// The source files that were on the recording machine. Several modules may each list one.
+    pub fn sources(&self) -> &[SourceFile] {
+        &self.catalog.sources
     }
 
     /// The instructions.

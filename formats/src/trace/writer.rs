@@ -52,6 +52,7 @@ impl<W: Write> TraceWriter<W> {
             Metadata::Module(module) => self.value(kind::MODULE, module, Summary::None),
             Metadata::Symbols(symbols) => self.value(kind::SYMBOLS, symbols, Summary::None),
             Metadata::Lines(lines) => self.value(kind::LINES, lines, Summary::None),
+            Metadata::Sources(files) => self.value(kind::SOURCES, files, Summary::None),
             Metadata::Code(code) => self.value(kind::CODE, code, Summary::None),
             Metadata::Layout(layout) => {
                 self.value(kind::LAYOUT, layout, Summary::Layout(layout.space, layout.round))

@@ -36,6 +36,7 @@ pub fn sections<'r>(run: &'r Run) -> Result<Vec<Section<'r>>, TableError> {
     let wanted = &run.filter.analyses;
     let is_named = |s: &Section| wanted.iter().any(|name| name == s.analysis || name == s.kind);
     sections.retain(|section| wanted.is_empty() || is_named(section));
+    sections.retain(|section| section.by_thread || !run.tells_threads_apart());
     for section in &mut sections {
         section.findings.sort_by(|a, b| b.waste.weight.total_cmp(&a.waste.weight));
         for finding in &mut section.findings {

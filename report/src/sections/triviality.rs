@@ -28,8 +28,7 @@ impl<'r, 't> Guard<'r, 't> {
         // It also runs in the contexts where the condition never held, which have no rows.
         let here = sum(&rows, |row| row.executions);
         // The tables do not say which threads those were.
-        let executions =
-            if run.filter.threads.is_empty() { total([site.executions]) } else { here };
+        let executions = if run.tells_threads_apart() { here } else { total([site.executions]) };
         let elsewhere = executions.saturating_sub(here);
         let gain = sum(&rows, |row| row.branch_benefit)
             .saturating_sub(elsewhere.saturating_mul(total([rows[0].guard_cost])));

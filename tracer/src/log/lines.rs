@@ -11,7 +11,7 @@ use rewake_formats::trace::{Metadata, ModuleId, MoreSymbols};
 use rustc_hash::FxHashSet;
 
 use super::{Instruction, Output};
-use crate::symbols::{DebugInfo, ModuleFile};
+use crate::symbols::{DebugInfo, ModuleFile, SourceFiles};
 
 /// How long code waits for its lines: long enough to batch, short enough for a trace that gets cut.
 const BATCH_TIME: Duration = Duration::from_millis(300);
@@ -35,6 +35,7 @@ impl Request {
 /// A module that has debugging information.
 struct Source {
     debug: DebugInfo,
+    files: SourceFiles,
     seen: FxHashSet<u64>,
     waiting: Vec<Range<u64>>,
 }
@@ -57,7 +58,12 @@ pub fn serve(requests: &Receiver<Request>, output: &Output) {
                         }));
                         sources.insert(
                             module,
-                            Source { debug, seen: FxHashSet::default(), waiting: vec![] },
+                            Source {
+                                files: SourceFiles::new(debug.built),
+                                debug,
+                                seen: FxHashSet::default(),
+                                waiting: vec![],
+                            },
                         );
                     }
                     if let Some(source) = sources.get_mut(&module)
@@ -87,6 +93,11 @@ fn write_lines(sources: &mut BTreeMap<ModuleId, Source>, output: &Output) {
             }
             joins
         });
-        output.metadata(Metadata::Lines(source.debug.lines(module, &ranges)));
+        let lines = source.debug.lines(module, &ranges);
+        let files = source.files.describe(&lines);
+        output.metadata(Metadata::Lines(lines));
+        if !files.is_empty() {
+            output.metadata(Metadata::Sources(files));
+        }
     }
 }

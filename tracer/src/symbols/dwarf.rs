@@ -1,6 +1,6 @@
 //! Turns DWARF into the trace's source lines and inline frames.
 
-use std::{convert::Infallible, ops::Range, rc::Rc};
+use std::{convert::Infallible, ops::Range, rc::Rc, time::SystemTime};
 
 use addr2line::Context;
 use gimli::{AbbreviationsCacheStrategy, Dwarf, EndianRcSlice, LittleEndian, SectionId};
@@ -36,6 +36,8 @@ pub struct DebugInfo {
     /// None if the DWARF is damaged; the symbols may be good all the same.
     context: Option<Context<Reader>>,
     symbols: Vec<Symbol>,
+    /// When its file was written.
+    pub built: Option<SystemTime>,
 }
 
 impl DebugInfo {
@@ -53,7 +55,11 @@ impl DebugInfo {
             dwarf.set_sup(read_dwarf(&supplement));
         }
         dwarf.populate_abbreviations_cache(AbbreviationsCacheStrategy::Duplicates);
-        file.unchanged().then(|| Self { context: Context::from_dwarf(dwarf).ok(), symbols })
+        file.unchanged().then(|| Self {
+            context: Context::from_dwarf(dwarf).ok(),
+            symbols,
+            built: file.modified(),
+        })
     }
 
     /// The symbols that the module itself lacks.

@@ -5,6 +5,7 @@ use std::{
     io::{self, Read, Seek, SeekFrom},
     os::unix::fs::FileExt,
     path::Path,
+    time::SystemTime,
 };
 
 use gimli::{BaseAddresses, CieOrFde, EhFrame, UnwindSection};
@@ -42,6 +43,10 @@ impl ElfOnDisk {
     pub fn unchanged(&self) -> bool {
         let version = |metadata: &Metadata| (metadata.len(), metadata.modified().ok());
         self.file.metadata().is_ok_and(|now| version(&now) == version(&self.opened))
+    }
+
+    pub fn modified(&self) -> Option<SystemTime> {
+        self.opened.modified().ok()
     }
 
     /// The file's bytes, read when asked for.

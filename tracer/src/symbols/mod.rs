@@ -7,6 +7,7 @@ mod debug_file;
 mod dwarf;
 mod elf;
 mod plt;
+mod source_files;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -28,6 +29,7 @@ use rewake_formats::trace::{Module, Symbol};
 use debug_file::DebugSource;
 pub use dwarf::DebugInfo;
 use elf::{Elf, ElfOnDisk};
+pub use source_files::SourceFiles;
 pub use watch::{FunctionSearch, allocator};
 
 const PAGE: u64 = 4096;

@@ -208,8 +208,9 @@ fn force_removes_stale_tables_and_nothing_else() {
     let options = Options { force: true, ..only(&["triviality"]) };
     let info = analyze(&busy(0..2), &options, directory.path()).unwrap();
     let names: Vec<_> = files(directory.path()).into_iter().map(|(name, _)| name).collect();
-    let expected = "contexts.parquet metrics.parquet saved.parquet sites.parquet trace.rwk \
-                    triviality.parquet triviality_threads.parquet";
+    let expected = "contexts.parquet metrics.parquet saved.parquet sites.parquet sources.parquet \
+                    trace.rwk triviality.parquet triviality_graphs.parquet \
+                    triviality_threads.parquet";
     assert_eq!(names.join(" "), expected);
     assert_eq!(Results::open(directory.path()).unwrap().info(), &info);
 }

@@ -5,6 +5,7 @@ use rewake_formats::trace::SiteId;
 use super::{
     Triviality,
     findings::{Cause, Findings, Scope, Set, Tally, add_all},
+    graphs::{Graphs, Marked},
     shortcuts::shortcuts,
 };
 use crate::{
@@ -27,7 +28,9 @@ struct Gain {
     tally: Tally,
     /// The roots that its dead nodes rely on.
     needs: Roots,
-    dead: Vec<SiteId>,
+    /// Its own node.
+    root: usize,
+    dead: Vec<(usize, Reason)>,
 }
 
 impl<'a> Appraiser<'a> {
@@ -46,7 +49,13 @@ impl<'a> Appraiser<'a> {
     }
 
     /// Marks the block once, and adds the gains for each scope's number of executions.
-    pub fn settle(&self, set: &Set, counts: &[(Scope, u64)], findings: &mut Findings) {
+    pub fn settle(
+        &self,
+        set: &Set,
+        counts: &[(Scope, u64)],
+        findings: &mut Findings,
+        mut graphs: Option<&mut Graphs>,
+    ) {
         let times: u64 = counts.iter().map(|(_, count)| count).sum();
         let mut operations = (0..).map(|index| set.held(index));
         for (sites, graph, live) in &self.pieces {
@@ -56,11 +65,17 @@ impl<'a> Appraiser<'a> {
             };
             let held: Vec<_> = sites.iter().map(held).collect();
             findings.trivial += times * held.iter().filter(|&&held| held != 0).count() as u64;
-            for Gain { cause, tally, dead, .. } in self.gains(sites, graph, *live, &held) {
+            for Gain { cause, tally, root, dead, .. } in self.gains(sites, graph, *live, &held) {
                 for &(scope, count) in counts {
                     findings.tallies.entry((cause, scope)).or_default().add(&tally, count);
                 }
-                add_all(&mut findings.dead, dead.into_iter().map(|site| ((cause, site), times)));
+                let others = dead.iter().filter(|(node, _)| *node != root);
+                add_all(&mut findings.dead, others.map(|&(node, _)| ((cause, sites[node]), times)));
+                if let Some(graphs) = &mut graphs {
+                    let tested =
+                        shortcuts(self.analysis.rule(cause.site, None), held[root])[0].tested;
+                    graphs.offer(cause, times, &Marked { sites, graph, root, tested, dead: &dead });
+                }
             }
         }
     }
@@ -80,13 +95,14 @@ impl<'a> Appraiser<'a> {
             },
             tally: Tally { trivial: 1, ..Tally::default() },
             needs: Roots::default(),
+            root: node,
             dead: Vec::new(),
         };
         let mut gains: Vec<_> = marking.roots.iter().map(gain).collect();
         for dead in marking.dead {
             let first = dead.roots.first().and_then(|root| marking.roots.binary_search(&root).ok());
             let gain = &mut gains[first.expect("only roots make a node dead")];
-            let (site, cost) = (sites[dead.node], analysis.costs[sites[dead.node].index()]);
+            let cost = analysis.costs[sites[dead.node].index()];
             let part = |counts: bool| if counts { cost } else { 0 };
             gain.tally += Tally {
                 expected: cost,
@@ -98,7 +114,7 @@ impl<'a> Appraiser<'a> {
                 ..Tally::default()
             };
             gain.needs = gain.needs | dead.roots;
-            gain.dead.extend((site != gain.cause.site).then_some(site));
+            gain.dead.push((dead.node, dead.reason));
         }
         for gain in &mut gains {
             gain.tally.overhead += costs.guard() * gain.needs.count().saturating_sub(1);

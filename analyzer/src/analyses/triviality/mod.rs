@@ -7,6 +7,7 @@ mod benefit;
 mod calls;
 mod check;
 mod findings;
+mod graphs;
 mod operations;
 mod origins;
 mod plan;

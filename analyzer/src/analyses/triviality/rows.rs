@@ -13,6 +13,7 @@ use super::{
     Triviality,
     benefit::Appraiser,
     findings::{Cause, Findings, Scope, Set, Tally, Variant},
+    graphs::Graphs,
 };
 use crate::{
     analyses::{Output, Subject},
@@ -33,7 +34,7 @@ pub fn write(
     let final_scope = |(context, thread): Scope| (contexts.id(context), thread);
     let mut variants = Vec::from_iter(std::mem::take(&mut findings.variants));
     variants.sort_unstable();
-    settle(analysis, subject, &variants, &mut findings);
+    let graphs = settle(analysis, subject, &variants, &mut findings);
 
     let (mut causes, mut executions) = (BTreeMap::<Cause, Tallies>::new(), Executions::default());
     for ((cause, scope), tally) in std::mem::take(&mut findings.tallies) {
@@ -102,6 +103,9 @@ pub fn write(
     let total_cost = findings.costs.values().sum();
     super::origins::fill(analysis, output, total_cost, &Vec::from_iter(of_rows), &mut rows);
     output.tables.write(rows)?;
+    let benefit = |tallies: &Tallies| tallies.values().map(|tally| tally.expected).sum();
+    let benefits = causes.iter().map(|(&cause, tallies)| (cause, benefit(tallies)));
+    graphs.write(analysis, benefits.collect(), output)?;
     output.metrics(&[
         (metric::CHECKED_OPERATIONS, checked),
         (metric::TRIVIAL_OPERATIONS, findings.trivial),
@@ -123,7 +127,8 @@ fn settle(
     subject: &Subject,
     variants: &[((Variant, Scope), u64)],
     findings: &mut Findings,
-) {
+) -> Graphs {
+    let mut graphs = Graphs::default();
     let transfers = BTreeSet::from_iter(std::mem::take(&mut findings.transfers));
     let liveness = Liveness::new(subject.program, subject.trace.code().sites(), transfers);
     for of_block in variants.chunk_by(|a, b| a.0.0.block() == b.0.0.block()) {
@@ -134,10 +139,16 @@ fn settle(
                 let counts: Vec<_> = of_set.iter().map(|((_, scope), n)| (*scope, *n)).collect();
                 let new =
                     || Appraiser::new(analysis, subject, variant.block(), |s| liveness.after(s));
-                appraiser.get_or_insert_with(new).settle(&variant.set, &counts, findings);
+                appraiser.get_or_insert_with(new).settle(
+                    &variant.set,
+                    &counts,
+                    findings,
+                    Some(&mut graphs),
+                );
             }
         }
     }
+    graphs
 }
 
 fn parts(tally: &Tally) -> BenefitParts {

@@ -229,7 +229,7 @@ impl Counter<'_> {
             Appraiser::new(self.analysis, self.subject, block, |_| Locations::REGISTERS);
         for (held, counts) in sets.counts {
             let scoped: Vec<_> = counts.iter().map(|(&c, &n)| ((c, self.thread), n)).collect();
-            appraiser.settle(&Set::Long(held), &scoped, &mut self.findings);
+            appraiser.settle(&Set::Long(held), &scoped, &mut self.findings, None);
             add_all(&mut self.short, counts.into_iter().map(|(c, n)| ((block, c, 0), n)));
         }
     }

@@ -1,0 +1,64 @@
+//! The options that choose a part of a result directory.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use rewake_formats::tables::Results;
+use rewake_report::Filter;
+
+/// How many traces an error lists.
+const LISTED: usize = 10;
+
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Filters")]
+pub struct Selection {
+    /// Of results that hold several traces, the one whose identity starts with this
+    #[arg(long, value_name = "ID")]
+    trace: Option<String>,
+    /// Only these analyses or kinds, such as triviality,dead_store
+    #[arg(long, visible_alias = "analysis", value_name = "LIST", value_delimiter = ',')]
+    only: Vec<String>,
+    /// Only code in this function, or inlined into it; a * at either end stands for anything
+    #[arg(long, value_name = "NAME")]
+    function: Vec<String>,
+    /// Only code from this source file or directory
+    #[arg(long, value_name = "NAME")]
+    file: Vec<String>,
+    /// Only code in this executable or library
+    #[arg(long, value_name = "NAME")]
+    module: Vec<String>,
+    /// Only these threads, numbered from 0
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    thread: Vec<u32>,
+}
+
+impl Selection {
+    /// The results of the chosen trace.
+    pub fn open(&self, directory: &Path) -> Result<Results> {
+        let results = Results::open(directory)?;
+        let all = results.traces()?;
+        let start = self.trace.as_deref().unwrap_or_default();
+        let chosen: Vec<_> = all.iter().filter(|trace| trace.starts_with(start)).collect();
+        let exact = chosen.iter().find(|trace| **trace == start);
+        match (exact, &chosen[..]) {
+            (Some(trace), _) | (None, [trace]) => Ok(results.only(trace)),
+            (None, []) if self.trace.is_none() => Ok(results),
+            _ => {
+                let more = if all.len() > LISTED { ", ..." } else { "" };
+                let (shown, listed) =
+                    (directory.display(), all[..all.len().min(LISTED)].join(", "));
+                bail!("choose one of the traces in {shown} with --trace: {listed}{more}")
+            }
+        }
+    }
+
+    pub fn filter(&self) -> Filter {
+        Filter {
+            analyses: self.only.iter().filter(|name| *name != "all").cloned().collect(),
+            functions: self.function.clone(),
+            files: self.file.clone(),
+            modules: self.module.clone(),
+            threads: self.thread.iter().map(|&thread| thread.into()).collect(),
+        }
+    }
+}
