@@ -22,9 +22,12 @@ const ROUNDING: u32 = 3 << 13;
 const FLUSH_TO_ZERO: u32 = 1 << 15;
 
 impl Mode {
+    /// The bits that are clear in the default modes.
+    pub const SPECIAL: u32 = DENORMALS_ARE_ZERO | ROUNDING | FLUSH_TO_ZERO;
+
     #[inline(always)]
     pub fn is_default(self) -> bool {
-        self.0 & (DENORMALS_ARE_ZERO | ROUNDING | FLUSH_TO_ZERO) == 0
+        self.0 & Self::SPECIAL == 0
     }
 
     /// With the rounding that an immediate asks for, unless its bit 2 defers to MXCSR.

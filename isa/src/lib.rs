@@ -1,10 +1,12 @@
 //! What x86-64 instructions read, write and compute.
 //!
 //! One table holds a row for each modelled instruction. [`Routine`] lowers instructions through it
-//! to small operations, and a [`Machine`] runs those against its registers and [`Mirror`]. Nothing
-//! here depends on the CPU that it runs on. `docs/instructions.md` explains how to add a row.
+//! to small operations, and a [`Machine`] runs those against its registers and [`Mirror`]. A
+//! [`Compiler`] makes hot blocks quicker. No result depends on the CPU that computes it.
+//! `docs/instructions.md` explains how to add a row.
 
 mod bits;
+mod compiler;
 mod float;
 mod lower;
 mod machine;
@@ -13,7 +15,8 @@ mod routine;
 mod table;
 mod transfer;
 
-pub use machine::{Access, AccessKind, Log, Machine, Mirror, Watch};
+pub use compiler::{Compiler, Duties, Entry, Linked, Progress, Unit, may_read_flags};
+pub use machine::{Access, AccessKind, Block, Log, Machine, Mirror, Transfer, Watch};
 pub use routine::{Probe, Routine, Step, Style, successor};
 pub use table::{is_modelled, is_repeated, undefined_flags};
 

@@ -14,7 +14,7 @@ use crate::{
 
 /// Registers to copy to [`Log::operands`](crate::Log::operands): the general ones, then the
 /// vectors, each by rising number.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Probe {
     /// A bit for each general register.
     pub general: u16,
@@ -22,6 +22,13 @@ pub struct Probe {
     pub vectors: u16,
     /// How many 64-bit words each vector gives, lowest first: at most 4.
     pub vector_words: u8,
+}
+
+impl Probe {
+    pub(crate) fn words(self) -> usize {
+        let vector_words = self.vectors.count_ones() * u32::from(self.vector_words.min(4));
+        (self.general.count_ones() + vector_words) as usize
+    }
 }
 
 /// One instruction of a routine.

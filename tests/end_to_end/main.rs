@@ -6,6 +6,7 @@
 mod analyses;
 mod behaviours;
 mod commands;
+mod compiled;
 mod contexts;
 mod counts;
 mod damage;

@@ -45,6 +45,6 @@ pub trait Batches: Send {
     ///
     /// It stops right after the first stamp at which [`Batch::is_ready`], or at the segment's end.
     /// A string instruction can make any number of accesses between two stamps, so it also stops
-    /// between two elements, or two blocks, once [`Batch::is_full`]. A cut segment just ends.
+    /// between two elements, or after the last, once [`Batch::is_full`]. A cut segment just ends.
     fn fill(&mut self, batch: &mut Batch) -> Result<bool, SourceError>;
 }

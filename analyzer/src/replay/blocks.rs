@@ -1,11 +1,13 @@
-//! The blocks that one thread has reached, each decoded and compiled once.
+//! The blocks that one thread has reached, each decoded and lowered once.
 
 use std::{cell::OnceCell, ops::RangeInclusive};
 
 use iced_x86::{Decoder, DecoderOptions, Instruction};
 use rewake_formats::trace::{Capture, Code, SiteId, SpaceId};
-use rewake_isa::{Probe, Routine, Step, Style, is_modelled, is_repeated, successor};
+use rewake_isa::{Linked, Probe, Routine, Step, Style, is_modelled, is_repeated, successor};
 use rustc_hash::FxHashMap;
+
+use super::compiled::{Heat, Units};
 
 /// Entries in the table that finds a block by the low bits of its address.
 const RECENT: usize = 1 << 14;
@@ -18,15 +20,24 @@ pub struct Plan<'a> {
     pub joins: Box<dyn Fn(SiteId, SiteId) -> bool + Send + 'a>,
     /// What to read before a site runs.
     pub probe: Box<dyn Fn(SiteId) -> Probe + Send + 'a>,
+    /// Where compiled blocks are kept. Without it, all are interpreted.
+    pub units: Option<&'a Units>,
+    /// Whether compiled code logs its blocks.
+    pub logs_blocks: bool,
+    /// Whether it logs where a site went.
+    pub logs_transfer: Box<dyn Fn(SiteId) -> bool + Send + 'a>,
 }
 
-impl Plan<'_> {
+impl<'a> Plan<'a> {
     /// For an observer that looks at nothing. Blocks run on through jumps, so there are few of them.
-    pub fn fastest() -> Self {
+    pub fn fastest(units: Option<&'a Units>) -> Self {
         Self {
             logs_accesses: false,
             joins: Box::new(|_, _| true),
             probe: Box::new(|_| Probe::default()),
+            units,
+            logs_blocks: false,
+            logs_transfer: Box::new(|_| false),
         }
     }
 }
@@ -35,7 +46,8 @@ pub struct Block {
     pub ip: u64,
     pub sites: Box<[SiteId]>,
     pub body: Body,
-    versions: RangeInclusive<u32>,
+    pub heat: Heat,
+    pub(super) versions: RangeInclusive<u32>,
 }
 
 pub enum Body {
@@ -48,9 +60,10 @@ pub enum Body {
 }
 
 pub struct Blocks<'t> {
-    code: &'t Code,
-    space: SpaceId,
-    version: u32,
+    pub(super) code: &'t Code,
+    pub(super) space: SpaceId,
+    pub(super) version: u32,
+    pub(super) linked: Option<Linked>,
     pub plan: Plan<'t>,
     pub all: Vec<Block>,
     by_address: FxHashMap<u64, u32>,
@@ -69,6 +82,7 @@ impl<'t> Blocks<'t> {
             code,
             space,
             version,
+            linked: None,
             plan,
             all: Vec::new(),
             by_address: FxHashMap::default(),
@@ -84,12 +98,14 @@ impl<'t> Blocks<'t> {
     pub fn set_version(&mut self, version: u32) {
         self.version = version;
         self.recent.fill(u32::MAX);
+        self.linked.iter_mut().for_each(Linked::unlink);
     }
 
-    /// The block at an address, if it was found lately.
+    /// The index of the block at an address, if it was found lately.
     #[inline(always)]
-    pub fn recent(&self, ip: u64) -> Option<&Block> {
-        self.all.get(self.recent[recent_slot(ip)] as usize).filter(|block| block.ip == ip)
+    pub fn recent(&self, ip: u64) -> Option<usize> {
+        let index = self.recent[recent_slot(ip)] as usize;
+        self.all.get(index).is_some_and(|block| block.ip == ip).then_some(index)
     }
 
     /// The index of the block at an address.
@@ -100,7 +116,7 @@ impl<'t> Blocks<'t> {
             let is_valid = |&index: &u32| self.all[index as usize].versions.contains(&self.version);
             self.recent[recent_slot(ip)] = match known.filter(is_valid) {
                 Some(index) => index,
-                None => self.compile(ip, known)?,
+                None => self.lower(ip, known)?,
             };
         }
         Ok(self.recent[recent_slot(ip)] as usize)
@@ -123,7 +139,7 @@ impl<'t> Blocks<'t> {
 
     /// Makes the block at an address, in place of a stale one if there is one.
     #[cold]
-    fn compile(&mut self, ip: u64, stale: Option<u32>) -> Result<u32, &'static str> {
+    fn lower(&mut self, ip: u64, stale: Option<u32>) -> Result<u32, &'static str> {
         let placed =
             self.code.find(self.space, ip, self.version).ok_or("the trace has no code there")?;
         let (first, mut versions) = (self.step(placed.site, ip), placed.versions);
@@ -149,7 +165,7 @@ impl<'t> Blocks<'t> {
             Body::Modelled(Routine::new(&steps, style), OnceCell::new())
         };
         let sites = steps.iter().map(|step| SiteId(step.tag)).collect();
-        let block = Block { ip, sites, body, versions };
+        let block = Block { ip, sites, body, heat: Heat::default(), versions };
         let index = stale.unwrap_or(self.all.len() as u32);
         match self.all.get_mut(index as usize) {
             Some(place) => *place = block,
@@ -160,7 +176,7 @@ impl<'t> Blocks<'t> {
     }
 
     /// The instruction that can follow another in a block, and the versions in which it does.
-    fn next_step(&self, last: &Step) -> Option<(Step, RangeInclusive<u32>)> {
+    pub(super) fn next_step(&self, last: &Step) -> Option<(Step, RangeInclusive<u32>)> {
         let ip = successor(&last.instruction)?;
         let placed = self.code.find(self.space, ip, self.version)?;
         if placed.capture.is_some() || !(self.plan.joins)(SiteId(last.tag), placed.site) {

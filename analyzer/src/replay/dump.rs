@@ -75,10 +75,10 @@ pub fn dump(
         if !is_chosen || segment.end <= options.skip || lister.left == 0 {
             continue;
         }
-        let mut player = Player::new(trace, segment, Plan::fastest())?;
+        let mut player = Player::new(trace, segment, Plan::fastest(None))?;
         let mut more = player.play(options.skip, &mut ())?;
         let (joins, probe) = (Box::new(|_, _| false), Box::new(|_| ALL_REGISTERS));
-        player.replan(Plan { logs_accesses: true, joins, probe });
+        player.replan(Plan { logs_accesses: true, joins, probe, ..Plan::fastest(None) });
         (lister.thread, lister.position) = (segment.thread, player.position);
         let end = player.position.saturating_add(lister.left);
         while more && player.position < end {

@@ -5,6 +5,7 @@
 
 mod blocks;
 mod captured;
+mod compiled;
 mod dump;
 mod error;
 mod player;

@@ -4,7 +4,7 @@ use iced_x86::Mnemonic;
 use rewake_formats::trace::{
     Event, MAX_REPEAT_DISTANCE, Record, Segment, SegmentReader, SiteId, Trace, TraceError,
 };
-use rewake_isa::{MODEL_REVISION, Machine};
+use rewake_isa::{MODEL_REVISION, Machine, Progress};
 
 use super::{
     Mismatch, ReplayError,
@@ -23,6 +23,13 @@ pub trait Observer {
     /// These instructions of a block retired.
     #[inline(always)]
     fn retired(&mut self, _machine: &mut Machine, _block: &Block, _sites: &[SiteId]) {}
+
+    /// Compiled code ran, and logged what the plan asks for.
+    #[inline(always)]
+    fn ran(&mut self, _machine: &mut Machine, _progress: Progress) {}
+
+    /// A repeated string instruction has paused or ended.
+    fn repeated(&mut self, _machine: &mut Machine) {}
 
     /// Something else happened.
     #[inline(always)]
@@ -135,10 +142,20 @@ impl<'t> Player<'t> {
             let (machine, mut left) = (&mut *self.machine, (limit - self.position) as usize);
             let mut has_enough = false;
             while !has_enough
-                && let Some(block) = self.blocks.recent(machine.ip)
-                && let Body::Modelled(routine, _) = &block.body
-                && routine.length() <= left
+                && left > 0
+                && let Some(index) = self.blocks.recent(machine.ip)
             {
+                if let Some(progress) = self.blocks.run_compiled(index, machine, left) {
+                    left -= progress.retired;
+                    observer.ran(machine, progress);
+                    has_enough = observer.has_enough(machine);
+                    continue;
+                }
+                let block = &self.blocks.all[index];
+                let Body::Modelled(routine, _) = &block.body else { break };
+                if routine.length() > left {
+                    break;
+                }
                 let retired = machine.run(routine);
                 left -= retired;
                 observer.retired(machine, block, block.sites.get(..retired).unwrap_or_default());
@@ -194,6 +211,7 @@ impl<'t> Player<'t> {
                     self.machine.ip = ip;
                     return Err(self.mismatch("an instruction repeats more often than allowed"));
                 }
+                observer.repeated(&mut self.machine);
                 if retired == 0 && !self.machine.watch.stopped() {
                     return Ok(());
                 }

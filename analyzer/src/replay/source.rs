@@ -3,11 +3,12 @@
 use std::{mem::swap, sync::OnceLock};
 
 use rewake_formats::trace::{AccessKind, Code, Segment, SiteId, SpaceId, Trace};
-use rewake_isa::Machine;
+use rewake_isa::{Machine, Progress};
 use rustc_hash::FxHashMap;
 
 use super::{
     blocks::{self, Plan},
+    compiled::Units,
     player::{Observer, Player},
 };
 use crate::events::{
@@ -28,12 +29,23 @@ const RSP: usize = 4;
 pub struct Replay<'t> {
     trace: &'t Trace,
     transfers: OnceLock<Transfers>,
+    units: Units,
 }
 
 impl<'t> Replay<'t> {
     /// A source that replays the trace's segments, and checks them as it goes.
     pub fn new(trace: &'t Trace) -> Self {
-        Self { trace, transfers: OnceLock::new() }
+        Self { trace, transfers: OnceLock::new(), units: Units::new() }
+    }
+
+    /// The same, but a block is compiled once it has run so many times. No event depends on that.
+    pub fn compiling_after(trace: &'t Trace, runs: u32) -> Self {
+        Self { units: Units::after(runs), ..Self::new(trace) }
+    }
+
+    /// How many blocks have been compiled.
+    pub fn compiled_blocks(&self) -> usize {
+        self.units.count()
     }
 }
 
@@ -49,6 +61,8 @@ impl Source for Replay<'_> {
         wants: &'a Wants,
     ) -> Result<Box<dyn Batches + 'a>, SourceError> {
         let follows_blocks = wants.blocks || wants.calls;
+        let transfers =
+            wants.calls.then(|| self.transfers.get_or_init(|| Transfers::new(self.trace, program)));
         let plan = Plan {
             logs_accesses: wants.accesses || wants.values,
             joins: Box::new(move |site, next| !follows_blocks || program.next(site) == Some(next)),
@@ -56,10 +70,15 @@ impl Source for Replay<'_> {
                 let Probe { general, vectors, vector_words } = wants.probe(site);
                 rewake_isa::Probe { general, vectors, vector_words }
             }),
+            units: Some(&self.units),
+            logs_blocks: follows_blocks,
+            logs_transfer: Box::new(move |site| {
+                transfers.is_some_and(|transfers| transfers.of(site) != Transfer::None)
+            }),
         };
         let player = Player::new(self.trace, segment, plan)?;
-        let calls = wants.calls.then(|| Calls {
-            transfers: self.transfers.get_or_init(|| Transfers::new(self.trace, program)),
+        let calls = transfers.map(|transfers| Calls {
+            transfers,
             code: self.trace.code(),
             space: self.trace.threads()[segment.thread.index()].start.space,
             entries: FxHashMap::default(),
@@ -143,18 +162,33 @@ impl Filler<'_, '_> {
             };
             Access { address, value, old, site: SiteId(tag), size, kind }
         }));
-        self.ends |= self.batch.is_full();
     }
 
-    fn note_call(&mut self, machine: &mut Machine, site: SiteId, kind: CallKind) {
-        let mut slot = machine.general()[RSP];
+    /// Notes a transfer if it changed the call stack. Its counts are from the start of the batch.
+    #[inline(always)]
+    fn note_transfer(&mut self, transfer: rewake_isa::Transfer) {
+        let rewake_isa::Transfer { stack_pointer: mut slot, target, tag, blocks } = transfer;
+        let site = SiteId(tag);
+        let Some(kind) = self.calls.as_mut().and_then(|calls| calls.kind(site, target)) else {
+            return;
+        };
         if kind == CallKind::Return {
             slot =
                 slot.wrapping_sub(self.program.instruction(site).stack_pointer_increment() as u64);
         }
-        let block = self.batch.blocks.len() as u32;
-        let access = (self.batch.accesses.len() + machine.log.accesses.len()) as u32;
-        self.batch.calls.push(Call { kind, site, block, access, slot, target: machine.ip });
+        let access = self.batch.block_ends[blocks as usize - 1];
+        self.batch.calls.push(Call { kind, site, block: blocks, access, slot, target });
+    }
+
+    /// A block stays whole where a record or a captured instruction made replay stop.
+    #[inline(always)]
+    fn push_block(&mut self, first: SiteId, length: u32, end: u32) {
+        match self.batch.blocks.last_mut() {
+            Some(block) if self.chain == Some(first) => block.length += length,
+            _ => self.batch.blocks.push(Block { first, length }),
+        }
+        self.batch.block_ends.truncate(self.batch.blocks.len() - 1);
+        self.batch.block_ends.push(end);
     }
 }
 
@@ -165,19 +199,42 @@ impl Observer for Filler<'_, '_> {
         if self.follows_blocks
             && let (Some(&first), Some(&last)) = (sites.first(), sites.last())
         {
-            // A block stays whole where a record or a captured instruction made replay stop.
-            match self.batch.blocks.last_mut() {
-                Some(block) if self.chain == Some(first) => block.length += sites.len() as u32,
-                _ => self.batch.blocks.push(Block { first, length: sites.len() as u32 }),
-            }
-            self.batch.block_ends.truncate(self.batch.blocks.len() - 1);
             let accesses = self.batch.accesses.len() + machine.log.accesses.len();
-            self.batch.block_ends.push(accesses as u32);
+            self.push_block(first, sites.len() as u32, accesses as u32);
             self.chain = self.program.next(last);
-            if let Some(kind) = self.calls.as_mut().and_then(|calls| calls.kind(last, machine.ip)) {
-                self.note_call(machine, last, kind);
-            }
+            self.note_transfer(rewake_isa::Transfer {
+                stack_pointer: machine.general()[RSP],
+                target: machine.ip,
+                tag: last.0,
+                blocks: self.batch.blocks.len() as u32,
+            });
         }
+    }
+
+    fn ran(&mut self, machine: &mut Machine, progress: Progress) {
+        self.batch.instructions += progress.retired as u64;
+        let log = &mut machine.log;
+        let [first, others @ ..] = &log.blocks[..] else { return };
+        let accesses = self.batch.accesses.len() as u32;
+        self.push_block(SiteId(first.tag), first.length, accesses + first.accesses as u32);
+        let blocks = self.batch.blocks.len() as u32 - 1;
+        self.batch.block_ends.extend(others.iter().map(|block| accesses + block.accesses as u32));
+        let block =
+            |block: &rewake_isa::Block| Block { first: SiteId(block.tag), length: block.length };
+        self.batch.blocks.extend(others.iter().map(block));
+        self.chain = progress.last_tag.and_then(|tag| self.program.next(SiteId(tag)));
+        log.blocks.clear();
+        for mut transfer in log.transfers.drain(..) {
+            transfer.blocks += blocks;
+
+            self.note_transfer(transfer);
+        }
+    }
+
+    /// Elsewhere, the end of a full batch would depend on which blocks are compiled.
+    fn repeated(&mut self, machine: &mut Machine) {
+        self.take_accesses(machine);
+        self.ends |= self.batch.is_full();
     }
 
     fn event(&mut self, machine: &mut Machine, event: Event) {

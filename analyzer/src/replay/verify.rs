@@ -8,7 +8,7 @@ use std::{
 use rayon::prelude::*;
 use rewake_formats::trace::{Segment, Trace};
 
-use super::{ReplayError, blocks::Plan, player::Player};
+use super::{ReplayError, blocks::Plan, compiled::Units, player::Player};
 
 /// Instructions between two reports of progress.
 const STRIDE: u64 = 1 << 22;
@@ -23,9 +23,9 @@ pub fn verify(
     progress: &(dyn Fn(u64) + Sync),
 ) -> Result<(), ReplayError> {
     trace.check_frames()?;
-    let done = AtomicU64::new(0);
+    let (done, units) = (AtomicU64::new(0), Units::new());
     let replay = |segment: &Segment| {
-        let mut player = Player::new(trace, segment, Plan::fastest())?;
+        let mut player = Player::new(trace, segment, Plan::fastest(Some(&units)))?;
         loop {
             let start = player.position;
             let more = player.play(start + STRIDE, &mut ())?;

@@ -19,6 +19,8 @@ pub struct Mirror {
 }
 
 impl Mirror {
+    pub(crate) const GRANULE: usize = GRANULE;
+
     pub(super) fn new() -> Self {
         let granules = vec![None; GRANULES].try_into().expect("the length is right");
         Self { granules, allocated: Vec::new(), mask: u32::MAX, exhausted: false }
@@ -44,6 +46,12 @@ impl Mirror {
     /// Whether memory ran out, so that some stores were lost.
     pub fn exhausted(&self) -> bool {
         self.exhausted
+    }
+
+    /// For compiled code: the address of the table of granules, which are null until allocated, and
+    /// the mask for addresses.
+    pub(crate) fn layout(&mut self) -> (usize, u32) {
+        (self.granules.as_mut_ptr().expose_provenance(), self.mask)
     }
 
     /// Where an access starts.

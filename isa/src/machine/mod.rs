@@ -4,13 +4,16 @@ mod flags;
 mod mirror;
 mod watch;
 
+use std::mem::offset_of;
+
 pub(crate) use flags::Flags;
 use iced_x86::{Instruction, Register};
 pub use mirror::Mirror;
-pub use watch::{Access, AccessKind, Log, Watch};
+pub use watch::{Access, AccessKind, Block, Log, Transfer, Watch};
 
 use crate::{
     bits::{resize, truncate},
+    compiler::Frame,
     op::{FS_BASE, Op, Width},
 };
 
@@ -41,6 +44,7 @@ pub struct Machine {
     pub watch: Watch,
     /// What watched routines did.
     pub log: Log,
+    pub(crate) frame: Frame,
 }
 
 impl Default for Machine {
@@ -57,11 +61,18 @@ impl Default for Machine {
             mirror: Mirror::new(),
             watch: Watch::default(),
             log: Log::default(),
+            frame: Frame::EMPTY,
         }
     }
 }
 
 impl Machine {
+    /// Where compiled code finds the fields.
+    pub(crate) const GENERAL: usize = offset_of!(Self, general);
+    pub(crate) const VECTORS: usize = offset_of!(Self, vectors);
+    pub(crate) const FLAGS: usize = offset_of!(Self, flags);
+    pub(crate) const FRAME: usize = offset_of!(Self, frame);
+
     /// rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8 to r15.
     #[inline]
     pub fn general(&mut self) -> &mut [u64; 16] {

@@ -7,6 +7,7 @@ use crate::{bits::resize, op::Op};
 
 /// What an access does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
 pub enum AccessKind {
     /// Reads.
     Load,
@@ -34,6 +35,32 @@ pub struct Access {
     pub kind: AccessKind,
 }
 
+/// Consecutive instructions that compiled code ran.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct Block {
+    /// The first one's tag.
+    pub tag: u32,
+    /// How many retired.
+    pub length: u32,
+    /// How many accesses the log had after them.
+    pub accesses: u64,
+}
+
+/// A jump, call or return that compiled code ran.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct Transfer {
+    /// `rsp` after it.
+    pub stack_pointer: u64,
+    /// The address that it went to.
+    pub target: u64,
+    /// Its tag.
+    pub tag: u32,
+    /// How many blocks the log had after it.
+    pub blocks: u32,
+}
+
 /// What a machine did, in order. Its owner empties it.
 #[derive(Default)]
 pub struct Log {
@@ -45,6 +72,10 @@ pub struct Log {
     pub wide: Vec<u8>,
     /// What each [`Probe`](crate::Probe) read.
     pub operands: Vec<u64>,
+    /// The blocks of the [`Unit`](crate::Unit)s that have the duty.
+    pub blocks: Vec<Block>,
+    /// The same for their last instructions.
+    pub transfers: Vec<Transfer>,
 }
 
 impl Log {

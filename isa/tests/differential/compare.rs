@@ -1,11 +1,14 @@
 //! Runs a case on the host and on the models, in every style, and says how they differ.
 
 use iced_x86::{Instruction, Mnemonic, OpKind, RflagsBits};
-use rewake_isa::{AccessKind, Machine, Probe, Routine, Step, Style, undefined_flags};
+use rewake_isa::{
+    AccessKind, Duties, Machine, Probe, Routine, Step, Style, is_repeated, undefined_flags,
+};
 
 use crate::{
     accesses::{self, Expected},
     cases::Case,
+    compiled::Compiled,
     host::{Host, State},
     values::STATUS_AND_DIRECTION,
 };
@@ -13,6 +16,17 @@ use crate::{
 pub struct Bench {
     pub host: Host,
     machine: Machine,
+    compiled: Compiled,
+    cases: usize,
+}
+
+/// Compiling is slow, so only one case in so many is compiled too.
+const COMPILED_SHARE: usize = 11;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Way {
+    Interpreted(Style),
+    Compiled(Duties),
 }
 
 /// The flags that may be wrong after an instruction, given those that may be before it.
@@ -40,7 +54,7 @@ fn rflags(flags: u32) -> u64 {
 
 impl Bench {
     pub fn new() -> Self {
-        Self { host: Host::new(), machine: Machine::default() }
+        Self { host: Host::new(), machine: Machine::default(), compiled: Compiled::new(), cases: 0 }
     }
 
     /// Compares the host's run of the case's bytes with the models' run of its instructions.
@@ -50,7 +64,19 @@ impl Bench {
             [only] => accesses::expected(&self.host, only, &case.state, &real),
             _ => Vec::new(),
         };
-        for style in [Style::Quick, Style::Watched, Style::Divisible] {
+        self.cases += 1;
+        let bit = |index: usize| self.cases >> index & 1 != 0;
+        let duties = Duties {
+            log_accesses: bit(0),
+            log_block: bit(1),
+            log_transfer: bit(1),
+            flags_at_next: bit(2),
+            flags_at_target: bit(2),
+        };
+        let compiles =
+            self.cases.is_multiple_of(COMPILED_SHARE) && !is_repeated(&case.instructions[0]);
+        let ways = [Style::Quick, Style::Watched, Style::Divisible].map(Way::Interpreted);
+        for style in ways.into_iter().chain(compiles.then_some(Way::Compiled(duties))) {
             self.check_style(case, style, &real, &expected).map_err(|difference| {
                 let codes: Vec<_> = case.instructions.iter().map(Instruction::code).collect();
                 format!(
@@ -65,7 +91,7 @@ impl Bench {
     fn check_style(
         &mut self,
         case: &Case,
-        style: Style,
+        style: Way,
         real: &State,
         expected: &[Expected],
     ) -> Result<(), String> {
@@ -74,11 +100,15 @@ impl Bench {
         *m.fs_base() = self.host.fs_base;
         m.set_rflags(before.rflags as u32);
         m.finish_instruction();
-        m.log = rewake_isa::Log { enabled: style == Style::Watched, ..Default::default() };
+        let (logs, keeps_flags) = match style {
+            Way::Interpreted(style) => (style == Style::Watched, true),
+            Way::Compiled(duties) => (duties.log_accesses, duties.flags_at_next),
+        };
+        m.log = rewake_isa::Log { enabled: logs, ..Default::default() };
         let range =
             |address: u64, size| (address - window) as usize..(address - window) as usize + size;
         let mut start = before.memory;
-        if style == Style::Divisible {
+        if style == Way::Interpreted(Style::Divisible) {
             // The first access to any byte finds it wrong, and must take it from its own miss.
             let mut seen = [false; crate::host::WINDOW];
             for access in expected {
@@ -94,12 +124,15 @@ impl Bench {
 
         let step = |&instruction| Step { instruction, tag: 0, probe: Probe::default() };
         let steps: Vec<_> = case.instructions.iter().map(step).collect();
-        let retired = m.run(&Routine::new(&steps, style));
+        let retired = match style {
+            Way::Interpreted(style) => m.run(&Routine::new(&steps, style)),
+            Way::Compiled(duties) => self.compiled.run(m, &steps, duties),
+        };
 
         let mut model = State { general: *m.general(), vectors: *m.vectors(), ..real.clone() };
         m.mirror.read(window, &mut model.memory);
         let undefined = case.instructions[..retired].iter().fold(0, still_undefined);
-        let followed = STATUS_AND_DIRECTION & !rflags(undefined);
+        let followed = STATUS_AND_DIRECTION & !rflags(if keeps_flags { undefined } else { !0 });
         let end = self.host.code() + case.bytes.len() as u64;
         same("ip", m.ip, if real.jumped != 0 { self.host.target() } else { end })?;
         same("flags", u64::from(m.rflags()) & followed, real.rflags & followed)?;
@@ -127,7 +160,7 @@ impl Bench {
             (m.watch.waiting(), m.watch.misfit()),
             (0, false),
         )?;
-        if style == Style::Watched {
+        if logs {
             let logged = m.log.accesses.iter().map(|a| (a.kind, a.address, usize::from(a.size)));
             let prescribed = expected.iter().map(|a| (a.kind, a.address, a.size));
             same("the list of accesses", logged.collect::<Vec<_>>(), prescribed.collect())?;

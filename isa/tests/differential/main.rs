@@ -8,6 +8,7 @@
 mod accesses;
 mod cases;
 mod compare;
+mod compiled;
 mod host;
 mod values;
 

@@ -1,0 +1,150 @@
+//! Compiles hot blocks to the host's code, with Cranelift.
+//!
+//! A [`Unit`] is one block. It works on the same [`Machine`](crate::Machine) as the interpreter,
+//! does the common instructions itself, and calls the interpreter for the others. Where a case is
+//! rare, such as a NaN or a part of the mirror that is not allocated yet, it *stops* before that
+//! instruction, and its caller interprets. So the interpreter alone defines every result.
+
+mod emitter;
+mod flags;
+mod flow;
+mod integer;
+mod memory;
+mod native;
+mod vector;
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use cranelift_codegen::{
+    Context,
+    control::ControlPlane,
+    ir::Function,
+    isa::OwnedTargetIsa,
+    settings::{self, Configurable},
+};
+use emitter::Emitter;
+pub use flags::may_read_flags;
+pub(crate) use native::Frame;
+pub use native::{Entry, Linked, Progress};
+
+use crate::{Routine, Step};
+
+/// What a unit must do beside its instructions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Duties {
+    /// Fill [`Log::accesses`](crate::Log::accesses).
+    pub log_accesses: bool,
+    /// Fill [`Log::blocks`](crate::Log::blocks).
+    pub log_block: bool,
+    /// Put its last instruction in [`Log::transfers`](crate::Log::transfers).
+    pub log_transfer: bool,
+    /// Leave the status flags right when it goes on to the next instruction.
+    pub flags_at_next: bool,
+    /// Leave them right when it jumps.
+    pub flags_at_target: bool,
+}
+
+/// A compiled block. Any number of threads can [link](Linked) it.
+pub struct Unit {
+    id: u32,
+    ip: u64,
+    first_tag: u32,
+    length: u32,
+    log_block: bool,
+    code: Box<[u8]>,
+    stops: Vec<Stop>,
+    /// The code holds their addresses, so they must not move.
+    #[allow(clippy::vec_box)]
+    _interpreted: Vec<Box<Routine>>,
+}
+
+impl Unit {
+    /// The most instructions in a unit.
+    pub const MAX_LENGTH: usize = 128;
+    /// The most words that the probe of one instruction may read.
+    const MAX_PROBE: usize = 12;
+
+    /// The bytes of host code.
+    pub fn size(&self) -> usize {
+        self.code.len()
+    }
+}
+
+/// A place where a unit returns to its caller, with what it has not yet entered in the frame.
+#[derive(Clone, Copy)]
+struct Stop {
+    ip: u64,
+    retired: u32,
+    last_tag: u32,
+    logged: Logged,
+}
+
+/// Bytes written past the end of each column.
+#[derive(Clone, Copy, Default)]
+struct Logged {
+    accesses: u32,
+    wide: u32,
+    operands: u32,
+}
+
+/// Makes [`Unit`]s.
+pub struct Compiler {
+    isa: OwnedTargetIsa,
+    /// What calls a unit from Rust, and what returns to it from an address without a unit.
+    enter: Box<[u8]>,
+    leave: Box<[u8]>,
+    units: AtomicU32,
+}
+
+impl Compiler {
+    /// None on a host whose code is not tested against the interpreter.
+    pub fn new() -> Option<Self> {
+        if !cfg!(all(target_arch = "x86_64", unix)) {
+            return None;
+        }
+        let mut flags = settings::builder();
+        let verify = if cfg!(debug_assertions) { "true" } else { "false" };
+        // Tail calls need frame pointers.
+        for (name, value) in [("preserve_frame_pointers", "true"), ("enable_verifier", verify)] {
+            flags.set(name, value).ok()?;
+        }
+        let isa = cranelift_native::builder().ok()?.finish(settings::Flags::new(flags)).ok()?;
+        let enter = generate(&isa, flow::enter(isa.default_call_conv()))?;
+        let leave = generate(&isa, flow::leave())?;
+        Some(Self { isa, enter, leave, units: AtomicU32::new(1) })
+    }
+
+    /// Compiles consecutive instructions. Only the last may jump, and none may be
+    /// [repeated](crate::is_repeated). None if the block is better left to the interpreter.
+    pub fn compile(&self, steps: &[Step], duties: Duties) -> Option<Unit> {
+        assert!((1..=Unit::MAX_LENGTH).contains(&steps.len()));
+        if steps.iter().any(|step| step.probe.words() > Unit::MAX_PROBE) {
+            return None;
+        }
+        let id =
+            self.units.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |n| n.checked_add(1));
+        let (id, mut function) = (id.ok()?, flow::unit_function());
+        let mut emitter = Emitter::new(&mut function, &*self.isa, id, steps, duties);
+        emitter.block();
+        let Emitter { stops, interpreted, .. } = emitter;
+        Some(Unit {
+            id,
+            ip: steps[0].instruction.ip(),
+            first_tag: steps[0].tag,
+            length: steps.len() as u32,
+            log_block: duties.log_block,
+            code: generate(&self.isa, function)?,
+            stops,
+            _interpreted: interpreted,
+        })
+    }
+}
+
+/// Code that runs at any address. None if it would need a library function that the CPU lacks.
+fn generate(isa: &OwnedTargetIsa, function: Function) -> Option<Box<[u8]>> {
+    let mut context = Context::for_function(function);
+    let compiled = context.compile(&**isa, &mut ControlPlane::default());
+    debug_assert!(compiled.is_ok(), "{:?}", compiled.err());
+    let compiled = compiled.ok()?;
+    compiled.buffer.relocs().is_empty().then(|| compiled.code_buffer().into())
+}

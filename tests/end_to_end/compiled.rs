@@ -1,0 +1,68 @@
+//! Compiled blocks against the interpreter, on whole programs.
+
+use rewake_analyzer::{
+    events::{Batch, Probe, Program, Source, Wants},
+    replay::Replay,
+};
+use rewake_formats::trace::Trace;
+
+use crate::support::*;
+
+/// Asserts that every batch is the same, if blocks are compiled after a few runs or never.
+#[track_caller]
+fn check(source: &str, flags: &[&str]) {
+    let sandbox = Sandbox::default();
+    sandbox.record("t.rwk", &[&sandbox.build(source, flags)]).success();
+    let trace = Trace::open(&sandbox.path("t.rwk")).unwrap();
+    let (program, mut wants) = (Program::new(trace.code().sites()), Wants::default());
+    (wants.blocks, wants.accesses, wants.values, wants.calls) = (true, true, true, true);
+    for (site, _) in program.instructions().step_by(3) {
+        let general = 1 << (site.0 % 16) | 1;
+        wants.add_probe(
+            site,
+            Probe { general, vectors: general, vector_words: [0, 1, 2, 4][site.index() % 4] },
+        );
+    }
+    let replays = [Replay::compiling_after(&trace, 8), Replay::compiling_after(&trace, u32::MAX)];
+    for segment in trace.segments() {
+        let mut readers =
+            replays.each_ref().map(|replay| replay.open(segment, &program, &wants).unwrap());
+        loop {
+            let [(a, more), (b, also_more)] = readers.each_mut().map(|reader| {
+                let mut batch = Batch::default();
+                let more = reader.fill(&mut batch).unwrap();
+                (batch, more)
+            });
+            assert_eq!((a.instructions, more), (b.instructions, also_more));
+            assert!(a.blocks == b.blocks && a.block_ends == b.block_ends, "the blocks differ");
+            assert!(a.accesses == b.accesses && a.wide == b.wide, "the accesses differ");
+            assert!(a.operands == b.operands, "the operands differ");
+            assert!(a.calls == b.calls && a.marks == b.marks, "the calls or marks differ");
+            if !more {
+                break;
+            }
+        }
+    }
+    assert!(replays[0].compiled_blocks() > 20 && replays[1].compiled_blocks() == 0);
+}
+
+#[test]
+fn threads_and_floating_point() {
+    check("two_sweeps.c", &["-O3", "-march=x86-64-v3", "-pthread"]);
+}
+
+#[test]
+fn signals_in_the_middle_of_blocks() {
+    check("signals/timer_while_calling.c", &["-O2"]);
+}
+
+#[test]
+fn exceptions_and_library_code() {
+    check("threads/exceptions.cc", &["-O2", "-pthread", "-lstdc++"]);
+}
+
+#[test]
+fn code_that_changes() {
+    check("changing_code/rewrite_in_another_thread.c", &["-O2", "-pthread"]);
+    check("changing_code/flags_in_generated_code.c", &["-O2"]);
+}
