@@ -16,6 +16,19 @@ use std::{
 /// The status to exit with when memory runs out.
 pub static STATUS: AtomicU8 = AtomicU8::new(1);
 
+/// What the message of a failed allocation says.
+pub const EXHAUSTED: &str = "there is not enough memory";
+
+/// Lowers the limit on this process's data, as `ulimit -d` does, where the system has one.
+pub fn limit(bytes: u64) {
+    #[cfg(unix)]
+    {
+        let limit = libc::rlimit { rlim_cur: bytes as _, rlim_max: bytes as _ };
+        // SAFETY: the call only reads the structure. It fails if the limit is lower already.
+        unsafe { libc::setrlimit(libc::RLIMIT_DATA, &limit) };
+    }
+}
+
 #[global_allocator]
 static ALLOCATOR: Reporting = Reporting;
 
@@ -54,8 +67,9 @@ fn checked(block: *mut u8) -> *mut u8 {
 fn exhausted() -> ! {
     static FIRST: Mutex<()> = Mutex::new(());
     let _first = FIRST.lock();
-    let line = "rewake: error: there is not enough memory; raise the limit (ulimit -d), lower -j, \
-                or record a smaller window\n";
-    let _ = io::stderr().write_all(line.as_bytes());
+    let fix = "; raise the limit (ulimit -d), lower -j, or record a smaller window\n";
+    for part in ["rewake: error: ", EXHAUSTED, fix] {
+        let _ = io::stderr().write_all(part.as_bytes());
+    }
     process::exit(STATUS.load(Ordering::Relaxed).into())
 }

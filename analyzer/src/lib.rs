@@ -15,7 +15,11 @@ mod origin;
 mod regions;
 pub mod replay;
 
+pub use analyses::Worker;
 pub use costs::Costs;
-pub use driver::{AnalyzeError, Progress, analysis_names, analyze, analyze_source};
+pub use driver::{
+    AnalyzeError, Custom, Progress, Shard, ShardError, ShardFile, analysis_names, analyze,
+    analyze_shard, analyze_source, merge_shards, shard_sets, source,
+};
 pub use options::{Interleave, Options};
 pub use replay::{DumpError, DumpOptions, ReplayError, dump, verify};

@@ -2,10 +2,12 @@
 
 use std::{num::NonZeroUsize, str::FromStr};
 
+use serde::{Deserialize, Serialize};
+
 use crate::Costs;
 
 /// The options of [`analyze`](crate::analyze).
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Options {
     /// Names from [`analysis_names`](crate::analysis_names); none for the default analyses.
     pub only: Vec<String>,
@@ -49,6 +51,14 @@ impl Default for Options {
 }
 
 impl Options {
+    /// The same, with fixed values for those that no result depends on.
+    pub fn for_results(&self) -> Self {
+        let mut only = self.only.clone();
+        only.sort();
+        only.dedup();
+        Self { only, jobs: NonZeroUsize::MIN, memory: None, force: false, ..self.clone() }
+    }
+
     /// Says what is wrong with the options, if anything, and how to mend it.
     pub fn check(&self) -> Result<(), String> {
         let names = crate::analysis_names();
@@ -69,7 +79,7 @@ impl Options {
 }
 
 /// An order for the references of several threads.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Interleave {
     /// By time stamp.
     Recorded,

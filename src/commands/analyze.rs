@@ -6,7 +6,8 @@ use std::{
 };
 
 use anyhow::{Result, anyhow};
-use rewake_analyzer::{AnalyzeError, Interleave, Options, analysis_names};
+use rewake_analyzer::{AnalyzeError, Interleave, Options, Shard, analysis_names};
+use rewake_formats::tables::RunInfo;
 
 use crate::{messages, progress::Progress, units};
 
@@ -19,6 +20,9 @@ pub struct Arguments {
     /// Where to write the tables
     #[arg(short, long, value_name = "DIR")]
     output: PathBuf,
+    /// Analyze only time slice I of N, counted from 0, and save it for `rewake merge`
+    #[arg(long, value_name = "I/N")]
+    shard: Option<Shard>,
     /// Replace the tables in DIR
     #[arg(long)]
     force: bool,
@@ -32,7 +36,7 @@ pub struct AnalysisFlags {
     only: Vec<String>,
     /// The most threads that work at once [default: all cores]
     #[arg(short, long, value_name = "N", value_parser = units::jobs)]
-    jobs: Option<NonZeroUsize>,
+    pub jobs: Option<NonZeroUsize>,
     /// How caches see the threads' references: recorded (by time), or uniform (as if each had a core)
     #[arg(long, value_name = "ORDER", default_value = Options::default().interleave.name())]
     interleave: Interleave,
@@ -80,8 +84,15 @@ impl AnalysisFlags {
 }
 
 pub fn execute(arguments: &Arguments) -> Result<()> {
-    analyze(&arguments.file, &arguments.output, &arguments.flags.options(arguments.force)?)?;
-    let shown = arguments.output.display();
+    let (options, shown) = (arguments.flags.options(arguments.force)?, arguments.output.display());
+    if let Some(shard) = arguments.shard {
+        analyze_shard(&arguments.file, &arguments.output, &options, shard)?;
+        messages::note(format_args!(
+            "wrote shard {shard} to {shown}; finish the set with `rewake merge`"
+        ));
+        return Ok(());
+    }
+    analyze(&arguments.file, &arguments.output, &options)?;
     messages::note(format_args!("wrote the tables; read them with `rewake report {shown}`"));
     Ok(())
 }
@@ -91,11 +102,28 @@ pub fn analyze(file: &Path, output: &Path, options: &Options) -> Result<()> {
     let progress = Progress::new("Analyzing");
     let info =
         rewake_analyzer::analyze(&trace, options, output, &|done, all| progress.set(done, all))
-            .map_err(|error| match error {
-                AnalyzeError::Replay(cause) => anyhow!("{}: {cause}", file.display()),
-                other => other.into(),
-            })?;
+            .map_err(|error| with_file(file, error))?;
     drop(progress);
+    warn(file, &info);
+    Ok(())
+}
+
+pub fn analyze_shard(file: &Path, output: &Path, options: &Options, shard: Shard) -> Result<()> {
+    let (trace, progress) = (super::open_trace(file)?, Progress::new("Analyzing"));
+    let (source, progress) = (rewake_analyzer::source(&trace), |done, all| progress.set(done, all));
+    rewake_analyzer::analyze_shard((&trace, file), &*source, options, shard, output, &progress)
+        .map_err(|error| with_file(file, error))
+}
+
+fn with_file(file: &Path, error: AnalyzeError) -> anyhow::Error {
+    match error {
+        AnalyzeError::Replay(cause) => anyhow!("{}: {cause}", file.display()),
+        other => other.into(),
+    }
+}
+
+/// Says what a trace's results lack.
+pub fn warn(file: &Path, info: &RunInfo) {
     if info.partial {
         let file = file.display();
         messages::note(format_args!("warning: {file} is cut, so the results are partial"));
@@ -104,5 +132,4 @@ pub fn analyze(file: &Path, output: &Path, options: &Options) -> Result<()> {
         messages::note(format_args!("warning: skipped {analysis}: {reason}"));
     }
     info.warnings.iter().for_each(|warning| messages::note(format_args!("warning: {warning}")));
-    Ok(())
 }

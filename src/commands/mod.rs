@@ -1,9 +1,11 @@
 //! One module per command: its arguments, and an `execute` that carries it out.
 
 mod analyze;
+mod batch;
 mod costs;
 mod dump;
 mod info;
+mod merge;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod record;
 mod report;
@@ -34,6 +36,10 @@ pub enum Command {
     Dump(dump::Arguments),
     Analyze(analyze::Arguments),
     Report(report::Arguments),
+    Batch(batch::Arguments),
+    #[command(name = batch::task::NAME, hide = true)]
+    BatchTask(batch::task::Arguments),
+    Merge(merge::Arguments),
     Costs(costs::Arguments),
 }
 
@@ -50,6 +56,9 @@ impl Command {
             Self::Dump(arguments) => dump::execute(&arguments).map(|()| 0),
             Self::Analyze(arguments) => analyze::execute(&arguments).map(|()| 0),
             Self::Report(arguments) => report::execute(&arguments).map(|()| 0),
+            Self::Batch(arguments) => batch::execute(&arguments).map(|()| 0),
+            Self::BatchTask(arguments) => batch::task::execute(&arguments).map(|()| 0),
+            Self::Merge(arguments) => merge::execute(&arguments).map(|()| 0),
             Self::Costs(_) => costs::execute().map(|()| 0),
         }
     }

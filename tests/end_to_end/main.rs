@@ -5,12 +5,14 @@
 
 mod analyses;
 mod behaviours;
+mod bulk;
 mod commands;
 mod compiled;
 mod contexts;
 mod counts;
 mod damage;
 mod errors;
+mod library;
 mod names;
 mod origins;
 mod report;

@@ -9,7 +9,8 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::Output;
 use crate::{
     Options,
-    events::{Batch, ContextKey, Program, Slice, Wants},
+    driver::Cut,
+    events::{Batch, ContextKey, ObjectKey, PointKey, Program, Slice, Wants},
 };
 
 /// One question about a run.
@@ -19,8 +20,7 @@ use crate::{
 /// The analysis is shared and never changes during a replay. All that changes is in its
 /// [`Worker`]s. Each is used by one thread at a time and gets its input in order, so it needs no
 /// locks; different workers run at once. A finished worker leaves a [`State`]. States are merged in
-/// no fixed order, maybe in another process, so merging must commute. Context keys hold only within
-/// the run that gave them out.
+/// no fixed order, so merging must commute.
 ///
 /// An analysis splits its work in one or both of two ways. Neither depends on the number of cores.
 ///
@@ -28,6 +28,13 @@ use crate::{
 ///   one.
 /// - [`for_order`](Self::for_order): workers that each see all threads' events in the merged order,
 ///   as stages of a pipeline.
+///
+/// # Shards
+///
+/// An analysis that [`can_be_cut`](Self::can_be_cut) runs in every shard, on that shard's segments and
+/// its part of the merged order. That part follows a [lead-in](Slice::lead_in), and may end while
+/// intervals are open. Any other analysis runs whole in one shard. Either way, the states are saved,
+/// [translated](State::translate), and [joined](Self::join) by a new instance of the analysis.
 pub trait Analysis: Sync + Sized + 'static {
     /// Its name for `--only`.
     const NAME: &'static str;
@@ -76,11 +83,22 @@ pub trait Analysis: Sync + Sized + 'static {
         false
     }
 
+    /// Whether [`join`](Self::join) gives the exact result for this trace and these options.
+    fn can_be_cut(&self, _subject: &Subject) -> bool {
+        false
+    }
+
+    /// Adds the state of the next shard to that of all before it. The first is added to an empty one.
+    fn join(&self, _subject: &Subject, earlier: &mut Self::State, later: Self::State) {
+        earlier.merge(later);
+    }
+
     /// Turns the final state into rows, in an order that depends on nothing else.
     fn write(&self, state: Self::State, output: &mut Output) -> Result<(), TableError>;
 }
 
 /// What is being analyzed, and how.
+#[derive(Clone, Copy)]
 pub struct Subject<'a> {
     /// The trace's metadata.
     pub trace: &'a Trace,
@@ -90,9 +108,20 @@ pub struct Subject<'a> {
     pub options: &'a Options,
     /// Whether the events have values.
     pub has_values: bool,
+    /// The part to count. Only the subject that workers are made for has it.
+    pub cut: Cut,
 }
 
-impl Subject<'_> {
+impl<'a> Subject<'a> {
+    /// A whole trace.
+    pub fn new(
+        trace: &'a Trace,
+        program: &'a Program,
+        options: &'a Options,
+        has_values: bool,
+    ) -> Self {
+        Self { trace, program, options, has_values, cut: Cut::default() }
+    }
     /// The obstacle of an analysis that needs values, if they are missing.
     pub fn lack_of_values(&self) -> Option<&'static str> {
         (!self.has_values).then_some("the trace holds addresses but no values")
@@ -107,6 +136,33 @@ pub trait State: Default + Send + Serialize + DeserializeOwned {
     /// Replaces its context keys, and adds up what then has the same. Each segment has keys of its
     /// own at first, so a state that is found by segment and keyed by context needs this to stay small.
     fn replace_keys(&mut self, _replacement: &dyn Fn(ContextKey) -> ContextKey) {}
+
+    /// Replaces all the keys of a shard's state. Several may become one. A state with keys of points or
+    /// objects must override this.
+    fn translate(&mut self, keys: &Keys) {
+        self.replace_keys(&|key| keys.context(key));
+    }
+}
+
+/// The keys in the merged run for those of one shard.
+pub struct Keys {
+    pub(crate) contexts: Vec<ContextKey>,
+    pub(crate) points: Vec<PointKey>,
+    pub(crate) objects: Vec<ObjectKey>,
+}
+
+impl Keys {
+    pub fn context(&self, key: ContextKey) -> ContextKey {
+        self.contexts[key.index()]
+    }
+
+    pub fn point(&self, key: PointKey) -> PointKey {
+        self.points[key.0 as usize]
+    }
+
+    pub fn object(&self, key: ObjectKey) -> ObjectKey {
+        self.objects[key.index()]
+    }
 }
 
 /// Consumes one stream of input.

@@ -9,7 +9,7 @@ mod tests;
 mod totals;
 mod triviality;
 
-pub use contract::{Analysis, State, Subject, Worker, Workers};
+pub use contract::{Analysis, Keys, State, Subject, Worker, Workers};
 pub use output::Output;
 pub use totals::Totals;
 

@@ -64,6 +64,10 @@ impl Analysis for Totals {
         vec![Box::new(Counter::default())]
     }
 
+    fn can_be_cut(&self, _: &Subject) -> bool {
+        true
+    }
+
     fn write(&self, counts: Counts, output: &mut Output) -> Result<(), TableError> {
         let Subject { trace, program, .. } = output.subject;
         let mut executions = vec![0; program.site_count()];

@@ -17,6 +17,7 @@ mod join;
 mod memo;
 mod numbering;
 mod regions;
+mod saved;
 mod stack;
 mod tracker;
 mod tree;
@@ -31,6 +32,7 @@ use rewake_formats::{
     tables::{ResultWriter, TableError},
     trace::{Inheritance, Segment, SiteId, ThreadId, TraceError},
 };
+pub use saved::Paths;
 use tracker::Tracker;
 use tree::{Step, Tree};
 use windows::ReturnAddresses;

@@ -5,6 +5,7 @@
 
 use rewake_formats::trace::{ModuleId, SiteId};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use crate::events::{ContextKey, PointKey};
 
@@ -12,7 +13,7 @@ use crate::events::{ContextKey, PointKey};
 const MAX_CONTEXTS: usize = 1 << 23;
 
 /// One step of a call path.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Step {
     Call(SiteId),
     TailCall(SiteId),
@@ -157,6 +158,11 @@ impl Tree {
     /// The links from a context up to its root or base.
     pub fn links(&self, key: ContextKey) -> impl Iterator<Item = Link> {
         std::iter::successors(self.nodes[key.index()].link, |link| self.nodes[link.0.index()].link)
+    }
+
+    /// Every step that was taken, with the context that it was taken from.
+    pub fn moves(&self) -> impl Iterator<Item = Link> {
+        self.moves.keys().copied()
     }
 
     /// Every key.

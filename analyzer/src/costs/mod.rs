@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, fmt, str::FromStr, sync::LazyLock};
 
 use iced_x86::{Instruction, Mnemonic, OpKind};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use crate::{dataflow::plain_name, events::Program};
 
@@ -16,7 +17,7 @@ static MNEMONICS: LazyLock<Vec<String>> =
     LazyLock::new(|| Mnemonic::values().map(plain_name).collect());
 
 /// A table of costs in cycles. It parses from the format of [`Costs::DEFAULT`].
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Costs(BTreeMap<String, u64>);
 
 impl Costs {

@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use rewake_formats::{tables::TableError, trace::Segment};
 
 use crate::{
-    analyses::{Analysis, Output, State, Subject, Worker, Workers},
+    analyses::{Analysis, Keys, Output, State, Subject, Worker, Workers},
     events::{Batch, ContextKey, Slice, Wants},
 };
 
@@ -37,9 +37,11 @@ impl Listing {
     }
 }
 
-/// An [`Analysis`] with its state. Its workers merge into that state as they finish.
-pub trait Job: Sync {
-    fn is_interleaved(&self) -> bool;
+/// What a replay feeds.
+pub trait Consumer: Sync {
+    fn is_interleaved(&self) -> bool {
+        false
+    }
     fn want(&self, wants: &mut Wants);
     fn for_segment<'a>(
         &'a self,
@@ -48,8 +50,16 @@ pub trait Job: Sync {
         segment: &Segment,
     ) -> Workers<'a, Batch, ()>;
     fn for_order<'a>(&'a self, subject: &'a Subject) -> Workers<'a, Slice, ()>;
-    fn replace_keys(&self, replacement: &dyn Fn(ContextKey) -> ContextKey);
+    fn replace_keys(&self, _replacement: &dyn Fn(ContextKey) -> ContextKey) {}
+}
+
+/// An [`Analysis`] with its state. Its workers merge into that state as they finish.
+pub trait Job: Consumer {
     fn replay_again(&mut self) -> bool;
+    fn can_be_cut(&self, subject: &Subject) -> bool;
+    fn save(self: Box<Self>) -> Vec<u8>;
+    /// Adds the saved state of the next shard.
+    fn join(&mut self, subject: &Subject, saved: Vec<u8>, keys: &Keys) -> postcard::Result<()>;
     fn write(self: Box<Self>, output: &mut Output) -> Result<(), TableError>;
 }
 
@@ -73,7 +83,7 @@ impl<A: Analysis> Running<A> {
     }
 }
 
-impl<A: Analysis> Job for Running<A> {
+impl<A: Analysis> Consumer for Running<A> {
     fn is_interleaved(&self) -> bool {
         A::INTERLEAVED
     }
@@ -97,6 +107,28 @@ impl<A: Analysis> Job for Running<A> {
 
     fn replace_keys(&self, replacement: &dyn Fn(ContextKey) -> ContextKey) {
         self.state.lock().unwrap_or_else(PoisonError::into_inner).replace_keys(replacement);
+    }
+}
+
+impl<A: Analysis> Job for Running<A> {
+    fn can_be_cut(&self, subject: &Subject) -> bool {
+        self.analysis.can_be_cut(subject)
+    }
+
+    fn save(mut self: Box<Self>) -> Vec<u8> {
+        postcard::to_stdvec(&self.take_state()).expect("a state has only plain data")
+    }
+
+    fn join(&mut self, subject: &Subject, saved: Vec<u8>, keys: &Keys) -> postcard::Result<()> {
+        let mut later: A::State = postcard::from_bytes(&saved)?;
+        drop(saved);
+        later.translate(keys);
+        self.analysis.join(
+            subject,
+            self.state.get_mut().unwrap_or_else(PoisonError::into_inner),
+            later,
+        );
+        Ok(())
     }
 
     fn replay_again(&mut self) -> bool {

@@ -6,12 +6,13 @@
 use std::{
     cmp::Reverse,
     collections::{BinaryHeap, binary_heap::PeekMut},
+    ops::Range,
     sync::Arc,
 };
 
 use rewake_formats::trace::{Segment, ThreadId, Trace, TraceError};
 
-use super::spaces::Spaces;
+use super::{Cut, spaces::Spaces};
 use crate::events::{Batch, Event, Interval, Run, Slice, Step};
 
 /// A segment with the times that bound it in the merged order.
@@ -22,6 +23,18 @@ pub struct Timed<'t> {
     /// The time of the key frame that follows at once, which serves as a last stamp.
     pub end: Option<u64>,
     pub ends_thread: bool,
+}
+
+impl Timed<'_> {
+    pub fn instructions(&self) -> u64 {
+        self.segment.end - self.segment.start
+    }
+
+    /// Whether all its intervals have closed when another segment starts.
+    pub fn ends_before(&self, other: &Self) -> bool {
+        let end = self.end.unwrap_or(self.start.max(self.segment.end_time));
+        (end, self.segment.thread) <= (other.start, other.segment.thread)
+    }
 }
 
 /// A trace's segments in the order in which they start.
@@ -106,6 +119,8 @@ impl Clock {
 pub struct Merger<'t> {
     segments: &'t [Timed<'t>],
     with_runs: bool,
+    /// The order ends where the segment after these would start.
+    own: Range<usize>,
     /// How many segments have started.
     started: usize,
     /// By thread.
@@ -122,10 +137,11 @@ pub struct Merger<'t> {
 }
 
 impl<'t> Merger<'t> {
-    pub fn new(trace: &'t Trace, segments: &'t [Timed<'t>], with_runs: bool) -> Self {
+    pub fn new(trace: &'t Trace, segments: &'t [Timed<'t>], cut: Cut, with_runs: bool) -> Self {
         let mut merger = Self {
             segments,
             with_runs,
+            own: cut.segments(segments.len()),
             started: 0,
             cursors: trace.threads().iter().map(|_| Cursor::default()).collect(),
             spaces: Spaces::new(trace),
@@ -149,7 +165,8 @@ impl<'t> Merger<'t> {
         let (time, thread) = self.waiting.take().expect("a batch was needed");
         let timed = &self.segments[self.cursors[thread.index()].segment];
         self.slice.steps.extend(self.spaces.open_window(timed)?);
-        self.slice.joined = Some(batch.clone());
+        (self.slice.joined, self.slice.lead_in) =
+            (Some(batch.clone()), self.started <= self.own.start);
         let cursor = &mut self.cursors[thread.index()];
         (cursor.batch, cursor.last, cursor.listed) = (Some(batch), last, None);
         (cursor.access, cursor.mark) = (0, 0);
@@ -171,6 +188,10 @@ impl<'t> Merger<'t> {
                 }
                 (_, Some(start)) => {
                     self.interleave(start);
+                    if self.started == self.own.end {
+                        // Replay needs the batches back.
+                        return self.cursors.clear();
+                    }
                     self.cursors[start.1.index()].segment = self.started;
                     self.started += 1;
                     self.waiting = Some(start);
@@ -203,7 +224,10 @@ impl<'t> Merger<'t> {
         let (accesses, marks) = (cursor.access..access, cursor.mark..mark);
         (cursor.access, cursor.mark) = (access, mark + 1);
         self.stamps.push(Reverse((end, thread)));
-        if accesses.is_empty() && marks.is_empty() && !cursor.continued {
+        // What was skimmed may still allocate.
+        let was_skimmed =
+            cursor.segment < self.own.start && timed.ends_before(&self.segments[self.own.start]);
+        if accesses.is_empty() && marks.is_empty() && !cursor.continued && !was_skimmed {
             return;
         }
         cursor.continued = stamp.is_none() && !cursor.last;

@@ -1,9 +1,11 @@
 //! Runs the chosen analyses over a trace, and writes their tables.
 
+mod custom;
 mod job;
 mod merge;
 mod order;
 mod schedule;
+mod shards;
 mod spaces;
 #[cfg(test)]
 mod tests;
@@ -11,12 +13,14 @@ mod uniform;
 
 use std::path::Path;
 
-use job::Job;
+pub use custom::Custom;
+use job::{Consumer, Job};
 pub use job::{Listing, Running};
 use rewake_formats::{
     tables::{ResultWriter, RunInfo, TableError},
     trace::Trace,
 };
+pub use shards::{Cut, Shard, ShardError, ShardFile, analyze_shard, merge_shards, shard_sets};
 
 use crate::{
     Interleave, Options,
@@ -46,6 +50,9 @@ pub enum AnalyzeError {
     /// The results could not be written.
     #[error(transparent)]
     Tables(#[from] TableError),
+    /// Shards could not be saved or merged.
+    #[error(transparent)]
+    Shards(#[from] ShardError),
     /// The system refused more threads.
     #[error("cannot start the working threads: {0}; pass a smaller -j")]
     Threads(String),
@@ -59,6 +66,11 @@ pub fn analysis_names() -> Vec<&'static str> {
     names
 }
 
+/// What gives the events of a trace.
+pub fn source(trace: &Trace) -> Box<dyn Source + '_> {
+    Box::new(Replay::new(trace))
+}
+
 /// Replays a trace, analyzes it, and writes the tables into the directory `output`.
 pub fn analyze(
     trace: &Trace,
@@ -66,7 +78,7 @@ pub fn analyze(
     output: &Path,
     progress: Progress,
 ) -> Result<RunInfo, AnalyzeError> {
-    analyze_source(trace, &Replay::new(trace), options, output, progress)
+    analyze_source(trace, &*source(trace), options, output, progress)
 }
 
 /// As [`analyze`], with the events that `source` gives for the trace's segments.
@@ -79,19 +91,31 @@ pub fn analyze_source(
 ) -> Result<RunInfo, AnalyzeError> {
     options.check().map_err(AnalyzeError::Options)?;
     let mut info = describe(trace, options);
-    let mut tables = ResultWriter::create(output, &info.trace, options.force)?;
+    let tables = ResultWriter::create(output, &info.trace, options.force)?;
     let program = Program::new(trace.code().sites());
-    let subject = Subject { trace, program: &program, options, has_values: source.has_values() };
+    let subject = Subject::new(trace, &program, options, source.has_values());
 
     let mut jobs = choose(&subject, &mut info);
     let running = jobs.iter_mut().map(|job| &mut **job as _).collect();
-    let (contexts, catalog) = run(&subject, source, running, &mut info.warnings, progress)?;
+    let keys = run(&subject, source, running, &mut info.warnings, progress)?;
+    write(&subject, source, jobs, keys, tables, info)
+}
 
+/// Turns the jobs' final states into tables.
+fn write(
+    subject: &Subject,
+    source: &dyn Source,
+    jobs: Vec<Box<dyn Job>>,
+    (contexts, catalog): (Contexts, Catalog),
+    mut tables: ResultWriter,
+    info: RunInfo,
+) -> Result<RunInfo, AnalyzeError> {
+    let trace = subject.trace;
     let names = Names::new(trace);
     let contexts = &contexts.finish(&names, &mut tables)?;
     let objects = &ObjectNames::new(&catalog, trace, &names, contexts);
     let mut output =
-        Output { subject: &subject, source, names: &names, contexts, objects, tables: &mut tables };
+        Output { subject, source, names: &names, contexts, objects, tables: &mut tables };
     jobs.into_iter().try_for_each(|job| job.write(&mut output))?;
     Ok(tables.finish(info)?)
 }
@@ -108,13 +132,15 @@ pub fn run<'a>(
     let mut wants = Wants::default();
     jobs.iter().for_each(|job| job.want(&mut wants));
     let regions = match wants.contexts && subject.options.contexts {
-        true => find_regions(subject, source, progress)?,
+        true => find_regions(&Subject { cut: Cut::default(), ..*subject }, source, progress)?,
         false => Regions::default(),
     };
     let contexts = Contexts::new(subject, source, regions);
     let mut catalog = Catalog::default();
     while !jobs.is_empty() {
-        for (order, jobs) in order::passes(subject, jobs.iter().map(|job| &**job).collect()) {
+        for (order, jobs) in
+            order::passes(subject, jobs.iter().map(|job| &**job as &dyn Consumer).collect())
+        {
             let mut new =
                 schedule::replay(subject, &contexts, &mut catalog, &jobs, order, progress)?;
             new.retain(|warning| !warnings.contains(warning));

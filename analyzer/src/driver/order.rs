@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rewake_formats::trace::TraceError;
 
 use super::{
-    job::Job,
+    job::Consumer,
     merge::{Merger, Timed},
     uniform::RoundRobin,
 };
@@ -18,8 +18,8 @@ use crate::{
 /// Divides jobs among replays. Only a job that needs the other order costs a second one.
 pub fn passes<'j>(
     subject: &Subject,
-    jobs: Vec<&'j dyn Job>,
-) -> Vec<(Interleave, Vec<&'j dyn Job>)> {
+    jobs: Vec<&'j dyn Consumer>,
+) -> Vec<(Interleave, Vec<&'j dyn Consumer>)> {
     let chosen = subject.options.interleave;
     if chosen == Interleave::Recorded || !jobs.iter().any(|job| job.is_interleaved()) {
         return vec![(Interleave::Recorded, jobs)];
@@ -52,7 +52,9 @@ impl<'t> Order<'t> {
         with_runs: bool,
     ) -> Self {
         match order {
-            Interleave::Recorded => Self::Recorded(Merger::new(subject.trace, segments, with_runs)),
+            Interleave::Recorded => {
+                Self::Recorded(Merger::new(subject.trace, segments, subject.cut, with_runs))
+            }
             Interleave::Uniform => Self::Uniform(RoundRobin::new(subject, segments)),
         }
     }

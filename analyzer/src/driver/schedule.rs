@@ -11,12 +11,13 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
+    ops::Range,
     sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
 };
 
 use super::{
     AnalyzeError, Progress,
-    job::Job,
+    job::Consumer,
     merge::{self, Timed},
     order::Order,
 };
@@ -37,7 +38,7 @@ pub fn replay(
     subject: &Subject,
     source: &Contexts,
     catalog: &mut Catalog,
-    jobs: &[&dyn Job],
+    jobs: &[&dyn Consumer],
     order: Interleave,
     progress: Progress,
 ) -> Result<Vec<String>, AnalyzeError> {
@@ -49,15 +50,17 @@ pub fn replay(
     wants.calls |= wants.contexts && subject.options.contexts;
     Order::want(order, &mut wants);
     let segments = merge::by_start(subject.trace);
+    let (own, skimming) = (subject.cut.segments(segments.len()), wants.for_skimming());
     let workers = jobs.iter().flat_map(|job| job.for_order(subject));
     let ordered: Vec<_> = workers.map(|worker| Stage::new(vec![worker])).collect();
     let merger = (!ordered.is_empty()).then(|| Order::new(order, subject, &segments, wants.runs));
     let threads = subject.options.jobs.get().min(2 * segments.len() + ordered.len() + 1);
+    let has_order = merger.is_some();
     let board = Board {
         merging: merger.as_ref().is_some_and(|merger| merger.needs().is_some()),
         merger: merger.map(Box::new),
         ordered,
-        unopened: (0..segments.len()).collect(),
+        unopened: (0..own.end).collect(),
         ..Board::default()
     };
     let (board, changed) = (Mutex::new(board), Condvar::new());
@@ -71,7 +74,11 @@ pub fn replay(
         objects,
         jobs,
         wants,
+        skimming: &skimming,
         segments,
+        instructions: segments[..own.end].iter().map(Timed::instructions).sum(),
+        own,
+        has_order,
         progress,
         threads,
         board,
@@ -234,9 +241,14 @@ struct Pipeline<'a> {
     source: &'a Contexts<'a>,
     /// Only the thread that merges uses it.
     objects: Option<Mutex<Tracker<'a>>>,
-    jobs: &'a [&'a dyn Job],
+    jobs: &'a [&'a dyn Consumer],
     wants: &'a Wants,
+    /// For the segments that end before a shard's own.
+    skimming: &'a Wants,
     segments: &'a [Timed<'a>],
+    own: Range<usize>,
+    has_order: bool,
+    instructions: u64,
     progress: Progress<'a>,
     threads: usize,
     board: Mutex<Board<'a>>,
@@ -326,6 +338,10 @@ impl<'a> Pipeline<'a> {
                 board.ordered.iter_mut().for_each(|stage| stage.queue.push_back(slice.clone()));
                 board.merging = merger.needs().is_some();
                 board.merger = Some(merger);
+                if !board.merging {
+                    // A shard's order ends before its last segments do.
+                    board.streams.values_mut().for_each(|stream| stream.unmerged.clear());
+                }
             }
             Task::Fill(index, mut reader, mut batch) => {
                 batch.clear();
@@ -338,7 +354,7 @@ impl<'a> Pipeline<'a> {
                 let batch = Arc::new(*batch);
                 board = self.lock();
                 board.instructions += batch.instructions;
-                (self.progress)(board.instructions, self.subject.trace.instructions());
+                (self.progress)(board.instructions, self.instructions);
                 let merging = board.merging;
                 let stream = board.stream(index);
                 (stream.ended, stream.reader) = (reader.is_none(), reader);
@@ -349,7 +365,12 @@ impl<'a> Pipeline<'a> {
             Task::Open(index) => {
                 let Self { subject, wants, .. } = *self;
                 let segment = self.segments[index].segment;
-                let workers = self.jobs.iter().flat_map(|j| j.for_segment(subject, wants, segment));
+                let jobs = if self.own.contains(&index) { self.jobs } else { &[] };
+                let workers = jobs.iter().flat_map(|job| job.for_segment(subject, wants, segment));
+                let is_skimmed = index < self.own.start
+                    && (!self.has_order
+                        || self.segments[index].ends_before(&self.segments[self.own.start]));
+                let wants = if is_skimmed { self.skimming } else { wants };
                 let stream = Stream {
                     reader: Some(self.source.open(segment, subject.program, wants)?),
                     ended: false,

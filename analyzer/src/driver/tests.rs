@@ -39,7 +39,8 @@ fn windows(rounds: &[u32], gaps: &[(u32, u64)]) -> Vec<bool> {
     }
     let trace = Trace::from_bytes(writer.finish().unwrap()).unwrap();
     let segments = by_start(&trace);
-    let (mut merger, mut windows) = (Merger::new(&trace, &segments, false), Vec::new());
+    let (mut merger, mut windows) =
+        (Merger::new(&trace, &segments, super::Cut::default(), false), Vec::new());
     while merger.needs().is_some() {
         let mut batch = Batch::default();
         batch.push_mark(Event::Gap);

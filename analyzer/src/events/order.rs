@@ -21,6 +21,9 @@ pub struct Slice {
     /// The batch that joins the order with this slice. All its thread's earlier intervals have
     /// closed. A batch without accesses or events is seen nowhere else.
     pub joined: Option<Arc<Batch>>,
+    /// Whether it comes before a shard's own part. Nothing that closes or runs in it may be counted.
+    /// Its intervals may lack their accesses, unless they are still open when that part begins.
+    pub lead_in: bool,
 }
 
 /// One step of the merged order.

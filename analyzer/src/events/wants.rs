@@ -26,6 +26,11 @@ pub struct Wants {
 }
 
 impl Wants {
+    /// The same without accesses.
+    pub fn for_skimming(&self) -> Self {
+        Self { accesses: false, values: false, points: false, ..self.clone() }
+    }
+
     /// The registers to read before each execution of a site.
     #[inline]
     pub fn probe(&self, site: SiteId) -> Probe {

@@ -61,6 +61,27 @@ pub struct Catalog {
 }
 
 impl Catalog {
+    /// What its keys mean, from the one after [`ObjectKey::NONE`].
+    pub fn into_descriptions(self) -> Vec<Description> {
+        self.descriptions
+    }
+
+    /// Adds another run's objects, given the key here of each of its contexts. Returns the key here
+    /// of each of its objects.
+    pub fn absorb(
+        &mut self,
+        descriptions: Vec<Description>,
+        contexts: &[ContextKey],
+    ) -> Option<Vec<ObjectKey>> {
+        let key = |mut description| {
+            if let Description::Allocation { context, .. } = &mut description {
+                *context = *contexts.get(context.index())?;
+            }
+            Some(self.key(description))
+        };
+        [Some(ObjectKey::NONE)].into_iter().chain(descriptions.into_iter().map(key)).collect()
+    }
+
     /// An object's key, which is new if the object is. Past the last key, there is no object.
     pub fn key(&mut self, description: Description) -> ObjectKey {
         if self.descriptions.len() + 1 == ObjectKey::LIMIT {

@@ -16,6 +16,9 @@ pub enum TableError {
     /// The directory holds no finished results.
     #[error("{0:?} holds no results; make them with `rewake analyze FILE -o DIR`")]
     NoResults(PathBuf),
+    /// Two results to be stacked are of the same trace.
+    #[error("{0:?} and {1:?} hold results of the same trace; leave one out")]
+    Repeated(PathBuf, PathBuf),
     /// A table has a layout that this release does not know.
     #[error("{0:?} needs a newer rewake; upgrade rewake to read it")]
     TooNew(PathBuf),

@@ -6,6 +6,7 @@ mod columns;
 mod error;
 mod reader;
 mod rows;
+mod stack;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -19,6 +20,7 @@ pub use error::TableError;
 pub use reader::Results;
 pub use rows::*;
 use serde::{Deserialize, Serialize};
+pub use stack::stack;
 pub use writer::ResultWriter;
 
 /// The version of the tables' layout that this crate writes, and the newest that it reads.
@@ -53,6 +55,9 @@ pub struct RunInfo {
     pub warnings: Vec<String>,
     /// The tables that were written.
     pub tables: Vec<String>,
+    /// In a dataset that `batch` or `merge` stacked: the same for each trace.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stacked: Vec<RunInfo>,
 }
 
 fn table_path(directory: &Path, table: &str) -> PathBuf {

@@ -34,9 +34,26 @@ impl Results {
         Ok(Self { directory: directory.into(), info: open(&metrics)?.1, only: None })
     }
 
-    /// What was analyzed, and how.
+    /// What was analyzed, and how. Of a stack, it tells of the [`only`](Self::only) trace.
     pub fn info(&self) -> &RunInfo {
-        &self.info
+        self.info
+            .stacked
+            .iter()
+            .find(|run| Some(&run.trace) == self.only.as_ref())
+            .unwrap_or(&self.info)
+    }
+
+    /// The same for each trace that the tables hold.
+    pub fn runs(&self) -> &[RunInfo] {
+        if self.info.stacked.is_empty() {
+            std::slice::from_ref(&self.info)
+        } else {
+            &self.info.stacked
+        }
+    }
+
+    pub(super) fn directory(&self) -> &Path {
+        &self.directory
     }
 
     /// The identities of the traces that the tables hold, in order. Results can stack several.
@@ -78,12 +95,12 @@ impl Results {
         })
     }
 
-    fn batches(
+    pub(super) fn batches(
         &self,
         table: &str,
         mut visit: impl FnMut(&RecordBatch) -> Result<(), String>,
     ) -> Result<bool, TableError> {
-        if !self.info.tables.iter().any(|name| name == table) {
+        if !self.info().tables.iter().any(|name| name == table) {
             return Ok(false);
         }
         let path = table_path(&self.directory, table);

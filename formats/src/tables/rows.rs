@@ -43,6 +43,18 @@ rows! {
         value: i64,
     }
 
+    /// A trace of a dataset.
+    TraceRow in "traces" {
+        /// Its file, as it was named to `batch`; null if that is not known.
+        file: Option<String>,
+        /// The recorded command line.
+        command: String,
+        /// The analyses that ran, separated by commas.
+        analyses: String,
+        /// Whether it was cut.
+        partial: bool,
+    }
+
     /// An instruction that ran.
     SiteRow in "sites" {
         /// Its names.

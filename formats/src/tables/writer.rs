@@ -26,7 +26,7 @@ const ROWS_AT_ONCE: usize = 1 << 14;
 pub struct ResultWriter {
     directory: PathBuf,
     force: bool,
-    trace: String,
+    pub(super) trace: String,
     tables: Vec<(&'static str, ArrowWriter<NamedTempFile>)>,
 }
 
@@ -95,7 +95,11 @@ impl ResultWriter {
         Ok(info)
     }
 
-    fn append(&mut self, name: &'static str, batch: &RecordBatch) -> Result<(), ParquetError> {
+    pub(super) fn append(
+        &mut self,
+        name: &'static str,
+        batch: &RecordBatch,
+    ) -> Result<(), ParquetError> {
         if let Some((_, table)) = self.tables.iter_mut().find(|(known, _)| *known == name) {
             return table.write(batch);
         }

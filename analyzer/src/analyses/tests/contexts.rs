@@ -27,7 +27,7 @@ const WORK: u32 = CALLS + 2;
 const STACK: u64 = 1 << 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Step {
+pub enum Step {
     Call(u32),
     Signal(u8),
 }
@@ -148,7 +148,7 @@ impl Model<'_> {
 }
 
 /// A run of one thread, and the true path of each instruction.
-fn random(seed: u64) -> (Script, Vec<Vec<Step>>) {
+pub fn random(seed: u64) -> (Script, Vec<Vec<Step>>) {
     let rng = &mut Rng::with_seed(seed);
     let other_stack = *rng.choice(&[None, Some(STACK / 2), Some(STACK * 2)]).unwrap();
     let recursion = *rng.choice(&[4, 60, u32::MAX]).unwrap();
@@ -217,7 +217,7 @@ fn path(rows: &[ContextRow], id: i64) -> Vec<Step> {
 fn track(script: &Script, mut choose: impl FnMut(usize) -> usize) -> (Vec<ContextRow>, Vec<i64>) {
     let (trace, options) = (script.trace(), Options::default());
     let program = Program::new(trace.code().sites());
-    let subject = Subject { trace: &trace, program: &program, options: &options, has_values: true };
+    let subject = Subject::new(&trace, &program, &options, true);
     let contexts = Contexts::new(&subject, script, Regions::default());
     let mut wants = Wants::default();
     (wants.contexts, wants.points) = (true, true);

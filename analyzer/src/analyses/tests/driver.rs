@@ -1,6 +1,6 @@
 //! The driver's promises: to analyses, and about the result directory.
 
-use std::{fmt::Debug, fs, num::NonZeroUsize, path::Path};
+use std::{fs, num::NonZeroUsize, path::Path};
 
 use rewake_formats::{
     tables::{MetricRow, Results, RunInfo, SiteRow, TableError},
@@ -15,20 +15,17 @@ use super::{
 };
 use crate::{
     AnalyzeError, Options,
-    analyses::{
-        Analysis, Output, State, Subject, Totals, Worker, Workers, redundancy::Redundancy,
-        reuse::Reuse, triviality::Triviality,
-    },
+    analyses::{Analysis, Output, State, Subject, Worker, Workers},
     analyze_source,
     driver::{self, Running},
     events::{Batch, Program, Wants},
 };
 
-fn analyze(script: &Script, options: &Options, into: &Path) -> Result<RunInfo, AnalyzeError> {
+pub fn analyze(script: &Script, options: &Options, into: &Path) -> Result<RunInfo, AnalyzeError> {
     analyze_source(&script.trace(), script, options, into, &|_, _| {})
 }
 
-fn files(directory: &Path) -> Vec<(String, Vec<u8>)> {
+pub fn files(directory: &Path) -> Vec<(String, Vec<u8>)> {
     let file = |entry: fs::DirEntry| {
         (entry.file_name().into_string().unwrap(), fs::read(entry.path()).unwrap())
     };
@@ -49,10 +46,9 @@ fn busy(spaces: std::ops::Range<u32>) -> Script {
 }
 
 fn state<A: Analysis>(script: &Script) -> A::State {
-    // The keys of any context but the root hold only in the run that gave them out.
-    let (trace, options) = (script.trace(), Options { contexts: false, ..Options::default() });
+    let (trace, options) = (script.trace(), Options::default());
     let program = Program::new(trace.code().sites());
-    let subject = Subject { trace: &trace, program: &program, options: &options, has_values: true };
+    let subject = Subject::new(&trace, &program, &options, true);
     let mut job = Running::new(A::new(&subject, A::KINDS));
     driver::run(&subject, script, vec![&mut job], &mut Vec::new(), &|_, _| {}).unwrap();
     job.take_state()
@@ -68,36 +64,6 @@ fn files_do_not_depend_on_the_number_of_jobs() {
     });
     assert_eq!(one.len(), 8);
     assert!(one == two && one == many);
-}
-
-#[test]
-fn saved_states_merge_into_the_whole() {
-    fn check<A: Analysis<State: PartialEq + Debug>>() {
-        let mut whole = busy(0..2);
-        // One after the other, so that they do not meet in the shared cache.
-        for part in &mut whole.threads[1].segments {
-            part.time += 1 << 50;
-            for item in &mut part.items {
-                if let Item::Event(crate::events::Event::Stamp(time)) = item {
-                    *time += 1 << 50;
-                }
-            }
-        }
-        let saved = [0, 1].map(|left_out| {
-            let mut half = whole.clone();
-            half.threads[left_out].segments.clear();
-            postcard::to_stdvec(&state::<A>(&half)).unwrap()
-        });
-        let [mut first, second] =
-            saved.map(|bytes| postcard::from_bytes::<A::State>(&bytes).unwrap());
-        assert_ne!(first, state::<A>(&whole));
-        first.merge(second);
-        assert_eq!(first, state::<A>(&whole));
-    }
-    check::<Totals>();
-    check::<Triviality>();
-    check::<Redundancy>();
-    check::<Reuse>();
 }
 
 #[test]

@@ -7,5 +7,6 @@ mod origin;
 mod redundancy;
 mod reuse;
 mod script;
+mod shards;
 mod streams;
 mod triviality;

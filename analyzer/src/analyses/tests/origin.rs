@@ -341,7 +341,7 @@ fn origins_match_a_forward_taint_of_random_programs() {
             matters: true,
         };
         let queries: Vec<_> = reference.votes.iter().map(query).collect();
-        let subject = Subject { trace, program, options, has_values: true };
+        let subject = Subject::new(trace, program, options, true);
         let origins = origin::find(&subject, &script, &Names::new(trace), &queries);
         for ((query, votes), origin) in queries.iter().zip(reference.votes.values()).zip(origins) {
             let (origin, most) = (origin.unwrap(), *votes.values().max().unwrap());

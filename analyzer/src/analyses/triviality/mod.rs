@@ -77,6 +77,10 @@ impl Analysis for Triviality {
         vec![Box::new(worker::Checker::new(self, subject, wants, segment.thread))]
     }
 
+    fn can_be_cut(&self, _: &Subject) -> bool {
+        true
+    }
+
     fn write(&self, findings: Findings, output: &mut Output) -> Result<(), TableError> {
         rows::write(self, findings, output)
     }

@@ -1,0 +1,84 @@
+//! `rewake merge`: finishes shards, and stacks results into one dataset.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use rewake_analyzer::{ShardFile, merge_shards, shard_sets};
+use rewake_formats::{
+    tables::{ResultWriter, Results, RunInfo, TableError, stack},
+    trace::Trace,
+};
+
+use crate::messages;
+
+/// Finish the shards of a trace, or stack the results of several traces into one dataset
+#[derive(clap::Args)]
+#[command(after_help = "Example: rewake merge shard-0 shard-1 -o results")]
+pub struct Arguments {
+    /// Directories that hold shards or results
+    #[arg(required = true, value_name = "DIR")]
+    directories: Vec<PathBuf>,
+    /// Where to write the tables
+    #[arg(short, long, value_name = "DIR")]
+    output: PathBuf,
+    /// The trace of some shards, if it has moved since they were made; repeatable
+    #[arg(long, value_name = "FILE")]
+    trace: Vec<PathBuf>,
+    /// Replace the tables in the output directory
+    #[arg(long)]
+    force: bool,
+}
+
+pub fn execute(arguments: &Arguments) -> Result<()> {
+    let Arguments { directories, output, trace: moved, force } = arguments;
+    let (mut shards, mut results) = (Vec::new(), Vec::new());
+    for directory in directories {
+        let found = ShardFile::list(directory)?;
+        if found.is_empty() {
+            results.push(match Results::open(directory) {
+                Err(TableError::NoResults(_)) => bail!(
+                    "{directory:?} holds neither shards nor results; make them with `rewake analyze`"
+                ),
+                opened => (opened?, None),
+            });
+        }
+        shards.extend(found);
+    }
+    let sets = shard_sets(shards)?;
+    if let ([set], []) = (&sets[..], &results[..]) {
+        super::analyze::warn(set[0].trace_path(), &finish(set, moved, output, *force)?);
+    } else {
+        drop(ResultWriter::create(output, "", *force)?);
+        let scratch = tempfile::Builder::new().prefix(".unfinished-").tempdir_in(output);
+        let scratch = scratch.with_context(|| output.display().to_string())?;
+        for (index, set) in sets.iter().enumerate() {
+            let (directory, file) = (scratch.path().join(index.to_string()), set[0].trace_path());
+            super::analyze::warn(file, &finish(set, moved, &directory, false)?);
+            results.push((Results::open(&directory)?, Some(file.display().to_string())));
+        }
+        stack(&results, output, *force)?;
+    }
+    let shown = output.display();
+    messages::note(format_args!("wrote the tables; read them with `rewake report {shown}`"));
+    Ok(())
+}
+
+/// Writes the tables of one whole set of shards. Its trace is among `moved`, or where it was.
+pub fn finish(set: &[ShardFile], moved: &[PathBuf], output: &Path, force: bool) -> Result<RunInfo> {
+    let mut found = None;
+    for path in moved {
+        found = found
+            .or(Some(super::open_trace(path)?).filter(|t| t.identity() == set[0].trace_identity()));
+    }
+    let original = set[0].trace_path();
+    let trace = match found {
+        Some(trace) => trace,
+        None => Trace::open(original).with_context(|| {
+            format!(
+                "merging needs the trace; if it has moved, name it with --trace: {}",
+                original.display()
+            )
+        })?,
+    };
+    Ok(merge_shards(&trace, &*rewake_analyzer::source(&trace), set, output, force)?)
+}

@@ -1,0 +1,138 @@
+//! The public API. It wraps the crates' own types, so that those stay free to change.
+
+mod events;
+mod names;
+
+use std::{
+    fmt,
+    num::NonZeroUsize,
+    path::Path,
+    sync::{Mutex, PoisonError},
+    thread,
+};
+
+pub use events::{Access, Batch, Site};
+pub use names::{Location, Names};
+use rewake_analyzer::{
+    Custom, Worker,
+    events::{self as inner, Program, Slice, Step},
+    source,
+};
+
+/// Why a trace could not be read or replayed. Its message names the cause and the fix.
+#[derive(Debug)]
+pub struct Error(String);
+
+impl fmt::Display for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// A recorded or imported trace.
+pub struct Trace {
+    trace: rewake_formats::trace::Trace,
+    program: Program,
+    has_values: bool,
+    jobs: NonZeroUsize,
+}
+
+impl Trace {
+    /// Opens a file. A cut trace gives its whole part.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let trace = rewake_formats::trace::Trace::open(path)
+            .map_err(|error| Error(format!("{path:?}: {error}")))?;
+        let jobs = thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
+        let has_values = source(&trace).has_values();
+        Ok(Self { program: Program::new(trace.code().sites()), trace, has_values, jobs })
+    }
+
+    /// Lets at most so many threads work at once, in place of one for each core.
+    pub fn with_jobs(self, jobs: NonZeroUsize) -> Self {
+        Self { jobs, ..self }
+    }
+
+    /// How many instructions it holds.
+    pub fn instructions(&self) -> u64 {
+        self.trace.instructions()
+    }
+
+    /// Whether the recording was finished, not cut.
+    pub fn is_complete(&self) -> bool {
+        self.trace.complete()
+    }
+
+    /// Indexes the functions and source lines of its instructions.
+    pub fn names(&self) -> Names<'_> {
+        Names::new(&self.trace)
+    }
+
+    /// Replays the trace in parallel, and checks it as `rewake verify` does.
+    ///
+    /// Each thread's run is cut into *segments* at key frames. Each segment starts with the default
+    /// state, and `feed` gets its batches in order. `merge` then adds it to the result. Segments end in
+    /// no fixed order, so merging should commute.
+    pub fn fold<S: Default + Send>(
+        &self,
+        feed: impl Fn(&mut S, Batch) + Sync,
+        merge: impl FnMut(&mut S, S) + Send,
+    ) -> Result<S, Error> {
+        let result = Mutex::new((S::default(), merge));
+        let finish = |state| {
+            let (sum, merge) = &mut *result.lock().unwrap_or_else(PoisonError::into_inner);
+            merge(sum, state);
+        };
+        let feed = |state: &mut S, batch: &inner::Batch| feed(state, self.batch(batch));
+        self.replay(Custom::BySegment(&|| {
+            Box::new(Closures { state: S::default(), feed: &feed, finish: &finish })
+        }))?;
+        Ok(result.into_inner().unwrap_or_else(PoisonError::into_inner).0)
+    }
+
+    /// Replays the trace, and passes on the accesses of all threads, merged by their time stamps.
+    pub fn in_order(&self, visit: impl FnMut(Access) + Send) -> Result<(), Error> {
+        let visit = Mutex::new(visit);
+        let feed = |(): &mut (), slice: &Slice| {
+            let visit = &mut *visit.lock().unwrap_or_else(PoisonError::into_inner);
+            for step in &slice.steps {
+                let Step::Runs(runs) = step else { continue };
+                for &run in &slice.runs[runs.clone()] {
+                    let (batch, accesses) = slice.accesses(run);
+                    let batch = self.batch(batch);
+                    accesses.iter().for_each(|access| visit(Access { batch, access }));
+                }
+            }
+        };
+        self.replay(Custom::InOrder(&|| {
+            Box::new(Closures { state: (), feed: &feed, finish: &drop })
+        }))
+    }
+
+    fn batch<'a>(&'a self, batch: &'a inner::Batch) -> Batch<'a> {
+        Batch { batch, program: &self.program, has_values: self.has_values }
+    }
+
+    fn replay(&self, workers: Custom) -> Result<(), Error> {
+        let replayed = workers.replay(&self.trace, &self.program, &*source(&self.trace), self.jobs);
+        replayed.map_err(|error| Error(error.to_string()))
+    }
+}
+
+struct Closures<'a, S, I> {
+    state: S,
+    feed: &'a (dyn Fn(&mut S, &I) + Sync),
+    finish: &'a (dyn Fn(S) + Sync),
+}
+
+impl<S: Send, I> Worker<I, ()> for Closures<'_, S, I> {
+    fn feed(&mut self, input: &I) {
+        (self.feed)(&mut self.state, input);
+    }
+
+    fn finish(self: Box<Self>) {
+        (self.finish)(self.state);
+    }
+}
