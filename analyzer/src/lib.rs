@@ -1,6 +1,7 @@
 //! Replay and analysis of Rewake traces.
 
 mod analyses;
+mod coherence;
 mod contexts;
 mod costs;
 mod dataflow;

@@ -2,6 +2,7 @@
 
 use std::{num::NonZeroUsize, str::FromStr};
 
+use rewake_formats::caches::{Hierarchy, Tlb};
 use serde::{Deserialize, Serialize};
 
 use crate::Costs;
@@ -15,8 +16,12 @@ pub struct Options {
     pub jobs: NonZeroUsize,
     /// How the threads' references are merged.
     pub interleave: Interleave,
-    /// The size of a line for reuse distances: a power of two.
+    /// The size of a line in reuse distances, caches and sharing: a power of two.
     pub line_size: u64,
+    /// The caches to simulate; none for those of the recording machine.
+    pub caches: Vec<Hierarchy>,
+    /// The TLBs to simulate; none for a typical one.
+    pub tlbs: Vec<Tlb>,
     /// A floating-point operand closer than this to 0 or 1 counts as trivial too.
     pub abs_tolerance: f64,
     /// Floating-point values that differ by at most this share count as redundant, apart from exact
@@ -40,6 +45,8 @@ impl Default for Options {
             jobs: std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN),
             interleave: Interleave::Recorded,
             line_size: 64,
+            caches: Vec::new(),
+            tlbs: Vec::new(),
             abs_tolerance: 0.0,
             rel_tolerance: 0.0,
             costs: Costs::default(),
@@ -68,6 +75,7 @@ impl Options {
         if !self.line_size.is_power_of_two() || self.line_size > 1 << 30 {
             return Err("the line size must be a power of two up to 1G, such as 64".into());
         }
+        self.caches.iter().try_for_each(|caches| caches.levels(self.line_size).map(drop))?;
         if !(0.0..=0.5).contains(&self.abs_tolerance) {
             return Err("the absolute tolerance must be from 0 to 0.5, such as 1e-9".into());
         }

@@ -24,6 +24,8 @@ pub enum Measurement {
     Analyze,
     /// `rewake analyze --only triviality`, on all cores
     Triviality,
+    /// `rewake analyze --only cache`, on all cores
+    Cache,
     /// `valgrind --tool=cachegrind --cache-sim=yes`
     Cachegrind,
 }
@@ -42,8 +44,9 @@ pub struct Figures {
     pub outside: Option<Usage>,
     pub verify: Option<Usage>,
     pub analyze: Option<Usage>,
-    /// The recording and that one analysis together.
+    /// The recording and that one analysis together, as for `cache`.
     pub triviality: Option<Usage>,
+    pub cache: Option<Usage>,
     pub cachegrind: Option<Usage>,
 }
 
@@ -79,9 +82,16 @@ pub fn measure(case: &Case, plan: &Plan) -> Result<Figures> {
         verify: None,
         analyze: None,
         triviality: None,
+        cache: None,
         cachegrind: None,
     };
 
+    let record = figures.record;
+    let record_and = |analysis: &'static str| -> Result<Usage> {
+        let analyze = [REWAKE, "analyze", "--force", "--only", analysis, "-o", "results", TRACE];
+        let (Usage { seconds, mebibytes }, _) = run(&analyze).context(analysis)?;
+        Ok(Usage { seconds: record.seconds + seconds, mebibytes: record.mebibytes.max(mebibytes) })
+    };
     for measurement in &plan.measurements {
         match measurement {
             Measurement::Record => {}
@@ -99,15 +109,8 @@ pub fn measure(case: &Case, plan: &Plan) -> Result<Figures> {
                 let analyze = [REWAKE, "analyze", "--force", "-o", "results", TRACE];
                 figures.analyze = Some(run(&analyze).context("analyze")?.0);
             }
-            Measurement::Triviality => {
-                let analyze =
-                    [REWAKE, "analyze", "--force", "--only", "triviality", "-o", "results", TRACE];
-                let (usage, _) = run(&analyze).context("triviality")?;
-                figures.triviality = Some(Usage {
-                    seconds: figures.record.seconds + usage.seconds,
-                    mebibytes: figures.record.mebibytes.max(usage.mebibytes),
-                });
-            }
+            Measurement::Triviality => figures.triviality = Some(record_and("triviality")?),
+            Measurement::Cache => figures.cache = Some(record_and("cache")?),
             Measurement::Cachegrind => {
                 let cachegrind = ["valgrind", "--tool=cachegrind", "--cache-sim=yes"];
                 figures.cachegrind = Some(run_under(&cachegrind).context("cachegrind")?);

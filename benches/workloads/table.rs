@@ -30,11 +30,14 @@ impl Table {
             ("analyze", "x native", |f| slowdown(f, f.analyze)),
             ("analyze", "M instr/s", |f| speed(f, f.analyze)),
             ("triviality", "x native", |f| slowdown(f, f.triviality)),
+            ("cache", "x native", |f| slowdown(f, f.cache)),
+            ("cache", "x cachegrind", |f| Some(f.cache?.seconds / f.cachegrind?.seconds)),
             ("cachegrind", "x native", |f| slowdown(f, f.cachegrind)),
             ("native", "MiB", |f| Some(f.native.mebibytes)),
             ("record", "MiB", |f| Some(f.record.mebibytes)),
             ("analyze", "MiB", |f| Some(f.analyze?.mebibytes)),
             ("triviality", "MiB", |f| Some(f.triviality?.mebibytes)),
+            ("cache", "MiB", |f| Some(f.cache?.mebibytes)),
             ("cachegrind", "MiB", |f| Some(f.cachegrind?.mebibytes)),
         ])
     }

@@ -7,7 +7,10 @@ use std::{
 
 use anyhow::{Result, anyhow};
 use rewake_analyzer::{AnalyzeError, Interleave, Options, Shard, analysis_names};
-use rewake_formats::tables::RunInfo;
+use rewake_formats::{
+    caches::{Hierarchy, Tlb},
+    tables::RunInfo,
+};
 
 use crate::{messages, progress::Progress, units};
 
@@ -40,9 +43,17 @@ pub struct AnalysisFlags {
     /// How caches see the threads' references: recorded (by time), or uniform (as if each had a core)
     #[arg(long, value_name = "ORDER", default_value = Options::default().interleave.name())]
     interleave: Interleave,
-    /// The bytes in a line, for reuse distances
+    /// The bytes in a cache line
     #[arg(long, value_name = "N", value_parser = units::size, default_value_t = Options::default().line_size)]
     line_size: u64,
+    /// Simulate these caches, such as 32K:8,1M:16,32M:16: SIZE:WAYS for each level, the last one
+    /// shared. Repeat it for more [default: the recording machine's]
+    #[arg(long = "cache", value_name = "SPEC")]
+    caches: Vec<Hierarchy>,
+    /// Simulate this TLB: ENTRIES:WAYS for each level, and the page size. Repeat it for more
+    /// [default: 64:4,1536:12@4K]
+    #[arg(long = "tlb", value_name = "SPEC")]
+    tlbs: Vec<Tlb>,
     /// Count a floating-point operand within E of 0 or 1 as trivial too
     #[arg(long, value_name = "E", default_value_t = Options::default().abs_tolerance)]
     abs_tolerance: f64,
@@ -71,6 +82,8 @@ impl AnalysisFlags {
             jobs: self.jobs.unwrap_or_else(super::all_cores),
             interleave: self.interleave,
             line_size: self.line_size,
+            caches: self.caches.clone(),
+            tlbs: self.tlbs.clone(),
             abs_tolerance: self.abs_tolerance,
             rel_tolerance: self.rel_tolerance,
             costs: self.costs.as_deref().map(super::costs::read).transpose()?.unwrap_or_default(),

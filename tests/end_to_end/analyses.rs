@@ -14,7 +14,7 @@ use rewake_formats::{
 use crate::support::{Sandbox, line_of, metric, rows};
 
 /// Builds a program of `tests/programs/analyses`, records it as `t.rwk`, and analyzes it.
-fn analyzed(source: &str, flags: &[&str], options: &[&str]) -> (Sandbox, Results) {
+pub fn analyzed(source: &str, flags: &[&str], options: &[&str]) -> (Sandbox, Results) {
     let sandbox = Sandbox::default();
     let program = sandbox.build(&format!("analyses/{source}"), flags);
     sandbox.record("t.rwk", &[&program]).success();
@@ -22,11 +22,11 @@ fn analyzed(source: &str, flags: &[&str], options: &[&str]) -> (Sandbox, Results
     (sandbox, results)
 }
 
-fn marked(source: &str, marker: &str) -> Option<i64> {
+pub fn marked(source: &str, marker: &str) -> Option<i64> {
     Some(line_of(&format!("analyses/{source}"), &format!("// {marker}")))
 }
 
-fn is_at(site: &SiteColumns, source: &str, marker: &str) -> bool {
+pub fn is_at(site: &SiteColumns, source: &str, marker: &str) -> bool {
     site.file.as_ref().is_some_and(|file| file.ends_with(source))
         && site.line == marked(source, marker)
 }

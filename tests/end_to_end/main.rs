@@ -6,6 +6,7 @@
 mod analyses;
 mod behaviours;
 mod bulk;
+mod caches;
 mod commands;
 mod compiled;
 mod contexts;

@@ -51,6 +51,11 @@ pub trait Analysis: Sync + Sized + 'static {
     /// What its workers find.
     type State: State;
 
+    /// Whether the user gave an option that only it uses, so that it joins the default analyses.
+    fn is_implied(_options: &Options) -> bool {
+        false
+    }
+
     /// Why a trace cannot support one of the kinds, if it cannot.
     fn obstacle(_subject: &Subject, _kind: &str) -> Option<&'static str> {
         None

@@ -1,14 +1,17 @@
 //! The analyses, and the trait that they share. To add one, write its module and list it in [`ALL`].
 
+mod cache;
 mod contract;
 mod output;
 mod redundancy;
 mod reuse;
+mod sharing;
 #[cfg(test)]
 mod tests;
 mod totals;
 mod triviality;
 
+pub use cache::hierarchies;
 pub use contract::{Analysis, Keys, State, Subject, Worker, Workers};
 pub use output::Output;
 pub use totals::Totals;
@@ -20,4 +23,6 @@ pub const ALL: &[Listing] = &[
     Listing::of::<triviality::Triviality>(),
     Listing::of::<redundancy::Redundancy>(),
     Listing::of::<reuse::Reuse>(),
+    Listing::of::<cache::Cache>(),
+    Listing::of::<sharing::Sharing>(),
 ];

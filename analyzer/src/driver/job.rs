@@ -5,6 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use rewake_formats::{tables::TableError, trace::Segment};
 
 use crate::{
+    Options,
     analyses::{Analysis, Keys, Output, State, Subject, Worker, Workers},
     events::{Batch, ContextKey, Slice, Wants},
 };
@@ -15,6 +16,7 @@ pub struct Listing {
     pub(super) kinds: &'static [&'static str],
     by_default: &'static [&'static str],
     costly: &'static [&'static str],
+    is_implied: fn(&Options) -> bool,
     pub(super) obstacle: fn(&Subject, &str) -> Option<&'static str>,
     pub(super) start: fn(&Subject, &[&str]) -> Box<dyn Job>,
 }
@@ -26,13 +28,23 @@ impl Listing {
             Box::new(Running::new(A::new(subject, kinds)))
         };
         let (by_default, costly) = (A::BY_DEFAULT, A::COSTLY);
-        Self { name: A::NAME, kinds: A::KINDS, by_default, costly, obstacle: A::obstacle, start }
+        Self {
+            name: A::NAME,
+            kinds: A::KINDS,
+            by_default,
+            costly,
+            is_implied: A::is_implied,
+            obstacle: A::obstacle,
+            start,
+        }
     }
 
-    /// Whether one of its kinds runs, given the names that the user chose.
-    pub(super) fn is_chosen(&self, kind: &str, only: &[String]) -> bool {
+    /// Whether one of its kinds runs, given the user's choices.
+    pub(super) fn is_chosen(&self, kind: &str, options: &Options) -> bool {
+        let only = &options.only;
+        let by_default = self.by_default.contains(&kind) || (self.is_implied)(options);
         let named = |name: &str| only.iter().any(|chosen| chosen == name);
-        let with_analysis = named(self.name) || only.is_empty() && self.by_default.contains(&kind);
+        let with_analysis = named(self.name) || only.is_empty() && by_default;
         named(super::EVERYTHING) || named(kind) || with_analysis && !self.costly.contains(&kind)
     }
 }

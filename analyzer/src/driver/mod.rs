@@ -24,7 +24,7 @@ pub use shards::{Cut, Shard, ShardError, ShardFile, analyze_shard, merge_shards,
 
 use crate::{
     Interleave, Options,
-    analyses::{ALL, Analysis, Output, Subject, Totals},
+    analyses::{ALL, Analysis, Output, Subject, Totals, hierarchies},
     contexts::{Contexts, Openings, Regions},
     events::{Program, Source, SourceError, Wants},
     names::Names,
@@ -180,11 +180,10 @@ fn find_regions(
 
 /// Starts the analyses that were asked for and can run, and notes which those are.
 fn choose(subject: &Subject, info: &mut RunInfo) -> Vec<Box<dyn Job>> {
-    let only = &subject.options.only;
     let mut jobs: Vec<Box<dyn Job>> = vec![Box::new(Running::new(Totals))];
     for listing in ALL {
         let mut kinds = Vec::new();
-        for &kind in listing.kinds.iter().filter(|kind| listing.is_chosen(kind, only)) {
+        for &kind in listing.kinds.iter().filter(|kind| listing.is_chosen(kind, subject.options)) {
             match (listing.obstacle)(subject, kind) {
                 Some(reason) => drop(info.skipped.insert(kind.into(), reason.into())),
                 None => kinds.push(kind),
@@ -198,11 +197,17 @@ fn choose(subject: &Subject, info: &mut RunInfo) -> Vec<Box<dyn Job>> {
     jobs
 }
 
+fn spelled(all: &[impl ToString]) -> String {
+    all.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ")
+}
+
 fn describe(trace: &Trace, options: &Options) -> RunInfo {
     let command = trace.header().command.iter().map(|word| String::from_utf8_lossy(word).into());
     let options = [
         ("interleave", options.interleave.name().to_string()),
         ("line-size", options.line_size.to_string()),
+        ("cache", spelled(&hierarchies(trace, options).0)),
+        ("tlb", spelled(&options.tlbs)),
         ("abs-tolerance", options.abs_tolerance.to_string()),
         ("rel-tolerance", options.rel_tolerance.to_string()),
         ("costs", options.costs.to_string()),

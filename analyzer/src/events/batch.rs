@@ -1,6 +1,6 @@
 //! A stretch of one thread's run, in columns.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use rewake_formats::trace::{
     AccessKind, HeapChanges, Mapping, OpenCall, SiteId, SpaceId, ThreadId,
@@ -81,6 +81,13 @@ pub struct Access {
 impl Access {
     /// The largest size whose values are held in the access itself.
     pub const NARROW: usize = 8;
+
+    /// The lines or pages that it refers to, given the logarithm of their size.
+    #[inline]
+    pub fn lines(&self, line_bits: u32) -> RangeInclusive<u64> {
+        let last = self.address.saturating_add(u64::from(self.size) - 1);
+        self.address >> line_bits..=last >> line_bits
+    }
 }
 
 /// An instruction that retired and changed the call stack.

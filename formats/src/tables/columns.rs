@@ -56,14 +56,14 @@ macro_rules! rows {
         $(#[$doc:meta])*
         $row:ident $(in $table:literal)? { $($(#[$field_doc:meta])* $field:ident: $type:ty,)* }
     )*) => {
-        /// The names of all tables.
-        pub const TABLE_NAMES: &[&str] = &[$($($table,)?)*];
+        /// The names of this module's tables.
+        pub(in crate::tables) const NAMES: &[&str] = &[$($($table,)?)*];
         $(
             $(#[$doc])*
             #[derive(Clone, Debug, Default, PartialEq)]
             pub struct $row { $($(#[$field_doc])* pub $field: $type,)* }
 
-            $(impl super::Table for $row { const NAME: &'static str = $table; })?
+            $(impl $crate::tables::Table for $row { const NAME: &'static str = $table; })?
 
             impl Columns for $row {
                 fn write(_: &'static str, rows: &[&Self], out: &mut Vec<Column>) {

@@ -1,6 +1,15 @@
 //! The tables' columns. Each field is a column of that name; the writer adds `trace`.
 
+mod cache;
+
+pub use cache::*;
+
 use super::columns::{Column, Columns, rows};
+
+/// The names of all tables.
+pub fn table_names() -> impl Iterator<Item = &'static str> {
+    [NAMES, cache::NAMES].into_iter().flatten().copied()
+}
 
 rows! {
     /// The columns that name a site. What the trace does not know is null.

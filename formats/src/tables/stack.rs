@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use super::{ResultWriter, Results, RunInfo, TABLE_NAMES, Table, TableError, TraceRow};
+use super::{ResultWriter, Results, RunInfo, Table, TableError, TraceRow, table_names};
 
 /// Writes the rows of all `inputs` to `output`. Each comes with the file of its trace, if that is
 /// known. An input may itself be a stack.
@@ -22,7 +22,7 @@ pub fn stack(
     }
     let mut writer = ResultWriter::create(output, "", force)?;
     for (results, file) in inputs {
-        for table in TABLE_NAMES {
+        for table in table_names() {
             results
                 .batches(table, |batch| writer.append(table, batch).map_err(|e| e.to_string()))?;
         }

@@ -16,8 +16,8 @@ use parquet::{
 use tempfile::NamedTempFile;
 
 use super::{
-    MetricRow, RUN_KEY, RunInfo, SCHEMA_VERSION, TABLE_NAMES, Table, TableError, VERSION_KEY,
-    reader, table_path,
+    MetricRow, RUN_KEY, RunInfo, SCHEMA_VERSION, Table, TableError, VERSION_KEY, reader,
+    table_names, table_path,
 };
 
 const ROWS_AT_ONCE: usize = 1 << 14;
@@ -81,7 +81,7 @@ impl ResultWriter {
             files.push((table_path(&self.directory, name), file));
         }
         self.check_free()?;
-        for name in TABLE_NAMES {
+        for name in table_names() {
             let path = table_path(&self.directory, name);
             if self.force && reader::is_table(&path) {
                 fs::remove_file(&path).map_err(|error| TableError::Io(path, error))?;
@@ -117,7 +117,7 @@ impl ResultWriter {
     }
 
     fn check_free(&self) -> Result<(), TableError> {
-        let mut paths = TABLE_NAMES.iter().map(|name| table_path(&self.directory, name));
+        let mut paths = table_names().map(|name| table_path(&self.directory, name));
         match paths.find(|path| !self.force && path.symlink_metadata().is_ok()) {
             Some(path) => Err(TableError::Exists(path)),
             None => Ok(()),

@@ -1,8 +1,10 @@
 //! What the report says about each analysis: a verdict, and findings with the largest first.
 
+mod cache;
 mod origin;
 mod redundancy;
 mod reuse;
+mod sharing;
 mod triviality;
 
 use std::{cmp::Reverse, collections::BTreeMap};
@@ -25,6 +27,8 @@ const MAKERS: &[Maker] = &[
     triviality::sections,
     redundancy::sections,
     reuse::sections,
+    cache::sections,
+    sharing::sections,
 ];
 
 /// A section for each kind of waste that was looked for, and that the run's filter selects.
@@ -41,7 +45,9 @@ pub fn sections<'r>(run: &'r Run) -> Result<Vec<Section<'r>>, TableError> {
         section.findings.sort_by(|a, b| b.waste.weight.total_cmp(&a.waste.weight));
         for finding in &mut section.findings {
             (finding.analysis, finding.kind) = (section.analysis, section.kind);
-            if finding.site.is_some_and(|row| in_c_library(&row.site)) {
+            // Advice on sharing is about the data, whatever code touches it.
+            let is_about_code = section.analysis != "sharing";
+            if is_about_code && finding.site.is_some_and(|row| in_c_library(&row.site)) {
                 finding.fix = CALL_IT_LESS.into();
             }
         }

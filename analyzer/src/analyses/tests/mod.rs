@@ -1,5 +1,6 @@
 //! Each analysis against a slow, obvious reference, on seeded random streams of events.
 
+mod cache;
 mod contexts;
 mod dead_work;
 mod driver;
@@ -8,5 +9,6 @@ mod redundancy;
 mod reuse;
 mod script;
 mod shards;
+mod sharing;
 mod streams;
 mod triviality;

@@ -1,5 +1,7 @@
 //! Random runs of several threads, and their stretches between stamps.
 
+use std::{collections::BTreeMap, ops::Range};
+
 use fastrand::Rng;
 use rewake_formats::trace::{AccessKind, Mapping, SiteId};
 
@@ -124,4 +126,69 @@ pub fn stretches(script: &Script) -> Vec<Stretch<'_>> {
     }
     all.retain(|stretch| !stretch.items.is_empty());
     all
+}
+
+/// What happens at one point of the recorded order.
+pub enum Happening<'a> {
+    Touch(&'a Touch),
+    Event(&'a Event),
+    /// Recording of the thread's address space starts again after a gap.
+    Window,
+    /// The space's last thread ends.
+    SpaceEnd,
+}
+
+/// All that happens, with its thread and address space, sorted by time.
+pub fn happenings(script: &Script) -> Vec<(usize, u32, Happening<'_>)> {
+    let (mut windows, mut ends) = (BTreeMap::new(), BTreeMap::new());
+    for (thread, Thread { space, segments }) in script.threads.iter().enumerate() {
+        for [before, part] in segments.array_windows() {
+            if matches!(before.items.last(), Some(Item::Event(Event::Gap))) {
+                let first = windows.entry(*space).or_insert((part.time, thread));
+                *first = (part.time, thread).min(*first);
+            }
+        }
+        let last = segments.last().expect("a thread has a segment");
+        let stamp = |item: &Item| match *item {
+            Item::Event(Event::Stamp(time)) => Some(time),
+            _ => None,
+        };
+        let end = ends.entry(*space).or_insert((0, 0));
+        *end = (last.items.iter().rev().find_map(stamp).unwrap_or(last.time), thread).max(*end);
+    }
+    let mut timed = Vec::from_iter(windows.into_iter().map(|(s, at)| (at, s, Happening::Window)));
+    for Stretch { thread, space, start, end, items, .. } in stretches(script) {
+        let parts = 1 + items.iter().filter(|item| matches!(item, Item::Touch(_))).count() as u64;
+        let mut times = (1..).map(|done| start + (end - start) * done / parts);
+        timed.extend(items.into_iter().filter_map(|item| match item {
+            Item::Touch(touch) => Some(((times.next()?, thread), space, Happening::Touch(touch))),
+            Item::Event(event) => Some(((start, thread), space, Happening::Event(event))),
+            _ => None,
+        }));
+    }
+    timed.extend(ends.into_iter().map(|(space, at)| (at, space, Happening::SpaceEnd)));
+    timed.sort_by_key(|&(at, ..)| at);
+    timed.into_iter().map(|((_, thread), space, happening)| (thread, space, happening)).collect()
+}
+
+impl Happening<'_> {
+    /// Whether it discards what is known of a line of its space.
+    pub fn forgets(&self, line: u64, line_size: u64) -> bool {
+        let overlaps =
+            |r: Range<u64>| (r.start / line_size..=(r.end - 1) / line_size).contains(&line);
+        match self {
+            Self::Touch(_) => false,
+            Self::Event(event) => event.remapped().is_some_and(overlaps),
+            Self::Window | Self::SpaceEnd => true,
+        }
+    }
+}
+
+impl Touch {
+    /// Its bytes in each line that it touches.
+    pub fn pieces(&self, line_size: u64) -> Vec<(u64, Vec<u64>)> {
+        let bytes = Vec::from_iter((0..self.old.len() as u64).map(|byte| self.address + byte));
+        let pieces = bytes.chunk_by(|a, b| a / line_size == b / line_size);
+        pieces.map(|piece| (piece[0] / line_size, piece.to_vec())).collect()
+    }
 }

@@ -1,6 +1,10 @@
 //! Cache hierarchies and TLBs, as options and tables spell them.
 
+mod estimate;
+
 use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
 
 use crate::{trace::CpuCache, units};
 
@@ -12,11 +16,13 @@ const MAX_ENTRIES: u64 = 1 << 26;
 const DEFAULT_PAGE: u64 = 4096;
 
 /// Data caches, nearest first: `32K:8,1M:16,32M:16`. Each thread has its own of all but the last.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct Hierarchy(Vec<Level>);
 
 /// The levels of a TLB, in entries, and its page size: `64:4,1536:12@4K`. Each thread has its own.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct Tlb {
     levels: Vec<Level>,
     page_size: u64,
@@ -138,7 +144,10 @@ impl FromStr for Tlb {
             .filter(|size| size.is_power_of_two() && (1 << 9..=1 << 30).contains(size))
             .ok_or("the page size must be a power of two from 512 to 1G, such as @2M")?;
         let levels = parse_levels(levels).ok_or_else(|| {
-            format!("expected up to {MAX_LEVELS} levels of ENTRIES:WAYS, such as {}", Self::default())
+            format!(
+                "expected up to {MAX_LEVELS} levels of ENTRIES:WAYS, such as {}",
+                Self::default()
+            )
         })?;
         levels.iter().try_for_each(|level| level.geometry(1).map(drop))?;
         Ok(Self { levels, page_size })
@@ -170,6 +179,27 @@ impl fmt::Display for Tlb {
         write!(f, "{levels}@{}", exact_size(self.page_size))
     }
 }
+
+/// Saved options hold the text, so that reading them checks it again.
+macro_rules! saved_as_text {
+    ($($type:ty),*) => {$(
+        impl TryFrom<String> for $type {
+            type Error = String;
+
+            fn try_from(text: String) -> Result<Self, String> {
+                text.parse()
+            }
+        }
+
+        impl From<$type> for String {
+            fn from(spec: $type) -> Self {
+                spec.to_string()
+            }
+        }
+    )*};
+}
+
+saved_as_text!(Hierarchy, Tlb);
 
 #[cfg(test)]
 mod tests {

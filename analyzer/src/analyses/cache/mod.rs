@@ -1,0 +1,110 @@
+//! Simulates cache hierarchies and TLBs, and says why each miss happened.
+//!
+//! `plan` joins the configurations into trees, and a `simulator` runs each tree. The accesses are the
+//! same for all, so one more worker counts them.
+
+mod levels;
+mod plan;
+mod recency;
+mod rows;
+mod simulator;
+mod tally;
+
+use plan::Plan;
+pub use plan::hierarchies;
+use rewake_formats::{tables::TableError, trace::SiteId};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+use simulator::Simulator;
+use tally::Tally;
+
+use super::{Analysis, Keys, Output, State, Subject, Worker, Workers};
+use crate::{
+    Options,
+    events::{ObjectKey, Slice, Wants},
+};
+
+pub struct Cache(Plan);
+
+/// The counters of a site and object in each tree. Under no tree, the one counter is of accesses.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Counts(FxHashMap<(Option<usize>, SiteId, ObjectKey), Vec<u64>>);
+
+impl Counts {
+    fn of(tree: Option<usize>, tally: Tally) -> Self {
+        Self(tally.rows().map(|((site, object), row)| ((tree, site, object), row.into())).collect())
+    }
+}
+
+fn add(sums: &mut Vec<u64>, counters: &[u64]) {
+    sums.resize(counters.len(), 0);
+    sums.iter_mut().zip(counters).for_each(|(sum, count)| *sum += count);
+}
+
+impl State for Counts {
+    fn merge(&mut self, other: Self) {
+        for (key, counters) in other.0 {
+            add(self.0.entry(key).or_default(), &counters);
+        }
+    }
+
+    fn translate(&mut self, keys: &Keys) {
+        for ((tree, site, object), counters) in std::mem::take(&mut self.0) {
+            add(self.0.entry((tree, site, keys.object(object))).or_default(), &counters);
+        }
+    }
+}
+
+impl Analysis for Cache {
+    const NAME: &'static str = "cache";
+    const BY_DEFAULT: &'static [&'static str] = &[];
+    const INTERLEAVED: bool = true;
+    type State = Counts;
+
+    fn is_implied(options: &Options) -> bool {
+        !options.caches.is_empty() || !options.tlbs.is_empty()
+    }
+
+    fn obstacle(subject: &Subject, _: &str) -> Option<&'static str> {
+        let reason = "the default caches cannot have lines of that size; pass --cache";
+        hierarchies(subject.trace, subject.options).0.is_empty().then_some(reason)
+    }
+
+    fn new(subject: &Subject, _: &[&str]) -> Self {
+        Self(Plan::new(subject))
+    }
+
+    fn want(&self, wants: &mut Wants) {
+        wants.accesses = true;
+        wants.runs = true;
+        wants.objects = true;
+    }
+
+    fn for_order<'a>(&'a self, _: &'a Subject) -> Workers<'a, Slice, Counts> {
+        let trees = self.0.trees.iter().enumerate();
+        let simulators = trees.map(|(index, tree)| Box::new(Simulator::new(index, tree)) as _);
+        simulators.chain([Box::new(Counter(Tally::new(1))) as _]).collect()
+    }
+
+    fn write(&self, counts: Counts, output: &mut Output) -> Result<(), TableError> {
+        rows::write(&self.0, counts, output)
+    }
+}
+
+/// Counts the accesses that are in the merged order.
+struct Counter(Tally);
+
+impl Worker<Slice, Counts> for Counter {
+    fn feed(&mut self, slice: &Slice) {
+        for &run in &slice.runs {
+            let (batch, accesses) = slice.accesses(run);
+            for (index, access) in (run.start as usize..).zip(accesses) {
+                self.0.row(access.site, batch.object(index))[0] += 1;
+            }
+        }
+    }
+
+    fn finish(self: Box<Self>) -> Counts {
+        Counts::of(None, self.0)
+    }
+}

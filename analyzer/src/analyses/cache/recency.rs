@@ -1,0 +1,201 @@
+//! Fully associative LRU caches of several sizes that see the same references.
+//!
+//! Each line has the time of its last touch, and a cache holds the lines from some oldest time on. So
+//! a hit is one comparison and one store. A calendar says which line has which time, to find the next
+//! one to evict. Hits may leave it out of date: an entry is moved when eviction gets to it.
+
+/// The low bits of a cell, which are the owner's to use.
+pub const FLAGS: u64 = 7;
+const TICK: u64 = FLAGS + 1;
+
+/// The calendar's spare days grow from the first to the second, so that short threads stay small.
+const SPARE: (usize, usize) = (128, 8192);
+
+#[derive(Clone, Copy)]
+struct Cache {
+    /// It holds the lines with this time or a later one.
+    oldest: u64,
+    /// How many more lines fit.
+    room: u64,
+}
+
+pub struct Recency {
+    /// By id: the time of the last touch, which is 0 if there was none, and the flags.
+    cells: Vec<u64>,
+    /// A line's id for each tick from `start` on, which counts if its bit in `listed` is set.
+    calendar: Vec<usize>,
+    listed: Vec<u64>,
+    start: u64,
+    now: u64,
+    end: u64,
+    spare: usize,
+    caches: Vec<Cache>,
+}
+
+impl Recency {
+    /// Empty caches that hold so many lines each.
+    pub fn new(capacities: impl IntoIterator<Item = u64>) -> Self {
+        Self {
+            cells: Vec::new(),
+            calendar: Vec::new(),
+            listed: Vec::new(),
+            start: TICK,
+            now: TICK,
+            end: TICK,
+            spare: SPARE.0,
+            caches: capacities.into_iter().map(|room| Cache { oldest: TICK, room }).collect(),
+        }
+    }
+
+    /// A line's time and flags. The greater cell is that of the later touch.
+    #[inline]
+    pub fn cell(&self, id: usize) -> u64 {
+        self.cells.get(id).copied().unwrap_or(0)
+    }
+
+    /// Whether a line was touched, and not removed since.
+    #[inline]
+    pub fn knows(&self, id: usize) -> bool {
+        self.cell(id) > FLAGS
+    }
+
+    /// Whether one of the caches holds a line.
+    #[inline]
+    pub fn holds(&self, cache: usize, id: usize) -> bool {
+        self.cell(id) >= self.caches[cache].oldest
+    }
+
+    /// Clears some flags of a line that was touched at some time, and then sets some.
+    #[inline]
+    pub fn change_flags(&mut self, id: usize, clear: u64, set: u64) {
+        if let Some(cell) = self.cells.get_mut(id) {
+            *cell = *cell & !clear | set;
+        }
+    }
+
+    /// Touches the lines of some items as long as they hit, and says how many did. It may stop early.
+    /// `line` gives an id and the flags that the line must have. There must be only one cache.
+    #[inline]
+    pub fn touch_hits<T>(
+        &mut self,
+        items: &[T],
+        line: impl Fn(&T) -> Option<(usize, u64)>,
+    ) -> usize {
+        let (oldest, mut now, cells) = (self.caches[0].oldest, self.now, &mut self.cells[..]);
+        for item in &items[..items.len().min(((self.end - now) / TICK) as usize)] {
+            let Some((id, flags)) = line(item) else { break };
+            match cells.get_mut(id) {
+                Some(cell) if *cell >= oldest && !*cell & flags == 0 => *cell = now | *cell & FLAGS,
+                _ => break,
+            }
+            now += TICK;
+        }
+        ((now - std::mem::replace(&mut self.now, now)) / TICK) as usize
+    }
+
+    /// Makes a line the newest in every cache.
+    #[inline]
+    pub fn touch(&mut self, id: usize) {
+        if self.now == self.end {
+            self.compact();
+        }
+        if id >= self.cells.len() {
+            self.grow(id);
+        }
+        let old = self.cells[id];
+        self.cells[id] = self.now | old & FLAGS;
+        self.unlist(old);
+        self.list(self.now, id);
+        self.now += TICK;
+        for index in 0..self.caches.len() {
+            match self.caches[index] {
+                Cache { oldest, .. } if old >= oldest => {}
+                Cache { oldest, room: 0 } => {
+                    let (time, _) = self.next_line(oldest).expect("the new line is listed");
+                    self.caches[index].oldest = time + TICK;
+                }
+                _ => self.caches[index].room -= 1,
+            }
+        }
+    }
+
+    /// Takes a line out of every cache, and clears its flags.
+    pub fn remove(&mut self, id: usize) {
+        let old = self.cells.get_mut(id).map_or(0, std::mem::take);
+        self.unlist(old);
+        self.caches.iter_mut().for_each(|cache| cache.room += u64::from(old >= cache.oldest));
+    }
+
+    #[inline]
+    fn list(&mut self, time: u64, id: usize) {
+        let day = ((time - self.start) / TICK) as usize;
+        self.calendar[day] = id;
+        self.listed[day / 64] |= 1 << (day % 64);
+    }
+
+    #[inline]
+    fn unlist(&mut self, cell: u64) {
+        if let Some(ticks) = cell.checked_sub(self.start) {
+            let day = (ticks / TICK) as usize;
+            self.listed[day / 64] &= !(1 << (day % 64));
+        }
+    }
+
+    /// The time and id of the oldest line from a time on. Entries on the way are brought up to date.
+    #[inline]
+    fn next_line(&mut self, from: u64) -> Option<(u64, usize)> {
+        let mut day = ((from - self.start) / TICK) as usize;
+        loop {
+            let later = self.listed.get(day / 64)? >> (day % 64);
+            if later == 0 {
+                day = (day / 64 + 1) * 64;
+                continue;
+            }
+            day += later.trailing_zeros() as usize;
+            let (id, listed_at) = (self.calendar[day], self.start + day as u64 * TICK);
+            let time = self.cells[id] & !FLAGS;
+            if time == listed_at {
+                return Some((time, id));
+            }
+            if time > listed_at {
+                self.list(time, id);
+            }
+            day += 1;
+        }
+    }
+
+    #[cold]
+    fn grow(&mut self, id: usize) {
+        self.cells.resize((id + 1).next_multiple_of(64), 0);
+    }
+
+    /// Starts a new calendar, in which the lines that the caches hold get the first times.
+    #[cold]
+    fn compact(&mut self) {
+        let mut from = self.caches.iter().map(|cache| cache.oldest).min().unwrap_or(self.now);
+        let mut held = 0;
+        // The ids are gathered in days that the search has passed.
+        while let Some((time, id)) = self.next_line(from) {
+            (self.calendar[held], from) = (id, time + TICK);
+            held += 1;
+        }
+        let ids = &self.calendar[..held];
+        for cache in &mut self.caches {
+            let older = ids.partition_point(|&id| self.cells[id] < cache.oldest);
+            cache.oldest = self.now + older as u64 * TICK;
+        }
+        self.start = self.now;
+        for &id in ids {
+            self.cells[id] = self.now | self.cells[id] & FLAGS;
+            self.now += TICK;
+        }
+        let days = (3 * held + self.spare).next_multiple_of(64);
+        self.spare = (2 * self.spare).min(SPARE.1);
+        self.end = self.start + days as u64 * TICK;
+        self.calendar.resize(days, 0);
+        self.listed.clear();
+        self.listed.resize(held / 64, u64::MAX);
+        self.listed.push((1 << (held % 64)) - 1);
+        self.listed.resize(days / 64, 0);
+    }
+}

@@ -1,0 +1,187 @@
+//! Runs the merged order through one tree of caches.
+
+use rewake_formats::caches::Geometry;
+
+use super::{
+    Counts,
+    levels::{Class, First, Siblings},
+    plan::{Family, Tree},
+    tally::Tally,
+};
+use crate::{
+    analyses::Worker,
+    coherence::{Core, Directory, Private},
+    events::{Access, Batch, Run, Slice, Step},
+};
+
+/// The caches of one thread.
+struct Caches {
+    first: First,
+    /// One for each of [`Tree::private`].
+    later: Vec<Siblings>,
+}
+
+impl Caches {
+    fn new(tree: &Tree) -> Self {
+        let first = First::new(tree.first.unwrap_or(Geometry { sets: 1, ways: 1 }));
+        Self { first, later: siblings(&tree.private) }
+    }
+
+    fn remove(&mut self, line: u64, local: usize, by_write: bool) {
+        self.first.remove(line, local, by_write);
+        self.later.iter_mut().for_each(|caches| caches.remove(line, local));
+    }
+}
+
+impl Private for Caches {
+    fn forget(&mut self, line: u64, local: usize) {
+        self.remove(line, local, false);
+    }
+}
+
+fn siblings(families: &[Family]) -> Vec<Siblings> {
+    families.iter().map(|family| Siblings::new(family.members.iter().map(|m| m.1))).collect()
+}
+
+/// The counters of a site and object are the references beyond one for each access, and then for
+/// each cache its misses by class.
+pub fn counter(cache: usize, class: Class) -> usize {
+    1 + cache * Class::COUNT + class as usize
+}
+
+pub struct Simulator<'a> {
+    /// Its index among the trees.
+    index: usize,
+    tree: &'a Tree,
+    directory: Directory<Caches>,
+    /// One for each of [`Tree::shared`].
+    shared: Vec<Siblings>,
+    /// By cache: the number of the last reference that missed it, among those that missed the first.
+    missed: Vec<u64>,
+    tally: Tally,
+}
+
+impl<'a> Simulator<'a> {
+    pub fn new(index: usize, tree: &'a Tree) -> Self {
+        Self {
+            index,
+            tree,
+            directory: Directory::new(tree.line_bits),
+            shared: siblings(&tree.shared),
+            missed: vec![0; tree.caches],
+            tally: Tally::new(counter(tree.caches, Class::Cold)),
+        }
+    }
+
+    /// Nearly all accesses end in the inner loop. It is compiled apart for the usual sizes of line and
+    /// page, given as `BITS`; 0 stands for any.
+    fn run<const COHERENT: bool, const BITS: u32>(&mut self, slice: &Slice, runs: &[Run]) {
+        let (tree, bits) = (self.tree, if BITS == 0 { self.tree.line_bits } else { BITS });
+        for run in runs {
+            let batch = &*slice.batches[run.batch as usize];
+            let (mut next, end) = (run.start as usize, run.end as usize);
+            while next < end {
+                let Core { view, private } =
+                    self.directory.enter(batch.thread, || Caches::new(tree));
+                next += private.first.touch_hits(&batch.accesses[next..end], |access: &Access| {
+                    let fits = access.address % (1 << bits) + u64::from(access.size) <= 1 << bits;
+                    let local = view.recall(access.address >> bits).filter(|_| fits)?;
+                    Some((local, COHERENT && access.kind.writes()))
+                });
+                if next < end {
+                    self.access(batch, next);
+                    next += 1;
+                }
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn access(&mut self, batch: &Batch, index: usize) {
+        let access = &batch.accesses[index];
+        let (mut line, last) = access.lines(self.tree.line_bits).into_inner();
+        if line < last {
+            self.tally.row(access.site, batch.object(index))[0] += last - line;
+        }
+        loop {
+            self.reference(batch, index, line);
+            if line == last {
+                return;
+            }
+            line += 1;
+        }
+    }
+
+    #[inline]
+    fn reference(&mut self, batch: &Batch, index: usize, line: u64) {
+        let Self { tree, directory, missed, .. } = self;
+        let (access, thread) = (&batch.accesses[index], batch.thread);
+        let local = directory.locate(batch.space, thread, line);
+        let (first, writes) = (&mut directory.core(thread).private.first, access.kind.writes());
+        let (had_line, was_invalidated) = (first.has(local), first.was_invalidated(local));
+        let evicted = tree.first.map_or(Some(Class::Cold), |_| first.touch(line, local));
+        if tree.is_coherent
+            && tree.first.is_some()
+            && (!had_line || writes && !first.is_exclusive(local))
+        {
+            let is_exclusive = directory.acquire(thread, local, writes, |other, id| match writes {
+                true if other.first.has(id) => other.remove(line, id, true),
+                _ => other.first.set_exclusive(id, false),
+            });
+            directory.core(thread).private.first.set_exclusive(local, is_exclusive);
+        }
+        let Some(evicted) = evicted else { return };
+
+        // A line that the thread has had is new to no level.
+        let new = if !had_line && directory.is_after_gap(batch.space) {
+            Class::Unknown
+        } else {
+            Class::Cold
+        };
+        let absent = if was_invalidated { Class::Coherence } else { new };
+        let counters = self.tally.row(access.site, batch.object(index));
+        counters[counter(0, if had_line { evicted } else { absent })] += 1;
+        missed[0] += 1;
+        let mut pass = |family: &Family, caches: &mut Siblings, id, absent| {
+            if missed[family.parent] == missed[0] {
+                caches.touch(line, id, absent, |member, class| {
+                    let cache = family.members[member].0;
+                    counters[counter(cache, class)] += 1;
+                    missed[cache] = missed[0];
+                });
+            }
+        };
+        let Core { view, private } = directory.core(thread);
+        for (family, caches) in tree.private.iter().zip(&mut private.later) {
+            pass(family, caches, local, absent);
+        }
+        for (family, caches) in tree.shared.iter().zip(&mut self.shared) {
+            pass(family, caches, view.global(local), new);
+        }
+    }
+}
+
+impl Worker<Slice, Counts> for Simulator<'_> {
+    fn feed(&mut self, slice: &Slice) {
+        for step in &slice.steps {
+            let Step::Runs(runs) = step else {
+                self.directory.follow(step, |line, global| {
+                    self.shared.iter_mut().for_each(|caches| caches.remove(line, global));
+                });
+                continue;
+            };
+            let runs = &slice.runs[runs.clone()];
+            match (self.tree.is_coherent, self.tree.line_bits) {
+                (false, 6) => self.run::<false, 6>(slice, runs),
+                (false, 12) => self.run::<false, 12>(slice, runs),
+                (false, _) => self.run::<false, 0>(slice, runs),
+                (true, 6) => self.run::<true, 6>(slice, runs),
+                (true, _) => self.run::<true, 0>(slice, runs),
+            }
+        }
+    }
+
+    fn finish(self: Box<Self>) -> Counts {
+        Counts::of(Some(self.index), self.tally)
+    }
+}

@@ -1,0 +1,125 @@
+//! How threads share memory: true and false sharing of lines, and who touches each page first.
+
+mod lines;
+mod pages;
+
+use std::collections::BTreeMap;
+
+use lines::{Example, Pair};
+use pages::{Figures, Toucher};
+use rewake_formats::tables::{NumaRow, SharingRow, TableError};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use super::{Analysis, Keys, Output, State, Subject, Workers};
+use crate::events::{ObjectKey, Slice, Wants};
+
+/// Each write to a shared line looks through that line's history.
+const MAX_LINE: u64 = 4096;
+
+pub struct Sharing;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Found {
+    /// By the two accesses, and the objects of the miss and of the write.
+    misses: FxHashMap<(Pair, [ObjectKey; 2]), Example>,
+    /// By object, and who first touched the page, if that is known.
+    pages: FxHashMap<(ObjectKey, Option<Toucher>), Figures>,
+}
+
+impl Found {
+    fn add(&mut self, other: Self, key: impl Fn(ObjectKey) -> ObjectKey) {
+        for ((pair, objects), example) in other.misses {
+            self.misses.entry((pair, objects.map(&key))).or_default().add(example);
+        }
+        for ((object, first), figures) in other.pages {
+            self.pages.entry((key(object), first)).or_default().add(figures);
+        }
+    }
+}
+
+impl State for Found {
+    fn merge(&mut self, other: Self) {
+        self.add(other, |object| object);
+    }
+
+    fn translate(&mut self, keys: &Keys) {
+        let found = std::mem::take(self);
+        self.add(found, |object| keys.object(object));
+    }
+}
+
+impl Analysis for Sharing {
+    const NAME: &'static str = "sharing";
+    const BY_DEFAULT: &'static [&'static str] = &[];
+    const INTERLEAVED: bool = true;
+    type State = Found;
+
+    fn obstacle(subject: &Subject, _: &str) -> Option<&'static str> {
+        (subject.options.line_size > MAX_LINE).then_some("it needs a --line-size of at most 4K")
+    }
+
+    fn new(_: &Subject, _: &[&str]) -> Self {
+        Self
+    }
+
+    fn want(&self, wants: &mut Wants) {
+        wants.accesses = true;
+        wants.runs = true;
+        wants.objects = true;
+    }
+
+    fn for_order<'a>(&'a self, subject: &'a Subject) -> Workers<'a, Slice, Found> {
+        let mut workers: Workers<_, _> = vec![Box::new(pages::FirstTouches::default())];
+        if subject.trace.threads().len() > 1 {
+            workers.push(Box::new(lines::Classifier::new(subject.options.line_size.ilog2())));
+        }
+        workers
+    }
+
+    fn write(&self, found: Found, output: &mut Output) -> Result<(), TableError> {
+        let (columns, objects) = (output.site_columns(), output.objects);
+        let mut misses = BTreeMap::<_, Example>::new();
+        for ((pair, keys), example) in found.misses {
+            misses.entry((pair, keys.map(|key| objects.name(key)))).or_default().add(example);
+        }
+        output.tables.write(misses.into_iter().map(
+            |((pair, [object, other_object]), example)| {
+                let other = columns(pair.writer);
+                let (offset, address, other_offset) = example.lowest;
+                let line_start = address - u64::from(pair.position);
+                SharingRow {
+                    kind: if pair.is_true { "true_sharing" } else { "false_sharing" }.into(),
+                    site: columns(pair.site),
+                    object: object.map(String::from),
+                    offset: object.map(|_| offset as i64),
+                    last_offset: object.map(|_| example.last_offset as i64),
+                    address: address as i64,
+                    size: pair.size.into(),
+                    other_site_id: other.site_id,
+                    other_function: other.function,
+                    other_file: other.file,
+                    other_line: other.line,
+                    other_object: other_object.map(String::from),
+                    other_offset: other_object.map(|_| other_offset as i64),
+                    other_address: (line_start + u64::from(pair.written_position)) as i64,
+                    count: example.count as i64,
+                }
+            },
+        ))?;
+
+        let mut pages = BTreeMap::<_, Figures>::new();
+        for ((object, first), figures) in found.pages {
+            pages.entry((objects.name(object), first)).or_default().add(figures);
+        }
+        output.tables.write(pages.into_iter().map(|((object, first), figures)| NumaRow {
+            object: object.map(String::from),
+            site: first.map(|first| columns(first.site)).unwrap_or_default(),
+            thread: first.map(|first| first.thread.0.into()),
+            pages: figures.pages,
+            accesses: figures.accesses,
+            remote_accesses: first.map(|_| figures.remote),
+            avoidable_accesses: first.map(|_| figures.avoidable),
+        }))
+    }
+}
