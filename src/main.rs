@@ -3,6 +3,7 @@
 mod commands;
 mod memory;
 mod messages;
+mod output;
 mod progress;
 mod units;
 
@@ -46,4 +47,47 @@ fn main() -> ExitCode {
             if usage.use_stderr() { wrong_usage } else { 0 }
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Command, CommandFactory, Parser};
+
+    use super::Arguments;
+
+    /// Those that users see.
+    fn commands() -> Vec<Command> {
+        Arguments::command().get_subcommands().filter(|c| !c.is_hide_set()).cloned().collect()
+    }
+
+    #[test]
+    fn every_command_has_an_example_that_parses() {
+        for command in commands() {
+            let (name, help) = (command.get_name(), command.get_after_help());
+            let help = help.map(ToString::to_string).unwrap_or_default().replace("\\\n", "");
+            let examples: Vec<_> = (help.lines())
+                .map(|line| line.trim_start_matches("Example:").trim())
+                .filter(|line| line.starts_with("rewake "))
+                .map(|line| shlex::split(line).expect(line))
+                .collect();
+            assert!(examples.iter().any(|words| words[1] == name), "{name} has no example");
+            for words in examples {
+                let own = words.iter().take_while(|word| !word.starts_with(['>', '|', '#']));
+                if let Err(error) = Arguments::try_parse_from(own) {
+                    panic!("{words:?}: {error}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn every_command_and_option_is_explained() {
+        Arguments::command().debug_assert();
+        for command in commands() {
+            assert!(command.get_about().is_some(), "{command}");
+            for argument in command.get_arguments().filter(|argument| !argument.is_hide_set()) {
+                assert!(argument.get_help().is_some(), "{} of {command}", argument.get_id());
+            }
+        }
+    }
 }

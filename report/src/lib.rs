@@ -4,11 +4,15 @@
 //! the terminal's, is made from those.
 
 mod callers;
+mod diff;
+mod export;
 mod filter;
 mod identity;
 mod json;
 mod model;
 mod places;
+#[cfg(feature = "query")]
+pub mod query;
 mod run;
 mod sections;
 mod sources;
@@ -18,6 +22,8 @@ mod tests;
 pub mod text;
 
 pub use callers::CallPath;
+pub use diff::Diff;
+pub use export::Profile;
 pub use filter::{Filter, check_filter};
 pub use json::json;
 pub use model::{Finding, Part, Section, Verdict, Waste};

@@ -44,7 +44,7 @@ impl<'r> Run<'r> {
     }
 
     /// What a reader must know before trusting any figure.
-    pub(crate) fn warnings(&self) -> Vec<String> {
+    pub fn warnings(&self) -> Vec<String> {
         let (info, mut warnings) = (self.results.info(), Vec::new());
         if info.partial {
             warnings.push("Partial results: the trace is cut, so they cover only its start".into());

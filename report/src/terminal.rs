@@ -20,11 +20,11 @@ const MIN_WIDTH: usize = 30;
 const MAX_COMMAND: usize = 200;
 const MAX_SOURCE: usize = 150;
 
-const PLAIN: Style = Style::new();
-const STRONG: Style = Style::new().bold();
-const FAINT: Style = Style::new().dimmed();
-const ALERT: Style = AnsiColor::Yellow.on_default().bold();
-const CALM: Style = AnsiColor::Green.on_default();
+pub(crate) const PLAIN: Style = Style::new();
+pub(crate) const STRONG: Style = Style::new().bold();
+pub(crate) const FAINT: Style = Style::new().dimmed();
+pub(crate) const ALERT: Style = AnsiColor::Yellow.on_default().bold();
+pub(crate) const CALM: Style = AnsiColor::Green.on_default();
 
 /// The source files that could not be shown.
 type Files = BTreeMap<String, Withheld>;
@@ -96,9 +96,9 @@ fn choose<'s>(sections: &'s [Section], top: Option<usize>) -> Vec<&'s Finding<'s
     ranked(largest.into_iter().chain(others.into_iter().take(room)))
 }
 
-struct Page {
-    text: String,
-    options: SummaryOptions,
+pub(crate) struct Page {
+    pub text: String,
+    pub options: SummaryOptions,
 }
 
 impl Page {
@@ -205,14 +205,14 @@ impl Page {
     }
 
     /// Ends a paragraph.
-    fn gap(&mut self) {
+    pub fn gap(&mut self) {
         if !self.text.ends_with("\n\n") {
             self.text.push('\n');
         }
     }
 
     /// Adds text, escaped and wrapped. All text goes through here.
-    fn line(&mut self, style: Style, lead: &str, text: &str) {
+    pub fn line(&mut self, style: Style, lead: &str, text: &str) {
         let style = if self.options.color { style } else { PLAIN };
         let indent = " ".repeat(lead.len().max(2));
         let wrapping = textwrap::Options::new(self.width())

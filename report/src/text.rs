@@ -13,6 +13,11 @@ pub fn escape(text: &str) -> String {
     shown
 }
 
+/// The same for JSON text, which may hold some of those characters as they are.
+pub fn escape_json(json: &str) -> String {
+    crate::json::escape(json, is_unprintable)
+}
+
 /// Control characters, and those that break lines or change the direction of text.
 pub(crate) fn is_unprintable(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')

@@ -65,12 +65,7 @@ fn as_json(trace: &Trace) -> String {
         "modules": trace.modules().iter().map(|module| lossy(&module.path)).collect::<Vec<_>>(),
         "outcome": outcome,
     });
-    // JSON lets these control characters through, and terminals obey some of them.
-    let spell = |character: char| match character {
-        '\u{7f}'..='\u{9f}' => format!("\\u{:04x}", u32::from(character)),
-        _ => character.into(),
-    };
-    format!("{object:#}\n").chars().map(spell).collect()
+    rewake_report::text::escape_json(&format!("{object:#}\n"))
 }
 
 fn as_text(trace: &Trace) -> String {

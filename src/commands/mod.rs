@@ -2,10 +2,14 @@
 
 mod analyze;
 mod batch;
+mod completions;
 mod costs;
+mod diff;
 mod dump;
+mod export;
 mod info;
 mod merge;
+mod query;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod record;
 mod report;
@@ -40,7 +44,11 @@ pub enum Command {
     #[command(name = batch::task::NAME, hide = true)]
     BatchTask(batch::task::Arguments),
     Merge(merge::Arguments),
+    Query(query::Arguments),
+    Diff(diff::Arguments),
+    Export(export::Arguments),
     Costs(costs::Arguments),
+    Completions(completions::Arguments),
 }
 
 impl Command {
@@ -59,7 +67,11 @@ impl Command {
             Self::Batch(arguments) => batch::execute(&arguments).map(|()| 0),
             Self::BatchTask(arguments) => batch::task::execute(&arguments).map(|()| 0),
             Self::Merge(arguments) => merge::execute(&arguments).map(|()| 0),
+            Self::Query(arguments) => query::execute(&arguments).map(|()| 0),
+            Self::Diff(arguments) => diff::execute(&arguments).map(|()| 0),
+            Self::Export(arguments) => export::execute(&arguments).map(|()| 0),
             Self::Costs(_) => costs::execute().map(|()| 0),
+            Self::Completions(arguments) => completions::execute(&arguments).map(|()| 0),
         }
     }
 }

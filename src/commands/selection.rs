@@ -35,14 +35,20 @@ pub struct Selection {
 impl Selection {
     /// The results of the chosen trace.
     pub fn open(&self, directory: &Path) -> Result<Results> {
+        self.open_trace(directory, None)
+    }
+
+    /// The same, unless `other` names another trace.
+    pub fn open_trace(&self, directory: &Path, other: Option<&str>) -> Result<Results> {
         let results = Results::open(directory)?;
+        let wanted = other.or(self.trace.as_deref());
         let all = results.traces()?;
-        let start = self.trace.as_deref().unwrap_or_default();
+        let start = wanted.unwrap_or_default();
         let chosen: Vec<_> = all.iter().filter(|trace| trace.starts_with(start)).collect();
         let exact = chosen.iter().find(|trace| **trace == start);
         match (exact, &chosen[..]) {
             (Some(trace), _) | (None, [trace]) => Ok(results.only(trace)),
-            (None, []) if self.trace.is_none() => Ok(results),
+            (None, []) if wanted.is_none() => Ok(results),
             _ => {
                 let more = if all.len() > LISTED { ", ..." } else { "" };
                 let (shown, listed) =

@@ -131,3 +131,23 @@ fn a_closed_pipe_is_no_failure() {
         assert!(output.status.success() && output.stderr.is_empty(), "{words:?}: {output:?}");
     }
 }
+
+#[test]
+fn bash_completes_commands_options_and_their_values() {
+    let sandbox = Sandbox::default();
+    for shell in ["bash", "elvish", "fish", "powershell", "zsh"] {
+        let script = sandbox.rewake(&["completions", shell]).success().stdout;
+        assert!(String::from_utf8_lossy(&script).contains("threshold"), "{shell}");
+        fs::write(sandbox.path(shell), script).unwrap();
+    }
+    let script = r#". ./bash; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))
+        _rewake rewake "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}""#;
+    for (typed, offered) in [
+        ("rewake ver", "verify"),
+        ("rewake diff --thres", "--threshold"),
+        ("rewake export --format pp", "pprof"),
+    ] {
+        let mut bash = sandbox.command(&["bash", "-c", script, "bash"]);
+        assert_eq!(run(bash.args(typed.split(' '))).success().text().trim(), offered);
+    }
+}

@@ -4,6 +4,7 @@
 
 mod columns;
 mod error;
+mod raw;
 mod reader;
 mod rows;
 mod stack;
@@ -17,6 +18,7 @@ use std::{
 };
 
 pub use error::TableError;
+pub use raw::{ColumnType, RawTable, Values};
 pub use reader::Results;
 pub use rows::*;
 use serde::{Deserialize, Serialize};

@@ -16,6 +16,8 @@ use super::{
 
 const TRACE: &str = "trace";
 
+type Reader = ParquetRecordBatchReaderBuilder<File>;
+
 /// The tables of one run.
 pub struct Results {
     directory: PathBuf,
@@ -103,16 +105,26 @@ impl Results {
         if !self.info().tables.iter().any(|name| name == table) {
             return Ok(false);
         }
-        let path = table_path(&self.directory, table);
-        let (builder, info) = open(&path)?;
-        if info != self.info {
-            return Err(damaged(&path, "it comes from another run than the metrics"));
-        }
+        let (path, builder) = self.open_table(table)?;
         for batch in builder.build().map_err(|error| damaged(&path, error))? {
             let batch = batch.map_err(|error| damaged(&path, error))?;
             visit(&batch).map_err(|error| damaged(&path, error))?;
         }
         Ok(true)
+    }
+
+    pub(super) fn open_table(&self, table: &str) -> Result<(PathBuf, Reader), TableError> {
+        // The name may come from a file's metadata, and must not lead out of the directory.
+        if !table.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+            let metrics = table_path(&self.directory, MetricRow::NAME);
+            return Err(damaged(&metrics, "it lists a table with a wrong name"));
+        }
+        let path = table_path(&self.directory, table);
+        let (builder, info) = open(&path)?;
+        if info != self.info {
+            return Err(damaged(&path, "it comes from another run than the metrics"));
+        }
+        Ok((path, builder))
     }
 }
 
@@ -121,7 +133,7 @@ pub(super) fn is_table(path: &Path) -> bool {
     matches!(open(path), Ok(_) | Err(TableError::TooNew(_)))
 }
 
-fn open(path: &Path) -> Result<(ParquetRecordBatchReaderBuilder<File>, RunInfo), TableError> {
+pub(super) fn open(path: &Path) -> Result<(Reader, RunInfo), TableError> {
     // Checked before opening, which would block on a named pipe.
     if !path.is_file() {
         return Err(damaged(path, "there is no such file"));
@@ -142,6 +154,6 @@ fn open(path: &Path) -> Result<(ParquetRecordBatchReaderBuilder<File>, RunInfo),
     Ok((builder, info))
 }
 
-fn damaged(path: &Path, what: impl ToString) -> TableError {
+pub(super) fn damaged(path: &Path, what: impl ToString) -> TableError {
     TableError::Damaged(path.into(), what.to_string())
 }
