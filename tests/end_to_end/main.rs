@@ -16,6 +16,7 @@ mod diff;
 mod errors;
 mod library;
 mod names;
+mod objects;
 mod origins;
 mod query;
 mod report;

@@ -2,8 +2,11 @@
 
 mod cache;
 mod contract;
+mod math;
+mod objects;
 mod output;
 mod redundancy;
+mod repeats;
 mod reuse;
 mod sharing;
 #[cfg(test)]
@@ -22,7 +25,9 @@ use crate::driver::Listing;
 pub const ALL: &[Listing] = &[
     Listing::of::<triviality::Triviality>(),
     Listing::of::<redundancy::Redundancy>(),
+    Listing::of::<repeats::Repeats>(),
     Listing::of::<reuse::Reuse>(),
     Listing::of::<cache::Cache>(),
     Listing::of::<sharing::Sharing>(),
+    Listing::of::<objects::Objects>(),
 ];

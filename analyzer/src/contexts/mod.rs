@@ -26,7 +26,7 @@ mod windows;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use join::Joins;
-pub use numbering::Numbering;
+pub use numbering::{Caller, Numbering};
 pub use regions::{Openings, Regions};
 use rewake_formats::{
     tables::{ResultWriter, TableError},
@@ -107,6 +107,12 @@ impl<'a> Contexts<'a> {
             _ => (ContextKey::ROOT, None),
         };
         Ok(paths.iter().map(context).collect())
+    }
+
+    /// The calls that lead to a context, innermost first, as far as they are known by now.
+    pub fn calls(&self, key: ContextKey) -> Vec<Caller> {
+        let steps = self.lock().tree.known_path(key).into_iter();
+        steps.filter_map(|step| numbering::caller(step, self.subject.trace)).collect()
     }
 
     /// Gives the contexts their ids, once all segments are done, and writes the `contexts` table.

@@ -89,25 +89,11 @@ impl Numbering {
         self.ids[key.index()]
     }
 
-    /// The calls on the path to the context with an id, innermost first: the site of each, if the trace
-    /// has its code, and its module and address.
-    pub fn calls(
-        &self,
-        id: i64,
-        trace: &Trace,
-    ) -> impl Iterator<Item = (Option<SiteId>, Option<ModuleId>, u64)> {
+    /// The calls on the path to the context with an id, innermost first.
+    pub fn calls(&self, id: i64, trace: &Trace) -> impl Iterator<Item = Caller> {
         let link = |id: i64| self.links[id as usize];
-        std::iter::successors(Some(link(id)), move |last| last.0.map(link)).filter_map(
-            |(_, step)| {
-                let (module, address) = place(step?, trace)?;
-                let site = if let Step::Call(site) | Step::TailCall(site) = step? {
-                    Some(site)
-                } else {
-                    None
-                };
-                Some((site, module, address))
-            },
-        )
+        let links = std::iter::successors(Some(link(id)), move |last| last.0.map(link));
+        links.filter_map(|(_, step)| caller(step?, trace))
     }
 
     /// A point's site, and the id of its context.
@@ -137,6 +123,14 @@ fn fold<'n>(tree: &mut Tree, trace: &Trace, names: &'n Names) -> (Vec<Folded>, C
         }));
     }
     (folded, children)
+}
+
+/// A call: its site, if the trace has its code, and its module and address.
+pub type Caller = (Option<SiteId>, Option<ModuleId>, u64);
+
+pub(super) fn caller(step: Step, trace: &Trace) -> Option<Caller> {
+    let site = if let Step::Call(site) | Step::TailCall(site) = step { Some(site) } else { None };
+    place(step, trace).map(|(module, address)| (site, module, address))
 }
 
 /// A step's module and its address there.

@@ -165,6 +165,17 @@ impl Tree {
         self.moves.keys().copied()
     }
 
+    /// The steps from a context up to the root, or to a base that is still unknown.
+    pub fn known_path(&self, mut key: ContextKey) -> Vec<Step> {
+        let mut steps = Vec::new();
+        loop {
+            key = self.nodes[key.index()].settled.unwrap_or(key);
+            let Some((parent, step)) = self.nodes[key.index()].link else { return steps };
+            steps.push(self.steps[step]);
+            key = parent;
+        }
+    }
+
     /// Every key.
     pub fn keys(&self) -> impl Iterator<Item = ContextKey> + use<> {
         (0..self.nodes.len() as u32).map(ContextKey)

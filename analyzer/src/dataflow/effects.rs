@@ -89,11 +89,11 @@ pub fn plain_name(mnemonic: Mnemonic) -> String {
 }
 
 /// A write that may not happen passes the old value on.
-fn is_read(access: OpAccess) -> bool {
+pub fn is_read(access: OpAccess) -> bool {
     !matches!(access, OpAccess::None | OpAccess::NoMemAccess | OpAccess::Write)
 }
 
-fn is_written(access: OpAccess) -> bool {
+pub fn is_written(access: OpAccess) -> bool {
     use OpAccess::*;
     matches!(access, Write | CondWrite | ReadWrite | ReadCondWrite)
 }

@@ -10,7 +10,7 @@ mod liveness;
 mod locations;
 mod marking;
 
-pub use effects::{Effects, plain_name};
+pub use effects::{Effects, is_read, is_written, plain_name};
 pub use graph::Graph;
 pub use liveness::Liveness;
 pub use locations::Locations;

@@ -1,6 +1,6 @@
 //! Finds what one probe read among the operands of a batch, without a look at each instruction.
 
-use std::cmp::Reverse;
+use std::cell::Cell;
 
 use rewake_formats::trace::SiteId;
 
@@ -10,21 +10,14 @@ use super::{Block, Program, Wants};
 pub struct Operands<'a> {
     program: &'a Program,
     wants: &'a Wants,
-    /// By site: the instructions from there to the end of its chain, and their words.
-    chains: Vec<(u32, u32)>,
+    /// By site: the length of the last block that started there, and its words.
+    blocks: Vec<Cell<(u32, u32)>>,
 }
 
 impl<'a> Operands<'a> {
     /// `wants` must be what all analyses together asked for.
     pub fn new(program: &'a Program, wants: &'a Wants) -> Self {
-        let mut chains = vec![(0, 0); program.site_count()];
-        let mut sites: Vec<_> = program.instructions().map(|(site, i)| (i.ip(), site)).collect();
-        sites.sort_unstable_by_key(|&(address, _)| Reverse(address));
-        for (_, site) in sites {
-            let (length, words) = program.next(site).map_or((0, 0u32), |next| chains[next.index()]);
-            chains[site.index()] = (length + 1, words + wants.probe(site).words() as u32);
-        }
-        Self { program, wants, chains }
+        Self { program, wants, blocks: vec![Cell::default(); program.site_count()] }
     }
 
     /// How many words one execution of a site appends.
@@ -36,10 +29,12 @@ impl<'a> Operands<'a> {
     /// How many words one execution of a block appends.
     #[inline]
     pub fn of_block(&self, block: Block) -> usize {
-        match self.chains[block.first.index()] {
-            (length, words) if length == block.length => words as usize,
-            _ => self.program.sites(block).map(|site| self.of_site(site)).sum(),
+        let known = &self.blocks[block.first.index()];
+        if known.get().0 != block.length {
+            let words = self.program.sites(block).map(|site| self.of_site(site) as u32).sum();
+            known.set((block.length, words));
         }
+        known.get().1 as usize
     }
 
     /// A general register, from words that start with a site's. It is 0 if nobody asked for it there.
@@ -47,5 +42,11 @@ impl<'a> Operands<'a> {
     pub fn general(&self, site: SiteId, register: usize, words: &[u64]) -> u64 {
         let probe = self.wants.probe(site);
         if probe.general >> register & 1 == 0 { 0 } else { words[probe.general_offset(register)] }
+    }
+
+    /// The lowest word of a vector register that was asked for, from words that start with a site's.
+    #[inline]
+    pub fn vector(&self, site: SiteId, register: usize, words: &[u64]) -> u64 {
+        words[self.wants.probe(site).vector_offset(register)]
     }
 }

@@ -111,6 +111,8 @@ impl Signature {
 
 /// The allocators' code in a trace.
 pub struct Allocators {
+    /// Whether any has a symbol. In a window, it need not run.
+    pub(super) are_known: bool,
     /// By first instruction.
     pub(super) entries: FxHashMap<SiteId, Signature>,
     /// The stores that may hand over the result of `posix_memalign`, with the registers of their
@@ -138,7 +140,7 @@ impl Allocators {
             }
         }
         let (entries, stores, returns) = Default::default();
-        let mut found = Self { entries, stores, returns };
+        let mut found = Self { are_known: !starts.is_empty(), entries, stores, returns };
         for (id, instruction) in subject.program.instructions().filter(|_| subject.has_values) {
             let site = &subject.trace.code().sites()[id.index()];
             let Some(module) = site.module.map(|module| module.index()) else { continue };

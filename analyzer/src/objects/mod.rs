@@ -20,7 +20,7 @@ mod tracker;
 
 pub use allocators::{Allocators, Family};
 pub use naming::ObjectNames;
-use rewake_formats::trace::{ModuleId, SiteId, ThreadId};
+use rewake_formats::trace::{ModuleId, SiteId, SymbolKind, ThreadId, Trace};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 pub use tracker::Tracker;
@@ -43,6 +43,22 @@ pub enum Description {
 }
 
 impl Description {
+    /// What made the object, in a word.
+    pub fn source(self, trace: &Trace) -> &'static str {
+        match self {
+            Self::Variable(module, index) => {
+                match trace.modules()[module.index()].symbols[index as usize].kind {
+                    SymbolKind::ThreadLocal => "thread_local",
+                    _ => "variable",
+                }
+            }
+            Self::Section(..) => "section",
+            Self::Stack(_) => "stack",
+            Self::Allocation { family, .. } => family.name(),
+            Self::Break => "brk",
+        }
+    }
+
     pub fn kind(self) -> ObjectKind {
         match self {
             Self::Variable(..) | Self::Section(..) => ObjectKind::Static,
@@ -80,6 +96,11 @@ impl Catalog {
             Some(self.key(description))
         };
         [Some(ObjectKey::NONE)].into_iter().chain(descriptions.into_iter().map(key)).collect()
+    }
+
+    /// What a key stands for.
+    pub fn description(&self, key: ObjectKey) -> Option<Description> {
+        Some(self.descriptions[key.index().checked_sub(1)?])
     }
 
     /// An object's key, which is new if the object is. Past the last key, there is no object.

@@ -9,8 +9,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Catalog, Description, Family};
 use crate::{
-    contexts::Numbering,
-    events::{ContextKey, ObjectKey},
+    analyses::Output,
+    contexts::{Caller, Numbering},
+    events::ObjectKey,
     names::{self, Names, SiteName},
 };
 
@@ -74,8 +75,7 @@ impl ObjectNames {
         let identities: Vec<_> = catalog.descriptions.iter().map(lasting).collect();
         let mut order: Vec<_> = (0..identities.len()).collect();
         order.sort_by_key(|&index| identities[index]);
-        let mut namer =
-            Namer { trace, names, contexts, taken: <_>::default(), last: <_>::default() };
+        let mut namer = Namer::new(trace, names);
         let (mut ids, mut objects) = (vec![0; order.len()], Vec::new());
         // A block from before a window does not say its family, and takes that of its context.
         let is_same = |&a: &usize, &b: &usize| {
@@ -84,7 +84,9 @@ impl ObjectNames {
         };
         for same in order.chunk_by(is_same) {
             same.iter().for_each(|&index| ids[index] = objects.len());
-            objects.push(namer.object(catalog.descriptions[same[0]]));
+            let (description, context_id) = (catalog.descriptions[same[0]], identities[same[0]].0);
+            let calls = Vec::from_iter(context_id.iter().flat_map(|&id| path(contexts, id, trace)));
+            objects.push(Object { context_id, ..namer.object(description, &calls) });
         }
         Self { ids, objects }
     }
@@ -99,25 +101,50 @@ impl ObjectNames {
         Some(&self.objects[self.id(key)?].name)
     }
 
+    /// The name of an object from another replay, given the calls that led to it if it was allocated.
+    pub fn name_of(&self, description: Description, calls: &[Caller], output: &Output) -> String {
+        let (trace, calls) = (output.subject.trace, &calls[..calls.len().min(MAX_CALLS)]);
+        let is_same = |object: &&Object| match (object.description, description, object.context_id)
+        {
+            (
+                Description::Allocation { call, .. },
+                Description::Allocation { call: own, .. },
+                Some(id),
+            ) => call == own && path(output.contexts, id, trace).eq(calls.iter().copied()),
+            (other, ..) => other == description,
+        };
+        match self.objects.iter().find(is_same) {
+            Some(object) => object.name.clone(),
+            None => Namer::new(trace, output.names).object(description, calls).name,
+        }
+    }
+
     /// The object with an id.
     pub fn get(&self, id: usize) -> &Object {
         &self.objects[id]
     }
 }
 
+fn path(contexts: &Numbering, id: i64, trace: &Trace) -> impl Iterator<Item = Caller> {
+    contexts.calls(id, trace).take(MAX_CALLS)
+}
+
 struct Namer<'a> {
     trace: &'a Trace,
     names: &'a Names<'a>,
-    contexts: &'a Numbering,
     taken: FxHashSet<String>,
     /// The last number that was put after each name.
     last: FxHashMap<String, usize>,
 }
 
 impl<'a> Namer<'a> {
-    fn object(&mut self, description: Description) -> Object {
+    fn new(trace: &'a Trace, names: &'a Names) -> Self {
+        Self { trace, names, taken: FxHashSet::default(), last: FxHashMap::default() }
+    }
+
+    fn object(&mut self, description: Description, calls: &[Caller]) -> Object {
         let module = |id: ModuleId| &self.trace.modules()[id.index()];
-        let (mut site, mut context_id) = (SiteColumns::default(), None);
+        let mut site = SiteColumns::default();
         let (name, detail) = match description {
             Description::Variable(id, index) => {
                 let symbol = &module(id).symbols[index as usize];
@@ -134,32 +161,33 @@ impl<'a> Namer<'a> {
             }
             Description::Stack(thread) => (format!("stack of thread {}", thread.0), String::new()),
             Description::Break => ("heap".into(), String::new()),
-            Description::Allocation { context, call, family } => {
-                context_id = Some(self.contexts.id(context));
-                let mut frames = self.own_frames(context, call).into_iter();
+            Description::Allocation { call, family, .. } => {
+                let mut frames = self.own_frames(call, calls).into_iter();
                 let (id, frame) = frames.next().unwrap_or_default();
                 site = frame.columns(id);
                 let caller = frames.next().map(|(_, caller)| format!(" from {}", place(&caller)));
                 (format!("{} in {}", family.name(), place(&frame)), caller.unwrap_or_default())
             }
         };
-        Object { name: self.unique(name, &detail), description, context_id, site }
+        Object { name: self.unique(name, &detail), description, context_id: None, site }
     }
 
     /// The frames of a call path that are the program's own, innermost first; or else the nearest.
     fn own_frames(
         &self,
-        context: ContextKey,
         call: Option<SiteId>,
+        calls: &[Caller],
     ) -> Vec<(Option<SiteId>, SiteName<'a>)> {
         let sites = self.trace.code().sites();
         let call = call.map(|id| (Some(id), sites[id.index()].module, sites[id.index()].address));
-        let calls =
-            call.into_iter().chain(self.contexts.calls(self.contexts.id(context), self.trace));
-        let frames = calls.take(MAX_CALLS).flat_map(|(site, module, address)| {
-            let outer = self.names.inlined_into(module, address).into_iter().rev();
-            [self.names.at(module, address)].into_iter().chain(outer).map(move |name| (site, name))
-        });
+        let frames =
+            call.into_iter().chain(calls.iter().copied()).flat_map(|(site, module, address)| {
+                let outer = self.names.inlined_into(module, address).into_iter().rev();
+                [self.names.at(module, address)]
+                    .into_iter()
+                    .chain(outer)
+                    .map(move |name| (site, name))
+            });
         let mut frames: Vec<_> = frames.collect();
         let tests: [fn(&SiteName) -> bool; 3] =
             [|name| !is_runtime(name), |name| !is_wrapper(name), |name| name.line.is_some()];

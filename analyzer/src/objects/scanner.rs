@@ -263,7 +263,7 @@ impl<'a> Scanner<'a> {
         if in_loader || call.number == MMAP && call.arguments[3] & MAP_STACK != 0 {
             None
         } else if call.number == BRK {
-            self.allocators.entries.is_empty().then_some(Description::Break)
+            (!self.allocators.are_known).then_some(Description::Break)
         } else {
             Some(Description::Allocation { context, call: Some(call.site), family: Family::Mmap })
         }

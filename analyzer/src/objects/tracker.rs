@@ -13,7 +13,7 @@ use super::{
     Allocators, Catalog, Description, Family,
     blocks::{Block, Blocks},
     images::{self, Part},
-    scanner::{Change, Scan, Scanner},
+    scanner::{Change, Placed, Scan, Scanner},
 };
 use crate::{
     analyses::Subject,
@@ -73,7 +73,7 @@ impl<'a> Tracker<'a> {
             subject,
             contexts,
             scanner: Scanner::new(subject, allocators, wants),
-            has_allocators: !allocators.entries.is_empty(),
+            has_allocators: allocators.are_known,
             catalog,
             threads: FxHashMap::default(),
             spaces: FxHashMap::default(),
@@ -122,7 +122,8 @@ impl<'a> Tracker<'a> {
         }
     }
 
-    fn open_window(&mut self, window: &Window) {
+    /// Takes in what is mapped when a window opens.
+    pub fn open_window(&mut self, window: &Window) {
         let space = self.spaces.entry(window.space).or_default();
         space.has_past |= window.after_gap;
         let mut unmapped = 0;
@@ -140,35 +141,51 @@ impl<'a> Tracker<'a> {
         }
     }
 
+    /// Applies a thread's changes up to one of its batch's marks, and up to an access, and tells nobody.
+    pub fn advance(&mut self, batch: &Batch, mark: usize, access: u32) {
+        while let Some(next) = self.next(batch, |next| next.mark <= mark && next.access <= access) {
+            self.apply(batch, next.change);
+            self.spaces.entry(batch.space).or_default().blocks.news.clear();
+        }
+    }
+
+    /// The object that holds an address now.
+    pub fn object_at(&mut self, space: SpaceId, address: u64) -> ObjectKey {
+        let block = self.spaces.entry(space).or_default().blocks.find(address, &mut 0);
+        block.map_or(ObjectKey::NONE, |block| block.object)
+    }
+
     fn open_interval(&mut self, interval: &mut Interval) {
         let batch = &*interval.batch;
-        let (subject, catalog) = (self.subject, &mut *self.catalog);
-        let thread = self.threads.entry(batch.thread).or_default();
-        let space = self.spaces.entry(batch.space).or_default();
         let (Range { start: mut done, end }, mut lives) = (interval.accesses.clone(), Vec::new());
-        let mut children = Vec::new();
         loop {
-            let news = space.blocks.news.drain(..);
-            lives.extend(news.map(|life| Life { access: done as u32, ..life }));
-            let next = thread.scan.changes.pop_front_if(|next| next.mark <= interval.marks.end);
+            let next = self.next(batch, |next| next.mark <= interval.marks.end);
+            let blocks = &mut self.spaces.entry(batch.space).or_default().blocks;
+            lives.extend(blocks.news.drain(..).map(|life| Life { access: done as u32, ..life }));
             let until = next.as_ref().map_or(end, |next| (next.access as usize).clamp(done, end));
-            place(&mut space.blocks, &mut self.guesses, batch, done..until);
-            done = until;
-            match next.map(|next| next.change) {
-                Some(Change::Fork(pid)) => {
-                    let child = self.forks.remove(&(batch.thread, pid));
-                    children.extend(child.map(|child| (child, space.copy())));
-                }
-                Some(change) => space.apply(subject, catalog, thread, change),
-                None => break,
-            }
-        }
-        for (child, copy) in children {
-            self.spaces.entry(child).or_insert(copy);
+            place(blocks, &mut self.guesses, batch, std::mem::replace(&mut done, until)..until);
+            let Some(next) = next else { break };
+            self.apply(batch, next.change);
         }
         if !lives.is_empty() {
             interval.lives = lives.into();
-            thread.lives = interval.lives.clone();
+            self.threads.entry(batch.thread).or_default().lives = interval.lives.clone();
+        }
+    }
+
+    fn next(&mut self, batch: &Batch, is_due: impl FnOnce(&mut Placed) -> bool) -> Option<Placed> {
+        self.threads.get_mut(&batch.thread)?.scan.changes.pop_front_if(is_due)
+    }
+
+    fn apply(&mut self, batch: &Batch, change: Change) {
+        let space = self.spaces.entry(batch.space).or_default();
+        let Change::Fork(pid) = change else {
+            let thread = self.threads.entry(batch.thread).or_default();
+            return space.apply(self.subject, self.catalog, thread, change);
+        };
+        if let Some(child) = self.forks.remove(&(batch.thread, pid)) {
+            let copy = space.copy();
+            self.spaces.entry(child).or_insert(copy);
         }
     }
 }

@@ -9,6 +9,7 @@
 //! would have to store a segment's events, or replay it again for every hop through memory.
 
 mod flow;
+mod holders;
 mod memory;
 mod plan;
 mod poll;
@@ -22,7 +23,13 @@ mod walk;
 use iced_x86::Register;
 use rewake_formats::trace::{SiteId, ThreadId};
 
-use crate::{analyses::Subject, events::Source, names::Names};
+use crate::{
+    analyses::Subject,
+    contexts::{Caller, Contexts, Regions},
+    events::Source,
+    names::Names,
+    objects::{Allocators, Catalog, Description, Tracker},
+};
 
 /// An operand that was trivial.
 #[derive(Clone, Debug)]
@@ -67,6 +74,8 @@ pub struct Origin {
     pub name: Option<String>,
     /// Its share of the votes.
     pub share: f64,
+    /// The data object that most of the values were loaded from.
+    pub object: Option<String>,
 }
 
 /// The sorts of makers. `docs/analyses.md` defines them.
@@ -100,24 +109,41 @@ impl Kind {
     }
 }
 
-/// The origin for each query; none if the replay ended before its value held.
+/// The origin for each query; none if the replay ended before its value held. `name_object` gets the
+/// calls that led to an allocation.
 pub fn find(
     subject: &Subject,
     source: &dyn Source,
     names: &Names,
     queries: &[Query],
+    name_object: &dyn Fn(Description, &[Caller]) -> String,
 ) -> Vec<Option<Origin>> {
     if queries.is_empty() {
         return Vec::new();
     }
-    let wants = plan::wants(subject.program, queries);
+    let (mut wants, allocators) = (plan::wants(subject.program, queries), Allocators::new(subject));
+    allocators.want(&mut wants);
     let mut shared = thread::Shared {
         plans: plan::Plans::new(subject, names, &wants, queries),
         tags: tags::Tags::new(subject, names),
         poll: poll::Poll::new(subject, queries),
     };
+    let (contexts, mut catalog) =
+        (Contexts::new(subject, source, Regions::default()), Catalog::default());
+    let tracker = Tracker::new(subject, &contexts, (&allocators, &wants), &mut catalog);
+    let mut holders = holders::Holders::new(tracker, queries.len());
     // The first replay has checked the trace, so only a lack of memory can stop this one. The votes
     // so far are then still worth more than a failure of the whole analysis.
-    _ = walk::run(subject, source, &wants, queries, &mut shared);
-    shared.poll.winners(&shared.tags)
+    _ = walk::run(subject, &contexts, &wants, queries, &mut shared, &mut holders);
+    let keys = holders.winners(|query| shared.poll.executions(query));
+    let name = |key| {
+        let description = catalog.description(key)?;
+        let calls = match description {
+            Description::Allocation { context, .. } => contexts.calls(context),
+            _ => Vec::new(),
+        };
+        Some(name_object(description, &calls))
+    };
+    let origins = shared.poll.winners(&shared.tags).into_iter().zip(keys);
+    origins.map(|(origin, key)| Some(Origin { object: name(key), ..origin? })).collect()
 }

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     Origin, Query, Value,
+    holders::Sighting,
     shuffles::float,
     tags::{Maker, Tag, Tags},
 };
@@ -20,6 +21,8 @@ const PATIENCE: u64 = 1 << 24;
 
 pub struct Poll<'a> {
     pub queries: &'a [Query],
+    /// Those whose objects are yet to be found.
+    pub sightings: Vec<Sighting>,
     tolerance: f64,
     /// By query: the executions that voted, and the lanes that had each tag.
     votes: Vec<(u64, FxHashMap<Tag, u64>)>,
@@ -28,7 +31,12 @@ pub struct Poll<'a> {
 impl<'a> Poll<'a> {
     pub fn new(subject: &Subject, queries: &'a [Query]) -> Self {
         let tolerance = subject.options.abs_tolerance.next_down().max(0.0);
-        Self { queries, tolerance, votes: vec![<_>::default(); queries.len()] }
+        Self {
+            queries,
+            sightings: Vec::new(),
+            tolerance,
+            votes: vec![<_>::default(); queries.len()],
+        }
     }
 
     /// Whether an operand holds a query's value in all lanes.
@@ -52,6 +60,11 @@ impl<'a> Poll<'a> {
         }
     }
 
+    /// How many executions have voted for a query.
+    pub fn executions(&self, index: usize) -> u64 {
+        self.votes[index].0
+    }
+
     /// Whether the replay can end after so many instructions.
     pub fn is_closed(&self, instructions: u64) -> bool {
         let is_late = instructions > PATIENCE;
@@ -66,7 +79,7 @@ impl<'a> Poll<'a> {
             let (&tag, &count) = votes.iter().max_by_key(|&(tag, count)| (count, Reverse(tag)))?;
             let Maker { kind, site, name } = tags.maker(tag);
             let share = count as f64 / votes.values().sum::<u64>() as f64;
-            Some(Origin { kind, site, name, share })
+            Some(Origin { kind, site, name, share, object: None })
         };
         self.votes.iter().map(winner).collect()
     }

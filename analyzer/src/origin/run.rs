@@ -7,6 +7,7 @@ use rewake_formats::trace::SiteId;
 
 use super::{
     flow::{LOADED, Move, RAX, VECTORS, WIDEST, place},
+    holders::Sighting,
     memory::Memory,
     plan::{Action, Step},
     poll::Poll,
@@ -35,11 +36,19 @@ impl<'r> Run<'r, '_, '_> {
             Action::Move(Move::Make { to, size: 8 }) => file[to..][..8].fill(made),
             Action::Move(Move::Make { to, size: 4 }) => file[to..][..4].fill(made),
             Action::Move(Move::Make { to, size }) => file[to..][..size].fill(made),
-            Action::Move(Move::Copy { to, from, size: 8 }) => file.copy_within(from..from + 8, to),
-            Action::Move(Move::Copy { to, from, size }) => file.copy_within(from..from + size, to),
+            Action::Move(Move::Copy { to, from, size }) => {
+                match size {
+                    8 => file.copy_within(from..from + 8, to),
+                    _ => file.copy_within(from..from + size, to),
+                }
+                if to % 8 == 0 {
+                    thread.loaded[to / 8] = thread.loaded[from / 8];
+                }
+            }
             Action::Move(Move::Load { to }) => {
                 if let Some(access) = self.take(site) {
                     self.load(access, &mut file[to..]);
+                    thread.loaded[to / 8] = (access.address, file[to]);
                 }
             }
             Action::Move(Move::Store { from }) => {
@@ -82,6 +91,9 @@ impl<'r> Run<'r, '_, '_> {
                     *tag = pick(byte, &control).map_or(made, |from| file[from]);
                 }
                 file[to..][..size].copy_from_slice(&result[..size]);
+                if let Some(from) = pick(0, &control) {
+                    thread.loaded[to / 8] = thread.loaded[from / 8];
+                }
             }
             Move::Exchange { with } => {
                 if let Some(access) = self.take(site) {
@@ -143,7 +155,12 @@ impl<'r> Run<'r, '_, '_> {
         }
         if let Some(register) = query.register {
             if self.poll.holds(query, &probed(register, step, words)) {
-                self.poll.vote(index, &thread.file[place(register).unwrap_or(LOADED)..]);
+                let at = place(register).unwrap_or(LOADED);
+                self.poll.vote(index, &thread.file[at..]);
+                let (address, tag) = thread.loaded[at / 8];
+                if tag == thread.file[at] {
+                    self.sight(index, address);
+                }
             }
         } else if let Some(access) = self.accesses.first().filter(|access| access.site == step.site)
             && self.poll.holds(query, &self.found(access))
@@ -151,9 +168,15 @@ impl<'r> Run<'r, '_, '_> {
             let mut tags = [literal.unwrap_or(self.tags.unknown); WIDEST];
             if literal.is_none() {
                 self.load(access, &mut tags);
+                self.sight(index, access.address);
             }
             self.poll.vote(index, &tags);
         }
+    }
+
+    fn sight(&mut self, query: usize, address: u64) {
+        let access = (self.batch.accesses.len() - self.accesses.len()) as u32;
+        self.poll.sightings.push(Sighting { query, access, address });
     }
 
     /// The next access, if it is this instruction's.

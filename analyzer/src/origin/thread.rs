@@ -53,6 +53,9 @@ struct Visit {
 #[derive(Clone)]
 pub struct Thread {
     pub file: Box<[Tag; FILE]>,
+    /// By word of the file: the address that it was last loaded from, and the tag that it got. It
+    /// holds something else by now if its tag differs.
+    pub loaded: Box<[(u64, Tag); FILE / 8]>,
     interrupted: VecDeque<Box<[Tag; FILE]>>,
     pub saved: VecDeque<Box<[Tag; FILE]>>,
     visits: VecDeque<Visit>,
@@ -80,7 +83,17 @@ impl Thread {
         let (interrupted, saved, visits) = <_>::default();
         let (file, previous) = (Box::new([tag; FILE]), (Role::Linkage, false));
         let (last, input, asked_at) = (None, (tag, 0), None);
-        Self { file, interrupted, saved, visits, previous, last, input, asked_at }
+        Self {
+            file,
+            loaded: Box::new([(0, tag); _]),
+            interrupted,
+            saved,
+            visits,
+            previous,
+            last,
+            input,
+            asked_at,
+        }
     }
 
     /// Runs a batch up to a block and an access, and returns how many instructions that were.

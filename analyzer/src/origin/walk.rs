@@ -5,17 +5,18 @@
 
 use std::{cmp::Reverse, collections::BinaryHeap};
 
-use rewake_formats::trace::{Inheritance, Segment, SpaceId, ThreadId, Trace};
+use rewake_formats::trace::{Inheritance, Segment, SpaceId, ThreadId, Trace, TraceError};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     Query,
+    holders::Holders,
     memory::Memory,
     thread::{Cursor, Shared, Thread},
 };
 use crate::{
     analyses::Subject,
-    events::{Batch, Batches, Event, Source, SourceError, Wants},
+    events::{Batch, Batches, Event, Source, SourceError, Wants, Window},
 };
 
 /// A segment that is being replayed.
@@ -27,9 +28,10 @@ struct Stream<'a> {
     position: u64,
 }
 
-struct Walk<'w, 'a> {
+struct Walk<'w, 'a, 'h> {
     trace: &'a Trace,
     shared: &'w mut Shared<'a>,
+    holders: &'w mut Holders<'h>,
     threads: FxHashMap<ThreadId, Thread>,
     memories: FxHashMap<SpaceId, Memory<'a>>,
     /// The threads that have not begun, by their parent and the position after its system call.
@@ -45,11 +47,13 @@ pub fn run<'a>(
     wants: &Wants,
     queries: &[Query],
     shared: &mut Shared<'a>,
+    holders: &mut Holders,
 ) -> Result<(), SourceError> {
     let (trace, chosen) = (subject.trace, threads_of_interest(subject.trace, queries));
     let of = |thread: ThreadId| &trace.threads()[thread.index()];
     let (threads, memories, unborn, gaps) = <_>::default();
-    let mut walk = Walk { trace, shared, threads, memories, unborn, gaps, instructions: 0 };
+    let mut walk =
+        Walk { trace, shared, holders, threads, memories, unborn, gaps, instructions: 0 };
     // Each thread's next turn, with the index of its segment.
     let mut turns = BinaryHeap::new();
     let mut alive = FxHashMap::<SpaceId, usize>::default();
@@ -71,13 +75,16 @@ pub fn run<'a>(
             None => {
                 walk.begin(segment)?;
                 let reader = Some(source.open(segment, subject.program, wants)?);
-                let (batch, cursor, position) = (<_>::default(), <_>::default(), segment.start);
+                let batch = Batch { thread, space: of(thread).start.space, ..Batch::default() };
+                let (cursor, position) = (<_>::default(), segment.start);
                 let stream = Stream { reader, batch, cursor, position };
                 streams.entry(thread).or_insert(stream)
             }
         };
         let end = next.map_or(segment.end_time, |next| next.start_time);
-        if let Some(then) = stream.next_turn(time, end)? {
+        if let Some(then) =
+            stream.next_turn(time, end, |batch| walk.holders.tracker.scan(segment, batch))?
+        {
             turns.push(Reverse((then.max(time), thread, index)));
             continue;
         }
@@ -119,8 +126,14 @@ fn birth(trace: &Trace, thread: ThreadId) -> Option<(ThreadId, u64)> {
 }
 
 impl Stream<'_> {
-    /// When its next interval ends; none if there is none. `end` is when the segment does.
-    fn next_turn(&mut self, now: u64, end: u64) -> Result<Option<u64>, SourceError> {
+    /// When its next interval ends; none if there is none. `end` is when the segment does. `scan`
+    /// gets each new batch.
+    fn next_turn(
+        &mut self,
+        now: u64,
+        end: u64,
+        scan: impl FnOnce(&Batch) -> Result<(), TraceError>,
+    ) -> Result<Option<u64>, SourceError> {
         let Self { reader, batch, cursor, .. } = self;
         let done = (cursor.block, cursor.access, cursor.mark);
         if done == (batch.blocks.len(), batch.accesses.len(), batch.marks.len()) {
@@ -130,6 +143,7 @@ impl Stream<'_> {
             if !batches.fill(batch)? {
                 *reader = None;
             }
+            scan(batch)?;
         }
         let stamp = batch.marks[cursor.mark..].iter().find_map(|mark| match mark.event {
             Event::Stamp(time) => Some(time),
@@ -141,7 +155,7 @@ impl Stream<'_> {
     }
 }
 
-impl Walk<'_, '_> {
+impl Walk<'_, '_, '_> {
     /// Provides the tags that a segment starts with.
     fn begin(&mut self, segment: &Segment) -> Result<(), SourceError> {
         let (trace, thread) = (self.trace, segment.thread);
@@ -165,6 +179,7 @@ impl Walk<'_, '_> {
             let mappings = trace.layout(start.space, segment.round)?.unwrap_or_default().mappings;
             self.memories.insert(start.space, Memory::new(trace, &mappings, after_gap, tags));
             self.gaps.remove(&start.space);
+            self.holders.tracker.open_window(&Window { space: start.space, after_gap, mappings });
             if !after_gap {
                 self.threads.insert(thread, Thread::new(tags.unknown));
             }
@@ -202,6 +217,7 @@ impl Walk<'_, '_> {
             let thread = self.threads.entry(id).or_insert_with(|| Thread::new(before));
             let memory = self.memories.get_mut(&space).expect("a live space has memory");
             let retired = thread.run(batch, cursor, until, memory, self.shared);
+            self.holders.count(batch, cursor.mark, &mut self.shared.poll.sightings);
             *position += retired;
             self.instructions += retired;
             let Some(mark) = mark else { return };

@@ -1,14 +1,16 @@
 //! The tables' columns. Each field is a column of that name; the writer adds `trace`.
 
 mod cache;
+mod objects;
 
 pub use cache::*;
+pub use objects::*;
 
 use super::columns::{Column, Columns, rows};
 
 /// The names of all tables.
 pub fn table_names() -> impl Iterator<Item = &'static str> {
-    [NAMES, cache::NAMES].into_iter().flatten().copied()
+    [NAMES, cache::NAMES, objects::NAMES].into_iter().flatten().copied()
 }
 
 rows! {
@@ -154,6 +156,8 @@ rows! {
         origin_name: Option<String>,
         /// How many in a hundred of the values that were followed had this origin.
         origin_percent: Option<i64>,
+        /// The data object that most of those values were loaded from.
+        object: Option<String>,
     }
 
     /// An instruction in the dataflow graph around a root, with one of its inputs.
@@ -222,10 +226,14 @@ rows! {
         scope_line: Option<i64>,
         /// For redundant zeros: `0` for each byte that the site only ever loaded as zero, else `X`.
         zero_map: Option<String>,
-        /// How many accesses.
+        /// For a repeated call: the function.
+        callee: Option<String>,
+        /// How many accesses, operations or calls.
         count: i64,
-        /// How many bytes.
+        /// Their bytes: those of an operation's result, or of a call's arguments.
         bytes: i64,
+        /// For operations and calls: the instructions that they ran.
+        instructions: Option<i64>,
     }
 
     /// One bin of a reuse profile.
@@ -293,6 +301,8 @@ pub mod metric {
     pub const EXPECTED_BENEFIT: &str = "expected_benefit";
     /// The sum of the positive branch benefits. Only with `triviality`.
     pub const BRANCH_BENEFIT: &str = "branch_benefit";
+    /// Calls of pure math functions: what repeated calls are a fraction of. Only with `repeated_call`.
+    pub const MATH_CALLS: &str = "math_calls";
     /// References to lines: the sum of either profile. Only with `reuse`.
     pub const REFERENCES: &str = "references";
     /// The size of a line in bytes. Only with `reuse`.

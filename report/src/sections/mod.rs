@@ -1,8 +1,10 @@
 //! What the report says about each analysis: a verdict, and findings with the largest first.
 
 mod cache;
+mod objects;
 mod origin;
 mod redundancy;
+mod repeats;
 mod reuse;
 mod sharing;
 mod triviality;
@@ -26,9 +28,11 @@ const MAKERS: &[Maker] = &[
     // One line for each analysis.
     triviality::sections,
     redundancy::sections,
+    repeats::sections,
     reuse::sections,
     cache::sections,
     sharing::sections,
+    objects::sections,
 ];
 
 /// A section for each kind of waste that was looked for, and that the run's filter selects.

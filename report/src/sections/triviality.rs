@@ -123,6 +123,7 @@ fn finding<'r>(run: &'r Run, rows: &[&TrivialityRow]) -> Option<Finding<'r>> {
             .map(|site| ("value from", site))
             .into_iter()
             .collect(),
+        object: row.object.clone(),
         thread: main_thread(run, rows),
         ..Finding::new(run, waste, parts.collect(), detail, fix)
     })

@@ -31,6 +31,8 @@ enum Message {
     Metadata(Metadata),
     Module(ModuleId, Box<ModuleFile>),
     Code(Vec<Versioned>),
+    /// Addresses in modules whose lines are needed, though their code may never be recorded.
+    Places(Vec<(ModuleId, u64)>),
     Chunk(Chunk),
     /// No more code will come.
     Finish,
@@ -87,6 +89,11 @@ impl Output {
     /// Writes a module, and later the lines of its code.
     pub fn module(&self, id: ModuleId, file: ModuleFile) {
         self.send(Message::Module(id, Box::new(file)));
+    }
+
+    /// Writes the lines of these addresses in their modules, sooner or later.
+    pub fn lines_of(&self, places: Vec<(ModuleId, u64)>) {
+        self.send(Message::Places(places));
     }
 
     /// Where to add instructions, before any thread can run them.
@@ -175,6 +182,11 @@ impl Sink {
                     waiting.push(code);
                     if waiting.len() < MAX_WAITING { Ok(()) } else { self.write_code(space) }
                 })
+            }
+            Message::Places(places) => {
+                let byte = |(module, at): (ModuleId, u64)| (module, at..at.saturating_add(1));
+                self.request(Request::Code(places.into_iter().map(byte).collect()));
+                Ok(())
             }
             Message::Chunk(chunk) => {
                 while let Some(&space) = self.code.keys().next() {

@@ -176,13 +176,13 @@ impl Thread {
         if self.must_switch() {
             self.start_segment(output)?;
             self.set_mode(Mode::Recording);
-            self.log_what_came_before();
+            self.log_what_came_before(output);
         }
         Ok(())
     }
 
     /// Starts a window with the thread's open calls, and with the heap if the trace lacks it.
-    fn log_what_came_before(&self) {
+    fn log_what_came_before(&self, output: &Output) {
         let (log, stack_pointer) = (&self.space.log, self.register(Gpr::RSP));
         let is_open = |call: &OpenCall| {
             call.stack_pointer >= stack_pointer
@@ -193,6 +193,14 @@ impl Thread {
         };
         let calls: Vec<_> = self.area().calls().filter(is_open).collect();
         let changes = log.current_heap().take_changes();
+        let origins = changes.iter().flat_map(|changes| &changes.origins).flatten().copied();
+        let last_byte = |return_address: u64| {
+            let address = return_address.wrapping_sub(1);
+            let (module, bias) = self.space.mappings.borrow().at(address)?.module?;
+            Some((module, address.wrapping_sub(bias)))
+        };
+        let returns = calls.iter().map(|call| call.return_address).chain(origins);
+        output.lines_of(returns.filter_map(last_byte).collect());
         let mut stream = self.log.drained();
         if !calls.is_empty() {
             stream.event(&Event::OpenCalls(calls));

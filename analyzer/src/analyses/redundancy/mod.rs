@@ -2,13 +2,13 @@
 //! (LoadSpy). State is per byte, and when in doubt there is no finding.
 
 mod bytes;
-mod class;
+pub(super) mod class;
 mod kernel;
 mod loads;
 mod overlap;
 mod stores;
 mod tally;
-mod tolerance;
+pub(super) mod tolerance;
 mod writes;
 
 use std::ops::AddAssign;

@@ -134,7 +134,12 @@ fn analyses_that_need_values_are_skipped_with_the_reason() {
     let tables = Script { lacks_values: true, ..busy(0..1) }.analyze(2, &Options::default());
     let info = tables.0.info();
     assert_eq!(info.analyses, ["dead_store", "reuse"]);
-    assert!(info.skipped.keys().eq(["redundant_load", "silent_store", "triviality"]));
+    assert!(info.skipped.keys().eq([
+        "redundant_load",
+        "repeated_call",
+        "silent_store",
+        "triviality"
+    ]));
     assert!(info.skipped.values().all(|reason| reason.contains("no values")));
 }
 

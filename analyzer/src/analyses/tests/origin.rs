@@ -342,7 +342,8 @@ fn origins_match_a_forward_taint_of_random_programs() {
         };
         let queries: Vec<_> = reference.votes.iter().map(query).collect();
         let subject = Subject::new(trace, program, options, true);
-        let origins = origin::find(&subject, &script, &Names::new(trace), &queries);
+        let origins =
+            origin::find(&subject, &script, &Names::new(trace), &queries, &|_, _| String::new());
         for ((query, votes), origin) in queries.iter().zip(reference.votes.values()).zip(origins) {
             let (origin, most) = (origin.unwrap(), *votes.values().max().unwrap());
             let expected = (Some(&most), most as f64 / query.held as f64);

@@ -6,8 +6,8 @@ use rewake_formats::{
     tables::{Results, Table},
     trace::{
         self, AccessKind, ChunkEncoder, CodeRun, CodeRuns, EndReason, Header, Inheritance,
-        KeyFrame, Metadata, ProcessId, Record, Segment, SiteId, SpaceId, SpaceStart, Stamp,
-        StampKind, ThreadId, ThreadStart, Trace, TraceWriter,
+        KeyFrame, Metadata, Module, ModuleId, ProcessId, Record, Segment, SiteId, SpaceId,
+        SpaceStart, Stamp, StampKind, ThreadId, ThreadStart, Trace, TraceWriter,
     },
 };
 use tempfile::TempDir;
@@ -85,21 +85,33 @@ impl Script {
     }
 
     pub fn analyze(&self, jobs: usize, options: &Options) -> Tables {
+        self.analyze_in(None, jobs, options)
+    }
+
+    /// The same, with the code at address 0x1000 of a module.
+    pub fn analyze_in(&self, module: Option<&Module>, jobs: usize, options: &Options) -> Tables {
         let directory = TempDir::new().unwrap();
         let options = Options { jobs: NonZeroUsize::new(jobs).unwrap(), ..options.clone() };
-        analyze_source(&self.trace(), self, &options, directory.path(), &|_, _| {}).unwrap();
+        analyze_source(&self.trace_in(module), self, &options, directory.path(), &|_, _| {})
+            .unwrap();
         Tables(Results::open(directory.path()).unwrap(), directory)
     }
 
     /// A trace with this code, and with segments that span the same times. A segment's position is
     /// its index in its thread.
     pub fn trace(&self) -> Trace {
+        self.trace_in(None)
+    }
+
+    fn trace_in(&self, module: Option<&Module>) -> Trace {
         let mut writer = TraceWriter::new(Vec::new(), &Header::default()).unwrap();
         for _ in 0..=self.threads.iter().map(|thread| thread.space).max().unwrap_or(0) {
             writer.metadata(&Metadata::Space(SpaceStart { copy_of: None })).unwrap();
         }
         let lengths = self.code.iter().map(|bytes| bytes.len() as u8).collect();
         let run = CodeRun { address: 0x1000, lengths, bytes: self.code.concat(), ..<_>::default() };
+        module.into_iter().for_each(|m| writer.metadata(&Metadata::Module(m.clone())).unwrap());
+        let run = CodeRun { module: module.map(|_| (ModuleId(0), 0x1000)), ..run };
         writer.metadata(&Metadata::Code(CodeRuns { space: SpaceId(0), runs: vec![run] })).unwrap();
         for (id, thread) in (0..).zip(&self.threads) {
             let start = ThreadStart {

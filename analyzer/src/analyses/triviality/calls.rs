@@ -1,7 +1,7 @@
 //! Follows calls, to charge a math function's trivial runs to the place that called it.
 
 use iced_x86::{FlowControl, Instruction, Mnemonic};
-use rewake_formats::trace::{Module, SiteId, SymbolKind};
+use rewake_formats::trace::SiteId;
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -10,39 +10,14 @@ use super::{
     operations::FUNCTIONS,
     rule::Rule,
 };
-use crate::analyses::Subject;
+use crate::analyses::{Subject, math};
 
 /// Only the innermost calls matter, and `longjmp` leaves some behind for good.
 const KEPT_CALLS: usize = 1 << 10;
 
 /// The first instruction of each math function, with its rule.
 pub fn entries(subject: &Subject) -> FxHashMap<SiteId, Rule> {
-    let mut by_address = FxHashMap::default();
-    for (index, module) in subject.trace.modules().iter().enumerate() {
-        let symbols = module.symbols.iter().filter(|_| may_hold_libm(module));
-        for symbol in
-            symbols.filter(|s| matches!(s.kind, SymbolKind::Function | SymbolKind::Resolved))
-        {
-            if let Some(rule) = rule_for(symbol.name.split('@').next().unwrap_or_default()) {
-                by_address.insert((index, symbol.address), rule);
-            }
-        }
-    }
-    let sites = (0..).map(SiteId).zip(subject.trace.code().sites());
-    sites
-        .filter_map(|(id, site)| {
-            Some((id, by_address.remove(&(site.module?.index(), site.address))?))
-        })
-        .collect()
-}
-
-/// Elsewhere than in the math library or a static program, `log` or `exp` may be any function.
-fn may_hold_libm(module: &Module) -> bool {
-    let name = module.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-    let has = |section: &str| module.sections.iter().any(|(name, ..)| name == section);
-    let is_library = name.windows(3).any(|part| part == b".so");
-    [&b"libm."[..], b"libm-", b"ld-musl"].iter().any(|start| name.starts_with(start))
-        || !(is_library || has(".interp"))
+    math::entries(subject, rule_for)
 }
 
 fn rule_for(name: &str) -> Option<Rule> {

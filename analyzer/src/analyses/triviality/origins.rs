@@ -39,7 +39,8 @@ pub fn fill(
         top.extend(findings.drain(..findings.len().min(TOP)));
     }
     let (queries, rows): (Vec<_>, Vec<_>) = top.into_iter().unzip();
-    let origins = origin::find(output.subject, output.source, output.names, &queries);
+    let name = |object, calls: &[_]| output.objects.name_of(object, calls, output);
+    let origins = origin::find(output.subject, output.source, output.names, &queries, &name);
     for (rows, origin) in rows.into_iter().zip(origins) {
         if let Some(origin) = origin {
             rows.iter_mut().for_each(|row| describe(output, &origin, row));
@@ -98,6 +99,7 @@ fn describe(output: &Output, origin: &Origin, row: &mut TrivialityRow) {
     row.origin_line = line.map(Into::into);
     row.origin_site_id = origin.site.map(|site| site.0.into());
     row.origin_kind = Some(origin.kind.name().into());
+    row.object = origin.object.clone();
     row.origin_name = origin.name.clone();
     row.origin_percent = Some((100.0 * origin.share).round() as i64);
 }

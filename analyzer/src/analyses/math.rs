@@ -1,0 +1,36 @@
+//! Finds the functions of the math library among a trace's sites.
+
+use rewake_formats::trace::{Module, SiteId, SymbolKind};
+use rustc_hash::FxHashMap;
+
+use super::Subject;
+
+/// The first instruction of each math function that `describe` knows by its symbol.
+pub fn entries<T>(subject: &Subject, describe: impl Fn(&str) -> Option<T>) -> FxHashMap<SiteId, T> {
+    let mut by_address = FxHashMap::default();
+    let modules = subject.trace.modules().iter().enumerate();
+    for (index, module) in modules.filter(|(_, module)| may_hold_libm(module)) {
+        for symbol in &module.symbols {
+            if matches!(symbol.kind, SymbolKind::Function | SymbolKind::Resolved)
+                && let Some(found) = describe(symbol.name.split('@').next().unwrap_or_default())
+            {
+                by_address.insert((index, symbol.address), found);
+            }
+        }
+    }
+    let sites = (0..).map(SiteId).zip(subject.trace.code().sites());
+    sites
+        .filter_map(|(id, site)| {
+            Some((id, by_address.remove(&(site.module?.index(), site.address))?))
+        })
+        .collect()
+}
+
+/// Elsewhere than in the math library or a static program, `log` or `exp` may be any function.
+fn may_hold_libm(module: &Module) -> bool {
+    let name = module.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+    let has = |section: &str| module.sections.iter().any(|(name, ..)| name == section);
+    let is_library = name.windows(3).any(|part| part == b".so");
+    [&b"libm."[..], b"libm-", b"ld-musl"].iter().any(|start| name.starts_with(start))
+        || !(is_library || has(".interp"))
+}

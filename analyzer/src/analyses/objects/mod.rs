@@ -1,0 +1,50 @@
+//! What each data object holds and how it is used, after ZeroSpy, ValueExpert, OJXPerf and StructSlim.
+//!
+//! The [`worker`] keeps a little for each live block, and adds that to its object's [`usage`] when the
+//! block dies. Sums do not depend on the order, since one object can have many provisional keys.
+
+mod contents;
+mod elements;
+mod fields;
+mod frequent;
+mod rows;
+mod usage;
+mod worker;
+
+use elements::Element;
+use rewake_formats::tables::TableError;
+use usage::Usages;
+
+use super::{Analysis, Output, Subject, Workers};
+use crate::events::{Slice, Wants};
+
+pub struct Objects {
+    /// By site: what its accesses are made of, if the code tells.
+    elements: Vec<Option<Element>>,
+}
+
+impl Analysis for Objects {
+    const NAME: &'static str = "objects";
+    const BY_DEFAULT: &'static [&'static str] = &[];
+    type State = Usages;
+
+    fn obstacle(subject: &Subject, _: &str) -> Option<&'static str> {
+        subject.lack_of_values()
+    }
+
+    fn new(subject: &Subject, _: &[&str]) -> Self {
+        Self { elements: elements::of_sites(subject.program) }
+    }
+
+    fn want(&self, wants: &mut Wants) {
+        (wants.objects, wants.values, wants.contexts) = (true, true, true);
+    }
+
+    fn for_order<'a>(&'a self, subject: &'a Subject) -> Workers<'a, Slice, Usages> {
+        vec![Box::new(worker::Watcher::new(subject, &self.elements))]
+    }
+
+    fn write(&self, usages: Usages, output: &mut Output) -> Result<(), TableError> {
+        rows::write(usages, output)
+    }
+}

@@ -1,0 +1,207 @@
+//! Operations whose opcode and operands' value numbers were seen before (Wen, Liu and Chabbi,
+//! runtime value numbering). Each thread has its own numbers.
+
+use rewake_formats::trace::{SiteId, ThreadId};
+use rustc_hash::FxHashMap;
+
+use super::{
+    Amount, Findings, Pair, Place,
+    numbers::{Held, Number},
+    operations::{Action, Operation, Operations, REGISTERS, Source, Target},
+    recent::Recent,
+};
+use crate::{
+    analyses::Worker,
+    events::{Access, Batch, Event, Mark, Program, Slice, Step},
+    maps::mix,
+};
+
+/// A thread remembers at least this many different operations, and the numbers at as many addresses.
+const BOUND: usize = 1 << 17;
+
+pub struct Numbering<'a> {
+    program: &'a Program,
+    operations: &'a Operations,
+    threads: FxHashMap<ThreadId, Thread>,
+    findings: Findings,
+}
+
+struct Thread {
+    registers: [Held; REGISTERS],
+    /// By address: a hash of the size and value of the last access there, and its number. A load takes
+    /// the number only if it finds that value, so nothing needs to hear of other writers.
+    memory: Recent<u64, (u64, Number), BOUND>,
+    /// Where each operation last ran, by the hash of its opcode and numbers.
+    seen: Recent<u64, Place, BOUND>,
+    /// How many new numbers it has given out.
+    issued: u64,
+}
+
+impl<'a> Numbering<'a> {
+    pub fn new(program: &'a Program, operations: &'a Operations) -> Self {
+        Self { program, operations, threads: FxHashMap::default(), findings: Findings::default() }
+    }
+
+    fn run(&mut self, batch: &Batch) {
+        let thread = self.threads.entry(batch.thread).or_insert_with(Thread::new);
+        let (mut index, mut start, mut marks) = (0, 0, &batch.marks[..]);
+        for (context, blocks) in batch.blocks_by_context() {
+            for &block in blocks {
+                thread.pass_marks(&mut marks, index);
+                let end = batch.block_ends[index] as usize;
+                let mut accesses = &batch.accesses[std::mem::replace(&mut start, end)..end];
+                for site in self.program.sites(block) {
+                    let (operation, place) = (&self.operations[site.index()], (site, context));
+                    let access = take(&mut accesses, site).map(|access| (batch, access));
+                    if let Some(earlier) = thread.run(operation, access, place) {
+                        let amount = Amount { count: 1, bytes: operation.bytes, instructions: 1 };
+                        self.findings.add(Pair::Operations([place, earlier]), amount);
+                    }
+                }
+                index += 1;
+            }
+        }
+        thread.pass_marks(&mut marks, index);
+    }
+}
+
+/// Takes an instruction's accesses, and gives the first.
+#[inline]
+fn take<'b>(accesses: &mut &'b [Access], site: SiteId) -> Option<&'b Access> {
+    let own = accesses.iter().take_while(|access| access.site == site).count();
+    accesses.split_off(..own)?.first()
+}
+
+impl Worker<Slice, Findings> for Numbering<'_> {
+    fn feed(&mut self, slice: &Slice) {
+        slice.joined.iter().for_each(|batch| self.run(batch));
+        for step in &slice.steps {
+            if let Step::ThreadEnd(thread) = step {
+                self.threads.remove(thread);
+            }
+        }
+    }
+
+    fn finish(self: Box<Self>) -> Findings {
+        self.findings
+    }
+}
+
+impl Thread {
+    fn new() -> Self {
+        let (registers, (memory, seen)) = ([Held::new(Number::ZERO); _], Default::default());
+        let mut thread = Self { registers, memory, seen, issued: 0 };
+        thread.clobber(u64::MAX >> (64 - REGISTERS));
+        thread
+    }
+
+    /// Applies the events that come before a block.
+    #[inline]
+    fn pass_marks(&mut self, marks: &mut &[Mark], block: usize) {
+        while let [mark, later @ ..] = marks
+            && mark.block as usize <= block
+        {
+            match mark.event {
+                Event::Gap => *self = Self::new(),
+                Event::SignalEntry { .. } | Event::SignalReturn { .. } => {
+                    self.clobber(u64::MAX >> (64 - REGISTERS));
+                }
+                _ => {}
+            }
+            *marks = later;
+        }
+    }
+
+    fn issue(&mut self, width: usize) -> Number {
+        self.issued += 1;
+        Number::new(mix(0, self.issued), width)
+    }
+
+    #[inline]
+    fn clobber(&mut self, mut registers: u64) {
+        while registers != 0 {
+            self.registers[registers.trailing_zeros() as usize] = Held::new(self.issue(32));
+            registers &= registers - 1;
+        }
+    }
+
+    /// Runs one instruction. If it repeats an operation, returns where that last ran.
+    #[inline]
+    fn run(
+        &mut self,
+        operation: &Operation,
+        access: Option<(&Batch, &Access)>,
+        place: Place,
+    ) -> Option<Place> {
+        let mut earlier = None;
+        let (copied, hash) = match operation.action {
+            Action::Unknown => (None, 0),
+            Action::Copy => (Some(self.read(operation.sources[0], access)), 0),
+            Action::Compute(opcode) | Action::Convey(opcode) => {
+                let hash = self.hash(opcode, operation, access);
+                if let Action::Compute(_) = operation.action {
+                    earlier = self.seen.update(hash, |_| place);
+                }
+                (None, hash)
+            }
+        };
+        self.clobber(operation.clobbers);
+        for (position, &target) in (0..).zip(&operation.targets) {
+            let made = |width| Number::new(hash.wrapping_add(position << 8), width);
+            let number = |width| copied.map_or_else(|| made(width), |n| n.narrowed(width));
+            match (target, access) {
+                (Target::Flag(index), _) => self.registers[index] = Held::new(made(1)),
+                (Target::Register { index, width, rest }, _) => {
+                    self.registers[index] = match rest {
+                        Some(rest) => self.registers[rest].merged(number(width), width),
+                        None => Held::new(number(width)),
+                    };
+                }
+                (Target::Memory, Some((batch, access))) => {
+                    let value = digest(batch.new_bytes(access, &mut [0; 8]));
+                    self.memory.update(access.address, |_| (value, number(access.size.into())));
+                }
+                (Target::Memory, None) => {}
+            }
+        }
+        earlier
+    }
+
+    #[inline]
+    fn hash(
+        &mut self,
+        opcode: u64,
+        operation: &Operation,
+        access: Option<(&Batch, &Access)>,
+    ) -> u64 {
+        let (mut hash, mut sources) = (opcode, &operation.sources[..]);
+        if let (true, &[first, second, ref rest @ ..]) = (operation.commutes, sources) {
+            let [first, second] = [first, second].map(|source| self.read(source, access));
+            (hash, sources) = (first.max(second).after(first.min(second).after(hash)), rest);
+        }
+        sources.iter().fold(hash, |hash, &source| self.read(source, access).after(hash))
+    }
+
+    #[inline]
+    fn read(&mut self, source: Source, access: Option<(&Batch, &Access)>) -> Number {
+        match (source, access) {
+            (Source::Register(index, width), _) => self.registers[index].read(width),
+            (Source::HighByte(index), _) => Number::new(self.registers[index].read(2).after(0), 1),
+            (Source::Constant(number), _) => number,
+            (Source::Memory, None) => self.issue(32),
+            (Source::Memory, Some((batch, access))) => {
+                let value = digest(batch.old_bytes(access, &mut [0; 8]));
+                let new = (value, self.issue(access.size.into()));
+                let current =
+                    |old: Option<(u64, _)>| old.filter(|old| old.0 == value).unwrap_or(new);
+                current(self.memory.update(access.address, current)).1
+            }
+        }
+    }
+}
+
+#[inline]
+fn digest(bytes: &[u8]) -> u64 {
+    let word = |chunk: &[u8]| chunk.iter().fold(0, |word, &byte| word << 8 | u64::from(byte));
+    bytes.chunks(8).fold(bytes.len() as u64, |hash, chunk| mix(hash, word(chunk)))
+}
