@@ -67,7 +67,7 @@ fn checked(block: *mut u8) -> *mut u8 {
 fn exhausted() -> ! {
     static FIRST: Mutex<()> = Mutex::new(());
     let _first = FIRST.lock();
-    let fix = "; raise the limit (ulimit -d), lower -j, or record a smaller window\n";
+    let fix = "; raise the limit (ulimit -d), pass --memory, lower -j, or record less\n";
     for part in ["rewake: error: ", EXHAUSTED, fix] {
         let _ = io::stderr().write_all(part.as_bytes());
     }

@@ -24,6 +24,8 @@ pub enum Measurement {
     Analyze,
     /// `rewake analyze --only triviality`, on all cores
     Triviality,
+    /// `rewake analyze --only redundancy`, on all cores
+    Redundancy,
     /// `rewake analyze --only cache`, on all cores
     Cache,
     /// `valgrind --tool=cachegrind --cache-sim=yes`
@@ -44,8 +46,9 @@ pub struct Figures {
     pub outside: Option<Usage>,
     pub verify: Option<Usage>,
     pub analyze: Option<Usage>,
-    /// The recording and that one analysis together, as for `cache`.
+    /// The recording and that one analysis together, as for the next two.
     pub triviality: Option<Usage>,
+    pub redundancy: Option<Usage>,
     pub cache: Option<Usage>,
     pub cachegrind: Option<Usage>,
 }
@@ -82,6 +85,7 @@ pub fn measure(case: &Case, plan: &Plan) -> Result<Figures> {
         verify: None,
         analyze: None,
         triviality: None,
+        redundancy: None,
         cache: None,
         cachegrind: None,
     };
@@ -110,6 +114,7 @@ pub fn measure(case: &Case, plan: &Plan) -> Result<Figures> {
                 figures.analyze = Some(run(&analyze).context("analyze")?.0);
             }
             Measurement::Triviality => figures.triviality = Some(record_and("triviality")?),
+            Measurement::Redundancy => figures.redundancy = Some(record_and("redundancy")?),
             Measurement::Cache => figures.cache = Some(record_and("cache")?),
             Measurement::Cachegrind => {
                 let cachegrind = ["valgrind", "--tool=cachegrind", "--cache-sim=yes"];

@@ -30,6 +30,7 @@ impl Table {
             ("analyze", "x native", |f| slowdown(f, f.analyze)),
             ("analyze", "M instr/s", |f| speed(f, f.analyze)),
             ("triviality", "x native", |f| slowdown(f, f.triviality)),
+            ("redundancy", "x native", |f| slowdown(f, f.redundancy)),
             ("cache", "x native", |f| slowdown(f, f.cache)),
             ("cache", "x cachegrind", |f| Some(f.cache?.seconds / f.cachegrind?.seconds)),
             ("cachegrind", "x native", |f| slowdown(f, f.cachegrind)),
@@ -37,6 +38,7 @@ impl Table {
             ("record", "MiB", |f| Some(f.record.mebibytes)),
             ("analyze", "MiB", |f| Some(f.analyze?.mebibytes)),
             ("triviality", "MiB", |f| Some(f.triviality?.mebibytes)),
+            ("redundancy", "MiB", |f| Some(f.redundancy?.mebibytes)),
             ("cache", "MiB", |f| Some(f.cache?.mebibytes)),
             ("cachegrind", "MiB", |f| Some(f.cachegrind?.mebibytes)),
         ])

@@ -91,7 +91,7 @@ pub(crate) fn in_c_library(site: &SiteColumns) -> bool {
     }
     const FUNCTIONS: [&str; 6] = ["memcmp", "memcpy", "memmove", "memset", "strcmp", "strlen"];
     site.module.as_deref().is_some_and(|name| ["libc.so.6", "libm.so.6"].contains(&name))
-        || site.function.as_deref().is_some_and(|name| FUNCTIONS.contains(&stem(name)))
+        || site.outer_function.as_deref().is_some_and(|name| FUNCTIONS.contains(&stem(name)))
 }
 
 fn with_function(position: String, function: &Option<String>) -> String {

@@ -176,7 +176,7 @@ impl Page {
         }
         let folded: Vec<_> = sections.iter().filter_map(|s| s.folded.as_deref()).collect();
         if !folded.is_empty() {
-            let causes = "dynamic loader, call linkage, waiting, zeroing fresh memory";
+            let causes = "loader, libc, call linkage, waiting, fresh or reused memory";
             self.line(FAINT, "", &format!("Left out ({causes}): {}.", folded.join(", ")));
         }
     }

@@ -7,7 +7,7 @@ use rewake_analyzer::{
     replay::Replay,
 };
 use rewake_formats::{
-    tables::{RedundancyRow, Results, ReuseRow, ReuseSiteRow, SiteColumns},
+    tables::{Results, ReuseRow, ReuseSiteRow, SiteColumns},
     trace::Trace,
 };
 
@@ -29,66 +29,6 @@ pub fn marked(source: &str, marker: &str) -> Option<i64> {
 pub fn is_at(site: &SiteColumns, source: &str, marker: &str) -> bool {
     site.file.as_ref().is_some_and(|file| file.ends_with(source))
         && site.line == marked(source, marker)
-}
-
-#[test]
-fn wasted_accesses_are_counted_exactly_and_controls_not_at_all() {
-    const SOURCE: &str = "wasted_accesses.c";
-    for level in ["-O0", "-O2"] {
-        let options = ["--only", "redundancy", "--rel-tolerance", "0.01"];
-        let (_sandbox, results) = analyzed(SOURCE, &[level, "-g", "-pthread"], &options);
-        let all = rows::<RedundancyRow>(&results);
-        let at = |marker| all.iter().filter(move |row| is_at(&row.site, SOURCE, marker));
-        let found = |marker, kind: &str| -> Vec<_> {
-            let of_kind = at(marker).filter(|row| row.kind == kind);
-            of_kind.map(|row| (&row.class[..], row.exact, row.count, row.bytes)).collect()
-        };
-        assert_eq!(found("dead", "dead_store"), [("data", true, 1000, 8000)], "{level}");
-        assert_eq!(found("half dead", "dead_store"), [("data", true, 1000, 4000)]);
-        assert_eq!(found("refilled", "dead_store"), [("data", true, 500, 4000)]);
-        assert_eq!(found("growing heap", "dead_store"), [("data", true, 1000, 8000)]);
-        assert_eq!(found("across signals", "dead_store"), [("data", true, 1000, 8000)]);
-        assert_eq!(found("long string", "dead_store"), [("data", true, 1 << 20, 1 << 20)]);
-        assert_eq!(found("control: signal frame", "dead_store"), []);
-        assert_eq!(found("silent", "silent_store"), [("data", true, 1000, 8000)]);
-        assert_eq!(found("first touch", "silent_store"), [("first_touch", true, 1000, 8000)]);
-        assert_eq!(found("nearly silent", "silent_store"), [("data", false, 1000, 8000)]);
-        assert_eq!(found("redundant", "redundant_load"), [("data", true, 1000, 8000)]);
-        let pairs = [("dead", "killer"), ("silent", "last writer"), ("redundant", "earlier load")];
-        for (marker, other) in pairs {
-            assert!(at(marker).map(|row| row.other_line).eq([marked(SOURCE, other)]), "{marker}");
-        }
-        let controls = [
-            "control: read",
-            "control: first load",
-            "control: changed",
-            "control: write",
-            "control: gather",
-            "control: sendmsg",
-            "control: shared",
-            "control: unmapped",
-            "control: mapped anew",
-            "control: fork",
-            "control: other thread",
-        ];
-        for marker in controls {
-            assert_eq!(at(marker).next(), None, "{marker} at {level}");
-        }
-    }
-}
-
-#[test]
-fn calls_and_spin_loops_are_not_data() {
-    let flags = ["-O2", "-fstack-protector-all"];
-    let (_sandbox, results) = analyzed("classes.c", &flags, &["--only", "redundancy"]);
-    let all = rows::<RedundancyRow>(&results);
-    let classes = |function: &str| -> HashSet<_> {
-        let frequent = all.iter().filter(|row| row.count >= 900);
-        let inside = frequent.filter(|row| row.site.outer_function.as_deref() == Some(function));
-        inside.map(|row| &row.class[..]).collect()
-    };
-    assert_eq!(classes("callee"), ["linkage"].into());
-    assert_eq!(classes("spin"), ["wait"].into());
 }
 
 /// Counts by outcome and least distance.

@@ -19,6 +19,7 @@ mod names;
 mod objects;
 mod origins;
 mod query;
+mod redundancy;
 mod report;
 mod resources;
 mod runtimes;

@@ -1,4 +1,4 @@
-//! Finds the cycles of the call graph, by Kosaraju's algorithm.
+//! Finds the cycles of a graph, such as that of calls, by Kosaraju's algorithm.
 
 /// For each of `count` vertices that lies on a cycle, a number that it shares with exactly those that
 /// it can reach and be reached from.

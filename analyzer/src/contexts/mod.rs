@@ -25,6 +25,7 @@ mod windows;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use cycles::cycles;
 use join::Joins;
 pub use numbering::{Caller, Numbering};
 pub use regions::{Openings, Regions};

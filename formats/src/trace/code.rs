@@ -15,6 +15,7 @@ pub struct SiteId(pub u32);
 
 impl SiteId {
     /// The id as an index into [`Code::sites`].
+    #[inline]
     pub fn index(self) -> usize {
         self.0 as usize
     }

@@ -10,6 +10,7 @@ macro_rules! id {
 
         impl $name {
             /// The id as an index: ids count up from 0 in the order of their frames.
+            #[inline]
             pub fn index(self) -> usize {
                 self.0 as usize
             }
@@ -335,11 +336,13 @@ pub enum AccessKind {
 
 impl AccessKind {
     /// Whether the program uses the bytes that were there.
+    #[inline]
     pub fn reads(self) -> bool {
         self != Self::Store
     }
 
     /// Whether it replaces them.
+    #[inline]
     pub fn writes(self) -> bool {
         self != Self::Load
     }

@@ -3,7 +3,9 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/shm.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
@@ -14,7 +16,7 @@
 
 static volatile long dead[N], live[N], half[N], silent[N], fresh[N], loaded[N], changed[N];
 static volatile long written[N], gathered[N], sent[N], refilled[N], handed[N], forked[N];
-static volatile long interrupted[N];
+static volatile long interrupted[N], positioned[N], asked[N];
 static char large[1 << 20];
 static volatile double close_values[N];
 static pthread_barrier_t barrier;
@@ -109,8 +111,34 @@ int main(void) {
     fill(1);
     fill(2);
 
+    int segment = shmget(IPC_PRIVATE, sizeof dead, 0600);
+    register volatile long *attached = shmat(segment, 0, 0);
+    shmctl(segment, IPC_RMID, 0);
+    if (attached == (void *)-1) return 1;
+    EACH attached[i] = i + 1; // control: segment
+    EACH attached[i] = i + 2;
+
+    part.iov_base = (void *)positioned;
+    EACH positioned[i] = i + 1; // control: pwritev
+    if (pwritev(null, &part, 1, 0) < 0) return 1;
+    EACH positioned[i] = i + 2;
+
+    EACH asked[i] = i + 1; // control: ioctl
+    ioctl(null, TIOCSWINSZ, asked);
+    EACH asked[i] = i + 2;
+
+    register volatile long *moved = map(0, MAP_PRIVATE);
+    EACH moved[i] = i + 1; // control: mremap
+    mremap((void *)moved, sizeof dead, sizeof dead, MREMAP_MAYMOVE | MREMAP_FIXED, map(0, MAP_PRIVATE));
+    map((void *)moved, MAP_PRIVATE | MAP_FIXED);
+    EACH moved[i] = i + 2;
+
     EACH forked[i] = i + 1; // control: fork
-    if (fork() == 0) _exit(forked[0]);
+    if (fork() == 0) {
+        EACH shared[i] = i + 3; // control: inherited mapping
+        EACH shared[i] = i + 4;
+        _exit(forked[0]);
+    }
     wait(0);
     EACH forked[i] = i + 2;
 

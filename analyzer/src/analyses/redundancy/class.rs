@@ -9,9 +9,21 @@ use rustc_hash::FxHashMap;
 use super::super::Subject;
 use crate::events::Block;
 
-pub const DATA: &str = "data";
-const LINKAGE: &str = "linkage";
-const WAIT: &str = "wait";
+/// Why a finding is there.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Class {
+    Data,
+    Linkage,
+    Wait,
+    FirstTouch,
+    Reused,
+}
+
+impl Class {
+    pub fn name(self) -> &'static str {
+        ["data", "linkage", "wait", "first_touch", "reused"][self as usize]
+    }
+}
 
 /// The most instructions in one turn of a spin loop.
 const SPIN_LOOP: usize = 24;
@@ -21,26 +33,26 @@ const CANARY_REACH: u32 = 8;
 const CONTROL_BLOCK: u64 = 0x38;
 const CANARY: u64 = 0x28;
 
-/// The `class` of each site's findings, unless a finding is a first touch.
-pub fn of_sites(subject: &Subject) -> Vec<&'static str> {
-    let mut classes = vec![DATA; subject.program.site_count()];
+/// The class of each site's findings, as far as the instruction decides it.
+pub fn of_sites(subject: &Subject) -> Vec<Class> {
+    let mut classes = vec![Class::Data; subject.program.site_count()];
     let mut by_address = FxHashMap::default();
     for (id, instruction) in subject.program.instructions() {
         let module = subject.trace.code().sites()[id.index()].module;
         if is_calling_convention(instruction) || reads_link_table(subject, module, instruction) {
-            classes[id.index()] = LINKAGE;
+            classes[id.index()] = Class::Linkage;
         }
         if let Some(canary) = canary_on_stack(subject, id) {
-            classes[canary.index()] = LINKAGE;
+            classes[canary.index()] = Class::Linkage;
         }
         if is_lock_attempt(instruction) {
-            classes[id.index()] = WAIT;
+            classes[id.index()] = Class::Wait;
         }
         by_address.insert((module, instruction.ip()), id);
     }
     let pauses = subject.program.instructions().filter(|(_, i)| i.mnemonic() == Mnemonic::Pause);
     for site in pauses.flat_map(|(pause, _)| spin_loop(subject, &by_address, pause)) {
-        classes[site.index()] = WAIT;
+        classes[site.index()] = Class::Wait;
     }
     classes
 }

@@ -1,93 +1,63 @@
-//! Accesses that did nothing: dead stores (DeadSpy), silent stores (RedSpy) and redundant loads
-//! (LoadSpy). State is per byte, and when in doubt there is no finding.
+//! Accesses that did nothing: dead stores (DeadSpy), silent stores (RedSpy), redundant loads
+//! (LoadSpy) and loaded zeros (ZeroSpy). State is per byte, and when in doubt there is no finding.
+//!
+//! One worker follows the [`stores`] and one the [`loads`], each through the whole merged order.
 
-mod bytes;
 pub(super) mod class;
-mod kernel;
+mod edges;
+mod findings;
 mod loads;
-mod overlap;
+mod pages;
+mod parts;
+mod passes;
+mod rows;
 mod stores;
 mod tally;
 pub(super) mod tolerance;
-mod writes;
 
-use std::ops::AddAssign;
+use std::mem::take;
 
-use rewake_formats::tables::{RedundancyRow, TableError};
-use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
+use findings::{Findings, Kind};
+use loads::{Loads, Loops, Repeats, Zeros};
+use passes::{Coverage, Pass};
+use rewake_formats::tables::TableError;
+use rustc_hash::FxHashSet;
+use stores::Stores;
 use tolerance::Tolerance;
 
 use super::{Analysis, Output, State, Subject, Workers};
-use crate::events::{PointKey, Slice, Wants};
-
-/// In the order of [`Redundancy::KINDS`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-enum Kind {
-    DeadStore,
-    SilentStore,
-    RedundantLoad,
-}
-
-impl Kind {
-    fn name(self) -> &'static str {
-        Redundancy::KINDS[self as usize]
-    }
-}
-
-/// How the two values of a finding compare.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-enum Match {
-    Exact,
-    /// Zeros stored over zeros that the program did not store.
-    FreshZero,
-    /// Equal only within the tolerance.
-    Near,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-struct Pair {
-    kind: Kind,
-    point: PointKey,
-    other: Option<PointKey>,
-    matched: Match,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Amount {
-    count: u64,
-    bytes: u64,
-}
-
-impl AddAssign for Amount {
-    #[inline]
-    fn add_assign(&mut self, other: Self) {
-        self.count += other.count;
-        self.bytes += other.bytes;
-    }
-}
-
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Findings(FxHashMap<Pair, Amount>);
-
-impl State for Findings {
-    fn merge(&mut self, mut other: Self) {
-        if self.0.len() < other.0.len() {
-            std::mem::swap(self, &mut other);
-        }
-        other.0.into_iter().for_each(|(pair, amount)| *self.0.entry(pair).or_default() += amount);
-    }
-}
+use crate::events::{Slice, Wants};
 
 pub struct Redundancy {
     /// By [`Kind`].
-    chosen: [bool; 3],
+    chosen: [bool; 4],
     tolerance: Tolerance,
+    /// None unless redundant loads are wanted.
+    loops: Option<Loops>,
+    /// What earlier replays have counted.
+    stores_covered: Coverage,
+    loads_covered: Coverage,
+    is_first_replay: bool,
+}
+
+impl Redundancy {
+    fn has(&self, kind: Kind) -> bool {
+        self.chosen[kind as usize]
+    }
+
+    fn needs_stores(&self) -> bool {
+        (self.has(Kind::DeadStore) || self.has(Kind::SilentStore)) && !self.stores_covered.is_all()
+    }
+
+    fn needs_loads(&self) -> bool {
+        self.has(Kind::RedundantLoad) && !self.loads_covered.is_all()
+    }
 }
 
 impl Analysis for Redundancy {
     const NAME: &'static str = "redundancy";
-    const KINDS: &'static [&'static str] = &["dead_store", "silent_store", "redundant_load"];
+    const KINDS: &'static [&'static str] =
+        &["dead_store", "silent_store", "redundant_load", "redundant_zero"];
     type State = Findings;
 
     fn obstacle(subject: &Subject, kind: &str) -> Option<&'static str> {
@@ -96,66 +66,72 @@ impl Analysis for Redundancy {
 
     fn new(subject: &Subject, kinds: &[&str]) -> Self {
         let chosen = std::array::from_fn(|kind| kinds.contains(&Self::KINDS[kind]));
-        Self { chosen, tolerance: Tolerance::new(subject) }
+        Self {
+            chosen,
+            tolerance: Tolerance::new(subject),
+            loops: chosen[Kind::RedundantLoad as usize].then(|| Loops::new(subject)),
+            stores_covered: Coverage::default(),
+            loads_covered: Coverage::default(),
+            is_first_replay: true,
+        }
     }
 
     fn want(&self, wants: &mut Wants) {
-        let [_, silent, redundant] = self.chosen;
-        (wants.accesses, wants.contexts, wants.points) = (true, true, true);
-        wants.values |= silent || redundant;
+        let [_, silent, redundant, zero] = self.chosen;
+        (wants.accesses, wants.contexts, wants.points, wants.objects) = (true, true, true, true);
+        wants.values |= silent || redundant || zero;
+        wants.calls |= silent || redundant;
+        wants.blocks |= redundant;
     }
 
     fn for_order<'a>(&'a self, subject: &'a Subject) -> Workers<'a, Slice, Findings> {
-        let [dead, silent, redundant] = self.chosen;
+        let (stores, loads) = (self.needs_stores(), self.needs_loads());
+        // A byte that is loaded costs over twice as much as one that is stored.
+        let weights = [3 * u64::from(stores), 7 * u64::from(loads)];
+        let share =
+            |weight: u64| Some(subject.options.memory? / (weights[0] + weights[1]) * weight);
         let mut workers: Workers<_, _> = Vec::new();
-        if dead || silent {
-            let tolerance = silent.then_some(&self.tolerance);
-            workers.push(Box::new(stores::Stores::new(subject.trace, tolerance)));
+        if stores {
+            let pass = Pass::new(&self.stores_covered, share(weights[0]));
+            let tolerance = self.has(Kind::SilentStore).then_some(&self.tolerance);
+            workers.push(Box::new(Stores::new(subject, pass, tolerance)));
         }
-        if redundant {
-            workers.push(Box::new(loads::Loads::new(&self.tolerance)));
+        let repeats = self.loops.as_ref().filter(|_| loads).map(|loops| {
+            let pass = Pass::new(&self.loads_covered, share(weights[1]));
+            Repeats::new(subject, pass, loops, &self.tolerance)
+        });
+        let zeros = (self.has(Kind::RedundantZero) && self.is_first_replay)
+            .then(|| Zeros::new(subject.program));
+        if repeats.is_some() || zeros.is_some() {
+            workers.push(Box::new(Loads::new(repeats, zeros)));
         }
         workers
     }
 
-    fn write(&self, findings: Findings, output: &mut Output) -> Result<(), TableError> {
-        let (columns, classes) = (output.site_columns(), class::of_sites(output.subject));
-        let point = |key| output.contexts.point(key);
-        let chosen = findings.0.into_iter().filter(|(pair, _)| self.chosen[pair.kind as usize]);
-        let mut sums = Vec::from_iter(chosen.map(|(pair, amount)| {
-            ((pair.kind, point(pair.point), pair.other.map(point), pair.matched), amount)
-        }));
-        sums.sort_unstable_by_key(|sum| sum.0);
-        sums.dedup_by(|next, kept| {
-            let is_same = next.0 == kept.0;
-            if is_same {
-                kept.1 += next.1;
-            }
-            is_same
-        });
-        output.tables.write(sums.into_iter().map(
-            |((kind, (site, context_id), other, matched), amount)| {
-                let class = match classes[site.index()] {
-                    class::DATA if matched == Match::FreshZero => "first_touch",
-                    class => class,
-                };
-                let other_site = other.map(|(site, _)| columns(site)).unwrap_or_default();
-                RedundancyRow {
-                    kind: kind.name().into(),
-                    class: class.into(),
-                    exact: matched != Match::Near,
-                    site: columns(site),
-                    context_id,
-                    other_site_id: other_site.site_id,
-                    other_function: other_site.function,
-                    other_file: other_site.file,
-                    other_line: other_site.line,
-                    other_context_id: other.map(|(_, context_id)| context_id),
-                    count: amount.count as i64,
-                    bytes: amount.bytes as i64,
-                    ..RedundancyRow::default()
-                }
-            },
-        ))
+    fn replay_again(&mut self, found: &Findings) -> bool {
+        self.stores_covered = found.stores_covered.clone();
+        self.loads_covered = found.loads_covered.clone();
+        self.is_first_replay = false;
+        self.needs_stores() || self.needs_loads()
+    }
+
+    /// Where threads share a space, a store at an edge depends on the other threads' accesses before it.
+    fn can_be_cut(&self, subject: &Subject) -> bool {
+        let mut spaces = FxHashSet::default();
+        let is_alone =
+            subject.trace.threads().iter().all(|thread| spaces.insert(thread.start.space));
+        is_alone && self.tolerance.is_exact() && subject.options.memory.is_none()
+    }
+
+    fn join(&self, _: &Subject, earlier: &mut Findings, mut later: Findings) {
+        let (mut past, edges) = (take(&mut earlier.edges), take(&mut later.edges));
+        earlier.merge(later);
+        past.join(edges, earlier);
+        earlier.edges = past;
+    }
+
+    fn write(&self, mut findings: Findings, output: &mut Output) -> Result<(), TableError> {
+        findings.pairs.retain(|pair, _| self.has(pair.kind));
+        rows::write(findings, output)
     }
 }

@@ -1,47 +1,72 @@
-//! Counts findings by pair of points.
+//! Adds up findings by key.
 
-use rustc_hash::FxHashMap;
+use super::findings::Amount;
 
-use super::{Amount, Findings, Kind, Match, Pair, bytes::Owner};
-use crate::events::PointKey;
+const FIRST_BITS: u32 = 6;
 
-const RECENT_BITS: u32 = 12;
-
-/// The counts of one kind and match. Half of all loads can be findings, so a direct-mapped cache
-/// stands before the hash table.
+/// Half of all loads can be findings. So this is a table in which the usual addition is one
+/// comparison and touches one cache line. A key of two zeros marks a free entry.
 pub struct Tally {
-    recent: Box<[(u64, Amount); 1 << RECENT_BITS]>,
-    all: FxHashMap<u64, Amount>,
+    entries: Vec<Entry>,
+    /// What leaves as many bits of a hash as index the entries.
+    shift: u32,
+    used: usize,
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(align(32))]
+struct Entry {
+    key: (u64, u64),
+    amount: Amount,
 }
 
 impl Default for Tally {
     fn default() -> Self {
-        Self { recent: Box::new([Default::default(); _]), all: FxHashMap::default() }
+        Self { entries: vec![Entry::default(); 1 << FIRST_BITS], shift: 64 - FIRST_BITS, used: 0 }
     }
 }
 
 impl Tally {
-    #[inline]
-    pub fn add(&mut self, point: PointKey, other: Owner, count: u64, bytes: u64) {
-        let key = u64::from(point.0) << 32 | u64::from(other.0);
-        let slot = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT_BITS)) as usize;
-        if self.recent[slot].0 != key {
-            self.replace(slot, key);
+    #[inline(always)]
+    pub fn add(&mut self, key: (u64, u64), amount: Amount) {
+        let home = self.home(key);
+        match self.entries.get_mut(home) {
+            Some(entry) if (entry.key.0 ^ key.0) | (entry.key.1 ^ key.1) == 0 => {
+                entry.amount += amount;
+            }
+            _ => self.search(key.0, key.1, amount),
         }
-        self.recent[slot].1 += Amount { count, bytes };
+    }
+
+    pub fn into_entries(self) -> impl Iterator<Item = ((u64, u64), Amount)> {
+        let used = self.entries.into_iter().filter(|entry| entry.key != (0, 0));
+        used.map(|entry| (entry.key, entry.amount))
+    }
+
+    #[inline(always)]
+    fn home(&self, key: (u64, u64)) -> usize {
+        let hash = (key.0.wrapping_mul(0x9e37_79b9_7f4a_7c15))
+            .wrapping_add(key.1.wrapping_mul(0xd6e8_feb8_6659_fd93));
+        (hash >> self.shift) as usize
     }
 
     #[inline(never)]
-    fn replace(&mut self, slot: usize, key: u64) {
-        let (old, amount) = std::mem::replace(&mut self.recent[slot], (key, Amount::default()));
-        *self.all.entry(old).or_default() += amount;
-    }
-
-    pub fn drain_into(self, findings: &mut Findings, kind: Kind, matched: Match) {
-        let entries = self.recent.iter().copied().chain(self.all);
-        for (key, amount) in entries.filter(|(_, amount)| amount.bytes > 0) {
-            let (point, other) = (PointKey((key >> 32) as u32), Owner(key as u32).point());
-            *findings.0.entry(Pair { kind, point, other, matched }).or_default() += amount;
+    fn search(&mut self, low: u64, high: u64, amount: Amount) {
+        let key = (low, high);
+        let (home, last) = (self.home(key), self.entries.len() - 1);
+        let mut at = home;
+        while self.entries[at].key != key && self.entries[at].key != (0, 0) {
+            at = (at + 1) & last;
+        }
+        self.used += usize::from(self.entries[at].key != key);
+        self.entries[at].key = key;
+        self.entries[at].amount += amount;
+        // The latest goes first. The one that it displaces is still found, further along the run.
+        self.entries.swap(home, at);
+        if self.used > last / 3 {
+            let entries = vec![Entry::default(); 2 * self.entries.len()];
+            let old = std::mem::replace(self, Self { entries, shift: self.shift - 1, used: 0 });
+            old.into_entries().for_each(|(key, amount)| self.add(key, amount));
         }
     }
 }

@@ -24,6 +24,12 @@ impl Tolerance {
         Self { share, element_sizes: sizes.collect() }
     }
 
+    /// Whether near matches count nowhere.
+    #[inline]
+    pub fn is_exact(&self) -> bool {
+        self.element_sizes.is_empty()
+    }
+
     /// Whether near matches count at a site.
     #[inline]
     pub fn applies(&self, site: SiteId) -> bool {

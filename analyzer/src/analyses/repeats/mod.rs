@@ -186,9 +186,9 @@ impl Analysis for Repeats {
         output.tables.write(sums.into_iter().map(|(key, amount)| {
             let (kind, [(site, context_id), (other, other_context)], object, entry, exact) = key;
             let class = match (kind, &classes, &self.operations) {
-                (Kind::SpatialLoad, Some(classes), _) => classes[site.index()],
+                (Kind::SpatialLoad, Some(classes), _) => classes[site.index()].name(),
                 (Kind::RedundantComputation, _, Some(all)) if all[site.index()].steers => "control",
-                _ => class::DATA,
+                _ => class::Class::Data.name(),
             };
             let other = columns(other);
             RedundancyRow {

@@ -136,6 +136,7 @@ fn analyses_that_need_values_are_skipped_with_the_reason() {
     assert_eq!(info.analyses, ["dead_store", "reuse"]);
     assert!(info.skipped.keys().eq([
         "redundant_load",
+        "redundant_zero",
         "repeated_call",
         "silent_store",
         "triviality"

@@ -1,17 +1,22 @@
 //! Redundancy against maps with an entry for each byte.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    num::NonZeroUsize,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
 
 use rewake_formats::{
-    tables::RedundancyRow,
+    tables::{RedundancyRow, Results},
     trace::AccessKind::{Load, Store},
 };
+use tempfile::TempDir;
 
 use super::{
     script::{Item, Script, Touch, only, stamp, touch},
     streams::{self, FORK, READ, Stretch, WRITE, stretches, syscall},
 };
-use crate::{Options, events::Event};
+use crate::{Options, analyze_source, events::Event};
 
 /// Count and bytes by kind, class, site and other site.
 type Found = BTreeMap<(String, String, u32, Option<u32>), (i64, i64)>;
@@ -168,7 +173,8 @@ fn naive(script: &Script) -> Found {
 
 fn analyzed(script: &Script, jobs: usize, kind: &str) -> Found {
     let mut found = Found::new();
-    for row in script.analyze(jobs, &only(&[kind])).rows::<RedundancyRow>() {
+    let rows = script.analyze(jobs, &only(&[kind])).rows::<RedundancyRow>();
+    for row in rows.iter().filter(|row| row.kind != "redundant_zero") {
         let pair = (row.site.site_id.unwrap() as u32, row.other_site_id.map(|site| site as u32));
         add(&mut found, &row.kind, &row.class, pair, (row.count, row.bytes));
     }
@@ -196,6 +202,36 @@ fn each_kind_runs_alone() {
         let mut expected = naive(&script);
         expected.retain(|key, _| key.0 == kind);
         assert_eq!(analyzed(&script, 2, kind), expected);
+    }
+}
+
+#[test]
+fn passes_within_little_memory_find_the_same() {
+    for seed in 0..6 {
+        let mut script = streams::random(seed, [1, 3][seed as usize % 2], 6000, 2);
+        // Copies of the two pages side by side, so that accesses also span the edges of a pass.
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let segments = script.threads.iter_mut().flat_map(|thread| &mut thread.segments);
+        for item in segments.flat_map(|segment| &mut segment.items) {
+            if let Item::Touch(touch) = item {
+                touch.address += rng.u64(..16) * streams::PAGE;
+            }
+        }
+        let run = |jobs, memory| {
+            let (directory, replays) = (TempDir::new().unwrap(), AtomicUsize::new(0));
+            let jobs = NonZeroUsize::new(jobs).unwrap();
+            let options = Options { memory, jobs, ..only(&["redundancy"]) };
+            let count = |_, _| _ = replays.fetch_add(1, Relaxed);
+            analyze_source(&script.trace(), &script, &options, directory.path(), &count).unwrap();
+            let rows = Results::open(directory.path()).unwrap().read::<RedundancyRow>().unwrap();
+            (rows.unwrap(), replays.into_inner())
+        };
+        let (expected, batches) = run(1, None);
+        for (jobs, memory) in [(1, 1), (3, 1), (2, 500 << 10)] {
+            let (rows, more_batches) = run(jobs, Some(memory));
+            assert!(rows == expected, "seed {seed}, -j {jobs}, --memory {memory}");
+            assert!(more_batches >= 2 * batches, "seed {seed} must need several passes");
+        }
     }
 }
 
@@ -238,6 +274,22 @@ fn a_read_in_an_overlapping_interval_leaves_no_finding() {
     assert_eq!(dead([writer(), reader(199, 900)]), (1, 4));
     assert_eq!(dead([writer(), reader(10, 99)]), (1, 8));
     assert_eq!(dead([writer(), reader(201, 900)]), (1, 8));
+}
+
+#[test]
+fn another_process_that_reads_this_one_leaves_no_finding() {
+    const PROCESS_VM_READV: u64 = 310;
+    let with_call = |number, start, end| {
+        let writer = [stamp(100), store(64, 8), stamp(200), store(64, 8), store(64, 8), stamp(300)];
+        let reader = [stamp(start), Item::Event(syscall(number, 0, 0, 0)), stamp(end)];
+        let mut script = Script::of([writer.into(), reader.into()]);
+        script.threads[1].space = 1;
+        analyzed(&script, 2, "dead_store").values().map(|amount| amount.0).sum::<i64>()
+    };
+    assert_eq!(with_call(PROCESS_VM_READV, 10, 20), 2);
+    assert_eq!(with_call(PROCESS_VM_READV, 110, 120), 1);
+    assert_eq!(with_call(PROCESS_VM_READV, 210, 220), 0);
+    assert_eq!(with_call(FORK, 210, 220), 2);
 }
 
 #[test]

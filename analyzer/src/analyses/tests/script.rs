@@ -17,6 +17,9 @@ use crate::{
     events::{Batch, Batches, Block, Call, CallKind, Event, Program, Source, SourceError, Wants},
 };
 
+/// Where every thread's stack of one page ends.
+pub const STACK_TOP: u64 = 0x7654_0000_0000;
+
 #[derive(Clone, Debug)]
 pub struct Touch {
     pub site: u32,
@@ -121,8 +124,8 @@ impl Script {
                 tid: id,
                 parent: None,
                 memory: Inheritance::Shared,
-                stack_low: 0,
-                stack_high: 0,
+                stack_low: STACK_TOP - 4096,
+                stack_high: STACK_TOP,
                 fs_base: 0,
             };
             writer.metadata(&Metadata::Thread(start)).unwrap();

@@ -8,8 +8,13 @@ use std::ops::Range;
 use rewake_formats::{syscalls::Effect, trace::ThreadId};
 use rustc_hash::FxHashMap;
 
-use super::{bytes::Piece, kernel};
+use super::{
+    bytes::{GROUP, Piece},
+    kernel,
+};
 use crate::events::Interval;
+
+const RECENT: usize = 64;
 
 /// Bit masks of bytes, by group.
 pub type Bytes = FxHashMap<u64, u64>;
@@ -24,21 +29,35 @@ struct Footprint {
 
 impl Footprint {
     fn add(&mut self, interval: &Interval) {
+        // Neighbouring accesses mostly share a group, so they meet here before they are hashed.
+        let mut recent = [(0, 0, 0); RECENT];
         for access in interval.accesses() {
             for piece in Piece::all(access.address, access.size.into()) {
-                if access.kind.reads() {
-                    *self.read.entry(piece.group).or_default() |= piece.mask();
+                let group = piece.group();
+                let slot = &mut recent[(group ^ group >> RECENT.ilog2()) as usize % RECENT];
+                if slot.0 != group {
+                    self.add_group(std::mem::replace(slot, (group, 0, 0)));
                 }
-                if access.kind.writes() {
-                    *self.written.entry(piece.group).or_default() |= piece.mask();
-                }
+                slot.1 |= piece.mask() * u64::from(access.kind.reads());
+                slot.2 |= piece.mask() * u64::from(access.kind.writes());
             }
         }
+        recent.into_iter().for_each(|slot| self.add_group(slot));
         for effect in interval.marks().iter().flat_map(|mark| kernel::effects(&mark.event)) {
             self.kernel_reads.push(match effect {
                 Effect::Uses(range) | Effect::Overwrites(range) => range,
                 Effect::Unknown => 0..u64::MAX,
             });
+        }
+    }
+
+    #[inline]
+    fn add_group(&mut self, (group, read, written): (u64, u64, u64)) {
+        if read != 0 {
+            *self.read.entry(group).or_default() |= read;
+        }
+        if written != 0 {
+            *self.written.entry(group).or_default() |= written;
         }
     }
 
@@ -56,7 +75,10 @@ impl Footprint {
         }
         for range in &other.kernel_reads {
             for (&group, mask) in &self.written {
-                add(group, mask & Piece::within(range, group).map_or(0, Piece::mask));
+                add(
+                    group,
+                    mask & Piece::within(range, group * GROUP, GROUP).next().map_or(0, Piece::mask),
+                );
             }
         }
     }

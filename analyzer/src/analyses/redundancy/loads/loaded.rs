@@ -1,0 +1,296 @@
+//! What one thread last loaded from each byte, where, and when.
+//!
+//! State is kept by 8-byte word. A word is divided into *stretches*, each what is left of one load,
+//! and only a stretch's first byte has a [`Loader`]. So a load in the same shape as the one before,
+//! which is the usual case, exchanges one value and one loader, mostly in one cache line. That is 3
+//! bytes for each byte, or 8.25 in a page that is loaded in pieces smaller than 4 bytes.
+
+use std::ops::Range;
+
+use super::edge::Last;
+use crate::{
+    analyses::redundancy::{
+        edges::Sweep,
+        pages::{self, PAGE, Pages},
+        passes::Pass,
+    },
+    events::PointKey,
+};
+
+const WORDS: usize = PAGE as usize / 8;
+
+/// A load's point and time in 7 bytes, or none.
+#[derive(Clone, Copy, Default)]
+#[repr(C, packed)]
+pub struct Loader {
+    time: u32,
+    low: u16,
+    high: u8,
+}
+
+impl Loader {
+    /// The time of a load from a block that has ended since.
+    pub const RETIRED: u32 = 0;
+
+    #[inline(always)]
+    pub fn new(point: u32, time: u32) -> Self {
+        let number = point + 1;
+        Self { time, low: number as u16, high: (number >> 16) as u8 }
+    }
+
+    /// Its point's key plus one, or 0 if there was no load.
+    #[inline(always)]
+    pub fn number(&self) -> u32 {
+        u32::from(self.low) | u32::from(self.high) << 16
+    }
+
+    #[inline(always)]
+    pub fn time(&self) -> u32 {
+        self.time
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+struct Word {
+    value: u64,
+    /// For bytes 0 and 4.
+    halves: [Loader; 2],
+    /// In the low byte, a bit for each byte but the first that starts a stretch. In the high byte,
+    /// one for each that is retired.
+    shape: u16,
+}
+
+pub struct Page {
+    words: [Word; WORDS],
+    /// For the other six bytes of each word, once one of them starts a stretch.
+    others: Option<Box<[[Loader; 6]; WORDS]>>,
+    /// Spares a large block that is allocated often, and seldom used, the walk over its words.
+    is_retired: bool,
+}
+
+/// By byte: its index among the [`Page::others`].
+static OTHERS: [u8; 8] = [0, 0, 1, 2, 0, 3, 4, 5];
+
+/// What a load within one word expects of it.
+#[derive(Clone, Copy)]
+struct Fit {
+    /// The bits of the value that it loads.
+    bits: u64,
+    /// The bits of the shape that matter, and what they are if the load is exactly one live stretch.
+    checked: u16,
+    expected: u16,
+}
+
+/// By size less one, and by offset.
+static FITS: [[Fit; 8]; 8] = {
+    let mut fits = [[Fit { bits: 0, checked: 0, expected: 0 }; 8]; 8];
+    let mut index = 0;
+    while index < 64 {
+        let (size, offset) = (index / 8 + 1, index % 8);
+        let bytes = (((1 << size) - 1) << offset) as u16 & 0xff;
+        let expected = (1 << offset | 1 << (offset + size)) as u16 & 0xfe;
+        let bits = u64::MAX >> (64 - 8 * size) << (8 * offset);
+        fits[size - 1][offset] =
+            Fit { bits, checked: bytes << 8 | bytes & 0xfe | expected, expected };
+        index += 1;
+    }
+    fits
+};
+
+impl Page {
+    pub fn new() -> Self {
+        Self { words: [Word::default(); _], others: None, is_retired: false }
+    }
+
+    pub fn size(&self) -> usize {
+        size_of::<Self>() + self.others.as_deref().map_or(0, size_of_val)
+    }
+
+    /// Notes a load that lies within one word. Returns the bits in which `value` differs from what
+    /// was loaded before, still at their place in the word, and the last load of the first byte.
+    /// That is none unless all bytes were loaded before.
+    #[inline(always)]
+    pub fn exchange(
+        &mut self,
+        (address, size, value): (u64, usize, u64),
+        loader: Loader,
+        pass: &mut Pass,
+    ) -> (u64, Loader) {
+        let (index, offset) = ((address % PAGE / 8) as usize, (address % 8) as usize);
+        let fit = &FITS[size.wrapping_sub(1) % 8][offset];
+        if self.words[index].shape & fit.checked != fit.expected {
+            self.reshape(index, offset..offset + size, pass);
+        }
+        let word = &mut self.words[index];
+        let changed = (word.value ^ value << (8 * offset)) & fit.bits;
+        word.value ^= changed;
+        (changed, std::mem::replace(self.loader(index, offset), loader))
+    }
+
+    /// The same for whole words. Says whether they match, and what last loaded the first.
+    #[inline(always)]
+    pub fn exchange_words(
+        &mut self,
+        address: u64,
+        values: &[[u8; 8]],
+        loader: Loader,
+        pass: &mut Pass,
+    ) -> (bool, Loader) {
+        let (mut matches, mut first) = (true, Loader::default());
+        for (number, value) in values.iter().enumerate().rev() {
+            let (index, value) =
+                (((address / 8) as usize + number) % WORDS, u64::from_le_bytes(*value));
+            if self.words[index].shape != 0 {
+                self.reshape(index, 0..8, pass);
+            }
+            let word = &mut self.words[index];
+            first = std::mem::replace(&mut word.halves[0], loader);
+            matches &= (std::mem::replace(&mut word.value, value) == value) & (first.number() != 0);
+        }
+        (matches, first)
+    }
+
+    /// Marks the bytes of a range that lie in this page, whose address is `start`.
+    fn retire(&mut self, start: u64, range: &Range<u64>) {
+        if self.is_retired {
+            return;
+        }
+        let (from, to) = (range.start.saturating_sub(start), (range.end - start).min(PAGE));
+        for index in from / 8..to.div_ceil(8) {
+            let (low, high) = (from.saturating_sub(index * 8), (to - index * 8).min(8));
+            self.words[index as usize].shape |= (((1 << high) - (1 << low)) as u16) << 8;
+        }
+        self.is_retired = to - from == PAGE;
+    }
+
+    /// Whether some bytes of a word were last loaded with their part of a value.
+    pub fn holds(&mut self, address: u64, bytes: u8, value: u64) -> bool {
+        let index = (address % PAGE / 8) as usize;
+        let Word { value: last, halves, shape } = self.words[index];
+        if (bytes, shape as u8) == (0xff, 0) {
+            return last == value && halves[0].number() != 0;
+        }
+        (0..8).filter(|byte| bytes >> byte & 1 != 0).all(|byte| {
+            let is_loaded = self.loader(index, stretch_start(shape, byte)).number() != 0;
+            is_loaded && (last ^ value).to_le_bytes()[byte] == 0
+        })
+    }
+
+    pub fn last_load(&mut self, address: u64) -> Loader {
+        let (index, byte) = ((address % PAGE / 8) as usize, (address % 8) as usize);
+        let shape = self.words[index].shape;
+        let loader = *self.loader(index, stretch_start(shape, byte));
+        if shape >> (8 + byte) & 1 != 0 {
+            Loader { time: Loader::RETIRED, ..loader }
+        } else {
+            loader
+        }
+    }
+
+    /// Visits every stretch that has a loader. The page's address is `start`.
+    pub fn stretches(&mut self, start: u64, mut visit: impl FnMut(Last)) {
+        for index in 0..WORDS {
+            let (Word { value, shape, .. }, mut end) = (self.words[index], 8);
+            while end > 0 {
+                let offset = stretch_start(shape, end - 1);
+                let (loader, size) = (*self.loader(index, offset), end - offset);
+                if let Some(point) = loader.number().checked_sub(1).map(PointKey) {
+                    visit(Last {
+                        address: start + (8 * index + offset) as u64,
+                        size: size as u8,
+                        value: (value & FITS[size - 1][offset].bits) >> (8 * offset),
+                        retired: (shape >> 8 & ((1 << end) - (1 << offset))) as u8,
+                        point,
+                        time: loader.time(),
+                    });
+                }
+                end = offset;
+            }
+        }
+    }
+
+    /// Puts in a stretch of another shadow.
+    pub fn restore(&mut self, last: &Last, pass: &mut Pass) {
+        let load = (last.address, last.size.into(), last.value);
+        self.exchange(load, Loader::new(last.point.0, last.time), pass);
+        self.words[(last.address % PAGE / 8) as usize].shape |= u16::from(last.retired) << 8;
+    }
+
+    /// Replaces all times but [`Loader::RETIRED`].
+    pub fn retime(&mut self, new: impl Fn(u32) -> u32) {
+        let halves = self.words.iter_mut().flat_map(|word| &mut word.halves);
+        let others = self.others.iter_mut().flat_map(|others| others.as_flattened_mut());
+        for loader in halves.chain(others).filter(|loader| loader.time() != Loader::RETIRED) {
+            loader.time = new(loader.time);
+        }
+    }
+
+    #[inline(always)]
+    fn loader(&mut self, index: usize, offset: usize) -> &mut Loader {
+        let half = &mut self.words[index].halves[offset / 4 % 2];
+        match &mut self.others {
+            Some(others) => {
+                let other = &mut others[index][OTHERS[offset % 8] as usize];
+                std::hint::select_unpredictable(offset.is_multiple_of(4), half, other)
+            }
+            None => half,
+        }
+    }
+
+    /// Makes some bytes of a word one live stretch, whose loader says what they had in common.
+    #[cold]
+    #[inline(never)]
+    fn reshape(&mut self, index: usize, Range { start, end }: Range<usize>, pass: &mut Pass) {
+        if !(start | end).is_multiple_of(4) && self.others.is_none() {
+            self.others = Some(pass.allocate(|| [[Loader::default(); 6]; WORDS]));
+        }
+        let shape = u32::from(self.words[index].shape);
+        let stretch_start = |byte| stretch_start(shape as u16, byte);
+        let bytes = (1 << end) - (1 << start);
+        let mut first = *self.loader(index, stretch_start(start));
+        if end < 8 {
+            *self.loader(index, end) = *self.loader(index, stretch_start(end));
+        }
+        let mut inner = shape & bytes & !(1 << start);
+        while inner != 0 {
+            if self.loader(index, inner.trailing_zeros() as usize).number() == 0 {
+                first = Loader::default();
+            }
+            inner &= inner - 1;
+        }
+        if shape >> (8 + start) & 1 != 0 {
+            first.time = Loader::RETIRED;
+        }
+        *self.loader(index, start) = first;
+        let starts = (1 << start | 1 << end) & 0xfe;
+        self.words[index].shape = (shape & !(bytes << 8 | bytes) | starts) as u16;
+        self.is_retired = false;
+    }
+}
+
+/// The first byte of the stretch that holds a byte.
+#[inline(always)]
+fn stretch_start(shape: u16, byte: usize) -> usize {
+    (shape & ((2 << byte) - 1) | 1).ilog2() as usize
+}
+
+/// The address of each word that a load touches, with a bit for each of its bytes there.
+#[inline(always)]
+pub fn words(address: u64, size: usize) -> impl Iterator<Item = (u64, u8)> {
+    let (start, end) = ((address % 8) as usize, (address % 8) as usize + size);
+    (0..end.div_ceil(8)).map(move |word| {
+        let (low, high) = (start.saturating_sub(8 * word), (end - 8 * word).min(8));
+        ((address / 8 * 8).wrapping_add(8 * word as u64), ((1_u32 << high) - (1 << low)) as u8)
+    })
+}
+
+pub fn sweep(shadow: &mut Pages<Page>, sweep: &Sweep) {
+    match sweep {
+        Sweep::Retire(range) => {
+            shadow.visit(pages::numbers(range), |number, page| page.retire(number * PAGE, range));
+        }
+        Sweep::Unmap(pages) => shadow.remove(pages.clone()),
+        Sweep::KernelRead(_) => {}
+    }
+}

@@ -1,0 +1,133 @@
+//! A section for each kind of redundant access.
+
+mod advice;
+mod table;
+mod zeros;
+
+use advice::{Advice, Evidence};
+use rewake_formats::tables::{TableError, metric};
+use table::{Rows, Sum};
+
+use super::{by_place, heaviest, sum};
+use crate::{
+    model::{Finding, Measure, Section, Waste},
+    places::Place,
+    run::{Run, total},
+    text::{count, plural, size},
+};
+
+/// The words for one kind.
+struct Kind {
+    name: &'static str,
+    title: &'static str,
+    noun: &'static str,
+    /// What one of the accesses is called where they are folded.
+    folded: &'static str,
+    /// The metric that its bytes are a share of, and that metric in words.
+    whole: (&'static str, &'static str),
+    /// The role of the other end of a pair.
+    role: &'static str,
+    /// How many of its bytes weigh as much as one of a needless access.
+    discount: u64,
+    advise: fn(&Evidence) -> Advice,
+}
+
+const STORED: (&str, &str) = (metric::BYTES_STORED, "the bytes stored");
+const LOADED: (&str, &str) = (metric::BYTES_LOADED, "the bytes loaded");
+
+const KINDS: [Kind; 4] = [
+    Kind {
+        name: "dead_store",
+        title: "Dead stores",
+        noun: "store",
+        folded: "dead store",
+        whole: STORED,
+        role: "overwritten by",
+        discount: 1,
+        advise: advice::dead_store,
+    },
+    Kind {
+        name: "silent_store",
+        title: "Silent stores",
+        noun: "store",
+        folded: "silent store",
+        whole: STORED,
+        role: "last written by",
+        discount: 1,
+        advise: advice::silent_store,
+    },
+    Kind {
+        name: "redundant_load",
+        title: "Redundant loads",
+        noun: "load",
+        folded: "redundant load",
+        whole: LOADED,
+        role: "last loaded by",
+        discount: 1,
+        advise: advice::redundant_load,
+    },
+    // A narrower type saves room in caches and vectors, but the load stays.
+    Kind {
+        name: "redundant_zero",
+        title: "Redundant zeros",
+        noun: "load",
+        folded: "zero-padded load",
+        whole: LOADED,
+        role: "",
+        discount: 4,
+        advise: advice::redundant_zero,
+    },
+];
+
+pub(super) fn sections<'r>(run: &'r Run) -> Result<Vec<Section<'r>>, TableError> {
+    let kinds = KINDS.iter().zip(table::read(run)?).filter(|(kind, _)| run.ran(kind.name));
+    Ok(kinds.map(|(kind, rows)| kind.section(run, &rows)).collect())
+}
+
+impl Kind {
+    fn section<'r>(&self, run: &'r Run, rows: &Rows<'r>) -> Section<'r> {
+        let sums: Vec<_> = rows.sums.iter().collect();
+        let places = by_place(&sums, |sum| &sum.at.site.site);
+        let findings = places.iter().filter_map(|sums| self.finding(run, sums)).collect();
+        Section {
+            folded: (rows.folded > 0).then(|| plural(total([rows.folded]), self.folded)),
+            ..Section::new("redundancy", self.name, self.title, self.waste(run, &sums), findings)
+        }
+    }
+
+    fn finding<'r>(&self, run: &'r Run, all: &[&Sum<'r>]) -> Option<Finding<'r>> {
+        let story = |sum: &Sum<'r>| {
+            let other = sum.other.map(|other| Place::of(&other.site.site));
+            (sum.at.inside, other, sum.scope.map(|scope| Place::of(&scope.site)))
+        };
+        let main = story(heaviest(all, story, |sum| sum.bytes)?);
+        let mut usual: Vec<_> = all.iter().copied().filter(|sum| story(sum) == main).collect();
+        usual.sort_by_key(|sum| std::cmp::Reverse(sum.bytes));
+        let (what, fix) = (self.advise)(&Evidence { run, all, usual: &usual });
+
+        let (waste, Sum { at, other, scope, .. }) = (self.waste(run, all), usual[0]);
+        let inside = at.inside.map(|name| format!(" in {name}")).unwrap_or_default();
+        let (accesses, bytes) = (plural(waste.times, self.noun), size(waste.amount));
+        let mut explanation = format!("{accesses} ({bytes}){inside} {what}");
+        if let near @ 1.. = sum(all, |sum| sum.near) {
+            explanation += &format!("; {} match only within the tolerance", count(near));
+        }
+        let related =
+            [other.map(|other| (self.role, other.site)), scope.map(|s| ("in the loop", s))];
+        let parts = all.iter().flat_map(|sum| sum.parts()).collect();
+        Some(Finding {
+            related: related.into_iter().flatten().collect(),
+            object: heaviest(all, |sum| &sum.object, |sum| sum.bytes)?.object.clone(),
+            ..Finding::new(run, waste, parts, explanation, fix)
+        })
+    }
+
+    fn waste(&self, run: &Run, sums: &[&Sum]) -> Waste {
+        // Judged against all traffic: a program that hardly stores gains little from fewer stores.
+        let traffic =
+            run.metric(metric::BYTES_LOADED).saturating_add(run.metric(metric::BYTES_STORED));
+        let (whole, scale) = (run.metric(self.whole.0), traffic.saturating_mul(self.discount));
+        Measure { unit: "bytes", whole, of: self.whole.1, scale }
+            .waste(sum(sums, |sum| sum.bytes), sum(sums, |sum| sum.count))
+    }
+}

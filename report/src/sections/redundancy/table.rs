@@ -1,0 +1,142 @@
+//! Reads the `redundancy` table, whose pairs of contexts can run into millions, as pairs of sites.
+
+use std::collections::{BTreeMap, HashMap};
+
+use rewake_formats::tables::{RedundancyRow, SiteRow, TableError};
+
+use super::{KINDS, zeros};
+use crate::{model::Part, places::in_c_library, run::Run};
+
+/// How many calls deep the C library is followed.
+const LIBRARY_DEPTH: usize = 32;
+
+const UNNAMED: &str = "the C library";
+/// Parts of the names of the library's functions that sweep over the program's data.
+const ARRAY_FUNCTIONS: [&str; 8] =
+    ["mem", "str", "stp", "wcs", "bzero", "calloc", "realloc", "search"];
+
+/// Where the program made an access: at a site of its own, or in a function of the C library that
+/// it called there.
+#[derive(Clone, Copy)]
+pub struct Charge<'r> {
+    pub site: &'r SiteRow,
+    pub context_id: i64,
+    /// The name of that function.
+    pub inside: Option<&'r str>,
+}
+
+impl<'r> Charge<'r> {
+    fn new(run: &'r Run, site_id: Option<i64>, context_id: i64) -> Option<Self> {
+        let own = Self { site: run.site(site_id)?, context_id, inside: None };
+        let mut callee = &own.site.site;
+        for step in run.path(context_id).take(LIBRARY_DEPTH).filter(|row| row.kind != "inlined") {
+            // A signal has no address.
+            if !in_c_library(callee) || step.address.is_none() {
+                break;
+            }
+            if !in_c_library(&step.site) {
+                // The entry point is no line of the program's.
+                let is_start = step.parent_id == Some(0) && step.site.file.is_none();
+                let Some(site) = run.site(step.site.site_id).filter(|_| !is_start) else { break };
+                let caller = run.path(step.context_id).skip(1).find(|row| row.kind != "inlined");
+                let inside = Some(callee.outer_function.as_deref().unwrap_or(UNNAMED));
+                return Some(Self {
+                    site,
+                    context_id: caller.map_or(0, |row| row.context_id),
+                    inside,
+                });
+            }
+            callee = &step.site;
+        }
+        Some(own)
+    }
+
+    /// Whether it is in a function that works on the library's own data, such as `cos` or `printf`.
+    fn is_internal(&self) -> bool {
+        let takes_arrays = |name: &str| ARRAY_FUNCTIONS.iter().any(|word| name.contains(word));
+        self.inside.is_some_and(|name| name != UNNAMED && !takes_arrays(name))
+    }
+}
+
+/// The `data` findings of one kind that have the same sites.
+pub struct Sum<'r> {
+    /// The instruction that made the accesses.
+    pub access: &'r SiteRow,
+    /// Where they, and those that they pair with, are charged. The contexts are the first row's.
+    pub at: Charge<'r>,
+    pub other: Option<Charge<'r>>,
+    pub scope: Option<&'r SiteRow>,
+    pub object: Option<String>,
+    pub zero_map: Option<String>,
+    pub count: i64,
+    pub bytes: i64,
+    /// How many of them matched only within the tolerance.
+    pub near: i64,
+    /// Bytes by the context of the charge.
+    contexts: BTreeMap<i64, i64>,
+}
+
+impl Sum<'_> {
+    pub fn parts(&self) -> impl Iterator<Item = Part> {
+        let site_id = self.at.site.site.site_id;
+        (self.contexts.iter()).map(move |(&id, &amount)| Part {
+            site_id,
+            context_id: Some(id),
+            amount,
+        })
+    }
+}
+
+/// One kind's part of the table.
+#[derive(Default)]
+pub struct Rows<'r> {
+    pub sums: Vec<Sum<'r>>,
+    /// The accesses that a programmer can do nothing about.
+    pub folded: i64,
+}
+
+/// In the order of [`KINDS`].
+pub fn read<'r>(run: &'r Run) -> Result<[Rows<'r>; KINDS.len()], TableError> {
+    let (mut all, mut indices) = (KINDS.each_ref().map(|_| Rows::default()), HashMap::new());
+    run.results.visit(|row: RedundancyRow| {
+        let Some(kind) = KINDS.iter().position(|kind| kind.name == row.kind) else { return };
+        let at = Charge::new(run, row.site.site_id, row.context_id);
+        let Some((access, at)) = run.site(row.site.site_id).zip(at) else { return };
+        let Rows { sums, folded } = &mut all[kind];
+        if !run.selects(&row.site) && !run.selects(&at.site.site) {
+            return;
+        }
+        if row.class != "data" || access.loader || zeros::are_needed(&row) || at.is_internal() {
+            *folded = folded.saturating_add(row.count);
+            return;
+        }
+        let other = Charge::new(run, row.other_site_id, row.other_context_id.unwrap_or(0));
+        let ends = [Some(at), other].map(|end| end.map(|end| (end.site.site.site_id, end.inside)));
+        let key = (kind, row.site.site_id, ends, row.scope_site_id, row.object.clone());
+        let index = *indices.entry(key).or_insert_with(|| {
+            let (object, zero_map, scope) = (row.object, row.zero_map, run.site(row.scope_site_id));
+            let (count, bytes, near, contexts) = Default::default();
+            sums.push(Sum {
+                access,
+                at,
+                other,
+                scope,
+                object,
+                zero_map,
+                count,
+                bytes,
+                near,
+                contexts,
+            });
+            sums.len() - 1
+        });
+        let sum = &mut sums[index];
+        let near = if row.exact { 0 } else { row.count };
+        let in_context = sum.contexts.entry(at.context_id).or_default();
+        let totals = [&mut sum.count, &mut sum.bytes, &mut sum.near, in_context];
+        for (total, amount) in totals.into_iter().zip([row.count, row.bytes, near, row.bytes]) {
+            *total = total.saturating_add(amount);
+        }
+    })?;
+    Ok(all)
+}
