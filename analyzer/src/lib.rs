@@ -13,6 +13,7 @@ pub mod names;
 mod objects;
 mod options;
 mod origin;
+mod predict;
 mod regions;
 pub mod replay;
 
@@ -23,4 +24,5 @@ pub use driver::{
     analyze_shard, analyze_source, merge_shards, shard_sets, source,
 };
 pub use options::{Interleave, Options};
+pub use predict::{PredictError, Prediction, predict, profile_accuracy};
 pub use replay::{DumpError, DumpOptions, ReplayError, dump, verify};

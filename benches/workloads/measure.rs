@@ -3,6 +3,7 @@
 use std::num::NonZeroUsize;
 
 use anyhow::{Context, Result, ensure};
+use rewake_formats::tables::{MetricRow, Results, metric};
 
 use crate::{
     cases::Case,
@@ -28,6 +29,8 @@ pub enum Measurement {
     Redundancy,
     /// `rewake analyze --only cache`, on all cores
     Cache,
+    /// `rewake analyze --only reuse -j 1`
+    Reuse,
     /// `valgrind --tool=cachegrind --cache-sim=yes`
     Cachegrind,
 }
@@ -50,6 +53,8 @@ pub struct Figures {
     pub triviality: Option<Usage>,
     pub redundancy: Option<Usage>,
     pub cache: Option<Usage>,
+    /// References per second of CPU, replay included.
+    pub reuse: Option<f64>,
     pub cachegrind: Option<Usage>,
 }
 
@@ -87,14 +92,19 @@ pub fn measure(case: &Case, plan: &Plan) -> Result<Figures> {
         triviality: None,
         redundancy: None,
         cache: None,
+        reuse: None,
         cachegrind: None,
     };
 
     let record = figures.record;
     let record_and = |analysis: &'static str| -> Result<Usage> {
         let analyze = [REWAKE, "analyze", "--force", "--only", analysis, "-o", "results", TRACE];
-        let (Usage { seconds, mebibytes }, _) = run(&analyze).context(analysis)?;
-        Ok(Usage { seconds: record.seconds + seconds, mebibytes: record.mebibytes.max(mebibytes) })
+        let (Usage { seconds, cpu_seconds, mebibytes }, _) = run(&analyze).context(analysis)?;
+        Ok(Usage {
+            seconds: record.seconds + seconds,
+            cpu_seconds: record.cpu_seconds + cpu_seconds,
+            mebibytes: record.mebibytes.max(mebibytes),
+        })
     };
     for measurement in &plan.measurements {
         match measurement {
@@ -116,6 +126,18 @@ pub fn measure(case: &Case, plan: &Plan) -> Result<Figures> {
             Measurement::Triviality => figures.triviality = Some(record_and("triviality")?),
             Measurement::Redundancy => figures.redundancy = Some(record_and("redundancy")?),
             Measurement::Cache => figures.cache = Some(record_and("cache")?),
+            Measurement::Reuse => {
+                let analyze = [
+                    REWAKE, "analyze", "--force", "--only", "reuse", "-j", "1", "-o", "results",
+                    TRACE,
+                ];
+                let (usage, _) = run(&analyze).context("reuse")?;
+                let metrics =
+                    Results::open(&directory.path().join("results"))?.read::<MetricRow>()?;
+                let references =
+                    metrics.into_iter().flatten().find(|row| row.name == metric::REFERENCES);
+                figures.reuse = Some(references.context("reuse")?.value as f64 / usage.cpu_seconds);
+            }
             Measurement::Cachegrind => {
                 let cachegrind = ["valgrind", "--tool=cachegrind", "--cache-sim=yes"];
                 figures.cachegrind = Some(run_under(&cachegrind).context("cachegrind")?);

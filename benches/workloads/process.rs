@@ -17,6 +17,8 @@ use anyhow::{Context, Result, ensure};
 #[derive(Clone, Copy)]
 pub struct Usage {
     pub seconds: f64,
+    /// In the program and in the kernel, on all cores.
+    pub cpu_seconds: f64,
     /// The peak resident size of its largest process.
     pub mebibytes: f64,
 }
@@ -33,16 +35,20 @@ pub fn run(directory: &Path, words: &[&str], threads: u32) -> Result<(Usage, Vec
     command.args(&words[1..]).current_dir(directory).env("OMP_NUM_THREADS", threads.to_string());
     command.stdin(Stdio::null()).stdout(File::create(&stdout)?).stderr(File::create(&stderr)?);
     let started = Instant::now();
-    let (status, kibibytes) =
+    let (status, cpu_seconds, kibibytes) =
         command.spawn().and_then(wait).with_context(|| words[0].to_owned())?;
-    let usage = Usage { seconds: started.elapsed().as_secs_f64(), mebibytes: kibibytes / 1024.0 };
+    let usage = Usage {
+        seconds: started.elapsed().as_secs_f64(),
+        cpu_seconds,
+        mebibytes: kibibytes / 1024.0,
+    };
     let errors = String::from_utf8_lossy(&fs::read(stderr)?).into_owned();
     ensure!(status.success(), "{status}: {}", errors.lines().last().unwrap_or(words[0]));
     Ok((usage, fs::read(stdout)?))
 }
 
-/// Like [`Child::wait`], which does not tell the peak memory.
-fn wait(child: Child) -> io::Result<(ExitStatus, f64)> {
+/// Like [`Child::wait`], which does not tell the CPU time and the peak memory.
+fn wait(child: Child) -> io::Result<(ExitStatus, f64, f64)> {
     let mut status = 0;
     // SAFETY: the structure holds only integers, for which zero is valid.
     let mut usage: libc::rusage = unsafe { mem::zeroed() };
@@ -50,5 +56,10 @@ fn wait(child: Child) -> io::Result<(ExitStatus, f64)> {
     if unsafe { libc::wait4(child.id() as libc::pid_t, &mut status, 0, &mut usage) } < 0 {
         return Err(io::Error::last_os_error());
     }
-    Ok((ExitStatus::from_raw(status), usage.ru_maxrss as f64))
+    let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
+    Ok((
+        ExitStatus::from_raw(status),
+        seconds(usage.ru_utime) + seconds(usage.ru_stime),
+        usage.ru_maxrss as f64,
+    ))
 }

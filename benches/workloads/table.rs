@@ -33,6 +33,7 @@ impl Table {
             ("redundancy", "x native", |f| slowdown(f, f.redundancy)),
             ("cache", "x native", |f| slowdown(f, f.cache)),
             ("cache", "x cachegrind", |f| Some(f.cache?.seconds / f.cachegrind?.seconds)),
+            ("reuse", "M refs/s", |f| Some(f.reuse? / 1e6)),
             ("cachegrind", "x native", |f| slowdown(f, f.cachegrind)),
             ("native", "MiB", |f| Some(f.native.mebibytes)),
             ("record", "MiB", |f| Some(f.record.mebibytes)),

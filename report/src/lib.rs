@@ -11,6 +11,7 @@ mod identity;
 mod json;
 mod model;
 mod places;
+mod prediction;
 #[cfg(feature = "query")]
 pub mod query;
 mod run;
@@ -27,6 +28,7 @@ pub use export::Profile;
 pub use filter::{Filter, check_filter};
 pub use json::json;
 pub use model::{Finding, Part, Section, Verdict, Waste};
+pub use prediction::prediction;
 pub use run::Run;
 pub use sections::sections;
 pub use sources::{SourceOptions, Sources};

@@ -50,6 +50,7 @@ impl<'r> Run<'r> {
             warnings.push("Partial results: the trace is cut, so they cover only its start".into());
         }
         warnings.extend(info.skipped.iter().map(|(name, why)| format!("Skipped {name}: {why}")));
+        warnings.extend(info.warnings.iter().map(|warning| format!("Warning: {warning}")));
         if self.tells_threads_apart() {
             warnings.push("Analyses whose tables do not tell threads apart are left out".into());
         }

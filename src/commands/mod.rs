@@ -9,6 +9,7 @@ mod dump;
 mod export;
 mod info;
 mod merge;
+mod predict;
 mod query;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod record;
@@ -40,6 +41,7 @@ pub enum Command {
     Dump(dump::Arguments),
     Analyze(analyze::Arguments),
     Report(report::Arguments),
+    Predict(predict::Arguments),
     Batch(batch::Arguments),
     #[command(name = batch::task::NAME, hide = true)]
     BatchTask(batch::task::Arguments),
@@ -64,6 +66,7 @@ impl Command {
             Self::Dump(arguments) => dump::execute(&arguments).map(|()| 0),
             Self::Analyze(arguments) => analyze::execute(&arguments).map(|()| 0),
             Self::Report(arguments) => report::execute(&arguments).map(|()| 0),
+            Self::Predict(arguments) => predict::execute(&arguments).map(|()| 0),
             Self::Batch(arguments) => batch::execute(&arguments).map(|()| 0),
             Self::BatchTask(arguments) => batch::task::execute(&arguments).map(|()| 0),
             Self::Merge(arguments) => merge::execute(&arguments).map(|()| 0),

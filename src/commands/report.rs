@@ -78,7 +78,8 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
     let text = view(directory, selection, sources, |run, sections, sources| {
         Ok(match arguments.json {
             true => json(run, sections, options.top),
-            false => summary(run, sections, sources, options),
+            false => rewake_report::prediction(run)?
+                .unwrap_or_else(|| summary(run, sections, sources, options)),
         })
     })?;
     Ok(io::stdout().write_all(text.as_bytes())?)

@@ -231,6 +231,9 @@ pub fn assert_same_tables(a: &Results, b: &Results) {
         same::<RedundancyRow>(a, b),
         same::<ReuseRow>(a, b),
         same::<ReuseSiteRow>(a, b),
+        same::<ReuseRegionRow>(a, b),
+        same::<ReuseCurveRow>(a, b),
+        same::<ReuseCapacityRow>(a, b),
     ];
     assert!(a.info().tables.iter().all(|name| compared.contains(&name.as_str())));
 }

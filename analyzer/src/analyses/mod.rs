@@ -7,7 +7,7 @@ mod objects;
 mod output;
 mod redundancy;
 mod repeats;
-mod reuse;
+pub mod reuse;
 mod sharing;
 #[cfg(test)]
 mod tests;

@@ -62,10 +62,23 @@ impl Activity {
     }
 }
 
+/// A place in a batch: the accesses and the instructions before it.
+type Place = (u32, u64);
+
+struct Frame {
+    /// Where its return address lies.
+    slot: u64,
+    site: SiteId,
+    /// The batch and place of its call, or of its last tail call.
+    entered: (u64, Place),
+}
+
 /// One thread's place.
 pub struct Follower {
-    /// The calls that it is in: where each return address lies, and the site.
-    frames: Vec<(u64, SiteId)>,
+    /// The calls that it is in.
+    frames: Vec<Frame>,
+    /// How many batches came before this one.
+    batches: u64,
     /// Innermost last, each with the number of frames that it lasts for. Empty before the first block.
     activities: Vec<(usize, Activity)>,
     /// Whether another thread of its process started it.
@@ -86,6 +99,7 @@ impl Follower {
         let parent = thread.start.parent.map(|parent| &trace.threads()[parent.thread.index()]);
         Self {
             frames: Vec::new(),
+            batches: 0,
             activities: Vec::new(),
             is_child: parent.is_some_and(|parent| {
                 (parent.start.process, parent.start.space)
@@ -104,15 +118,20 @@ impl Follower {
         cuts.clear();
         self.fork = None;
         let mut calls = batch.calls.iter().peekable();
-        let (mut access, mut instructions) = (0, 0);
+        let (mut access, mut instructions, mut zone) = (0, 0, Zone::Program);
         for (index, block) in (0..).zip(&batch.blocks) {
             while let Some(call) = calls.next_if(|call| call.block <= index) {
                 access = call.access;
-                self.transfer(runtimes, call);
+                self.transfer(runtimes, call, instructions);
             }
             let role = runtimes.role(block.first);
             let is_unsettled = self.left.is_some() | self.called_back | self.is_lost;
             if is_unsettled || role.zone == Zone::OpenMp || role.purpose.is_some() {
+                let (access, instructions) =
+                    match role.purpose.is_some() || role.zone == Zone::OpenMp {
+                        true if zone == Zone::CLibrary && !is_unsettled => self.call_place(cuts),
+                        _ => (access, instructions),
+                    };
                 let mut cut = |region, meeting| {
                     cuts.push(Cut { access, instructions, region, meeting });
                 };
@@ -121,14 +140,24 @@ impl Follower {
                 }
                 self.arrive(batch, access, block.first, role, &mut cut);
             }
-            instructions += u64::from(block.length);
+            (instructions, zone) = (instructions + u64::from(block.length), role.zone);
         }
-        calls.for_each(|call| self.transfer(runtimes, call));
+        calls.for_each(|call| self.transfer(runtimes, call, instructions));
+        self.batches += 1;
         if batch.marks.last().is_some_and(|mark| mark.event == Event::Gap) {
             self.frames.clear();
             self.activities.clear();
             (self.left, self.called_back, self.is_lost) = (None, false, true);
         }
+    }
+
+    /// Where the innermost call began. If the loader had to bind it first, that is waiting too: which
+    /// threads do so differs from run to run.
+    fn call_place(&self, cuts: &[Cut]) -> Place {
+        let entered =
+            self.frames.last().map(|frame| frame.entered).filter(|at| at.0 == self.batches);
+        let last_cut = cuts.last().map(|cut| (cut.access, cut.instructions));
+        entered.map(|at| at.1).max(last_cut).unwrap_or_default()
     }
 
     fn activity(&mut self) -> &mut Activity {
@@ -140,7 +169,7 @@ impl Follower {
     }
 
     #[inline]
-    fn transfer(&mut self, runtimes: &Runtimes, call: &Call) {
+    fn transfer(&mut self, runtimes: &Runtimes, call: &Call, instructions: u64) {
         // The first slot that is still in use.
         let kept = match call.kind {
             CallKind::Call | CallKind::Return => call.slot.saturating_add(1),
@@ -148,13 +177,18 @@ impl Follower {
             CallKind::TailCall => 0,
         };
         self.is_lost |= call.kind == CallKind::Return && self.frames.is_empty();
-        while self.frames.pop_if(|frame| frame.0 < kept).is_some() {
+        while self.frames.pop_if(|frame| frame.slot < kept).is_some() {
             while let Some((_, left)) = self.activities.pop_if(|last| last.0 > self.frames.len()) {
                 self.left = Some(left);
             }
         }
-        if call.kind == CallKind::Call {
-            self.frames.push((call.slot, call.site));
+        let entered = (self.batches, (call.access, instructions));
+        match (call.kind, self.frames.last_mut()) {
+            (CallKind::Call, _) => {
+                self.frames.push(Frame { slot: call.slot, site: call.site, entered })
+            }
+            (CallKind::TailCall, Some(frame)) => frame.entered = entered,
+            _ => {}
         }
         if let Some(&(_, Activity::Wait(wait))) = self.activities.last() {
             let role = runtimes.role(call.site);
@@ -243,7 +277,7 @@ impl Follower {
 
     /// Why the program calls a function of a runtime.
     fn reason(&mut self, purpose: Option<Purpose>) -> Wait {
-        let Some(&(_, caller)) = self.frames.last() else { return Wait::Pool };
+        let Some(&Frame { site: caller, .. }) = self.frames.last() else { return Wait::Pool };
         match purpose {
             Some(Purpose::Fork | Purpose::ThreadBarrier) => self.habits.regions = true,
             Some(Purpose::DynamicSchedule) => self.habits.dynamic_schedules = true,

@@ -16,6 +16,8 @@ use crate::names::Names;
 /// What a thread is busy with, keyed by its code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Region {
+    /// All code of a program whose threads use no runtime that is known.
+    Whole,
     /// Code outside any parallel part.
     Serial,
     /// A parallel region, task or thread routine, from its first instruction to its first barrier.
@@ -27,19 +29,23 @@ pub enum Region {
 }
 
 impl Region {
+    /// The name of [`Self::Waiting`].
+    pub const WAITING: &str = "waiting";
+
     /// Where it starts.
     pub fn site(self) -> Option<SiteId> {
         match self {
             Self::Body(site) | Self::After(site) => Some(site),
-            Self::Serial | Self::Waiting => None,
+            Self::Whole | Self::Serial | Self::Waiting => None,
         }
     }
 
     /// Its name in tables. Copies of one barrier have the same, and so have two builds of one source.
     pub fn name(self, trace: &Trace, names: &Names) -> String {
         let (site, relation) = match self {
+            Self::Whole => return "all".into(),
             Self::Serial => return "serial".into(),
-            Self::Waiting => return "waiting".into(),
+            Self::Waiting => return Self::WAITING.into(),
             Self::Body(site) => (site, "at"),
             Self::After(site) => (site, "after"),
         };

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow_array::{Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray};
+use arrow_array::{
+    Array, ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray,
+};
 
 /// A column's name, its values, and whether it may hold nulls.
 pub type Column = (&'static str, ArrayRef, bool);
@@ -48,7 +50,7 @@ macro_rules! plain {
     )*};
 }
 
-plain!(i64: Int64Array, bool: BooleanArray, String: StringArray);
+plain!(i64: Int64Array, f64: Float64Array, bool: BooleanArray, String: StringArray);
 
 /// Declares structs whose fields are columns. One with a name after `in` is a table's row.
 macro_rules! rows {

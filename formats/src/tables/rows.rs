@@ -240,11 +240,11 @@ rows! {
     ReuseRow in "reuse" {
         /// `crd` or `prd`.
         profile: String,
-        /// How many threads the program had.
+        /// The most threads that worked together.
         cores: i64,
-        /// The part of the program: `all`.
+        /// The part of the program, as in [`ReuseRegionRow`].
         region: String,
-        /// The kind of lines: `all`.
+        /// `private` or `shared`.
         sharing: String,
         /// `reuse`, `cold`, `coherence` or `unknown`.
         outcome: String,
@@ -254,6 +254,62 @@ rows! {
         distance_max: Option<i64>,
         /// How many references.
         count: i64,
+    }
+
+    /// A part of the program between forks, joins and barriers.
+    ReuseRegionRow in "reuse_regions" {
+        /// `serial`, `waiting`, `all`, or a function with the place at which the part starts.
+        region: String,
+        /// Its first instruction, or the call of the barrier before it.
+        site: SiteColumns,
+        /// How many threads ever ran it.
+        threads: i64,
+        /// How many references they made in it.
+        references: i64,
+    }
+
+    /// A point of a miss-ratio curve, for fully associative LRU caches.
+    ReuseCurveRow in "reuse_curves" {
+        /// `crd` for a shared cache, or `prd` for private ones.
+        profile: String,
+        /// As in [`ReuseRow`].
+        cores: i64,
+        /// The bytes in the shared cache, or in each private one.
+        capacity: i64,
+        /// Cold and coherence misses, and reuses that are too far.
+        misses: i64,
+        /// Their share of the references whose outcome is known.
+        miss_ratio: f64,
+        /// Misses per thousand instructions; null if the trace holds none.
+        mpki: Option<f64>,
+    }
+
+    /// The capacities, in bytes, at which a program's use of caches changes.
+    ReuseCapacityRow in "reuse_capacities" {
+        /// As in [`ReuseRow`].
+        cores: i64,
+        /// A shared cache of this size hits at every reuse.
+        cmax: i64,
+        /// So do private caches of this size each.
+        cmax_private: i64,
+        /// From here on, the added cores add no misses to a shared cache. Only in predictions.
+        ccore: Option<i64>,
+        /// The least at which a shared cache beats private ones of the same total; null if none.
+        cshare: Option<i64>,
+    }
+
+    /// How well a prediction matches a profile that it was not made from.
+    ReuseAccuracyRow in "reuse_accuracy" {
+        /// `crd` or `prd`.
+        profile: String,
+        /// The measured profile's cores.
+        cores: i64,
+        /// Its problem size, if sizes were given.
+        size: Option<i64>,
+        /// One less half the distance between the two histograms.
+        profile_accuracy: f64,
+        /// One less the mean relative error of the misses, over capacities.
+        performance_accuracy: f64,
     }
 
     /// One power-of-two bin of a site's reuse profile.
@@ -305,6 +361,8 @@ pub mod metric {
     pub const MATH_CALLS: &str = "math_calls";
     /// References to lines: the sum of either profile. Only with `reuse`.
     pub const REFERENCES: &str = "references";
+    /// The instructions that the profiles cover: uniform order leaves out waiting. Only with `reuse`.
+    pub const PROFILED_INSTRUCTIONS: &str = "profiled_instructions";
     /// The size of a line in bytes. Only with `reuse`.
     pub const LINE_SIZE: &str = "line_size";
 }

@@ -5,7 +5,7 @@ mod objects;
 mod origin;
 mod redundancy;
 mod repeats;
-mod reuse;
+pub(crate) mod reuse;
 mod sharing;
 mod triviality;
 

@@ -1,8 +1,8 @@
 //! The sections on reuse distance: miss ratios, and the places that miss.
 
-use rewake_formats::tables::{ReuseRow, ReuseSiteRow, TableError, metric};
+use rewake_formats::tables::{ReuseCapacityRow, ReuseRow, ReuseSiteRow, TableError, metric};
 
-use super::{by_place, sum};
+use super::{by_place, group, heaviest, sum};
 use crate::{
     model::{Finding, Measure, Part, Section},
     run::{Run, total},
@@ -10,21 +10,25 @@ use crate::{
 };
 
 /// Powers of two, which no bin straddles.
-const CACHE_SIZES: [u64; 5] = [32 << 10, 256 << 10, 1 << 20, 8 << 20, 32 << 20];
+pub(crate) const CACHE_SIZES: [u64; 5] = [32 << 10, 256 << 10, 1 << 20, 8 << 20, 32 << 20];
 
 /// Findings are misses in a cache of this size: about the largest that a core has to itself.
 const JUDGED_SIZE: u64 = 1 << 20;
 
 pub(super) fn sections<'r>(run: &'r Run) -> Result<Vec<Section<'r>>, TableError> {
-    let Some(bins) = run.results.read::<ReuseRow>()? else { return Ok(Vec::new()) };
+    let Some(bins) = run.results.read::<ReuseRow>()?.filter(|_| run.ran("reuse")) else {
+        return Ok(Vec::new());
+    };
     let rows = run.results.read::<ReuseSiteRow>()?.unwrap_or_default();
     let own = (rows.iter())
-        .filter(|row| row.profile == "prd" && !run.in_loader(&row.site) && run.selects(&row.site));
+        .filter(|row| row.profile == "prd" && !run.in_loader(&row.site) && run.selects(&row.site))
+        .filter(|row| !in_openmp_runtime(row));
     let judged = size(JUDGED_SIZE);
 
     let far: Vec<_> = own.clone().filter(|r| beyond(run, r.distance_min, JUDGED_SIZE)).collect();
     let mut sections = vec![Section {
         table: miss_ratios(run, &bins),
+        notes: notes(run, &bins)?,
         ..section(
             run,
             &far,
@@ -77,7 +81,12 @@ fn section<'r>(run: &'r Run, misses: &[&ReuseSiteRow], words: Words) -> Section<
             amount: row.count,
         });
         let explanation = format!("{} {}", plural(count, "reference"), words.what);
-        Finding::new(run, measure.waste(count, count), parts.collect(), explanation, words.advice)
+        let waste = measure.waste(count, count);
+        Finding {
+            object: heaviest(rows, |row| &row.object, |row| row.count)
+                .and_then(|row| row.object.clone()),
+            ..Finding::new(run, waste, parts.collect(), explanation, words.advice)
+        }
     };
     let count = sum(misses, |row| row.count);
     let findings = by_place(misses, |row| &row.site).iter().map(finding).collect();
@@ -92,22 +101,82 @@ fn beyond(run: &Run, distance: Option<i64>, cache: u64) -> bool {
     distance.is_some() && total(distance) >= cache / run.metric(metric::LINE_SIZE).max(1)
 }
 
+/// Waiting threads pass its lines back and forth, and no change to the program's data helps that.
+fn in_openmp_runtime(row: &ReuseSiteRow) -> bool {
+    let is_runtime =
+        |name: &str| ["libgomp", "libomp.", "libiomp"].iter().any(|start| name.starts_with(start));
+    row.site.module.as_deref().is_some_and(is_runtime)
+}
+
+fn has_threads(run: &Run) -> bool {
+    run.metric(metric::THREADS) > run.metric(metric::PROCESSES).max(1)
+}
+
+/// Misses per thousand instructions, to three digits.
+pub(crate) fn rate(mpki: f64) -> String {
+    let decimals =
+        usize::from(mpki < 99.95) + usize::from(mpki < 9.995) + usize::from(mpki < 0.9995);
+    format!("{mpki:.decimals$}")
+}
+
 fn miss_ratios(run: &Run, bins: &[ReuseRow]) -> Vec<(String, Vec<String>)> {
-    let row = |label: &str, profile: &str| {
+    let profiles: &[_] = match has_threads(run) {
+        true => &[(", shared (CRD)", "crd"), (", private (PRD)", "prd")],
+        false => &[("", "crd")],
+    };
+    let instructions = run.metric(metric::PROFILED_INSTRUCTIONS);
+    let (mut table, mut rates) =
+        (vec![("LRU cache of".to_owned(), CACHE_SIZES.map(size).into())], Vec::new());
+    for &(kind, profile) in profiles {
         // After a gap, nobody knows whether a first touch would have hit.
         let known = bins.iter().filter(|bin| bin.profile == profile && bin.outcome != "unknown");
-        let ratio = |cache| {
-            let misses = (known.clone())
-                .filter(|bin| bin.outcome != "reuse" || beyond(run, bin.distance_min, cache));
-            percent(total(misses.map(|bin| bin.count)), total(known.clone().map(|bin| bin.count)))
-        };
-        (label.to_owned(), CACHE_SIZES.map(ratio).into())
-    };
-    let mut table = vec![("LRU cache of".to_owned(), CACHE_SIZES.map(size).into())];
-    if run.metric(metric::THREADS) > run.metric(metric::PROCESSES).max(1) {
-        table.extend([row("misses, shared (CRD)", "crd"), row("misses, private (PRD)", "prd")]);
-    } else {
-        table.push(row("misses", "crd"));
+        let misses = CACHE_SIZES.map(|cache| {
+            let misses =
+                |bin: &&ReuseRow| bin.outcome != "reuse" || beyond(run, bin.distance_min, cache);
+            total(known.clone().filter(misses).map(|bin| bin.count))
+        });
+        let references = total(known.map(|bin| bin.count));
+        table.push((
+            format!("misses{kind}"),
+            misses.map(|misses| percent(misses, references)).into(),
+        ));
+        let mpki = |misses| rate(1000.0 * misses as f64 / instructions as f64);
+        rates.extend((instructions > 0).then(|| (format!("MPKI{kind}"), misses.map(mpki).into())));
     }
+    table.append(&mut rates);
     table
+}
+
+/// The capacities that matter, how much is shared, and the region that misses most.
+fn notes(run: &Run, bins: &[ReuseRow]) -> Result<Vec<String>, TableError> {
+    let capacities = run.results.read::<ReuseCapacityRow>()?.unwrap_or_default();
+    let Some(capacities) = capacities.first() else { return Ok(Vec::new()) };
+    let cmax = format!("Every reuse hits in {} (Cmax).", size(total([capacities.cmax])));
+    if !has_threads(run) {
+        return Ok(vec![cmax]);
+    }
+    let cshare = match capacities.cshare {
+        Some(bytes) => format!(
+            "A shared cache first beats private ones at {} in all (Cshare).",
+            size(total([bytes]))
+        ),
+        None => "A shared cache never beats private ones of the same total (no Cshare).".into(),
+    };
+    let private = || bins.iter().filter(|bin| bin.profile == "prd" && bin.region != "waiting");
+    let shared = total(private().filter(|bin| bin.sharing == "shared").map(|bin| bin.count));
+    let mut sharing = format!(
+        "{} of the references are to shared lines.",
+        percent(shared, total(private().map(|bin| bin.count)))
+    );
+    let far: Vec<_> = private().filter(|bin| beyond(run, bin.distance_min, JUDGED_SIZE)).collect();
+    let regions = group(far.iter().copied(), |bin| &bin.region);
+    if let Some(rows) = regions
+        .iter()
+        .max_by_key(|rows| sum(rows, |bin| bin.count))
+        .filter(|rows| rows[0].region != "all")
+    {
+        let share = percent(sum(rows, |bin| bin.count), sum(&far, |bin| bin.count));
+        sharing += &format!(" The region {} has {share} of the far reuses.", rows[0].region);
+    }
+    Ok(vec![format!("{cmax} {cshare}"), sharing])
 }

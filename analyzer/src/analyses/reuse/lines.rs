@@ -1,94 +1,108 @@
-//! What a stack knows of each line of an address space.
+//! Numbers the lines that a program touches densely, so that their state can live in plain arrays.
 
-use std::ops::{Range, RangeInclusive};
+use std::{collections::BTreeMap, ops::Range};
 
-use super::stack::Stack;
-use crate::{events::Access, maps::Shadow};
+use rewake_formats::trace::SpaceId;
+use rustc_hash::FxHashMap;
 
-const PAGE_LINES: u64 = 256;
+/// Lines get their indices in pages of this many.
+pub const PAGE: usize = 256;
+const RECENT: usize = 1 << 11;
+/// No page has this number, since numbers are shifted addresses.
+const NO_PAGE: (u64, SpaceId, u32) = (u64::MAX, SpaceId(0), 0);
 
-/// The lines that an access refers to, given the logarithm of their size.
-#[inline]
-pub fn of_access(access: &Access, line_bits: u32) -> RangeInclusive<u64> {
-    let last = access.address.saturating_add(u64::from(access.size) - 1);
-    access.address >> line_bits..=last >> line_bits
+/// The indices of all address spaces' lines.
+pub struct Lines {
+    /// Each entry is a page's number and space, and its place among the pages.
+    recent: Box<[(u64, SpaceId, u32); RECENT]>,
+    places: FxHashMap<(SpaceId, u64), u32>,
+    /// The same, for ranges.
+    ordered: BTreeMap<(SpaceId, u64), u32>,
+    /// By place.
+    numbers: Vec<u64>,
+    free: Vec<u32>,
 }
 
-/// A line's slot in the stack, and its state in the two lowest bits.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub struct Cell(u64);
-
-impl Cell {
-    /// Not touched since recording began.
-    pub const UNTOUCHED: Self = Self(0);
-    /// Taken from the stack by another thread's write.
-    pub const INVALIDATED: Self = Self(2);
-    const IN_STACK: u64 = 1;
-    /// With `IN_STACK`: it was unmapped since its last touch.
-    const FORGOTTEN: u64 = 2;
-
-    #[inline]
-    pub fn at(slot: u64) -> Self {
-        Self(slot << 2 | Self::IN_STACK)
-    }
-
-    #[inline]
-    pub fn slot(self) -> Option<u64> {
-        (self.0 & Self::IN_STACK != 0).then_some(self.0 >> 2)
-    }
-
-    /// For a line in the stack: whether its next touch is cold all the same.
-    #[inline]
-    pub fn is_forgotten(self) -> bool {
-        self.0 & Self::FORGOTTEN != 0
-    }
-}
-
-/// A value for each line.
-pub struct Lines<T>(Shadow<[T; PAGE_LINES as usize]>);
-
-impl<T> Default for Lines<T> {
+impl Default for Lines {
     fn default() -> Self {
-        Self(Shadow::default())
+        let (places, ordered, numbers, free) = Default::default();
+        Self { recent: Box::new([NO_PAGE; RECENT]), places, ordered, numbers, free }
     }
 }
 
-impl<T: Copy + Default> Lines<T> {
-    #[inline]
-    pub fn entry(&mut self, line: u64) -> &mut T {
-        let page = self.0.page(line / PAGE_LINES, || [T::default(); _]);
-        &mut page[(line % PAGE_LINES) as usize]
-    }
-
-    pub fn existing(&mut self, line: u64) -> Option<&mut T> {
-        Some(&mut self.0.existing(line / PAGE_LINES)?[(line % PAGE_LINES) as usize])
-    }
-}
-
-impl Lines<Cell> {
-    /// Makes the next touch of some lines cold. They keep their places, as they would in a cache.
-    pub fn forget(&mut self, lines: &Range<u64>) {
-        for number in self.0.numbers_in(lines.start / PAGE_LINES..lines.end.div_ceil(PAGE_LINES)) {
-            let cells = self.0.existing(number).into_iter().flatten().zip(0..PAGE_LINES);
-            for (cell, _) in cells.filter(|(_, at)| lines.contains(&(number * PAGE_LINES + at))) {
-                cell.0 = if cell.slot().is_some() { cell.0 | Cell::FORGOTTEN } else { 0 };
-            }
+impl Lines {
+    /// A line's index. Arrays that use it must grow to it, a page at a time.
+    #[inline(always)]
+    pub fn index(&mut self, space: SpaceId, line: u64) -> usize {
+        let number = line / PAGE as u64;
+        let (cached, owner, mut place) = self.recent[slot(number)];
+        if (cached != number) | (owner != space) {
+            place = self.find(space, number);
         }
+        place as usize * PAGE + line as usize % PAGE
+    }
+
+    /// The line that has an index.
+    pub fn line(&self, index: usize) -> u64 {
+        self.numbers[index / PAGE] * PAGE as u64 + (index % PAGE) as u64
+    }
+
+    /// The indices that some lines have, page by page.
+    pub fn existing(
+        &self,
+        space: SpaceId,
+        lines: Range<u64>,
+    ) -> impl Iterator<Item = Range<usize>> {
+        let Range { start, end } = lines;
+        let pages = (space, start / PAGE as u64)..(space, end.max(start).div_ceil(PAGE as u64));
+        self.ordered.range(pages).map(move |(&(_, number), &place)| {
+            let within = |line: u64| line.saturating_sub(number * PAGE as u64).min(PAGE as u64);
+            let first = place as usize * PAGE;
+            first + within(start) as usize..first + within(end) as usize
+        })
+    }
+
+    /// Takes back the indices of a space, to give them out again.
+    pub fn release(&mut self, space: SpaceId) -> Vec<Range<usize>> {
+        let mut released = Vec::new();
+        for (key, place) in self.ordered.extract_if((space, 0)..=(space, u64::MAX), |_, _| true) {
+            self.places.remove(&key);
+            self.recent[slot(key.1)] = NO_PAGE;
+            self.free.push(place);
+            released.push(place as usize * PAGE..(place as usize + 1) * PAGE);
+        }
+        released
+    }
+
+    #[inline(never)]
+    fn find(&mut self, space: SpaceId, number: u64) -> u32 {
+        let place = *self.places.entry((space, number)).or_insert_with(|| {
+            let place = self.free.pop().unwrap_or(self.ordered.len() as u32);
+            *entry(&mut self.numbers, place as usize) = number;
+            self.ordered.insert((space, number), place);
+            place
+        });
+        self.recent[slot(number)] = (number, space, place);
+        place
     }
 }
 
-/// Renumbers a full stack, and every cell that refers to it.
-#[cold]
-pub fn renumber<'a>(
-    stack: &mut Stack,
-    spaces: impl IntoIterator<Item = &'a mut Lines<Cell>>,
-) -> impl Fn(u64) -> u64 {
-    let pages: Vec<_> = spaces.into_iter().flat_map(|lines| lines.0.pages()).collect();
-    let new_slot = stack.renumber(pages.len() as u64 * PAGE_LINES);
-    for cell in pages.into_iter().flatten() {
-        if let Some(slot) = cell.slot() {
-            cell.0 = new_slot(slot) << 2 | cell.0 & 3;
-        }
+/// Arrays a large power of two apart are often walked together, so higher bits are folded in.
+#[inline(always)]
+fn slot(number: u64) -> usize {
+    (number ^ (number >> RECENT.ilog2())) as usize % RECENT
+}
+
+/// An array's entry for a line. The array grows to hold the line's page.
+#[inline(always)]
+pub fn entry<T: Clone + Default>(array: &mut Vec<T>, index: usize) -> &mut T {
+    #[cold]
+    #[inline(never)]
+    fn grow<T: Clone + Default>(array: &mut Vec<T>, index: usize) {
+        array.resize((index + 1).next_multiple_of(PAGE), T::default());
     }
-    new_slot
+    if index >= array.len() {
+        grow(array, index);
+    }
+    &mut array[index]
 }

@@ -20,6 +20,7 @@ const BEFORE: [[u32; FAN]; FAN] = {
     table
 };
 
+#[derive(Clone)]
 pub struct Stack {
     /// The bits of the slots before `young_start`.
     words: Vec<u64>,
@@ -88,16 +89,19 @@ impl Stack {
         u64::from(above) + self.young_count
     }
 
-    /// Takes an entry out.
+    /// Takes an entry out, and returns its depth.
     #[inline(always)]
-    pub fn remove(&mut self, slot: u64) {
+    pub fn remove(&mut self, slot: u64) -> u64 {
         if let Some(bit) = slot.checked_sub(self.young_start) {
             self.young ^= 1 << bit;
             self.young_count -= 1;
-        } else {
-            self.words[(slot / 64) as usize] ^= 1 << (slot % 64);
-            self.update((slot / 64) as usize, |sum, before| sum.wrapping_sub(before));
+            return (self.young >> bit).count_ones().into();
         }
+        let word = &mut self.words[(slot / 64) as usize];
+        *word ^= 1 << (slot % 64);
+        let within = (*word >> (slot % 64)).count_ones();
+        let later = self.update((slot / 64) as usize, |sum, before| sum.wrapping_sub(before));
+        u64::from(within + later) + self.young_count
     }
 
     /// Gives the entries the lowest slots, and returns the function from old slots to new. The owner
@@ -136,12 +140,16 @@ impl Stack {
     }
 
     /// Changes whole nodes without a branch, which compiles to a few vector instructions a level.
-    #[inline]
-    fn update(&mut self, mut child: usize, change: impl Fn(u32, u32) -> u32) {
+    /// Returns how many bits are set in later words.
+    #[inline(always)]
+    fn update(&mut self, mut child: usize, change: impl Fn(u32, u32) -> u32) -> u32 {
+        let mut later = 0;
         for level in &mut self.levels {
             let (node, before) = (&mut level[child / FAN], &BEFORE[child % FAN]);
+            later += node[child % FAN];
             *node = std::array::from_fn(|index| change(node[index], before[index]));
             child /= FAN;
         }
+        later
     }
 }

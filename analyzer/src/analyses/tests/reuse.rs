@@ -1,17 +1,18 @@
 //! Reuse distances against lists that are searched from the top, and against simulated caches.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
 use rewake_formats::{
-    tables::{ReuseRow, ReuseSiteRow},
+    tables::{ReuseCapacityRow, ReuseCurveRow, ReuseRow, ReuseSiteRow},
     trace::AccessKind::{Load, Store},
 };
 
 use super::{
     script::{Item, Script, Tables, only, stamp, touch},
+    shards::assert_shards_equal_whole,
     streams::{self, stretches},
 };
-use crate::Options;
+use crate::{Interleave, Options, events::Event};
 
 /// An address space, whether after the gap, and a line's number.
 type Line = (u32, bool, u64);
@@ -24,36 +25,103 @@ enum Step {
 /// A site, an outcome, and for a reuse its distance.
 type Outcome = (u32, &'static str, Option<i64>);
 
+/// The references of an access, or the lines that an event discards.
+fn steps(item: &Item, thread: usize, (space, after_gap): (u32, bool), line_size: u64) -> Vec<Step> {
+    let lines = |start: u64, end: u64| {
+        (start / line_size..=(end - 1) / line_size).map(move |number| (space, after_gap, number))
+    };
+    match item {
+        Item::Touch(touch) => {
+            let (site, writes) = (touch.site, touch.kind != Load);
+            let lines = lines(touch.address, touch.address + touch.old.len() as u64);
+            lines.map(|line| Step::Reference { thread, site, line, writes }).collect()
+        }
+        Item::Event(event) => event
+            .remapped()
+            .into_iter()
+            .flat_map(|r| lines(r.start, r.end))
+            .map(Step::Forget)
+            .collect(),
+        _ => Vec::new(),
+    }
+}
+
 fn recorded_order(script: &Script, line_size: u64) -> Vec<Step> {
     let mut timed = Vec::new();
     for stretch in stretches(script) {
         let count = stretch.items.iter().filter(|item| matches!(item, Item::Touch(_))).count();
         let (mut done, thread) = (0, stretch.thread);
-        let lines = |start: u64, end: u64| {
-            let numbers = start / line_size..=(end - 1) / line_size;
-            numbers.map(|number| (stretch.space, stretch.after_gap, number))
-        };
         for item in &stretch.items {
-            match item {
-                Item::Touch(touch) => {
-                    done += 1;
-                    let time =
-                        stretch.start + (stretch.end - stretch.start) * done / (count as u64 + 1);
-                    for line in lines(touch.address, touch.address + touch.old.len() as u64) {
-                        let (site, writes) = (touch.site, touch.kind != Load);
-                        timed.push((time, thread, Step::Reference { thread, site, line, writes }));
-                    }
-                }
-                Item::Event(event) => {
-                    let lines = event.remapped().into_iter().flat_map(|r| lines(r.start, r.end));
-                    timed.extend(lines.map(|line| (stretch.start, thread, Step::Forget(line))));
-                }
-                _ => {}
+            let mut time = stretch.start;
+            if matches!(item, Item::Touch(_)) {
+                done += 1;
+                time += (stretch.end - stretch.start) * done / (count as u64 + 1);
             }
+            let steps = steps(item, thread, (stretch.space, stretch.after_gap), line_size);
+            timed.extend(steps.into_iter().map(|step| (time, thread, step)));
         }
     }
     timed.sort_by_key(|&(time, thread, _)| (time, thread));
     timed.into_iter().map(|(.., step)| step).collect()
+}
+
+/// One access of each thread in turn. The threads of an address space cross a gap together.
+fn uniform_order(script: &Script, line_size: u64) -> Vec<Step> {
+    let items = |thread: usize| script.threads[thread].segments.iter().flat_map(|part| &part.items);
+    let mut rests: Vec<VecDeque<_>> =
+        (0..script.threads.len()).map(|t| items(t).collect()).collect();
+    let (space, mut crossed, mut order) =
+        (|t: usize| script.threads[t].space, HashSet::new(), Vec::new());
+    let is_gap = |item: &Item| matches!(item, Item::Event(Event::Gap));
+    while rests.iter().any(|rest| !rest.is_empty()) {
+        let mut take = |rests: &mut [VecDeque<&Item>], crossed: &HashSet<u32>, touches: bool| {
+            for (thread, rest) in rests.iter_mut().enumerate() {
+                let window = (space(thread), crossed.contains(&space(thread)));
+                let is_next = |item: &mut &Item| {
+                    matches!(item, Item::Touch(_)) == touches && (window.1 || !is_gap(item))
+                };
+                while let Some(item) = rest.pop_front_if(is_next) {
+                    order.extend(steps(item, thread, window, line_size));
+                    if touches {
+                        break;
+                    }
+                }
+            }
+        };
+        take(&mut rests, &crossed, false);
+        let waits = |t: &usize| rests[*t].front().is_some_and(|item| is_gap(item));
+        let all_wait = |t: &usize| {
+            (0..rests.len()).filter(|&other| space(other) == space(*t)).all(|other| waits(&other))
+        };
+        crossed.extend((0..rests.len()).filter(all_wait).map(space));
+        take(&mut rests, &crossed, false);
+        take(&mut rests, &crossed, true);
+    }
+    order
+}
+
+/// For each reference, whether its line is shared. A window is one region, but for the time before
+/// a second thread's first reference.
+fn naive_sharing(order: &[Step]) -> Vec<bool> {
+    let reference = |step: &Step| match *step {
+        Step::Reference { thread, line, .. } => Some((thread, line)),
+        Step::Forget(_) => None,
+    };
+    let all: Vec<_> = order.iter().filter_map(reference).collect();
+    let window = |line: Line| (line.0, line.1);
+    let is_left =
+        |at: usize| all[at..].iter().all(|later| window(later.1) != window(all[at - 1].1));
+    let alone =
+        (1..all.len()).find(|&at| all[at].0 != all[at - 1].0 && !is_left(at)).unwrap_or(all.len());
+    let mut counts = HashMap::<_, HashMap<_, u64>>::new();
+    for &(thread, line) in &all[alone..] {
+        *counts.entry(line).or_default().entry(thread).or_default() += 1;
+    }
+    let is_shared = |(at, (_, line)): (usize, &(usize, Line))| {
+        at >= alone
+            && 10 * counts[line].values().max().unwrap() < 9 * counts[line].values().sum::<u64>()
+    };
+    all.iter().enumerate().map(is_shared).collect()
 }
 
 /// One stack for all if `shared`, else one for each thread. A hole is `None`; the top is first.
@@ -103,43 +171,55 @@ fn rows(tables: &Tables, profile: &str) -> Vec<ReuseRow> {
     tables.rows::<ReuseRow>().into_iter().filter(|row| row.profile == profile).collect()
 }
 
-fn assert_profile(tables: &Tables, profile: &str, expected: &[Outcome]) {
+fn assert_profile(tables: &Tables, profile: &str, expected: &[Outcome], is_shared: &[bool]) {
     let mut counts = BTreeMap::new();
-    expected.iter().for_each(|outcome| *counts.entry(*outcome).or_insert(0) += 1);
-    let count = |site: Option<i64>, name: &str, min, max| -> i64 {
-        let is_in = |&(&(at, outcome, distance), _): &(&Outcome, &i64)| {
+    expected.iter().zip(is_shared).for_each(|key| *counts.entry(key).or_insert(0) += 1);
+    let count = |site: Option<i64>, sharing: Option<&str>, name: &str, min, max| -> i64 {
+        let found = counts.iter().filter(|&(&(&(at, outcome, distance), &is_shared), _)| {
             site.is_none_or(|site| site == i64::from(at))
+                && sharing.is_none_or(|sharing| is_shared == (sharing == "shared"))
                 && outcome == name
                 && (min..=max).contains(&distance)
-        };
-        counts.iter().filter(is_in).map(|(_, count)| count).sum()
+        });
+        found.map(|(_, count)| count).sum()
     };
     let whole = rows(tables, profile);
     for row in &whole {
         let (min, max) = (row.distance_min, row.distance_max);
-        assert_eq!(row.count, count(None, &row.outcome, min, max), "{row:?}");
+        assert_eq!(row.count, count(None, Some(&row.sharing), &row.outcome, min, max), "{row:?}");
         assert!(min >= Some(128) || min == max, "{row:?}");
         assert_eq!(min.map(i64::leading_zeros), max.map(i64::leading_zeros), "{row:?}");
     }
     assert_eq!(whole.iter().map(|row| row.count).sum::<i64>(), expected.len() as i64);
-    let mut by_site = tables.rows::<ReuseSiteRow>();
-    by_site.retain(|row| row.profile == profile);
-    for row in &by_site {
-        let found = count(row.site.site_id, &row.outcome, row.distance_min, row.distance_max);
-        assert_eq!(row.count, found, "{row:?}");
+    let mut by_site = BTreeMap::new();
+    for row in tables.rows::<ReuseSiteRow>().into_iter().filter(|row| row.profile == profile) {
+        let bin = (row.site.site_id, row.outcome, row.distance_min, row.distance_max);
+        *by_site.entry(bin).or_insert(0) += row.count;
     }
-    assert_eq!(by_site.iter().map(|row| row.count).sum::<i64>(), expected.len() as i64);
+    for (bin @ (site, outcome, min, max), &found) in &by_site {
+        assert_eq!(found, count(*site, None, outcome, *min, *max), "{bin:?}");
+    }
+    assert_eq!(by_site.values().sum::<i64>(), expected.len() as i64);
 }
 
+/// Checks both orders, and returns the outcomes of the recorded one.
 fn check(script: &Script, line_size: u64, jobs: &[usize]) -> [Vec<Outcome>; 2] {
-    let order = recorded_order(script, line_size);
-    let [shared, private] = [true, false].map(|shared| naive(&order, shared));
-    for &jobs in jobs {
-        let tables = script.analyze(jobs, &Options { line_size, ..only(&["reuse"]) });
-        assert_profile(&tables, "crd", &shared);
-        assert_profile(&tables, "prd", &private);
-    }
-    [shared, private]
+    let orders = [
+        (Interleave::Uniform, uniform_order(script, line_size)),
+        (Interleave::Recorded, recorded_order(script, line_size)),
+    ];
+    let [_, recorded] = orders.map(|(interleave, order)| {
+        let ([shared, private], is_shared) =
+            ([true, false].map(|shared| naive(&order, shared)), naive_sharing(&order));
+        for &jobs in jobs {
+            let tables =
+                script.analyze(jobs, &Options { line_size, interleave, ..only(&["reuse"]) });
+            assert_profile(&tables, "crd", &shared, &is_shared);
+            assert_profile(&tables, "prd", &private, &is_shared);
+        }
+        [shared, private]
+    });
+    recorded
 }
 
 #[test]
@@ -173,7 +253,7 @@ fn private_profiles_predict_simulated_caches() {
         parts.for_each(|part| part.items.retain(is_kept));
         let (order, tables) = (recorded_order(&script, 64), script.analyze(2, &only(&["reuse"])));
         let profile = rows(&tables, "prd");
-        for capacity in [1, 2, 3, 5, 8, 13, 30, 64] {
+        for capacity in [1, 2, 3, 5, 8, 14, 16, 20, 28, 64] {
             let (mut caches, mut hits) = (vec![Vec::new(); 4], 0);
             for step in &order {
                 let &Step::Reference { thread, line, writes, .. } = step else { unreachable!() };
@@ -186,6 +266,13 @@ fn private_profiles_predict_simulated_caches() {
             }
             let near = profile.iter().filter(|row| row.distance_max.is_some_and(|d| d < capacity));
             assert_eq!(near.map(|row| row.count).sum::<i64>(), hits, "{seed} {capacity}");
+            let curves = tables.rows::<ReuseCurveRow>().into_iter();
+            let mut points =
+                curves.filter(|row| row.profile == "prd" && row.capacity == 64 * capacity);
+            let unknown =
+                profile.iter().filter(|row| row.outcome == "unknown").map(|row| row.count);
+            let known = order.len() as i64 - unknown.sum::<i64>();
+            assert_eq!(points.next().unwrap().misses, known - hits);
         }
     }
 }
@@ -204,7 +291,31 @@ fn tiny_inputs_work() {
     assert!(check(&Script::of([]), 64, &[1, 2])[0].is_empty());
     assert!(check(&Script::of([vec![], vec![stamp(5)]]), 64, &[1, 2])[0].is_empty());
     let tables = Script::of([vec![reference()]]).analyze(2, &only(&["reuse"]));
-    assert_profile(&tables, "prd", &[(0, "cold", None)]);
+    assert_profile(&tables, "prd", &[(0, "cold", None)], &[false]);
     let tables = Script::of([vec![reference(), reference()]]).analyze(2, &only(&["reuse"]));
-    assert_profile(&tables, "crd", &[(0, "cold", None), (0, "reuse", Some(0))]);
+    assert_profile(&tables, "crd", &[(0, "cold", None), (0, "reuse", Some(0))], &[false; 2]);
+}
+
+#[test]
+fn a_shared_cache_wins_only_if_threads_share() {
+    let capacities = |bases: [u64; 4]| {
+        let sweeps = |base| {
+            (0..1000).map(|line| touch(0, Load, base + 64 * (line % 100), 8, 0, 0)).collect()
+        };
+        let options = Options { interleave: Interleave::Uniform, ..only(&["reuse"]) };
+        let row =
+            Script::of(bases.map(sweeps)).analyze(1, &options).rows::<ReuseCapacityRow>().remove(0);
+        (row.cores, row.cmax / 64, row.cmax_private / 64, row.cshare.map(|bytes| bytes / 64))
+    };
+    // Threads in step share each miss at any capacity.
+    assert_eq!(capacities([0; 4]), (4, 100, 100, Some(4 * 16)));
+    assert_eq!(capacities([0, 1 << 20, 2 << 20, 3 << 20]), (4, 400, 100, None));
+}
+
+#[test]
+fn joined_slices_equal_the_whole() {
+    for seed in 0..40 {
+        let script = streams::random(seed, 1, 3000, 1 + seed % 7);
+        assert_shards_equal_whole(&script, &only(&["reuse"]), 2 + seed as u32 % 3);
+    }
 }

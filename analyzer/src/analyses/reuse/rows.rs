@@ -1,0 +1,118 @@
+//! Turns the tallies into tables.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rewake_formats::{
+    tables::{ReuseRegionRow, ReuseRow, ReuseSiteRow, TableError, metric},
+    trace::{SiteId, ThreadId},
+};
+
+use super::{
+    bins::Bin,
+    curves::Curves,
+    tallies::{Pair, Profiles},
+};
+use crate::{Interleave, analyses::Output, events::ObjectKey, regions::Region};
+
+/// The values of `profile`.
+pub const PROFILES: [&str; 2] = ["crd", "prd"];
+/// The values of `sharing`.
+pub const SHARINGS: [&str; 2] = ["private", "shared"];
+
+pub fn write(profiles: Profiles, output: &mut Output) -> Result<(), TableError> {
+    let (trace, options) = (output.subject.trace, output.subject.options);
+    let regions: BTreeSet<_> = profiles.by_region.iter().map(|((region, ..), _)| *region).collect();
+    let names: BTreeMap<_, _> = regions.iter().map(|&r| (r, r.name(trace, output.names))).collect();
+    let cores = profiles.cores.values().sum::<u64>().max(1) as i64;
+
+    let key = |(region, is_shared, bin): (Region, bool, Bin)| {
+        (&names[&region], is_shared, bin.rank(), bin)
+    };
+    let bins = summed(profiles.by_region.iter().map(|&(bin, pair)| (key(bin), pair)).collect());
+    let rows =
+        Vec::from_iter(by_profile(&bins).map(|(profile, &(region, is_shared, _, bin), count)| {
+            let (outcome, distance_min, distance_max) = bin.columns(false);
+            let (region, sharing) = (region.clone(), SHARINGS[usize::from(is_shared)].into());
+            ReuseRow { profile, cores, region, sharing, outcome, distance_min, distance_max, count }
+        }));
+
+    let is_uniform = options.interleave == Interleave::Uniform;
+    let left_out = if is_uniform { profiles.waiting_instructions } else { 0 };
+    let instructions = trace.instructions().saturating_sub(left_out);
+    output.metrics(&[
+        (metric::REFERENCES, bins.iter().map(|(_, pair)| pair[0]).sum()),
+        (metric::PROFILED_INSTRUCTIONS, instructions),
+        (metric::LINE_SIZE, options.line_size),
+    ])?;
+    Curves::new(&rows, cores, options.line_size).write(instructions, None, output.tables)?;
+    output.tables.write(rows)?;
+    write_regions(&profiles, &names, output)?;
+    write_sites(profiles.by_site, output)
+}
+
+fn write_regions(
+    profiles: &Profiles,
+    names: &BTreeMap<Region, String>,
+    output: &mut Output,
+) -> Result<(), TableError> {
+    let mut by_name = BTreeMap::<_, (_, BTreeSet<&ThreadId>, u64)>::new();
+    for (region, name) in names {
+        by_name.entry(name).or_insert((region.site(), BTreeSet::new(), 0));
+    }
+    for ((region, ..), pair) in &profiles.by_region {
+        by_name.entry(&names[region]).and_modify(|(.., references)| *references += pair[0]);
+    }
+    for (name, thread) in profiles.threads.iter().filter_map(|(r, t)| Some((names.get(r)?, t))) {
+        by_name.entry(name).and_modify(|(_, threads, _)| threads.extend([thread]));
+    }
+    let columns = output.site_columns();
+    output.tables.write(by_name.into_iter().map(|(name, (site, threads, references))| {
+        ReuseRegionRow {
+            region: name.clone(),
+            site: site.map(&columns).unwrap_or_default(),
+            threads: threads.len() as i64,
+            references: references as i64,
+        }
+    }))
+}
+
+fn write_sites(
+    found: Vec<((SiteId, ObjectKey, Bin), Pair)>,
+    output: &mut Output,
+) -> Result<(), TableError> {
+    let (columns, objects) = (output.site_columns(), output.objects);
+    let named = |((site, object, bin), pair): ((_, _, Bin), _)| {
+        ((site, objects.id(object), bin.rank(), bin), pair)
+    };
+    let bins = summed(found.into_iter().map(named).collect());
+    // Naming a site costs more than copying its names.
+    let mut last = None;
+    output.tables.write(by_profile(&bins).map(|(profile, &(site, object, _, bin), count)| {
+        let (outcome, distance_min, distance_max) = bin.columns(true);
+        last.take_if(|(known, _)| *known != site);
+        let site = last.get_or_insert_with(|| (site, columns(site))).1.clone();
+        let object = object.map(|id| objects.get(id).name.clone());
+        ReuseSiteRow { profile, site, object, outcome, distance_min, distance_max, count }
+    }))
+}
+
+/// Sorts counts by key, and adds up those with the same.
+fn summed<K: Ord>(mut counts: Vec<(K, Pair)>) -> Vec<(K, Pair)> {
+    counts.sort_unstable();
+    counts.dedup_by(|(key, pair), (kept, sum)| {
+        let is_same = key == kept;
+        if is_same {
+            *sum = [sum[0] + pair[0], sum[1] + pair[1]];
+        }
+        is_same
+    });
+    counts
+}
+
+/// The counts that are not zero, each with its profile's name and its key.
+fn by_profile<K>(counts: &[(K, Pair)]) -> impl Iterator<Item = (String, &K, i64)> {
+    PROFILES.iter().enumerate().flat_map(move |(index, &profile)| {
+        let found = counts.iter().filter(move |(_, pair)| pair[index] > 0);
+        found.map(move |(key, pair)| (profile.into(), key, pair[index] as i64))
+    })
+}

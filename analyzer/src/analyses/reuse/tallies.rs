@@ -1,0 +1,191 @@
+//! Counts references by bin: for each region, and for each site and object.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rewake_formats::trace::{ProcessId, SiteId, ThreadId};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    bins::{Bin, COARSE_BINS},
+    edges::{Arrival, Edges},
+};
+use crate::{
+    analyses::{Keys, State},
+    events::ObjectKey,
+    regions::Region,
+};
+
+/// The counts of a bin in CRD and in PRD.
+pub type Pair = [u64; 2];
+
+/// All that was found. A key may occur more than once in a list.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Profiles {
+    /// By region, whether the lines are shared, and bin.
+    pub by_region: Vec<((Region, bool, Bin), Pair)>,
+    /// By site, object and the first bin of a power of two.
+    pub by_site: Vec<((SiteId, ObjectKey, Bin), Pair)>,
+    /// Who worked where.
+    pub threads: BTreeSet<(Region, ThreadId)>,
+    /// The most threads of each process that worked between two meetings.
+    pub cores: BTreeMap<ProcessId, u64>,
+    pub waiting_instructions: u64,
+    /// Empty unless the run is cut into slices.
+    pub edges: Edges,
+}
+
+impl Profiles {
+    pub fn note_cores(&mut self, process: ProcessId, cores: u64) {
+        let most = self.cores.entry(process).or_default();
+        *most = cores.max(*most);
+    }
+}
+
+impl State for Profiles {
+    fn merge(&mut self, mut other: Self) {
+        self.by_region.append(&mut other.by_region);
+        self.by_site.append(&mut other.by_site);
+        self.threads.append(&mut other.threads);
+        other.cores.into_iter().for_each(|(process, cores)| self.note_cores(process, cores));
+        self.waiting_instructions += other.waiting_instructions;
+        self.edges.arrivals.append(&mut other.edges.arrivals);
+        self.edges.held.append(&mut other.edges.held);
+    }
+
+    fn translate(&mut self, keys: &Keys) {
+        self.by_site.iter_mut().for_each(|((_, object, _), _)| *object = keys.object(*object));
+        for arrival in &mut self.edges.arrivals {
+            if let Arrival::Touch { object, .. } = arrival {
+                *object = keys.object(*object);
+            }
+        }
+    }
+}
+
+/// One region's counts of a bin.
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    /// Of private lines, then of shared ones.
+    pub by_sharing: [Pair; 2],
+    /// From the time when there was one thread: private, and the same in both profiles.
+    pub alone: u64,
+}
+
+#[derive(Default)]
+pub struct RegionTallies {
+    indices: FxHashMap<Region, u32>,
+    /// By index.
+    pub regions: Vec<Region>,
+    /// By index and bin.
+    counts: Vec<Vec<Counts>>,
+}
+
+impl RegionTallies {
+    pub fn index(&mut self, region: Region) -> u32 {
+        *self.indices.entry(region).or_insert_with(|| {
+            self.regions.push(region);
+            self.counts.push(Vec::new());
+            self.counts.len() as u32 - 1
+        })
+    }
+
+    /// A region's counts, for [`lines::entry`](super::lines::entry).
+    #[inline(always)]
+    pub fn of(&mut self, index: u32) -> &mut Vec<Counts> {
+        &mut self.counts[index as usize]
+    }
+
+    pub fn list(&self) -> Vec<((Region, bool, Bin), Pair)> {
+        let mut list = Vec::new();
+        for (&region, &index) in &self.indices {
+            for (bin, counts) in (0..).map(Bin).zip(&self.counts[index as usize]) {
+                let [private, shared] = counts.by_sharing;
+                let pairs = [(false, private.map(|count| count + counts.alone)), (true, shared)];
+                let found = pairs.into_iter().filter(|(_, pair)| *pair != [0; 2]);
+                list.extend(found.map(|(is_shared, pair)| ((region, is_shared, bin), pair)));
+            }
+        }
+        list
+    }
+}
+
+type Row = [u64; COARSE_BINS];
+
+const RECENT: usize = 1 << 13;
+/// Neither a site nor an object has the greatest id.
+const NO_ROW: (u64, u32) = (u64::MAX, 0);
+
+pub struct SiteTallies {
+    /// Some of `rows`, with site and object in one word.
+    recent: Box<[(u64, u32); RECENT]>,
+    rows: FxHashMap<(SiteId, ObjectKey), u32>,
+    /// By row.
+    pub keys: Vec<(SiteId, ObjectKey)>,
+    concurrent: Vec<Row>,
+    /// Empty while it would be the same.
+    private: Vec<Row>,
+    is_split: bool,
+}
+
+impl Default for SiteTallies {
+    fn default() -> Self {
+        let (rows, keys, concurrent, private, is_split) = Default::default();
+        Self { recent: Box::new([NO_ROW; RECENT]), rows, keys, concurrent, private, is_split }
+    }
+}
+
+impl SiteTallies {
+    /// Counts the two profiles apart from now on.
+    pub fn split(&mut self) {
+        (self.private, self.is_split) = (self.concurrent.clone(), true);
+    }
+
+    #[inline(always)]
+    pub fn row(&mut self, site: SiteId, object: ObjectKey) -> u32 {
+        let key = u64::from(object.0) << 32 | u64::from(site.0);
+        let slot = (site.0 as usize + 617 * object.0 as usize) % RECENT;
+        if self.recent[slot].0 != key {
+            self.recent[slot] = (key, self.find(site, object));
+        }
+        self.recent[slot].1
+    }
+
+    #[inline(always)]
+    pub fn add_concurrent(&mut self, rows: impl Iterator<Item = u32>, bins: &[Bin]) {
+        add(&mut self.concurrent, rows, bins);
+    }
+
+    #[inline(always)]
+    pub fn add_private(&mut self, rows: impl Iterator<Item = u32>, bins: &[Bin]) {
+        add(&mut self.private, rows, bins);
+    }
+
+    pub fn list(&self) -> Vec<((SiteId, ObjectKey, Bin), Pair)> {
+        let private = if self.is_split { &self.private } else { &self.concurrent };
+        let mut list = Vec::new();
+        for (&(site, object), &row) in &self.rows {
+            let pairs = self.concurrent[row as usize].into_iter().zip(private[row as usize]);
+            let found = pairs.enumerate().filter(|(_, pair)| *pair != (0, 0));
+            list.extend(
+                found.map(|(bin, pair)| ((site, object, Bin::of_coarse(bin)), pair.into())),
+            );
+        }
+        list
+    }
+
+    #[inline(never)]
+    fn find(&mut self, site: SiteId, object: ObjectKey) -> u32 {
+        *self.rows.entry((site, object)).or_insert_with(|| {
+            self.keys.push((site, object));
+            self.concurrent.push([0; _]);
+            self.private.extend(self.is_split.then_some([0; _]));
+            self.concurrent.len() as u32 - 1
+        })
+    }
+}
+
+#[inline(always)]
+fn add(counts: &mut [Row], rows: impl Iterator<Item = u32>, bins: &[Bin]) {
+    rows.zip(bins).for_each(|(row, bin)| counts[row as usize][bin.coarse()] += 1);
+}
