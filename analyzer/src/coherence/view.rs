@@ -17,8 +17,9 @@ pub struct Link {
 }
 
 pub struct View {
-    /// A group's number, and what makes the number of one of its lines a local id.
-    recent: [(u64, usize); RECENT],
+    /// Some groups' numbers, and what makes the number of one of their lines a local id.
+    recent: [u64; RECENT],
+    offsets: [usize; RECENT],
     /// Indices into `links`, by the groups' numbers.
     index: FxHashMap<u64, usize>,
     links: Vec<Link>,
@@ -27,8 +28,8 @@ pub struct View {
 
 impl Default for View {
     fn default() -> Self {
-        let recent = [(NO_GROUP, 0); RECENT];
-        Self { recent, index: FxHashMap::default(), links: Vec::new(), free: Vec::new() }
+        let (recent, offsets) = ([NO_GROUP; RECENT], [0; RECENT]);
+        Self { recent, offsets, index: FxHashMap::default(), links: Vec::new(), free: Vec::new() }
     }
 }
 
@@ -37,8 +38,8 @@ impl View {
     #[inline]
     pub fn recall(&self, line: u64) -> Option<usize> {
         let number = line / GROUP as u64;
-        let (recent, offset) = self.recent[slot(number)];
-        (recent == number).then_some(offset.wrapping_add(line as usize))
+        let slot = slot(number);
+        (self.recent[slot] == number).then(|| self.offsets[slot].wrapping_add(line as usize))
     }
 
     /// The global id of a line, given its local one.
@@ -52,7 +53,8 @@ impl View {
         self.recall(line).or_else(|| {
             let number = line / GROUP as u64;
             let first = self.index.get(&number)? * GROUP;
-            self.recent[slot(number)] = (number, first.wrapping_sub(number as usize * GROUP));
+            self.recent[slot(number)] = number;
+            self.offsets[slot(number)] = first.wrapping_sub(number as usize * GROUP);
             self.recall(line)
         })
     }
@@ -77,7 +79,7 @@ impl View {
 
     pub(super) fn remove(&mut self, number: u64) {
         self.free.extend(self.index.remove(&number));
-        self.recent[slot(number)].0 = NO_GROUP;
+        self.recent[slot(number)] = NO_GROUP;
     }
 }
 

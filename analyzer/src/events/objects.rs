@@ -1,6 +1,6 @@
 //! Which data object each access falls in, and when blocks of memory are born and die.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::{ops::Range, sync::atomic::{AtomicU64, Ordering::Relaxed}};
 
 use serde::{Deserialize, Serialize};
 
@@ -111,6 +111,13 @@ impl Batch {
     #[inline]
     pub fn object(&self, access: usize) -> ObjectKey {
         ObjectKey((self.placements.0[access].load(Relaxed) >> OFFSET_BITS) as u32)
+    }
+
+    /// The same for several accesses.
+    #[inline]
+    pub fn objects(&self, accesses: Range<usize>) -> impl Iterator<Item = ObjectKey> {
+        let key = |placement: &AtomicU64| (placement.load(Relaxed) >> OFFSET_BITS) as u32;
+        self.placements.0[accesses].iter().map(key).map(ObjectKey)
     }
 
     /// How far into its block that byte lies; 0 if there is no object.

@@ -24,6 +24,19 @@ impl Class {
     }
 }
 
+/// Compiles work on a set apart for the usual numbers of ways, so that its loops are unrolled.
+macro_rules! unrolled {
+    ($ways:expr, |$set:ident| $work:expr) => {
+        match $ways {
+            $set if $set.len() == 8 => $work,
+            $set if $set.len() == 16 => $work,
+            $set if $set.len() == 4 => $work,
+            $set if $set.len() == 12 => $work,
+            $set => $work,
+        }
+    };
+}
+
 /// The ways of all sets. Each has a line's id plus one, or 0 if it is empty.
 struct Sets {
     geometry: Geometry,
@@ -44,12 +57,29 @@ impl Sets {
     }
 
     /// Moves a line to the front of its set, and says whether it was in it.
-    #[inline]
+    #[inline(always)]
     fn touch(&mut self, line: u64, id: usize) -> bool {
-        let mut moved = id + 1;
-        self.of(line).iter_mut().any(|way| {
-            std::mem::swap(way, &mut moved);
-            moved == id + 1
+        unrolled!(self.of(line), |set| {
+            let mut moved = id + 1;
+            set.iter_mut().any(|way| {
+                std::mem::swap(way, &mut moved);
+                moved == id + 1
+            })
+        })
+    }
+
+    /// Puts a line in the place of the one whose cell is least, and returns that one's id. An empty way
+    /// gives an id that no line has.
+    #[inline(always)]
+    fn replace_oldest(&mut self, line: u64, id: usize, cells: &Recency) -> usize {
+        unrolled!(self.of(line), |set| {
+            let (mut victim, mut oldest) = (0, u64::MAX);
+            for (index, way) in set.iter().enumerate() {
+                let cell = cells.cell(way.wrapping_sub(1));
+                victim = std::hint::select_unpredictable(cell < oldest, index, victim);
+                oldest = oldest.min(cell);
+            }
+            std::mem::replace(&mut set[victim], id + 1).wrapping_sub(1)
         })
     }
 
@@ -83,15 +113,16 @@ impl First {
 
     /// Makes references as long as they hit and concern no other thread, and says how many did.
     /// `line` gives an id, and whether the reference writes.
-    #[inline]
-    pub fn touch_hits<T>(
+    #[inline(always)]
+    pub fn touch_hits<const COHERENT: bool, T>(
         &mut self,
         items: &[T],
         line: impl Fn(&T) -> Option<(usize, bool)>,
     ) -> usize {
-        self.twin.touch_hits(items, |item| {
+        let exclusive = if COHERENT { Self::EXCLUSIVE } else { 0 };
+        self.twin.touch_hits(items, exclusive, |item| {
             let (id, writes) = line(item)?;
-            Some((id, Self::RESIDENT | (u64::from(writes) * Self::EXCLUSIVE)))
+            Some((id, Self::RESIDENT | (u64::from(writes) * exclusive)))
         })
     }
 
@@ -116,26 +147,16 @@ impl First {
     }
 
     /// Makes a reference. If it misses, returns the class that it has if the thread had the line.
-    #[inline]
+    #[inline(always)]
     pub fn touch(&mut self, line: u64, id: usize) -> Option<Class> {
-        let twin_hits = self.twin.holds(0, id);
-        let is_resident = self.twin.cell(id) & Self::RESIDENT != 0;
-        self.twin.touch(id);
-        self.twin.change_flags(id, Self::INVALIDATED, Self::RESIDENT);
+        let (twin_hits, cell) = (self.twin.holds(0, id), self.twin.cell(id));
+        self.twin.touch(id, Self::RESIDENT | cell & Self::EXCLUSIVE);
         let Some(sets) = &mut self.sets else { return (!twin_hits).then_some(Class::Capacity) };
-        if is_resident {
+        if cell & Self::RESIDENT != 0 {
             return None;
         }
-        // An empty way gives an id that no line has, and so the oldest time.
-        let set = sets.of(line);
-        let (mut victim, mut oldest) = (0, u64::MAX);
-        for (index, way) in set.iter().enumerate() {
-            let time = self.twin.cell(way.wrapping_sub(1));
-            victim = std::hint::select_unpredictable(time < oldest, index, victim);
-            oldest = oldest.min(time);
-        }
-        let evicted = std::mem::replace(&mut set[victim], id + 1);
-        self.twin.change_flags(evicted.wrapping_sub(1), Self::RESIDENT, 0);
+        let evicted = sets.replace_oldest(line, id, &self.twin);
+        self.twin.change_flags(evicted, Self::RESIDENT, 0);
         Some(Class::of_eviction(twin_hits))
     }
 
@@ -165,7 +186,7 @@ impl Siblings {
 
     /// Makes a reference, and gives `miss` the index of each cache that misses, with the class. That
     /// is `absent` for a line that they never had, or that was removed.
-    #[inline]
+    #[inline(always)]
     pub fn touch(
         &mut self,
         line: u64,
@@ -180,7 +201,7 @@ impl Siblings {
                 miss(index, absent.unwrap_or(Class::of_eviction(twin_hits)));
             }
         }
-        self.twins.touch(id);
+        self.twins.touch(id, 0);
     }
 
     pub fn remove(&mut self, line: u64, id: usize) {

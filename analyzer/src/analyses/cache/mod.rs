@@ -16,9 +16,9 @@ use rewake_formats::{tables::TableError, trace::SiteId};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use simulator::Simulator;
-use tally::Tally;
+use tally::{Counter, Tally};
 
-use super::{Analysis, Keys, Output, State, Subject, Worker, Workers};
+use super::{Analysis, Keys, Output, State, Subject, Workers};
 use crate::{
     Options,
     events::{ObjectKey, Slice, Wants},
@@ -83,28 +83,10 @@ impl Analysis for Cache {
     fn for_order<'a>(&'a self, _: &'a Subject) -> Workers<'a, Slice, Counts> {
         let trees = self.0.trees.iter().enumerate();
         let simulators = trees.map(|(index, tree)| Box::new(Simulator::new(index, tree)) as _);
-        simulators.chain([Box::new(Counter(Tally::new(1))) as _]).collect()
+        simulators.chain([Box::<Counter>::default() as _]).collect()
     }
 
     fn write(&self, counts: Counts, output: &mut Output) -> Result<(), TableError> {
         rows::write(&self.0, counts, output)
-    }
-}
-
-/// Counts the accesses that are in the merged order.
-struct Counter(Tally);
-
-impl Worker<Slice, Counts> for Counter {
-    fn feed(&mut self, slice: &Slice) {
-        for &run in &slice.runs {
-            let (batch, accesses) = slice.accesses(run);
-            for (index, access) in (run.start as usize..).zip(accesses) {
-                self.0.row(access.site, batch.object(index))[0] += 1;
-            }
-        }
-    }
-
-    fn finish(self: Box<Self>) -> Counts {
-        Counts::of(None, self.0)
     }
 }

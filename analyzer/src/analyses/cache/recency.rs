@@ -9,7 +9,7 @@ pub const FLAGS: u64 = 7;
 const TICK: u64 = FLAGS + 1;
 
 /// The calendar's spare days grow from the first to the second, so that short threads stay small.
-const SPARE: (usize, usize) = (128, 8192);
+const SPARE: (usize, usize) = (128, 16384);
 
 #[derive(Clone, Copy)]
 struct Cache {
@@ -19,17 +19,57 @@ struct Cache {
     room: u64,
 }
 
+/// A line's id for each tick from `start` on, which counts if its bit in `listed` is set.
+#[derive(Default)]
+struct Calendar {
+    start: u64,
+    ids: Vec<usize>,
+    listed: Vec<u64>,
+}
+
+impl Calendar {
+    #[inline(always)]
+    fn list(&mut self, time: u64, id: usize) {
+        let day = ((time - self.start) / TICK) as usize;
+        self.ids[day] = id;
+        self.listed[day / 64] |= 1 << (day % 64);
+    }
+
+    /// The time and id of the oldest line from a time on. Entries on the way are brought up to date.
+    #[inline(always)]
+    fn next(&mut self, from: u64, cells: &[u64]) -> Option<(u64, usize)> {
+        let mut day = ((from - self.start) / TICK) as usize;
+        loop {
+            let later = self.listed.get(day / 64)? >> (day % 64);
+            if later == 0 {
+                day = (day / 64 + 1) * 64;
+                continue;
+            }
+            day += later.trailing_zeros() as usize;
+            let (id, listed_at) = (self.ids[day], self.start + day as u64 * TICK);
+            let time = cells[id] & !FLAGS;
+            if time == listed_at {
+                return Some((time, id));
+            }
+            if time > listed_at {
+                self.list(time, id);
+            }
+            day += 1;
+        }
+    }
+}
+
 pub struct Recency {
     /// By id: the time of the last touch, which is 0 if there was none, and the flags.
     cells: Vec<u64>,
-    /// A line's id for each tick from `start` on, which counts if its bit in `listed` is set.
-    calendar: Vec<usize>,
-    listed: Vec<u64>,
-    start: u64,
+    calendar: Calendar,
     now: u64,
+    /// When the calendar is full, and how many spare days the next one gets.
     end: u64,
     spare: usize,
     caches: Vec<Cache>,
+    /// The latest of their oldest times.
+    held_by_all: u64,
 }
 
 impl Recency {
@@ -37,9 +77,8 @@ impl Recency {
     pub fn new(capacities: impl IntoIterator<Item = u64>) -> Self {
         Self {
             cells: Vec::new(),
-            calendar: Vec::new(),
-            listed: Vec::new(),
-            start: TICK,
+            calendar: Calendar { start: TICK, ..Calendar::default() },
+            held_by_all: TICK,
             now: TICK,
             end: TICK,
             spare: SPARE.0,
@@ -74,18 +113,22 @@ impl Recency {
     }
 
     /// Touches the lines of some items as long as they hit, and says how many did. It may stop early.
-    /// `line` gives an id and the flags that the line must have. There must be only one cache.
-    #[inline]
+    /// `line` gives an id and the flags that the line must have. Its other flags are cleared, unless
+    /// they are `kept`.
+    #[inline(always)]
     pub fn touch_hits<T>(
         &mut self,
         items: &[T],
+        kept: u64,
         line: impl Fn(&T) -> Option<(usize, u64)>,
     ) -> usize {
-        let (oldest, mut now, cells) = (self.caches[0].oldest, self.now, &mut self.cells[..]);
+        let (oldest, mut now, cells) = (self.held_by_all, self.now, &mut self.cells[..]);
         for item in &items[..items.len().min(((self.end - now) / TICK) as usize)] {
             let Some((id, flags)) = line(item) else { break };
             match cells.get_mut(id) {
-                Some(cell) if *cell >= oldest && !*cell & flags == 0 => *cell = now | *cell & FLAGS,
+                Some(cell) if *cell >= oldest && !*cell & flags == 0 => {
+                    *cell = now + (flags | *cell & kept);
+                }
                 _ => break,
             }
             now += TICK;
@@ -93,28 +136,31 @@ impl Recency {
         ((now - std::mem::replace(&mut self.now, now)) / TICK) as usize
     }
 
-    /// Makes a line the newest in every cache.
-    #[inline]
-    pub fn touch(&mut self, id: usize) {
+    /// Makes a line the newest in every cache, with these flags.
+    #[inline(always)]
+    pub fn touch(&mut self, id: usize, flags: u64) {
         if self.now == self.end {
             self.compact();
         }
         if id >= self.cells.len() {
             self.grow(id);
         }
-        let old = self.cells[id];
-        self.cells[id] = self.now | old & FLAGS;
-        self.unlist(old);
-        self.list(self.now, id);
+        let (now, calendar) = (self.now, &mut self.calendar);
+        let old = std::mem::replace(&mut self.cells[id], now | flags);
         self.now += TICK;
-        for index in 0..self.caches.len() {
-            match self.caches[index] {
+        if old >= self.held_by_all {
+            return;
+        }
+        calendar.list(now, id);
+        for cache in &mut self.caches {
+            match *cache {
                 Cache { oldest, .. } if old >= oldest => {}
                 Cache { oldest, room: 0 } => {
-                    let (time, _) = self.next_line(oldest).expect("the new line is listed");
-                    self.caches[index].oldest = time + TICK;
+                    let (time, _) = calendar.next(oldest, &self.cells).expect("a line was listed");
+                    cache.oldest = time + TICK;
+                    self.held_by_all = self.held_by_all.max(cache.oldest);
                 }
-                _ => self.caches[index].room -= 1,
+                _ => cache.room -= 1,
             }
         }
     }
@@ -122,46 +168,7 @@ impl Recency {
     /// Takes a line out of every cache, and clears its flags.
     pub fn remove(&mut self, id: usize) {
         let old = self.cells.get_mut(id).map_or(0, std::mem::take);
-        self.unlist(old);
         self.caches.iter_mut().for_each(|cache| cache.room += u64::from(old >= cache.oldest));
-    }
-
-    #[inline]
-    fn list(&mut self, time: u64, id: usize) {
-        let day = ((time - self.start) / TICK) as usize;
-        self.calendar[day] = id;
-        self.listed[day / 64] |= 1 << (day % 64);
-    }
-
-    #[inline]
-    fn unlist(&mut self, cell: u64) {
-        if let Some(ticks) = cell.checked_sub(self.start) {
-            let day = (ticks / TICK) as usize;
-            self.listed[day / 64] &= !(1 << (day % 64));
-        }
-    }
-
-    /// The time and id of the oldest line from a time on. Entries on the way are brought up to date.
-    #[inline]
-    fn next_line(&mut self, from: u64) -> Option<(u64, usize)> {
-        let mut day = ((from - self.start) / TICK) as usize;
-        loop {
-            let later = self.listed.get(day / 64)? >> (day % 64);
-            if later == 0 {
-                day = (day / 64 + 1) * 64;
-                continue;
-            }
-            day += later.trailing_zeros() as usize;
-            let (id, listed_at) = (self.calendar[day], self.start + day as u64 * TICK);
-            let time = self.cells[id] & !FLAGS;
-            if time == listed_at {
-                return Some((time, id));
-            }
-            if time > listed_at {
-                self.list(time, id);
-            }
-            day += 1;
-        }
     }
 
     #[cold]
@@ -173,29 +180,30 @@ impl Recency {
     #[cold]
     fn compact(&mut self) {
         let mut from = self.caches.iter().map(|cache| cache.oldest).min().unwrap_or(self.now);
-        let mut held = 0;
+        let (mut held, calendar) = (0, &mut self.calendar);
         // The ids are gathered in days that the search has passed.
-        while let Some((time, id)) = self.next_line(from) {
-            (self.calendar[held], from) = (id, time + TICK);
+        while let Some((time, id)) = calendar.next(from, &self.cells) {
+            (calendar.ids[held], from) = (id, time + TICK);
             held += 1;
         }
-        let ids = &self.calendar[..held];
+        let ids = &calendar.ids[..held];
         for cache in &mut self.caches {
             let older = ids.partition_point(|&id| self.cells[id] < cache.oldest);
             cache.oldest = self.now + older as u64 * TICK;
+            self.held_by_all = self.held_by_all.max(cache.oldest);
         }
-        self.start = self.now;
+        calendar.start = self.now;
         for &id in ids {
             self.cells[id] = self.now | self.cells[id] & FLAGS;
             self.now += TICK;
         }
         let days = (3 * held + self.spare).next_multiple_of(64);
         self.spare = (2 * self.spare).min(SPARE.1);
-        self.end = self.start + days as u64 * TICK;
-        self.calendar.resize(days, 0);
-        self.listed.clear();
-        self.listed.resize(held / 64, u64::MAX);
-        self.listed.push((1 << (held % 64)) - 1);
-        self.listed.resize(days / 64, 0);
+        self.end = calendar.start + days as u64 * TICK;
+        calendar.ids.resize(days, 0);
+        calendar.listed.clear();
+        calendar.listed.resize(held / 64, u64::MAX);
+        calendar.listed.push((1 << (held % 64)) - 1);
+        calendar.listed.resize(days / 64, 0);
     }
 }

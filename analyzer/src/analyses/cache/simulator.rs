@@ -11,7 +11,7 @@ use super::{
 use crate::{
     analyses::Worker,
     coherence::{Core, Directory, Private},
-    events::{Access, Batch, Run, Slice, Step},
+    events::{Batch, Run, Slice, Step},
 };
 
 /// The caches of one thread.
@@ -75,6 +75,7 @@ impl<'a> Simulator<'a> {
 
     /// Nearly all accesses end in the inner loop. It is compiled apart for the usual sizes of line and
     /// page, given as `BITS`; 0 stands for any.
+    #[inline(never)]
     fn run<const COHERENT: bool, const BITS: u32>(&mut self, slice: &Slice, runs: &[Run]) {
         let (tree, bits) = (self.tree, if BITS == 0 { self.tree.line_bits } else { BITS });
         for run in runs {
@@ -83,47 +84,52 @@ impl<'a> Simulator<'a> {
             while next < end {
                 let Core { view, private } =
                     self.directory.enter(batch.thread, || Caches::new(tree));
-                next += private.first.touch_hits(&batch.accesses[next..end], |access: &Access| {
-                    let fits = access.address % (1 << bits) + u64::from(access.size) <= 1 << bits;
-                    let local = view.recall(access.address >> bits).filter(|_| fits)?;
-                    Some((local, COHERENT && access.kind.writes()))
+                let accesses = &batch.accesses[next..end];
+                next += private.first.touch_hits::<COHERENT, _>(accesses, |access| {
+                    let last = access.address.wrapping_add(access.size.into()).wrapping_sub(1);
+                    let local = view.recall(access.address >> bits)?;
+                    (access.address ^ last < 1 << bits).then_some((local, access.kind.writes()))
                 });
                 if next < end {
-                    self.access(batch, next);
+                    self.access::<COHERENT>(batch, next, bits);
                     next += 1;
                 }
             }
         }
     }
 
-    #[inline(never)]
-    fn access(&mut self, batch: &Batch, index: usize) {
+    /// An access that may miss, or that spans lines.
+    #[inline(always)]
+    fn access<const COHERENT: bool>(&mut self, batch: &Batch, index: usize, bits: u32) {
         let access = &batch.accesses[index];
-        let (mut line, last) = access.lines(self.tree.line_bits).into_inner();
+        let (mut line, last) = access.lines(bits).into_inner();
         if line < last {
             self.tally.row(access.site, batch.object(index))[0] += last - line;
-        }
-        loop {
-            self.reference(batch, index, line);
-            if line == last {
-                return;
+            loop {
+                let Core { view, private } = self.directory.core(batch.thread);
+                let locate = |&line: &u64| Some((view.recall(line)?, access.kind.writes()));
+                if private.first.touch_hits::<COHERENT, _>(&[line], locate) == 0 {
+                    self.reference::<COHERENT>(batch, index, line);
+                }
+                if line == last {
+                    return;
+                }
+                line += 1;
             }
-            line += 1;
         }
+        self.reference::<COHERENT>(batch, index, line);
     }
 
-    #[inline]
-    fn reference(&mut self, batch: &Batch, index: usize, line: u64) {
+    #[inline(never)]
+    fn reference<const COHERENT: bool>(&mut self, batch: &Batch, index: usize, line: u64) {
         let Self { tree, directory, missed, .. } = self;
         let (access, thread) = (&batch.accesses[index], batch.thread);
         let local = directory.locate(batch.space, thread, line);
         let (first, writes) = (&mut directory.core(thread).private.first, access.kind.writes());
         let (had_line, was_invalidated) = (first.has(local), first.was_invalidated(local));
-        let evicted = tree.first.map_or(Some(Class::Cold), |_| first.touch(line, local));
-        if tree.is_coherent
-            && tree.first.is_some()
-            && (!had_line || writes && !first.is_exclusive(local))
-        {
+        let has_first = !COHERENT || tree.first.is_some();
+        let evicted = if has_first { first.touch(line, local) } else { Some(Class::Cold) };
+        if COHERENT && has_first && (!had_line || writes && !first.is_exclusive(local)) {
             let is_exclusive = directory.acquire(thread, local, writes, |other, id| match writes {
                 true if other.first.has(id) => other.remove(line, id, true),
                 _ => other.first.set_exclusive(id, false),
@@ -142,21 +148,31 @@ impl<'a> Simulator<'a> {
         let counters = self.tally.row(access.site, batch.object(index));
         counters[counter(0, if had_line { evicted } else { absent })] += 1;
         missed[0] += 1;
-        let mut pass = |family: &Family, caches: &mut Siblings, id, absent| {
-            if missed[family.parent] == missed[0] {
-                caches.touch(line, id, absent, |member, class| {
-                    let cache = family.members[member].0;
-                    counters[counter(cache, class)] += 1;
-                    missed[cache] = missed[0];
-                });
-            }
-        };
         let Core { view, private } = directory.core(thread);
-        for (family, caches) in tree.private.iter().zip(&mut private.later) {
-            pass(family, caches, local, absent);
+        pass(&tree.private, &mut private.later, (line, local, absent), missed, counters);
+        if COHERENT {
+            pass(&tree.shared, &mut self.shared, (line, view.global(local), new), missed, counters);
         }
-        for (family, caches) in tree.shared.iter().zip(&mut self.shared) {
-            pass(family, caches, view.global(local), new);
+    }
+}
+
+/// Gives a line, with its id and its class if it is absent, to the families whose parent missed it.
+#[inline(always)]
+fn pass(
+    families: &[Family],
+    caches: &mut [Siblings],
+    (line, id, absent): (u64, usize, Class),
+    missed: &mut [u64],
+    counters: &mut [u64],
+) {
+    let number = missed[0];
+    for (family, caches) in families.iter().zip(caches) {
+        if missed[family.parent] == number {
+            caches.touch(line, id, absent, |member, class| {
+                let cache = family.members[member].0;
+                counters[counter(cache, class)] += 1;
+                missed[cache] = number;
+            });
         }
     }
 }
