@@ -1,6 +1,9 @@
 //! The part of the results that the user asks about.
 
-use rewake_formats::tables::{SiteColumns, metric};
+use rewake_formats::{
+    caches::Hierarchy,
+    tables::{SiteColumns, metric},
+};
 
 use crate::{model::Section, run::Run};
 
@@ -20,6 +23,8 @@ pub struct Filter {
     pub modules: Vec<String>,
     /// Threads, by their numbers in the trace.
     pub threads: Vec<i64>,
+    /// Caches to estimate from the reuse profile. Findings are for the first that was simulated.
+    pub caches: Vec<Hierarchy>,
 }
 
 impl Filter {
@@ -43,6 +48,7 @@ impl Filter {
 /// Says what is wrong if a filter names something that the run does not have. A slip of the
 /// keyboard must not look like a clean program.
 pub fn check_filter(run: &Run, sections: &[Section]) -> Result<(), String> {
+    crate::sections::estimate::check(run)?;
     let filter = &run.filter;
     let threads = run.metric(metric::THREADS);
     if let Some(thread) = filter.threads.iter().find(|&&thread| thread as u64 >= threads) {

@@ -30,6 +30,9 @@ pub struct Selection {
     /// Only these threads, numbered from 0
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     thread: Vec<u32>,
+    /// Findings for these simulated caches, and their misses as the reuse profile estimates them
+    #[arg(long, value_name = "SPEC")]
+    cache: Vec<rewake_formats::caches::Hierarchy>,
 }
 
 impl Selection {
@@ -63,6 +66,7 @@ impl Selection {
             analyses: self.only.iter().filter(|name| *name != "all").cloned().collect(),
             functions: self.function.clone(),
             files: self.file.clone(),
+            caches: self.cache.clone(),
             modules: self.module.clone(),
             threads: self.thread.iter().map(|&thread| thread.into()).collect(),
         }

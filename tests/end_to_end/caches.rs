@@ -134,13 +134,13 @@ fn example(sandbox: &Sandbox, name: &str, version: &str) -> (String, Option<i64>
 #[test]
 fn examples_get_their_advice_and_fixed_ones_do_not() {
     let examples: [(_, _, &[_]); 4] = [
-        ("shared_counters", "sharing", &[("false_sharing", "pad tallies")]),
+        ("shared_counters", "sharing", &[("false_sharing", "pad `tallies`")]),
         ("serial_initialisation", "sharing", &[("remote_access", "initialise it in parallel")]),
-        ("column_sums", "cache", &[("cache_miss", "pad each row of table")]),
+        ("column_sums", "cache", &[("cache_miss", "pad each row of `table`")]),
         (
             "matrix_transpose",
             "cache",
-            &[("cache_miss", "block the loop"), ("tlb_miss", "put from")],
+            &[("cache_miss", "block the loop"), ("tlb_miss", "put `from`")],
         ),
     ];
     for (name, analysis, expected) in examples {
@@ -225,4 +225,28 @@ fn the_recording_machines_caches_are_the_default_and_bad_ones_are_refused() {
         let refused = analyze(&[option, spec]);
         assert!(refused.status == 2 && refused.stderr.contains("such as"), "{}", refused.stderr);
     }
+}
+
+#[test]
+fn the_estimate_from_a_profile_is_near_the_simulation_and_needs_no_replay() {
+    let (sandbox, results) = analyzed(
+        "scatter.c",
+        &["-O1"],
+        &["--only", "reuse,cache", "--cache", "16K:2,64K:1,128K:8"],
+    );
+    let caches: Hierarchy = results.info().options["cache"].parse().unwrap();
+    let estimates = caches.estimate(64, &rows(&results)).unwrap();
+    assert_eq!(estimates.len(), 3);
+    for (estimate, level) in estimates.iter().zip(rows::<CacheLevelRow>(&results)) {
+        let error = estimate.misses as f64 / level.counts.misses as f64 - 1.0;
+        assert!(error.abs() < 0.1, "{estimate:?} for {level:?}");
+    }
+
+    let report = |out, spec| sandbox.rewake(&["report", out, "--cache", spec]);
+    let text = report("out", "64:1,1M:full").success().text();
+    assert!(text.contains("Estimated misses in 64:1,1M:full: L1 9"), "{text}");
+    report("out", "32K:7").refusal(1, &["multiple"]);
+    sandbox.analyze("t.rwk", "two", &["--only", "cache", "--cache", "4K:2", "--cache", "8K:2"]);
+    assert!(report("two", "8k:2").success().text().contains("Findings are for 8K:2."));
+    report("two", "16K:2").refusal(1, &["analyze with --cache 16K:2"]);
 }

@@ -1,6 +1,9 @@
 //! Which data object each access falls in, and when blocks of memory are born and die.
 
-use std::{ops::Range, sync::atomic::{AtomicU64, Ordering::Relaxed}};
+use std::{
+    ops::Range,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
 
 use serde::{Deserialize, Serialize};
 

@@ -83,7 +83,9 @@ pub(super) fn sections<'r>(run: &'r Run) -> Result<Vec<Section<'r>>, TableError>
     let mut sections = Vec::new();
     for unit in [CACHE, TLB] {
         let levels: Vec<_> = all.iter().filter(|row| row.unit == unit.name).collect();
-        let Some(first) = levels.first() else { continue };
+        let mut asked = run.filter.caches.iter().map(ToString::to_string);
+        let asked = asked.find_map(|spec| levels.iter().find(|level| level.config == spec));
+        let Some(first) = asked.or(levels.first()) else { continue };
         let judged: Vec<_> = levels.iter().copied().filter(|l| l.config == first.config).collect();
         let mut rows = Vec::new();
         let mut keep = |config: String, level: i64, site, object, counts| {
@@ -178,12 +180,17 @@ impl<'r> Judge<'r, '_> {
         let object = worst.and_then(|row| row.object.clone());
         let culprit = Culprit {
             level: self.levels[level],
-            object: object.as_deref().unwrap_or("the data"),
+            object: &quoted(&object),
             is_scattered: misses(0) > references / 3,
         };
         let fix = (self.unit.advise)(class, &culprit);
         (object, explanation, fix)
     }
+}
+
+/// An object's name in a sentence.
+pub(super) fn quoted(object: &Option<String>) -> String {
+    object.as_ref().map_or("the data".into(), |name| format!("`{name}`"))
 }
 
 fn avoidable(row: &Row) -> i64 {

@@ -2,6 +2,7 @@
 
 mod cache;
 mod objects;
+pub(crate) mod estimate;
 mod origin;
 mod redundancy;
 mod repeats;
@@ -40,6 +41,9 @@ pub fn sections<'r>(run: &'r Run) -> Result<Vec<Section<'r>>, TableError> {
     let mut sections = Vec::new();
     for make in MAKERS {
         sections.extend(make(run)?);
+    }
+    if let Some(reuse) = sections.iter_mut().find(|section| section.analysis == "reuse") {
+        reuse.notes.extend(estimate::sentences(run)?);
     }
     let wanted = &run.filter.analyses;
     let is_named = |s: &Section| wanted.iter().any(|name| name == s.analysis || name == s.kind);

@@ -2,7 +2,7 @@
 
 use rewake_formats::tables::{NumaRow, SharingRow, TableError, metric};
 
-use super::{by_place, group, heaviest, sum};
+use super::{by_place, cache::quoted, group, heaviest, sum};
 use crate::{
     model::{Finding, Measure, Part, Section},
     run::{Run, total},
@@ -68,7 +68,7 @@ fn shared_line<'r>(run: &'r Run, measure: Measure, rows: &[&SharingRow]) -> Opti
     let (misses, writer) = (sum(rows, |row| row.count), run.site(row.other_site_id));
     let written_at = writer.map_or("an unknown place".into(), |site| run.places.short(site));
     let here = spot(&row.object, row.offset, row.address);
-    let object = row.object.as_deref().unwrap_or("the data");
+    let object = quoted(&row.object);
     let line = run.results.info().options.get("line-size").and_then(|text| text.parse().ok());
     let line: u64 = line.unwrap_or(64);
 
@@ -84,7 +84,7 @@ fn shared_line<'r>(run: &'r Run, measure: Measure, rows: &[&SharingRow]) -> Opti
         let few_lines = run.metric(metric::THREADS).saturating_mul(line).saturating_mul(2);
         let fix = match &row.other_object {
             Some(other) if row.object != row.other_object => {
-                format!("put {object} and {other} on separate lines: align each to {line} bytes")
+                format!("put {object} and `{other}` on separate lines: align each to {line} bytes")
             }
             _ if total(spans.max()) > few_lines => {
                 format!("give each thread longer stretches of {object}, or pad its elements")
@@ -110,7 +110,7 @@ fn shared_line<'r>(run: &'r Run, measure: Measure, rows: &[&SharingRow]) -> Opti
 /// Such as `byte 8 of counters`.
 fn spot(object: &Option<String>, offset: Option<i64>, address: i64) -> String {
     match object.as_ref().zip(offset) {
-        Some((object, offset)) => format!("byte {offset} of {object}"),
+        Some((object, offset)) => format!("byte {offset} of `{object}`"),
         None => format!("address {address:#x}"),
     }
 }

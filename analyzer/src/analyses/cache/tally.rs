@@ -4,7 +4,10 @@ use rewake_formats::trace::SiteId;
 use rustc_hash::FxHashMap;
 
 use super::Counts;
-use crate::{analyses::Worker, events::{ObjectKey, Slice}};
+use crate::{
+    analyses::Worker,
+    events::{ObjectKey, Slice},
+};
 
 const RECENT: usize = 1 << 13;
 
@@ -73,7 +76,9 @@ impl Counter {
     #[cold]
     fn hand_over(&mut self, slot: usize, new: (SiteId, ObjectKey)) {
         let (site, object) = std::mem::replace(&mut self.owners[slot], new);
-        if let (_, count @ 1..) = std::mem::replace(&mut self.recent[slot], (place(new.0, new.1).0, 0)) {
+        if let (_, count @ 1..) =
+            std::mem::replace(&mut self.recent[slot], (place(new.0, new.1).0, 0))
+        {
             let start = self.tally.find(site, object);
             self.tally.counters[start] += count;
         }
@@ -84,7 +89,9 @@ impl Worker<Slice, Counts> for Counter {
     fn feed(&mut self, slice: &Slice) {
         for &run in &slice.runs {
             let (batch, accesses) = slice.accesses(run);
-            for (access, object) in accesses.iter().zip(batch.objects(run.start as usize..run.end as usize)) {
+            for (access, object) in
+                accesses.iter().zip(batch.objects(run.start as usize..run.end as usize))
+            {
                 let (pair, slot) = place(access.site, object);
                 if self.recent[slot].0 != pair {
                     self.hand_over(slot, (access.site, object));
