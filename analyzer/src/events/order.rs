@@ -112,4 +112,20 @@ impl Slice {
         let batch = &*self.batches[run.batch as usize];
         (batch, &batch.accesses[run.start as usize..run.end as usize])
     }
+
+    /// Some runs, joined into longer ones that keep only the order within each thread.
+    pub fn by_thread(&self, runs: Range<usize>) -> Vec<Run> {
+        let (mut joined, mut last) = (Vec::<Run>::new(), vec![usize::MAX; self.batches.len()]);
+        for &run in &self.runs[runs] {
+            let last = &mut last[run.batch as usize];
+            match joined.get_mut(*last) {
+                Some(earlier) if earlier.end == run.start => earlier.end = run.end,
+                _ => {
+                    *last = joined.len();
+                    joined.push(run);
+                }
+            }
+        }
+        joined
+    }
 }

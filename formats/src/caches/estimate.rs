@@ -6,10 +6,23 @@
 use std::collections::BTreeMap;
 
 use super::{Geometry, Hierarchy};
-use crate::tables::{CacheEstimateRow, ReuseRow};
+use crate::tables::ReuseRow;
 
 /// A wide bin is judged at this many evenly spaced distances.
 const SAMPLES: u64 = 8;
+
+/// What a reuse profile suggests for one level.
+#[derive(Clone, Copy, Debug)]
+pub struct Estimate {
+    /// As in the profile.
+    pub cores: i64,
+    /// 1 for the nearest.
+    pub level: i64,
+    /// All references of the profile, not only those that reach the level.
+    pub references: i64,
+    /// The expected misses.
+    pub misses: i64,
+}
 
 impl Geometry {
     /// The chance that a reuse at a distance hits.
@@ -37,13 +50,9 @@ impl Geometry {
 }
 
 impl Hierarchy {
-    /// A row for each core count in `profiles` and each level; or why the lines do not fit the levels.
+    /// One for each core count in `profiles` and each level; or why the lines do not fit the levels.
     /// The last level is judged by the shared profile, and the others by the private one.
-    pub fn estimate(
-        &self,
-        line_size: u64,
-        profiles: &[ReuseRow],
-    ) -> Result<Vec<CacheEstimateRow>, String> {
+    pub fn estimate(&self, line_size: u64, profiles: &[ReuseRow]) -> Result<Vec<Estimate>, String> {
         let levels = self.levels(line_size)?;
         let mut by_cores = BTreeMap::<i64, BTreeMap<_, f64>>::new();
         for row in profiles {
@@ -61,8 +70,7 @@ impl Hierarchy {
                     references += count;
                     hits += count * share.unwrap_or(0.0);
                 }
-                rows.push(CacheEstimateRow {
-                    config: self.to_string(),
+                rows.push(Estimate {
                     cores,
                     level: level as i64,
                     references: references as i64,

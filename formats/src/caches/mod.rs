@@ -4,6 +4,7 @@ mod estimate;
 
 use std::{fmt, str::FromStr};
 
+pub use estimate::Estimate;
 use serde::{Deserialize, Serialize};
 
 use crate::{trace::CpuCache, units};
@@ -53,7 +54,7 @@ impl Level {
         let Self(size, ways) = self;
         let entries = size / entry_size;
         let ways = ways.unwrap_or(entries.max(1));
-        if size % entry_size != 0 || entries % ways != 0 {
+        if !size.is_multiple_of(entry_size) || !entries.is_multiple_of(ways) {
             let set = u128::from(ways) * u128::from(entry_size);
             return Err(format!("{size} is no multiple of a set's size, {set}; change one"));
         }

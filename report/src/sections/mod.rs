@@ -1,8 +1,8 @@
 //! What the report says about each analysis: a verdict, and findings with the largest first.
 
 mod cache;
-mod objects;
 pub(crate) mod estimate;
+mod objects;
 mod origin;
 mod redundancy;
 mod repeats;

@@ -186,13 +186,14 @@ impl Worker<Slice, Counts> for Simulator<'_> {
                 });
                 continue;
             };
-            let runs = &slice.runs[runs.clone()];
+            // Without coherence, no thread's caches depend on another's accesses.
+            let (merged, apart) = (&slice.runs[runs.clone()], || slice.by_thread(runs.clone()));
             match (self.tree.is_coherent, self.tree.line_bits) {
-                (false, 6) => self.run::<false, 6>(slice, runs),
-                (false, 12) => self.run::<false, 12>(slice, runs),
-                (false, _) => self.run::<false, 0>(slice, runs),
-                (true, 6) => self.run::<true, 6>(slice, runs),
-                (true, _) => self.run::<true, 0>(slice, runs),
+                (false, 6) => self.run::<false, 6>(slice, &apart()),
+                (false, 12) => self.run::<false, 12>(slice, &apart()),
+                (false, _) => self.run::<false, 0>(slice, &apart()),
+                (true, 6) => self.run::<true, 6>(slice, merged),
+                (true, _) => self.run::<true, 0>(slice, merged),
             }
         }
     }

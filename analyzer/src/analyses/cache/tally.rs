@@ -87,7 +87,7 @@ impl Counter {
 
 impl Worker<Slice, Counts> for Counter {
     fn feed(&mut self, slice: &Slice) {
-        for &run in &slice.runs {
+        for run in slice.by_thread(0..slice.runs.len()) {
             let (batch, accesses) = slice.accesses(run);
             for (access, object) in
                 accesses.iter().zip(batch.objects(run.start as usize..run.end as usize))

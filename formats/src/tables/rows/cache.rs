@@ -72,20 +72,6 @@ rows! {
         counts: MissCounts,
     }
 
-    /// The misses of one level of a hierarchy, as a reuse profile suggests.
-    CacheEstimateRow in "cache_estimates" {
-        /// The hierarchy, as `--cache` takes it.
-        config: String,
-        /// As in `reuse`.
-        cores: i64,
-        /// 1 for the nearest.
-        level: i64,
-        /// All references of the profile, not only those that reach the level.
-        references: i64,
-        /// The expected misses.
-        misses: i64,
-    }
-
     /// Coherence misses of one site, paired with another thread's write, at the same places in a line.
     SharingRow in "sharing" {
         /// `false_sharing` or `true_sharing`.
