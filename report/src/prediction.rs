@@ -58,6 +58,11 @@ pub fn prediction(run: &Run) -> Result<Option<String>, TableError> {
     text += "Cmax holds every reuse. From Ccore on, the added cores add no misses.\n\
              From Cshare on, it beats private caches of the same total.\n";
 
+    let estimates = crate::sections::estimate::sentences(run)?;
+    if !estimates.is_empty() {
+        text += &format!("\n{}\n", estimates.join("\n"));
+    }
+
     let checks = results.read::<ReuseAccuracyRow>()?.unwrap_or_default();
     text += if checks.is_empty() {
         "\nTo check the prediction, name one more measured profile.\n"
