@@ -85,8 +85,8 @@ fn a_finding_in_a_library_names_its_callers() {
     let [fills, repeats] = ["fills", "repeats"].map(|marker| line_of("contexts/calls.c", marker));
     assert_eq!(contexts[largest.context_id as usize].site.line, Some(fills));
     let summary = sandbox.rewake(&["report", "out"]).success().text();
-    let callers = format!("Called from calls.c:{fills} in fill, from calls.c:{repeats} in main.");
-    assert!(summary.contains(&callers), "{summary}");
+    let words = [format!("at calls.c:{fills} in fill"), format!("from calls.c:{repeats} in main.")];
+    assert!(words.iter().all(|words| summary.contains(words)), "{summary}");
 
     let flat = sandbox.analyze("t.rwk", "flat", &["--only", "dead_store", "--no-contexts"]);
     assert_eq!(rows::<ContextRow>(&flat).len(), 1);

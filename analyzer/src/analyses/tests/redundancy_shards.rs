@@ -4,8 +4,8 @@ use fastrand::Rng;
 use rewake_formats::{tables::RedundancyRow, trace::AccessKind};
 
 use super::{
-    scopes,
-    script::{Item, STACK_TOP, Script, only},
+    scopes::{self, STACK_TOP},
+    script::{Item, Script, only},
     shards::assert_shards_equal_whole,
     streams,
 };

@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, HashMap};
 use fastrand::Rng;
 use rewake_formats::{tables::RedundancyRow, trace::AccessKind};
 
-use super::script::{Item, Part, STACK_TOP, Script, Thread, only, stamp, touch};
+use super::script::{Item, Part, Script, Thread, only, stamp, touch};
 use crate::events::{CallKind, Event};
 
+pub const STACK_TOP: u64 = 1 << 40;
 const FUNCTIONS: usize = 3;
 /// Every site has this size, so that a jump's distance follows from the sites' numbers.
 const SIZE: usize = 6;
@@ -190,7 +191,8 @@ pub fn random(seed: u64) -> (Script, Found) {
         }
     }
     let threads = vec![Thread { space: 0, segments }];
-    (Script { code: maker.code, threads, ..Script::default() }, runner.expected)
+    let stack = STACK_TOP - 4096..STACK_TOP;
+    (Script { code: maker.code, threads, stack, ..Script::default() }, runner.expected)
 }
 
 #[test]

@@ -17,9 +17,6 @@ use crate::{
     events::{Batch, Batches, Block, Call, CallKind, Event, Program, Source, SourceError, Wants},
 };
 
-/// Where every thread's stack of one page ends.
-pub const STACK_TOP: u64 = 0x7654_0000_0000;
-
 #[derive(Clone, Debug)]
 pub struct Touch {
     pub site: u32,
@@ -68,6 +65,8 @@ pub struct Script {
     pub code: Vec<Vec<u8>>,
     pub threads: Vec<Thread>,
     pub lacks_values: bool,
+    /// That of every thread.
+    pub stack: std::ops::Range<u64>,
 }
 
 /// The results of a run, which are deleted with it.
@@ -84,7 +83,7 @@ impl Script {
     pub fn of(threads: impl IntoIterator<Item = Vec<Item>>) -> Self {
         let thread = |items| Thread { space: 0, segments: vec![Part { items, ..Part::default() }] };
         let threads = threads.into_iter().map(thread).collect();
-        Self { code: vec![vec![0x8b, 0x03]; 8], threads, lacks_values: false }
+        Self { code: vec![vec![0x8b, 0x03]; 8], threads, ..Self::default() }
     }
 
     pub fn analyze(&self, jobs: usize, options: &Options) -> Tables {
@@ -124,8 +123,8 @@ impl Script {
                 tid: id,
                 parent: None,
                 memory: Inheritance::Shared,
-                stack_low: STACK_TOP - 4096,
-                stack_high: STACK_TOP,
+                stack_low: self.stack.start,
+                stack_high: self.stack.end,
                 fs_base: 0,
             };
             writer.metadata(&Metadata::Thread(start)).unwrap();
