@@ -9,11 +9,12 @@ const CHUNK: u64 = 512;
 const SLOTS: usize = 1024;
 
 type Chunk<P> = [Option<Box<P>>; CHUNK as usize];
+type Slot<P> = (u64, Option<Box<Chunk<P>>>);
 
 /// Pages by number: address divided by [`PAGE`].
 pub struct Pages<P> {
     /// Chunks with their numbers, direct-mapped. A slot also remembers that there is no such chunk.
-    slots: Box<[(u64, Option<Box<Chunk<P>>>); SLOTS]>,
+    slots: Box<[Slot<P>; SLOTS]>,
     /// Every chunk's number, with the chunk while it is not in its slot.
     chunks: BTreeMap<u64, Option<Box<Chunk<P>>>>,
 }

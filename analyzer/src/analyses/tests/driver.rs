@@ -42,7 +42,7 @@ fn busy(spaces: std::ops::Range<u32>) -> Script {
         thread.segments[0].items.insert(0, Item::Retire(space, Box::<Registers>::default()));
         thread
     });
-    Script { code: vec![vec![0x01, 0xc8]; 8], threads: threads.collect(), lacks_values: false }
+    Script { code: vec![vec![0x01, 0xc8]; 8], threads: threads.collect(), ..Script::default() }
 }
 
 fn state<A: Analysis>(script: &Script) -> A::State {

@@ -177,8 +177,8 @@ pub fn random(seed: u64) -> (Script, Found) {
     let (items, open, loaded, expected) = Default::default();
     let mut runner =
         Runner { rng: maker.rng, functions: &functions, items, open, loaded, expected };
-    for function in 0..FUNCTIONS {
-        runner.run(&[Statement::Call(functions[function].1, function)], 0);
+    for (function, &(_, end)) in functions.iter().enumerate() {
+        runner.run(&[Statement::Call(end, function)], 0);
     }
     let mut segments = vec![Part::default()];
     for item in runner.items {
