@@ -64,7 +64,9 @@ fn sixty_four_threads_have_the_profile_of_as_many_cores() {
     let program = sandbox.build(SWEEPS, &["-O1", "-g", "-fopenmp"]);
     let [first, second] = ["a", "b"].map(|name| uniform(&sandbox, name, &[&program, "64", "6400"]));
     assert_theory(&first, 64);
-    let profiles = [&first, &second].map(rows::<ReuseRow>);
+    // The loader is a quarter of so short a run, and its distances change with the stack's address.
+    let mut profiles = [&first, &second].map(rows::<ReuseRow>);
+    profiles.iter_mut().for_each(|rows| rows.retain(|row| row.region != "serial"));
     for profile in ["crd", "prd"] {
         let accuracy = profile_accuracy([&profiles[0], &profiles[1]], profile);
         assert!(accuracy >= 0.999, "{profile}: {accuracy}");

@@ -68,11 +68,6 @@ impl<P> Shadow<P> {
         }
     }
 
-    /// Every page.
-    pub fn pages(&mut self) -> impl ExactSizeIterator<Item = &mut P> {
-        self.pages.iter_mut().map(|page| &mut *page.1)
-    }
-
     #[inline(never)]
     fn find(&mut self, number: u64) -> usize {
         let at = self.index.get(&number).copied().unwrap_or(ABSENT);

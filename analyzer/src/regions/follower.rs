@@ -127,11 +127,11 @@ impl Follower {
             let role = runtimes.role(block.first);
             let is_unsettled = self.left.is_some() | self.called_back | self.is_lost;
             if is_unsettled || role.zone == Zone::OpenMp || role.purpose.is_some() {
-                let (access, instructions) =
-                    match role.purpose.is_some() || role.zone == Zone::OpenMp {
-                        true if zone == Zone::CLibrary && !is_unsettled => self.call_place(cuts),
-                        _ => (access, instructions),
-                    };
+                let works = matches!(self.activities.last(), Some((_, Activity::Work { .. })));
+                if works && !is_unsettled && zone == Zone::CLibrary {
+                    let (access, instructions) = self.call_place(cuts);
+                    cuts.push(Cut { access, instructions, region: Region::Waiting, meeting: None });
+                }
                 let mut cut = |region, meeting| {
                     cuts.push(Cut { access, instructions, region, meeting });
                 };
