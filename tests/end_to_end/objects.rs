@@ -154,6 +154,17 @@ fn a_block_from_before_the_window_or_the_fork_keeps_its_line() {
 }
 
 #[test]
+fn a_block_that_another_thread_has_just_freed_still_names_its_accesses() {
+    let case = Case::new("objects/late_reader.c", &["cc", "-O2", "-pthread"], &[]);
+    let results = case.analyze(&["--only", "objects,spatial_load"]);
+    let (objects, mut loads) = (rows(&results), rows::<RedundancyRow>(&results));
+    loads.retain(|row| case.is_at(&row.site.file, row.site.line, "// late"));
+    let found: Vec<_> = loads.iter().map(|row| (row.object.as_ref(), row.count)).collect();
+    assert_eq!(found, [(Some(&case.allocated(&objects, "// freed early").object), 99)]);
+    assert!(case.allocated(&objects, "// the runtime's own").object.starts_with("malloc by ld-"));
+}
+
+#[test]
 fn other_languages_name_the_users_line_too() {
     let check = |source, compiler: &[&str], family, blocks: &[(&str, i64)]| {
         if installed(compiler[0]) {

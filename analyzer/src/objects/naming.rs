@@ -166,7 +166,16 @@ impl<'a> Namer<'a> {
                 let (id, frame) = frames.next().unwrap_or_default();
                 site = frame.columns(id);
                 let caller = frames.next().map(|(_, caller)| format!(" from {}", place(&caller)));
-                (format!("{} in {}", family.name(), place(&frame)), caller.unwrap_or_default())
+                let asker = call
+                    .map(|call| self.names.of(call))
+                    .or(calls.first().map(|c| self.names.at(c.1, c.2)));
+                let library = asker.and_then(|name| name.module).filter(|&name| {
+                    Some(name) != frame.module
+                        && family != Family::Mmap
+                        && starts(Some(name), &RUNTIME_MODULES)
+                });
+                let by = library.map(|name| format!(" by {name}")).unwrap_or_default();
+                (format!("{}{by} in {}", family.name(), place(&frame)), caller.unwrap_or_default())
             }
         };
         Object { name: self.unique(name, &detail), description, context_id: None, site }
@@ -215,10 +224,11 @@ impl<'a> Namer<'a> {
     }
 }
 
+fn starts(text: Option<&str>, starts: &[&str]) -> bool {
+    text.is_some_and(|text| starts.iter().any(|s| text.trim_start_matches('<').starts_with(s)))
+}
+
 fn is_runtime(name: &SiteName) -> bool {
-    let starts = |text: Option<&str>, starts: &[&str]| {
-        text.is_some_and(|text| starts.iter().any(|s| text.trim_start_matches('<').starts_with(s)))
-    };
     starts(name.module, &RUNTIME_MODULES)
         || starts(name.file, &RUNTIME_FILES)
         || starts(name.function, &RUNTIME_FUNCTIONS)

@@ -1,8 +1,10 @@
 //! Applies the threads' changes in the merged order, and places each access in its block.
 //!
-//! An interval is applied whole when it opens.
+//! An interval is applied whole when it opens. A thread that spins takes no stamp when it stops, so it can
+//! use a block that seems to be freed already, or not yet allocated again. The last large blocks that
+//! other threads freed therefore stand in where there is no live one.
 
-use std::{ops::Range, sync::Arc};
+use std::{collections::VecDeque, ops::Range, sync::Arc};
 
 use rewake_formats::trace::{
     self, HeapChanges, Inheritance, ModuleId, Record, Segment, SpaceId, ThreadId, TraceError,
@@ -20,6 +22,10 @@ use crate::{
     contexts::Contexts,
     events::{Batch, Event, Interval, Life, ObjectKey, ObjectKind, Slice, Step, Wants, Window},
 };
+
+/// How many freed blocks an address space remembers, and the size of the smallest.
+const FREED_BLOCKS: usize = 16;
+const FREED_SIZE: u64 = 1024;
 
 /// The stage between the merger and the workers of the merged order.
 pub struct Tracker<'a> {
@@ -54,6 +60,8 @@ struct Space {
     modules: Vec<(ModuleId, u64, u64)>,
     /// Fixed once a thread has a thread pointer.
     thread_locals: Option<Arc<[Part]>>,
+    /// The large blocks that were freed last, the latest first, each with the thread that freed it.
+    freed: VecDeque<(ThreadId, Block)>,
     /// Whether the program ran unrecorded before now.
     has_past: bool,
 }
@@ -160,10 +168,12 @@ impl<'a> Tracker<'a> {
         let (Range { start: mut done, end }, mut lives) = (interval.accesses.clone(), Vec::new());
         loop {
             let next = self.next(batch, |next| next.mark <= interval.marks.end);
-            let blocks = &mut self.spaces.entry(batch.space).or_default().blocks;
-            lives.extend(blocks.news.drain(..).map(|life| Life { access: done as u32, ..life }));
+            let space = self.spaces.entry(batch.space).or_default();
+            lives.extend(
+                space.blocks.news.drain(..).map(|life| Life { access: done as u32, ..life }),
+            );
             let until = next.as_ref().map_or(end, |next| (next.access as usize).clamp(done, end));
-            place(blocks, &mut self.guesses, batch, std::mem::replace(&mut done, until)..until);
+            place(space, &mut self.guesses, batch, std::mem::replace(&mut done, until)..until);
             let Some(next) = next else { break };
             self.apply(batch, next.change);
         }
@@ -181,7 +191,13 @@ impl<'a> Tracker<'a> {
         let space = self.spaces.entry(batch.space).or_default();
         let Change::Fork(pid) = change else {
             let thread = self.threads.entry(batch.thread).or_default();
-            return space.apply(self.subject, self.catalog, thread, change);
+            let frees = matches!(change, Change::Free(_));
+            space.apply(self.subject, self.catalog, thread, change);
+            if let Some(block) = thread.freed.filter(|block| frees && block.size >= FREED_SIZE) {
+                space.freed.truncate(FREED_BLOCKS - 1);
+                space.freed.push_front((batch.thread, block));
+            }
+            return;
         };
         if let Some(child) = self.forks.remove(&(batch.thread, pid)) {
             let copy = space.copy();
@@ -190,9 +206,12 @@ impl<'a> Tracker<'a> {
     }
 }
 
-fn place(blocks: &mut Blocks, guesses: &mut [u32], batch: &Batch, range: Range<usize>) {
+fn place(space: &mut Space, guesses: &mut [u32], batch: &Batch, range: Range<usize>) {
     for (index, access) in range.clone().zip(&batch.accesses[range]) {
-        match blocks.find(access.address, &mut guesses[access.site.index()]) {
+        let holds = |block: &Block| access.address.wrapping_sub(block.start) < block.size;
+        let freed = || space.freed.iter().find(|(by, block)| *by != batch.thread && holds(block));
+        let live = space.blocks.find(access.address, &mut guesses[access.site.index()]);
+        match live.or_else(|| Some(&freed()?.1)) {
             Some(block) => batch.placements.set(index, block.object, access.address - block.start),
             None => batch.placements.set(index, ObjectKey::NONE, 0),
         }
@@ -227,7 +246,13 @@ fn inherited(
 impl Space {
     fn copy(&self) -> Self {
         let (modules, thread_locals) = (self.modules.clone(), self.thread_locals.clone());
-        Self { blocks: self.blocks.copy(), modules, thread_locals, has_past: self.has_past }
+        Self {
+            blocks: self.blocks.copy(),
+            modules,
+            thread_locals,
+            has_past: self.has_past,
+            ..Self::default()
+        }
     }
 
     fn apply(&mut self, subject: &Subject, catalog: &mut Catalog, by: &mut Thread, change: Change) {
