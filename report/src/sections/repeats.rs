@@ -7,7 +7,7 @@ use rewake_formats::tables::{RedundancyRow, TableError, metric};
 use super::{by_place, heaviest, sum};
 use crate::{
     model::{Finding, Measure, Part, Section, Waste},
-    places::Place,
+    places::{Place, in_c_library},
     run::Run,
     text::{count, percent, plural, size},
 };
@@ -66,13 +66,15 @@ pub(super) fn sections<'r>(run: &'r Run) -> Result<Vec<Section<'r>>, TableError>
     }
     let section = |&(kind, name, title): &(Kind, &'static str, &'static str)| {
         let (own, folded): (Vec<_>, Vec<_>) =
-            (table.rows.iter().filter(|row| row.kind == name && run.selects(&row.site)))
-                .partition(|row| row.class == "data" && !run.in_loader(&row.site));
+            (table.rows.iter().filter(|row| row.kind == name && run.selects(&row.site))).partition(
+                |row| row.class == "data" && !run.in_loader(&row.site) && !in_c_library(&row.site),
+            );
         let findings = by_place(&own, |row| &row.site);
         let findings = findings.iter().filter_map(|rows| kind.finding(run, &table, rows)).collect();
         let mut section = Section::new("redundancy", name, title, kind.waste(run, &own), findings);
         let folded = sum(&folded, |row| row.count);
-        section.folded = (folded > 0).then(|| plural(folded, &name.replace('_', " ")));
+        let cause = if kind == Kind::Computation { " (also loop control)" } else { "" };
+        section.folded = (folded > 0).then(|| plural(folded, &name.replace('_', " ")) + cause);
         if kind == Kind::Call && !own.is_empty() {
             let share = percent(sum(&own, |row| row.count), run.metric(metric::MATH_CALLS));
             section.summary =

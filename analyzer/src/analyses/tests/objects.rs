@@ -9,7 +9,7 @@ use rewake_formats::{
 };
 
 use super::{
-    script::{Item, Part, Script, Thread, Touch, only, stamp},
+    script::{Item, Part, Script, Tables, Thread, Touch, only, stamp},
     shards::assert_shards_equal_whole,
 };
 use crate::events::{Event, Syscall};
@@ -170,6 +170,11 @@ fn random(seed: u64) -> (Script, World) {
     (Script { threads, ..Script::of([]) }, world)
 }
 
+/// The objects but for the threads' stacks.
+fn mapped(tables: &Tables) -> Vec<ObjectRow> {
+    tables.rows::<ObjectRow>().into_iter().filter(|row| row.kind != "stack").collect()
+}
+
 fn times<T: PartialEq>(all: &[T], one: &T) -> i64 {
     all.iter().filter(|other| *other == one).count() as i64
 }
@@ -179,7 +184,7 @@ fn each_figure_of_an_object_equals_the_reference() {
     let mut seen = [0; 4];
     for seed in 0..12 {
         let (script, world) = random(seed);
-        let rows = script.analyze(1 + seed as usize % 3, &only(&["objects"])).rows::<ObjectRow>();
+        let rows = mapped(&script.analyze(1 + seed as usize % 3, &only(&["objects"])));
         assert_eq!(rows.len(), world.objects.len());
         for (row, Expected { row: sums, values, steps, .. }) in
             rows.iter().zip(world.objects.values())
@@ -228,7 +233,7 @@ fn spatial_loads_equal_the_reference() {
     for seed in 0..12 {
         let (script, world) = random(seed);
         let tables = script.analyze(1 + seed as usize % 3, &only(&["spatial_load", "objects"]));
-        let objects = tables.rows::<ObjectRow>();
+        let objects = mapped(&tables);
         let found = tables.rows::<RedundancyRow>().into_iter().map(|row| {
             assert_eq!((&*row.kind, row.bytes), ("spatial_load", 4 * row.count));
             let object =
