@@ -89,7 +89,7 @@ fn is_own(row: &ContextRow, run: &Run) -> bool {
     is_call && !is_entry_point && !in_c_library(site) && !in_runtime(site) && !run.in_loader(site)
 }
 
-fn in_runtime(site: &SiteColumns) -> bool {
+pub(crate) fn in_runtime(site: &SiteColumns) -> bool {
     site.module.as_deref().is_some_and(|name| RUNTIMES.iter().any(|start| name.starts_with(start)))
         || site.outer_function.as_deref().is_some_and(|name| name.starts_with("__libc_start"))
 }

@@ -121,6 +121,8 @@ pub struct Finding<'r> {
     pub explanation: String,
     /// What to try, as a clause.
     pub fix: String,
+    /// For a trivial operation, what held.
+    pub trivial: Option<Trivial>,
     /// Its amount by instruction and context. A pair may occur more than once.
     pub parts: Vec<Part>,
 }
@@ -145,6 +147,7 @@ impl<'r> Finding<'r> {
             waste,
             explanation: explanation.into(),
             fix: fix.into(),
+            trivial: None,
             parts,
         }
     }
@@ -177,6 +180,14 @@ fn heaviest(parts: &[Part], key: impl Fn(&Part) -> Option<i64>) -> Option<i64> {
         *sum = sum.saturating_add(part.amount);
     }
     sums.into_iter().min_by_key(|&(_, sum)| Reverse(sum)).map(|(key, _)| key)
+}
+
+/// The condition that makes an operation trivial.
+pub struct Trivial {
+    /// As in the table `triviality`.
+    pub condition: String,
+    /// Where the value came from, as a sentence without its full stop.
+    pub origin: Option<String>,
 }
 
 /// What one instruction in one context adds to a finding.

@@ -8,6 +8,8 @@ use crate::text::shorten;
 
 /// Longer function names, which templates make, lose their end.
 const MAX_FUNCTION: usize = 60;
+/// Longer ones lose their parameters first.
+const MAX_SIGNATURE: usize = 40;
 
 /// Sites with the same place make one finding.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,15 +54,23 @@ impl Places {
         self.at(&row.site, row.address.unwrap_or(0))
     }
 
-    fn at(&self, site: &SiteColumns, address: i64) -> String {
-        let position = self.source(&site.file, site.line).unwrap_or_else(|| match &site.module {
-            Some(module) => format!("{module}+{address:#x}"),
-            None => format!("generated code at {address:#x}"),
-        });
-        with_function(position, &site.function)
+    /// The same without the function.
+    pub fn position(&self, row: &SiteRow) -> String {
+        self.line_or_offset(&row.site, row.address)
     }
 
-    /// The same, with where it was inlined and the library that it is in.
+    fn at(&self, site: &SiteColumns, address: i64) -> String {
+        with_function(self.line_or_offset(site, address), &site.function)
+    }
+
+    fn line_or_offset(&self, site: &SiteColumns, address: i64) -> String {
+        self.source(&site.file, site.line).unwrap_or_else(|| match &site.module {
+            Some(module) => format!("{module}+{address:#x}"),
+            None => format!("generated code at {address:#x}"),
+        })
+    }
+
+    /// [`short`](Self::short), with where it was inlined and the library that it is in.
     pub fn full(&self, row: &SiteRow) -> String {
         let (site, mut text) = (&row.site, self.short(row));
         if (&site.file, site.line) != (&site.outer_file, site.outer_line)
@@ -96,10 +106,32 @@ pub(crate) fn in_c_library(site: &SiteColumns) -> bool {
 
 fn with_function(position: String, function: &Option<String>) -> String {
     let Some(function) = function else { return position };
-    format!("{position} in {}", shorten(function, MAX_FUNCTION))
+    format!("{position} in {}", shorten(abbreviated(function), MAX_FUNCTION))
+}
+
+/// A long C++ name without its parameters, which say less than the line beside it.
+pub(crate) fn abbreviated(function: &str) -> &str {
+    let opens_parameters = |&(at, _): &(usize, &str)| {
+        at > 0 && !["()", "(anonymous"].iter().any(|other| function[at..].starts_with(other))
+    };
+    let cut = function.match_indices('(').find(opens_parameters);
+    cut.filter(|_| function.len() > MAX_SIGNATURE).map_or(function, |(at, _)| &function[..at])
 }
 
 /// The last `parts` components of a path.
 pub(crate) fn tail(path: &str, parts: usize) -> &str {
     path.rmatch_indices('/').nth(parts - 1).map_or(path, |(slash, _)| &path[slash + 1..])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::abbreviated;
+
+    #[test]
+    fn only_long_names_lose_their_parameters() {
+        assert_eq!(abbreviated("solve(int)"), "solve(int)");
+        for name in ["grid::solve", "(anonymous namespace)::solve", "Grid::operator()"] {
+            assert_eq!(abbreviated(&format!("{name}(Domain&, double*, double*, int, int)")), name);
+        }
+    }
 }

@@ -6,7 +6,7 @@ use rewake_formats::tables::{
     ContextRow, MetricRow, Results, SiteColumns, SiteRow, TableError, metric,
 };
 
-use crate::{filter::Filter, places::Places};
+use crate::{filter::Filter, places::Places, text::plural};
 
 /// The tables of a run, with `metrics`, `sites` and `contexts` at hand.
 pub struct Run<'r> {
@@ -41,6 +41,20 @@ impl<'r> Run<'r> {
 
     pub(crate) fn metrics(&self) -> impl Iterator<Item = (&String, &i64)> {
         self.metrics.iter()
+    }
+
+    /// The size of the run, in words.
+    pub(crate) fn totals(&self) -> String {
+        let mut totals = vec![
+            plural(self.metric(metric::INSTRUCTIONS), "instruction"),
+            plural(self.metric(metric::LOADS), "load"),
+            plural(self.metric(metric::STORES), "store"),
+            plural(self.metric(metric::THREADS), "thread"),
+        ];
+        if let processes @ 2.. = self.metric(metric::PROCESSES) {
+            totals.push(plural(processes, "process"));
+        }
+        totals.join(", ")
     }
 
     /// What a reader must know before trusting any figure.

@@ -3,19 +3,22 @@
 use std::collections::BTreeMap;
 
 use anstyle::{AnsiColor, Style};
-use rewake_formats::tables::{SiteColumns, metric};
+use rewake_formats::tables::SiteColumns;
 use textwrap::WordSplitter;
 
 use crate::{
     model::{Finding, Section, Verdict, ranked},
-    places::{Place, in_c_library, tail},
+    places::{Place, abbreviated, in_c_library, tail},
     run::Run,
     sources::{Sources, Withheld},
-    text::{escape, plural, shorten},
+    text::{escape, percent, plural, shorten},
 };
 
 /// How many findings fit on a screen. Any others get only their first line.
 const SCREENFUL: usize = 5;
+/// So do all but the first few, once the summary has this many lines.
+const FULL_LINES: usize = 38;
+const ALWAYS_FULL: usize = 3;
 const MIN_WIDTH: usize = 30;
 const MAX_COMMAND: usize = 200;
 const MAX_SOURCE: usize = 150;
@@ -51,14 +54,23 @@ pub fn summary(
     let mut page = Page { text: String::new(), options };
     let mut withheld = Files::new();
     page.heading(run);
-    sections.iter().for_each(|section| page.verdict(section));
+    // Beside other analyses, the figures of one with nothing to act on would fill the screen.
+    let is_alone = sections.iter().all(|section| section.analysis == sections[0].analysis);
+    for section in sections {
+        page.verdict(section);
+        if is_alone || options.top.is_some() || section.verdict() != Verdict::Negligible {
+            page.figures(section);
+        }
+    }
+    let mut is_brief = false;
     let listed = choose(sections, options.top);
     for (number, finding) in (1..).zip(&listed) {
         let section = sections.iter().find(|section| section.kind == finding.kind);
-        let is_brief = options.top.is_none() && number > SCREENFUL;
-        if !is_brief || number == SCREENFUL + 1 {
+        if !is_brief {
             page.gap();
         }
+        let is_full = || number > ALWAYS_FULL && page.text.lines().count() > FULL_LINES;
+        is_brief = options.top.is_none() && (number > SCREENFUL || is_full());
         page.title(number, section.map_or("", |section| section.title), finding, run);
         if !is_brief {
             let line = finding.site.and_then(|row| source_line(&row.site, sources, &mut withheld));
@@ -84,7 +96,22 @@ fn source_line(site: &SiteColumns, sources: &Sources, withheld: &mut Files) -> O
     Some(shorten(&words.collect::<Vec<_>>().join(" "), MAX_SOURCE))
 }
 
-/// The findings to list, the heaviest first.
+/// The function that wastes most, with its amount: a lead where no single line stands out.
+fn main_function<'s>(section: &Section<'s>) -> Option<(&'s str, u64)> {
+    let mut sums = BTreeMap::<_, u64>::new();
+    for finding in &section.findings {
+        let Some(name) = finding.site.and_then(|row| row.site.outer_function.as_deref()) else {
+            continue;
+        };
+        let sum = sums.entry(abbreviated(name)).or_default();
+        *sum = sum.saturating_add(finding.waste.amount);
+    }
+    sums.into_iter()
+        .max_by_key(|&(_, sum)| sum)
+        .filter(|&(_, sum)| sum >= section.waste.amount / 10)
+}
+
+/// The findings to list.
 fn choose<'s>(sections: &'s [Section], top: Option<usize>) -> Vec<&'s Finding<'s>> {
     if let Some(top) = top {
         return ranked(sections.iter().flat_map(|section| section.findings.iter().take(top)));
@@ -93,7 +120,7 @@ fn choose<'s>(sections: &'s [Section], top: Option<usize>) -> Vec<&'s Finding<'s
     let largest = ranked(sections.iter().filter_map(|section| section.worthwhile().next()));
     let others = ranked(sections.iter().flat_map(|section| section.worthwhile().skip(1)));
     let room = SCREENFUL.saturating_sub(largest.len());
-    ranked(largest.into_iter().chain(others.into_iter().take(room)))
+    largest.into_iter().chain(others.into_iter().take(room)).collect()
 }
 
 pub(crate) struct Page {
@@ -104,16 +131,7 @@ pub(crate) struct Page {
 impl Page {
     fn heading(&mut self, run: &Run) {
         self.line(STRONG, "", &shorten(&run.results.info().command.join(" "), MAX_COMMAND));
-        let mut totals = vec![
-            plural(run.metric(metric::INSTRUCTIONS), "instruction"),
-            plural(run.metric(metric::LOADS), "load"),
-            plural(run.metric(metric::STORES), "store"),
-            plural(run.metric(metric::THREADS), "thread"),
-        ];
-        if let processes @ 2.. = run.metric(metric::PROCESSES) {
-            totals.push(plural(processes, "process"));
-        }
-        self.line(PLAIN, "", &totals.join(", "));
+        self.line(PLAIN, "", &run.totals());
         for warning in run.filter.describe().into_iter().chain(run.warnings()) {
             self.line(ALERT, "", &warning);
         }
@@ -127,11 +145,20 @@ impl Page {
             Verdict::SpreadThin => PLAIN,
             Verdict::Negligible => CALM,
         };
-        self.line(
-            style,
-            "",
-            &format!("{}: {}, {}", section.title, verdict.words(), section.summary),
-        );
+        let mut text = format!("{}: {}, {}", section.title, verdict.words(), section.summary);
+        if let Some((function, amount)) =
+            main_function(section).filter(|_| verdict == Verdict::SpreadThin)
+        {
+            text += &format!(
+                "; {} of it in {}",
+                percent(amount, section.waste.amount),
+                shorten(function, MAX_SOURCE)
+            );
+        }
+        self.line(style, "", &text);
+    }
+
+    fn figures(&mut self, section: &Section) {
         for note in &section.notes {
             self.line(FAINT, "     ", note);
         }

@@ -6,21 +6,23 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use console::Term;
+use rewake_formats::tables::Results;
 use rewake_report::{
-    Run, Section, SourceOptions, Sources, SummaryOptions, check_filter, json, sections, summary,
+    Curves, Run, Section, SourceOptions, Sources, SummaryOptions, check_filter, html, json,
+    sections, summary,
 };
 
 use super::selection::Selection;
-use crate::units;
+use crate::{messages, output::Output, units};
 
 /// The width in a pipe or a file.
 const DEFAULT_WIDTH: usize = 120;
 
-/// Print the findings in a result directory
+/// Print the findings in a result directory, or write them as a page
 #[derive(clap::Args)]
-#[command(after_help = "Example: rewake report rewake-1 --top 10")]
+#[command(after_help = "Example: rewake report rewake-1 --html report.html")]
 pub struct Arguments {
     /// The directory that `run` or `analyze` wrote
     #[arg(value_name = "DIR")]
@@ -30,6 +32,15 @@ pub struct Arguments {
     /// Print JSON for scripts
     #[arg(long)]
     json: bool,
+    /// Write one page that works offline, with sources, flame graphs and plots
+    #[arg(long, value_name = "FILE", conflicts_with = "json")]
+    html: Option<PathBuf>,
+    /// Draw the miss-ratio curves of other results, or of a prediction, in the page too
+    #[arg(long, value_name = "DIR", requires = "html")]
+    curves: Vec<PathBuf>,
+    /// Replace FILE
+    #[arg(long, requires = "html")]
+    force: bool,
     /// Show source files under this directory too, not only under the current one
     #[arg(long, value_name = "DIR", value_parser = directory)]
     source_dir: Vec<PathBuf>,
@@ -75,6 +86,17 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
         maps: arguments.source_map.clone(),
     };
     let options = layout(flags.top, &Term::stdout());
+    if let Some(path) = &arguments.html {
+        let mut file = Output::create(path, arguments.force)?;
+        let curves = curves(arguments)?;
+        let page = view(directory, selection, sources, |run, sections, sources| {
+            Ok(html(run, sections, sources, &curves, options.top)?)
+        })?;
+        file.write_all(page.as_bytes())?;
+        file.finish()?;
+        messages::note(format_args!("wrote {}; open it in a browser", path.display()));
+        return Ok(());
+    }
     let text = view(directory, selection, sources, |run, sections, sources| {
         Ok(match arguments.json {
             true => json(run, sections, options.top),
@@ -83,6 +105,24 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
         })
     })?;
     Ok(io::stdout().write_all(text.as_bytes())?)
+}
+
+fn curves(arguments: &Arguments) -> Result<Curves> {
+    let (mut curves, directory) = (Curves::default(), &arguments.directory);
+    curves.add(&arguments.selection.open(directory)?, &directory.to_string_lossy())?;
+    for directory in &arguments.curves {
+        let (traces, name) = (Results::open(directory)?.traces()?, directory.display());
+        let mut has_any = false;
+        for trace in &traces {
+            let origin =
+                if traces.len() > 1 { format!("{name}, {trace}") } else { name.to_string() };
+            has_any |= curves.add(&Results::open(directory)?.only(trace), &origin)?;
+        }
+        if !has_any {
+            bail!("{name} has no miss-ratio curves; analyze its trace with --only reuse");
+        }
+    }
+    Ok(curves)
 }
 
 /// The summary of all results, for `terminal`.

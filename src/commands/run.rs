@@ -56,6 +56,9 @@ pub fn execute(arguments: &Arguments) -> Result<u8> {
     let _ = write!(io::stderr(), "\n{summary}\n");
     let shown = directory.display();
     messages::note(format_args!("the trace and the tables are in {shown}"));
+    messages::note(format_args!(
+        "for a page with all findings: rewake report {shown} --html report.html"
+    ));
     Ok(record::program_status(&recording))
 }
 

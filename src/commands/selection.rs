@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use rewake_formats::tables::Results;
+use rewake_formats::tables::{Results, TraceRow};
 use rewake_report::Filter;
 
 /// How many traces an error lists.
@@ -12,7 +12,7 @@ const LISTED: usize = 10;
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Filters")]
 pub struct Selection {
-    /// Of results that hold several traces, the one whose identity starts with this
+    /// Of results that hold several traces, the one with this file name or start of identity
     #[arg(long, value_name = "ID")]
     trace: Option<String>,
     /// Only these analyses or kinds, such as triviality,dead_store
@@ -47,15 +47,24 @@ impl Selection {
         let wanted = other.or(self.trace.as_deref());
         let all = results.traces()?;
         let start = wanted.unwrap_or_default();
-        let chosen: Vec<_> = all.iter().filter(|trace| trace.starts_with(start)).collect();
+        let file = |trace: &String| -> Option<String> {
+            Results::open(directory).ok()?.only(trace).read::<TraceRow>().ok()??.pop()?.file
+        };
+        let mut chosen: Vec<_> = all.iter().filter(|trace| trace.starts_with(start)).collect();
+        if chosen.is_empty() {
+            chosen.extend(
+                all.iter().filter(|t| file(t).is_some_and(|f| Path::new(&f).ends_with(start))),
+            );
+        }
         let exact = chosen.iter().find(|trace| **trace == start);
         match (exact, &chosen[..]) {
             (Some(trace), _) | (None, [trace]) => Ok(results.only(trace)),
             (None, []) if wanted.is_none() => Ok(results),
             _ => {
                 let more = if all.len() > LISTED { ", ..." } else { "" };
-                let (shown, listed) =
-                    (directory.display(), all[..all.len().min(LISTED)].join(", "));
+                let name = |trace| file(trace).map_or(trace.clone(), |f| format!("{trace} ({f})"));
+                let names: Vec<_> = all.iter().take(LISTED).map(name).collect();
+                let (shown, listed) = (directory.display(), names.join(", "));
                 bail!("choose one of the traces in {shown} with --trace: {listed}{more}")
             }
         }

@@ -18,6 +18,7 @@ mod library;
 mod names;
 mod objects;
 mod origins;
+mod page;
 mod predict;
 mod query;
 mod redundancy;

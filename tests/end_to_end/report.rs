@@ -9,7 +9,7 @@ use std::{
 use rewake_formats::tables::{SiteRow, TrivialityGraphRow};
 use serde_json::Value;
 
-use crate::support::{Sandbox, line_of, rows, source_path};
+use crate::support::{REWAKE, Sandbox, line_of, rows, run, source_path};
 
 const SOURCE: &str = "inlined_waste.c";
 
@@ -64,7 +64,7 @@ fn filters_select_and_a_wrong_name_is_an_error() {
         ("--only", "redundancy", "/analysis"),
         ("--function", "fill", "/site/outer_function"),
         ("--file", SOURCE, "/site/outer_file"),
-        ("--module", "libc.so.6", "/site/module"),
+        ("--module", "program", "/site/module"),
     ] {
         let has =
             |f: &&Value| f.pointer(key).and_then(Value::as_str).is_some_and(|v| v.ends_with(name));
@@ -156,4 +156,36 @@ fn the_dataflow_graph_of_a_root_has_its_dead_work() {
     assert_eq!(edges("// slice"), ["slice divsd > root mulsd"]);
     assert_eq!(edges("// stored"), ["live divsd > root mulsd"]);
     assert_eq!(edges("// chain"), ["root mulsd > chain divsd"]);
+}
+
+#[test]
+fn one_of_several_traces_is_chosen_by_its_file() {
+    let sandbox = Sandbox::default();
+    for (trace, source) in [("clean.rwk", "no_waste.c"), ("waste.rwk", SOURCE)] {
+        sandbox.record(trace, &[&sandbox.build(source, &["-O2", "-g"])]).success();
+    }
+    sandbox.rewake(&["batch", "clean.rwk", "waste.rwk", "-o", "out"]).success();
+    sandbox.rewake(&["report", "out"]).refusal(1, &["--trace", "clean.rwk", "waste.rwk"]);
+    let [clean, waste] = ["clean.rwk", "waste.rwk"].map(|t| report(&sandbox, &["--trace", t]));
+    assert!(clean.starts_with("./no_waste") && clean.contains("nothing worth"), "{clean}");
+    assert!(waste.starts_with("./inlined_waste") && waste.contains("Try:"), "{waste}");
+}
+
+#[test]
+fn threads_split_the_analyses_that_tell_them_apart() {
+    let sandbox = Sandbox::default();
+    let include = format!("-I{}", source_path("").display());
+    let program = sandbox.build("threads/openmp.c", &["-O2", "-g", "-fopenmp", &include]);
+    let mut command = sandbox.command(&[REWAKE, "run", "-o", "out", &program, "2"]);
+    run(command.env("OMP_WAIT_POLICY", "passive")).success();
+    let [first, second, both] = ["0", "1", "0,1"].map(|threads| {
+        let ran = sandbox.rewake(&["report", "out", "--json", "--thread", threads]).success();
+        let report: Value = serde_json::from_slice(&ran.stdout).unwrap();
+        assert!(report["warnings"].to_string().contains("threads apart"), "{report}");
+        report["sections"][0]["waste"]["amount"].as_u64().unwrap()
+    });
+    assert!(first > 0 && second > 0 && first + second == both, "{first} {second} {both}");
+    sandbox
+        .rewake(&["report", "out", "--thread", "1", "--only", "reuse"])
+        .refusal(1, &["--thread"]);
 }

@@ -102,7 +102,9 @@ impl Results {
         table: &str,
         mut visit: impl FnMut(&RecordBatch) -> Result<(), String>,
     ) -> Result<bool, TableError> {
-        if !self.info().tables.iter().any(|name| name == table) {
+        // Only the stack lists this table, though each of its traces has a row there.
+        let info = if table == super::TraceRow::NAME { &self.info } else { self.info() };
+        if !info.tables.iter().any(|name| name == table) {
             return Ok(false);
         }
         let (path, builder) = self.open_table(table)?;

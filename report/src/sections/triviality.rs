@@ -6,7 +6,7 @@ use rewake_formats::tables::{BenefitParts, SiteRow, TableError, TrivialityRow, m
 
 use super::{by_place, group, heaviest, sum};
 use crate::{
-    model::{Finding, Measure, Part, Section, Waste},
+    model::{Finding, Measure, Part, Section, Trivial, Waste},
     run::{Run, total},
     text::{percent, plural},
 };
@@ -91,13 +91,18 @@ fn finding<'r>(run: &'r Run, rows: &[&TrivialityRow]) -> Option<Finding<'r>> {
     if let Some(work) = &row.dead_work {
         detail += &format!(". Dead with it: {work}");
         if let Some(lines) = &row.dead_lines {
-            detail += &format!(" (line{} {lines})", if lines.contains(',') { "s" } else { "" });
+            detail += &match lines.split(", ").collect::<Vec<_>>()[..] {
+                [line] => format!(" (line {line})"),
+                [first, _, _, .., last] => format!(" (within lines {first} to {last})"),
+                _ => format!(" (lines {lines})"),
+            };
         }
     }
     if gain > 0 {
         detail += &format!(". Estimated gain: {} of the run", percent(gain, cost));
     }
-    if let Some(origin) = super::origin::sentence(run, row) {
+    let origin = super::origin::sentence(run, row);
+    if let Some(origin) = &origin {
         detail += &format!(". {origin}");
     }
     let weight = measure(run).waste(gain, trivial).weight;
@@ -124,6 +129,7 @@ fn finding<'r>(run: &'r Run, rows: &[&TrivialityRow]) -> Option<Finding<'r>> {
             .into_iter()
             .collect(),
         object: row.object.clone(),
+        trivial: Some(Trivial { condition: row.condition.clone(), origin }),
         thread: main_thread(run, rows),
         ..Finding::new(run, waste, parts.collect(), detail, fix)
     })
