@@ -162,6 +162,20 @@ fn openmp_workers_go_on_from_the_place_that_opened_the_region() {
 }
 
 #[test]
+fn a_nested_region_goes_on_from_both_openers() {
+    let sandbox = Sandbox::default();
+    let program = sandbox.build("contexts/nested.c", &["-O2", "-g", "-fopenmp"]);
+    check(&sandbox, &[], &[&program], &[("main outer inner waste", 8)]);
+}
+
+#[test]
+fn a_borrowed_stack_is_kept_and_a_new_program_starts_at_the_root() {
+    let sandbox = Sandbox::default();
+    let expected = [("main borrow waste", 1), ("main spawn waste", 1), ("main waste", 2)];
+    check(&sandbox, &[], &[&sandbox.build("contexts/vfork.c", &FLAGS)], &expected);
+}
+
+#[test]
 fn a_window_starts_within_its_open_calls() {
     let sandbox = Sandbox::default();
     let expected = [("main left chosen waste", 1), ("main right chosen waste", 2)];

@@ -15,6 +15,8 @@ const CASES: &[(&str, &str, Option<&str>, Option<&str>)] = &[
     ("calls", "computed", Some("return"), None),
     ("truncate", "computed", Some("truncate"), None),
     ("shuffle", "computed", Some("subtract"), None),
+    ("gather", "computed", Some("subtract"), None),
+    ("masked", "computed", Some("subtract"), None),
     ("memcpy", "computed", Some("subtract"), None),
     ("string", "computed", Some("subtract"), None),
     ("signal", "computed", Some("subtract"), None),

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use rewake_formats::tables::{Results, TrivialityRow, TrivialityThreadRow};
+use rewake_formats::tables::{Results, SiteColumns, TrivialityRow, TrivialityThreadRow};
 
 use crate::support::{Sandbox, installed, line_of, metric, rows, run, skip, source_path};
 
@@ -93,6 +93,21 @@ fn trivial_operations_are_counted_exactly_and_controls_not_at_all() {
         assert_eq!(at("zero times infinity", "multiply"), []);
         assert_eq!(at("dense call", "call of cos"), []);
     }
+}
+
+#[test]
+fn nothing_within_a_trivial_call_counts_again() {
+    let case = Case::new("../../datasets/trivial_call/trivial_call.c", &["cc", "-O2"]);
+    let results = case.analyze(&[]);
+    let in_library =
+        |site: &SiteColumns| site.module.as_ref().is_some_and(|name| name.starts_with("libm"));
+    let all = rows::<TrivialityRow>(&results);
+    let (calls, runs) = all
+        .iter()
+        .filter(|row| row.operation == "call of pow")
+        .fold((0, 0), |sums, row| (sums.0 + row.trivial, sums.1.max(row.executions)));
+    assert!(calls > runs / 2);
+    assert!(all.iter().filter(|row| in_library(&row.site)).all(|row| row.trivial <= runs - calls));
 }
 
 #[test]

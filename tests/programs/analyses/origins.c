@@ -61,6 +61,25 @@ APART void shuffle(double *to, const double *zeros, const double *others) {
     }
 }
 
+// Each takes its odd lanes from the first source, and spreads one of them.
+__attribute__((target("avx2"))) APART void gather(double *to, const double *zeros, const double *others) {
+    __m256i odd = _mm256_set_epi64x(-1, 0, -1, 0), places = _mm256_set_epi64x(0, 1, 2, 3);
+    for (int i = 0; i < N; i += 4) {
+        __m256d mixed = _mm256_loadu_pd(others + i);
+        mixed = _mm256_mask_i64gather_pd(mixed, zeros + i, places, (__m256d)odd, 8);
+        _mm256_storeu_pd(to + i, _mm256_permute4x64_pd(mixed, 0xff));
+    }
+}
+
+__attribute__((target("avx2"))) APART void masked(double *to, const double *zeros) {
+    __m256i odd = _mm256_set_epi64x(-1, 0, -1, 0);
+    for (int i = 0; i < N; i += 4) {
+        __m256d spread = _mm256_permute4x64_pd(_mm256_maskload_pd(zeros + i, odd), 0x55);
+        _mm256_maskstore_pd(to + i, odd, spread);
+        _mm256_maskstore_pd(to + i, ~odd, spread);
+    }
+}
+
 APART void copy_string(void *to, const void *from, size_t size) {
     __asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(size) : : "memory");
 }
@@ -89,6 +108,8 @@ int main(int argc, char **argv) {
     CASE("calls") convert(a, remainder_of(argc)), use(a);
     CASE("truncate") truncate_fractions(a), use(a);
     CASE("shuffle") subtract(b), shuffle(a, b, table), use(a);
+    CASE("gather") subtract(b), gather(a, b, table), use(a);
+    CASE("masked") subtract(b), masked(a, b), use(a);
     CASE("memcpy") subtract(b), memcpy(a, b, bytes), use(a);
     CASE("string") subtract(b), copy_string(a, b, BYTES), use(a);
     CASE("memset") store_ones(a), clear(a), use(a);

@@ -102,6 +102,12 @@ impl Calls {
         }
     }
 
+    /// Whether a trivial call is running.
+    #[inline]
+    pub fn is_trivial(&self) -> bool {
+        self.running.as_ref().is_some_and(|running| running.cause.is_some())
+    }
+
     /// Notes a block that cost `cost` and ended at `last`.
     #[inline]
     pub fn leave(

@@ -89,13 +89,23 @@ impl<'a> Checker<'a> {
     fn run(&mut self, block: Block, context: ContextKey, ends_batch: bool, input: &mut Operands) {
         let (plan, counter) = (self.plans.get(block), &mut self.counter);
         let scope = (context, counter.thread);
+        // All of a trivial call is dead already, so nothing in it counts again.
+        let mut counted = Held::MAX;
+        if let Some(calls) = &mut self.calls {
+            if let Some(lanes) = &plan.entry {
+                calls.enter((block.first, scope), lanes, input.registers, &mut counter.findings);
+            }
+            counted = if calls.is_trivial() { 0 } else { counted };
+            calls.leave((plan.last, scope), plan.transfer, plan.cost, &mut counter.findings);
+        }
         if plan.steps.len() > Set::SHORT || ends_batch || self.unfinished.is_some() {
             let program = counter.subject.program;
             let goes_on = self.last.is_some_and(|last| program.next(last) == Some(block.first));
             if let Some((start, context)) = self.unfinished.take_if(|_| !goes_on) {
                 counter.count(start, context, &mut self.held);
             }
-            self.held.extend(plan.steps.iter().map(|step| counter.check(step, scope, input)));
+            self.held
+                .extend(plan.steps.iter().map(|step| counter.check(step, scope, input) & counted));
             let join =
                 |(start, _): (Block, _)| Block { length: start.length + block.length, ..start };
             let whole = self.unfinished.take().map_or(block, join);
@@ -107,7 +117,7 @@ impl<'a> Checker<'a> {
         } else if !plan.steps.is_empty() {
             let mut set = 0;
             for (index, step) in plan.steps.iter().enumerate() {
-                set |= u64::from(counter.check(step, scope, input)) << (8 * index);
+                set |= u64::from(counter.check(step, scope, input) & counted) << (8 * index);
             }
             *counter.short.entry((block, context, set)).or_default() += 1;
         }
@@ -117,12 +127,6 @@ impl<'a> Checker<'a> {
                 self.recent[slot] = Some((last, block.first));
                 counter.findings.transfers.insert((last, block.first));
             }
-        }
-        if let Some(calls) = &mut self.calls {
-            if let Some(lanes) = &plan.entry {
-                calls.enter((block.first, scope), lanes, input.registers, &mut counter.findings);
-            }
-            calls.leave((plan.last, scope), plan.transfer, plan.cost, &mut counter.findings);
         }
         input.registers = &input.registers[plan.words..];
         self.cost += plan.cost;
