@@ -30,6 +30,27 @@ impl Output {
         Self::open(path, force).map_err(|error| failure(path, &error))
     }
 
+    /// The same for a file that is made from `input`, and so must not replace it.
+    pub fn create_from(input: &Path, path: &Path, force: bool) -> Result<Self> {
+        if path.is_file() && path.canonicalize().ok() == input.canonicalize().ok() {
+            bail!("{} is the input too; choose another name", path.display());
+        }
+        Self::create(path, force)
+    }
+
+    /// Lets no more users read it than can read `original`, whose data it holds.
+    pub fn restrict_like(&self, original: &Path) -> Result<()> {
+        #[cfg(unix)]
+        if self.hidden.is_some() {
+            use std::os::unix::fs::PermissionsExt;
+            let file = self.writer.get_ref();
+            let allowed = original.metadata()?.permissions().mode() | 0o600;
+            let mode = file.metadata()?.permissions().mode() & allowed;
+            file.set_permissions(PermissionsExt::from_mode(mode)).map_err(|e| self.explain(&e))?;
+        }
+        Ok(())
+    }
+
     fn open(path: &Path, force: bool) -> io::Result<Self> {
         if path.exists() && !path.is_file() {
             let writer = BufWriter::new(File::options().write(true).open(path)?);

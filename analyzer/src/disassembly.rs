@@ -30,6 +30,7 @@ impl Disassembler {
     }
 
     /// The text of one instruction at an address, or a `.byte` line if capstone does not know it.
+    /// Without bytes there is none.
     pub fn text(&self, bytes: &[u8], address: u64) -> String {
         let decoded = self.0.disasm_count(bytes, address, 1).ok();
         match decoded.as_ref().and_then(|all| all.first()).filter(|one| one.len() == bytes.len()) {
@@ -38,6 +39,7 @@ impl Disassembler {
                 let text = format!("{} {}", mnemonic.unwrap_or(""), operands.unwrap_or(""));
                 text.trim_end().to_owned()
             }
+            None if bytes.is_empty() => String::new(),
             None => {
                 let bytes: Vec<_> = bytes.iter().map(|byte| format!("{byte:#04x}")).collect();
                 format!(".byte {}", bytes.join(", "))

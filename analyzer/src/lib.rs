@@ -1,5 +1,6 @@
 //! Replay and analysis of Rewake traces.
 
+mod addresses;
 mod analyses;
 mod coherence;
 mod contexts;
@@ -8,6 +9,7 @@ mod dataflow;
 pub mod disassembly;
 mod driver;
 pub mod events;
+mod export;
 mod maps;
 pub mod names;
 mod objects;
@@ -16,6 +18,8 @@ mod origin;
 mod predict;
 mod regions;
 pub mod replay;
+mod slice;
+mod walk;
 
 pub use analyses::Worker;
 pub use costs::Costs;
@@ -23,6 +27,9 @@ pub use driver::{
     AnalyzeError, Custom, Progress, Shard, ShardError, ShardFile, analysis_names, analyze,
     analyze_shard, analyze_source, merge_shards, shard_sets, source,
 };
+pub use export::Export;
 pub use options::{Interleave, Options};
 pub use predict::{PredictError, Prediction, predict, profile_accuracy};
 pub use replay::{DumpError, DumpOptions, ReplayError, dump, verify};
+pub use slice::{SliceOptions, slice};
+pub use walk::ConvertError;

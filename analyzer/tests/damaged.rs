@@ -16,6 +16,8 @@ fn unchanged_traces_replay() {
     for seed in 0..40 {
         let file = flat::pack(&seeds::flat_trace(&mut Rng::with_seed(seed)));
         assert_eq!(exercise(file, true), Verdict::Replayed, "seed {seed}");
+        let slice = flat::pack(&seeds::flat_slice(&mut Rng::with_seed(seed)));
+        assert_eq!(exercise(slice, true), Verdict::Replayed, "seed {seed}");
     }
 }
 
@@ -44,7 +46,7 @@ fn changed_traces_are_refused_or_replayed() {
     for seed in 0..3000 {
         println!("seed {seed}");
         let mut rng = Rng::with_seed(seed);
-        let valid = seeds::flat_trace(&mut rng);
+        let valid = if seed % 3 == 0 { seeds::flat_slice } else { seeds::flat_trace }(&mut rng);
         let mut items = flat::split(&valid).map(|(kind, bytes)| (kind, bytes.to_vec())).collect();
         (0..rng.u8(1..3)).for_each(|_| change(&mut rng, &mut items));
         verdicts.push(exercise(flat::pack(&flat::join(&items)), seed % 4 == 0));

@@ -1,7 +1,9 @@
-//! Bytes on disk: the trace container and the result tables.
+//! Bytes on disk: the trace container, other tools' traces, and the result tables.
 
 pub mod caches;
 mod demangle;
+pub mod exchange;
+mod functions;
 pub mod sources;
 pub mod syscalls;
 pub mod tables;
@@ -9,3 +11,4 @@ pub mod trace;
 pub mod units;
 
 pub use demangle::demangle;
+pub use functions::FunctionSearch;

@@ -1,9 +1,14 @@
 //! Does to a file what the commands do, and checks that they agree about it.
 
-use std::{fmt::Display, num::NonZeroUsize};
+use std::{fmt::Display, io, num::NonZeroUsize};
 
-use rewake_analyzer::{DumpOptions, Options, ReplayError, analyze, dump, verify};
-use rewake_formats::trace::Trace;
+use rewake_analyzer::{
+    DumpOptions, Export, Options, ReplayError, SliceOptions, analyze, dump, slice, verify,
+};
+use rewake_formats::{
+    exchange::export::{Champsim, Drmemtrace},
+    trace::Trace,
+};
 
 /// A longer trace is only opened, since replaying it would take the time of many short ones.
 const MAX_INSTRUCTIONS: u64 = 5000;
@@ -17,7 +22,7 @@ pub enum Verdict {
     Replayed,
 }
 
-/// Opens, verifies and lists a file, and perhaps analyzes it. Panics on any fault.
+/// Opens, verifies and lists a file, and perhaps analyzes, exports and slices it. Panics on any fault.
 pub fn exercise(file: Vec<u8>, analyzes: bool) -> Verdict {
     let Some(trace) = checked(Trace::from_bytes(file)) else { return Verdict::Unreadable };
     assert!(trace.captured_instructions() <= trace.instructions());
@@ -37,8 +42,10 @@ pub fn exercise(file: Vec<u8>, analyzes: bool) -> Verdict {
     checked(listed);
     let listing = String::from_utf8(listing).unwrap();
     assert!(listing.split('\n').all(is_plain));
-    if replays {
-        let instructions = listing.lines().filter(|line| !line.starts_with('#')).count();
+    // An address-only trace without instructions lists its accesses instead.
+    if replays && (trace.instructions() > 0 || !trace.derivation().addresses_only) {
+        let instructions =
+            listing.lines().filter(|line| !line.trim().starts_with(['#', '-'])).count();
         assert_eq!(instructions as u64, trace.instructions());
     }
 
@@ -49,8 +56,26 @@ pub fn exercise(file: Vec<u8>, analyzes: bool) -> Verdict {
         assert!(analyzed.is_ok() || !replays, "only analyze fails: {analyzed:?}");
         assert!(analyzed.is_err() || !mismatches, "only verify fails");
         checked(analyzed);
+        convert(&trace, replays);
     }
     if replays { Verdict::Replayed } else { Verdict::Refused }
+}
+
+/// Exports a trace and slices it. A slice of a trace that replays must verify.
+fn convert(trace: &Trace, replays: bool) {
+    let export = Export::new(trace);
+    if let Some(threads) = checked(export.threads(&[])) {
+        checked(export.write(&threads, &mut Champsim::new(io::sink()), &mut |_| ()));
+        checked(export.write(&threads, &mut Drmemtrace::new(io::sink(), trace), &mut |_| ()));
+    }
+    for addresses_only in [false, true] {
+        let options =
+            SliceOptions { ranges: vec![1..3, 5..u64::MAX], addresses_only, ..Default::default() };
+        let mut file = Vec::new();
+        if checked(slice(trace, &options, &mut file, &|_, _| ())).is_some() && replays {
+            verify(&Trace::from_bytes(file).unwrap(), NonZeroUsize::MIN, &|_| ()).unwrap();
+        }
+    }
 }
 
 /// An error must be one line of plain text.

@@ -14,7 +14,7 @@ const CHUNK: u8 = 12;
 const INDEX: u8 = 13;
 const TRAILER: u8 = 14;
 /// Bare instructions, which become a frame of code through [`code_of`].
-pub const MACHINE_CODE: u8 = 15;
+pub const MACHINE_CODE: u8 = 0x7f;
 
 pub const START: u64 = 0x40_0000;
 const PREAMBLE: &[u8] = b"\x89REWAKE\n\x01\0\0\0";

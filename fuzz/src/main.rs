@@ -17,7 +17,8 @@ fuzz_mutator!(|data: &mut [u8], size: usize, most: usize, seed: u32| {
     if !seed.is_multiple_of(64) {
         return fuzzer_mutate(data, size, most);
     }
-    let fresh = seeds::flat_trace(&mut fastrand::Rng::with_seed(seed.into()));
+    let mut rng = fastrand::Rng::with_seed(seed.into());
+    let fresh = if rng.bool() { seeds::flat_trace(&mut rng) } else { seeds::flat_slice(&mut rng) };
     let size = fresh.len().min(most);
     data[..size].copy_from_slice(&fresh[..size]);
     size

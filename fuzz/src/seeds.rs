@@ -2,6 +2,7 @@
 
 use fastrand::Rng;
 use iced_x86::{Decoder, DecoderOptions, FlowControl, IcedError, code_asm::*};
+use rewake_analyzer::{SliceOptions, slice};
 use rewake_formats::trace::{Event, *};
 
 use crate::flat::{self, START};
@@ -45,6 +46,16 @@ pub fn flat_trace(rng: &mut Rng) -> Vec<u8> {
     let mut items = flat::unpack(&writer.finish().unwrap());
     *items.iter_mut().find(|item| item.0 == flat::CODE).unwrap() = (flat::MACHINE_CODE, bytes);
     flat::join(&items)
+}
+
+/// The flat form of a slice of such a trace, with preloads or with addresses only.
+pub fn flat_slice(rng: &mut Rng) -> Vec<u8> {
+    let trace = Trace::from_bytes(flat::pack(&flat_trace(rng))).unwrap();
+    let ranges = vec![rng.u64(..4)..6, rng.u64(7..10)..u64::MAX];
+    let options = SliceOptions { ranges, addresses_only: rng.u8(..3) > 0, ..Default::default() };
+    let mut file = Vec::new();
+    slice(&trace, &options, &mut file, &|_, _| ()).unwrap();
+    flat::join(&flat::unpack(&file))
 }
 
 /// An endless loop that runs each of its instructions once in a turn.

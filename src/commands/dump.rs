@@ -38,9 +38,6 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
     };
     rewake_analyzer::dump(&trace, &options, &mut io::stdout().lock())
         .with_context(|| arguments.file.display().to_string())?;
-    if !trace.complete() {
-        let file = arguments.file.display();
-        crate::messages::note(format_args!("warning: {file} is cut, so it lacks the run's end"));
-    }
+    super::warn_if_cut(&trace, &arguments.file);
     Ok(())
 }

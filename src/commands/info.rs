@@ -64,6 +64,10 @@ fn as_json(trace: &Trace) -> String {
         "cpu": header.cpu.name,
         "modules": trace.modules().iter().map(|module| lossy(&module.path)).collect::<Vec<_>>(),
         "outcome": outcome,
+        "addresses_only": trace.derivation().addresses_only,
+        "lacks_threads": trace.derivation().lacks_threads,
+        "imported_from": trace.derivation().imported_from,
+        "sliced_from": trace.derivation().sliced_from,
     });
     rewake_report::text::escape_json(&format!("{object:#}\n"))
 }
@@ -72,6 +76,7 @@ fn as_text(trace: &Trace) -> String {
     let header = trace.header();
     let (instructions, captured) = (trace.instructions(), trace.captured_instructions());
     let bits = 8.0 * trace.size() as f64 / instructions.max(1) as f64;
+    let density = format!(" ({bits:.3} bits per instruction)");
     let outcome = match trace.outcome() {
         Some(Outcome::Exited(status)) => format!("exit status {status}"),
         Some(Outcome::Killed(signal)) => format!("killed by signal {signal}"),
@@ -90,12 +95,28 @@ fn as_text(trace: &Trace) -> String {
         ("segments", trace.segments().count().to_string()),
         ("gaps", trace.gaps().len().to_string()),
         ("modules", trace.modules().len().to_string()),
-        ("size", format!("{} ({bits:.3} bits per instruction)", size(trace.size()))),
+        ("size", size(trace.size()) + if instructions > 0 { &density } else { "" }),
         ("recorded in", format!("{:.2} s", seconds(trace))),
         ("recorded on", format!("{}, {cpus}, --cpu {features}", header.cpu.name)),
         ("format", format!("version {}, written by {}", trace.format_version(), header.writer)),
         ("identity", trace.identity()),
         ("complete", if trace.complete() { "yes" } else { "no: the trace is cut" }.into()),
     ];
+    let derivation = trace.derivation();
+    let lacks = [(derivation.addresses_only, "values"), (derivation.lacks_threads, "some threads")];
+    let lacks: Vec<_> =
+        lacks.into_iter().filter_map(|(lacks, what)| lacks.then_some(what)).collect();
+    let derived = [
+        ("imported from", derivation.imported_from.clone()),
+        ("sliced from", derivation.sliced_from.clone()),
+        ("lacks", (!lacks.is_empty()).then(|| lacks.join(", "))),
+    ];
+    let is_unknown = |label: &str| match label {
+        "directory" | "outcome" | "captured" => derivation.addresses_only,
+        "command" | "modules" | "recorded in" | "recorded on" => derivation.imported_from.is_some(),
+        _ => false,
+    };
+    let derived = derived.into_iter().filter_map(|(label, value)| Some((label, value?)));
+    let rows: Vec<_> = derived.chain(rows).filter(|(label, _)| !is_unknown(label)).collect();
     rows.iter().map(|(label, value)| format!("{label:<14}{}\n", escape(value))).collect()
 }

@@ -7,6 +7,7 @@ mod costs;
 mod diff;
 mod dump;
 mod export;
+mod import;
 mod info;
 mod merge;
 mod predict;
@@ -17,14 +18,16 @@ mod report;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod run;
 mod selection;
+mod slice;
 mod verify;
 
 use std::{num::NonZeroUsize, path::Path, thread};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Error, Result, anyhow, bail};
 use clap::Subcommand;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub use record::start_status;
+use rewake_analyzer::ConvertError;
 use rewake_formats::trace::Trace;
 
 /// What `run` calls the trace in its directory.
@@ -48,7 +51,9 @@ pub enum Command {
     Merge(merge::Arguments),
     Query(query::Arguments),
     Diff(diff::Arguments),
+    Import(import::Arguments),
     Export(export::Arguments),
+    Slice(slice::Arguments),
     Costs(costs::Arguments),
     Completions(completions::Arguments),
 }
@@ -72,6 +77,8 @@ impl Command {
             Self::Merge(arguments) => merge::execute(&arguments).map(|()| 0),
             Self::Query(arguments) => query::execute(&arguments).map(|()| 0),
             Self::Diff(arguments) => diff::execute(&arguments).map(|()| 0),
+            Self::Import(arguments) => import::execute(&arguments).map(|()| 0),
+            Self::Slice(arguments) => slice::execute(&arguments).map(|()| 0),
             Self::Export(arguments) => export::execute(&arguments).map(|()| 0),
             Self::Costs(_) => costs::execute().map(|()| 0),
             Self::Completions(arguments) => completions::execute(&arguments).map(|()| 0),
@@ -85,6 +92,21 @@ fn open_trace(path: &Path) -> Result<Trace> {
         bail!("{} is a directory; name the trace in it: {}", path.display(), inside.display());
     }
     Trace::open(path).with_context(|| path.display().to_string())
+}
+
+fn warn_if_cut(trace: &Trace, path: &Path) {
+    if !trace.complete() {
+        let file = path.display();
+        crate::messages::note(format_args!("warning: {file} is cut, so it lacks the run's end"));
+    }
+}
+
+/// An error of writing names its file already.
+fn conversion_error(input: &Path, error: ConvertError) -> Error {
+    match error {
+        ConvertError::Output(cause) => cause.into(),
+        other => anyhow!("{}: {other}", input.display()),
+    }
 }
 
 fn all_cores() -> NonZeroUsize {

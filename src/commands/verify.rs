@@ -31,5 +31,9 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
     drop(progress);
     let instructions = plural(trace.instructions(), "instruction");
     let threads = plural(trace.thread_count() as u64, "thread");
-    Ok(writeln!(io::stdout(), "ok: replay matches the recorded run ({instructions}, {threads})")?)
+    let verdict = match trace.derivation().addresses_only {
+        true => "the trace is whole; it holds addresses only, so there is nothing to replay",
+        false => "replay matches the recorded run",
+    };
+    Ok(writeln!(io::stdout(), "ok: {verdict} ({instructions}, {threads})")?)
 }

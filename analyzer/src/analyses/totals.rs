@@ -103,15 +103,18 @@ impl Analysis for Totals {
         let (columns, names) = (output.site_columns(), output.names);
         let disassembler = Disassembler::new(Syntax::default());
         let sites = (0..).map(SiteId).zip(trace.code().sites()).zip(executions);
-        output.tables.write(sites.filter(|(_, count)| *count > 0).map(|((id, site), count)| {
-            SiteRow {
+        // A trace that lists only accesses has no site that did not run.
+        let is_listed =
+            |count| count > 0 || trace.instructions() == 0 && !output.subject.has_values;
+        output.tables.write(sites.filter(|(_, count)| is_listed(*count)).map(
+            |((id, site), count)| SiteRow {
                 site: columns(id),
                 address: site.address as i64,
                 disassembly: disassembler.text(site.bytes(), site.address),
                 executions: count as i64,
                 loader: names.of(id).in_loader,
-            }
-        }))
+            },
+        ))
     }
 }
 

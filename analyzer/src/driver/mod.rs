@@ -24,6 +24,7 @@ pub use shards::{Cut, Shard, ShardError, ShardFile, analyze_shard, merge_shards,
 
 use crate::{
     Interleave, Options,
+    addresses::Addresses,
     analyses::{ALL, Analysis, Output, Subject, Totals, hierarchies},
     contexts::{Contexts, Openings, Regions},
     events::{Program, Source, SourceError, Wants},
@@ -68,7 +69,10 @@ pub fn analysis_names() -> Vec<&'static str> {
 
 /// What gives the events of a trace.
 pub fn source(trace: &Trace) -> Box<dyn Source + '_> {
-    Box::new(Replay::new(trace))
+    match trace.derivation().addresses_only {
+        true => Box::new(Addresses(trace)),
+        false => Box::new(Replay::new(trace)),
+    }
 }
 
 /// Replays a trace, analyzes it, and writes the tables into the directory `output`.
@@ -184,7 +188,7 @@ fn choose(subject: &Subject, info: &mut RunInfo) -> Vec<Box<dyn Job>> {
     for listing in ALL {
         let mut kinds = Vec::new();
         for &kind in listing.kinds.iter().filter(|kind| listing.is_chosen(kind, subject.options)) {
-            match (listing.obstacle)(subject, kind) {
+            match (listing.obstacle)(subject, kind).or(missing_part(subject.trace, kind)) {
                 Some(reason) => drop(info.skipped.insert(kind.into(), reason.into())),
                 None => kinds.push(kind),
             }
@@ -195,6 +199,20 @@ fn choose(subject: &Subject, info: &mut RunInfo) -> Vec<Box<dyn Job>> {
         }
     }
     jobs
+}
+
+/// Why a kind would find what is not there in an imported trace or a slice.
+fn missing_part(trace: &Trace, kind: &str) -> Option<&'static str> {
+    let derivation = trace.derivation();
+    match kind {
+        "dead_store" if derivation.addresses_only => {
+            Some("the trace holds addresses, but not what system calls read")
+        }
+        "dead_store" | "sharing" if derivation.lacks_threads => {
+            Some("the slice lacks some of the program's threads")
+        }
+        _ => None,
+    }
 }
 
 fn spelled(all: &[impl ToString]) -> String {
@@ -217,6 +235,9 @@ fn describe(trace: &Trace, options: &Options) -> RunInfo {
         command: command.collect(),
         options: options.into_iter().map(|(name, value)| (name.into(), value)).collect(),
         partial: !trace.complete(),
+        warnings: Vec::from_iter(trace.derivation().lacks_threads.then(|| {
+            "the slice lacks some of the program's threads, and so their use of the caches".into()
+        })),
         ..RunInfo::default()
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::{Range, RangeInclusive};
 
 use rewake_formats::trace::{
-    AccessKind, HeapChanges, Mapping, OpenCall, SiteId, SpaceId, ThreadId,
+    AccessKind, CallKind, HeapChanges, Mapping, OpenCall, SiteId, SpaceId, ThreadId,
 };
 
 use super::{Placements, PointKey, Span};
@@ -105,19 +105,6 @@ pub struct Call {
     pub slot: u64,
     /// The address that it went to.
     pub target: u64,
-}
-
-/// The direction of a [`Call`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CallKind {
-    /// Into a function.
-    Call,
-    /// Out of one.
-    Return,
-    /// Into a function that will return in place of this one.
-    TailCall,
-    /// Out of any number, by `longjmp` or an exception.
-    LongJump,
 }
 
 /// A rare event and its place among the other columns.

@@ -12,12 +12,13 @@ mod program;
 mod transfers;
 mod wants;
 
-pub use batch::{Access, Batch, Block, Call, CallKind, Event, Mark, Syscall};
+pub use batch::{Access, Batch, Block, Call, Event, Mark, Syscall};
 pub use context::{ContextKey, PointKey, Span};
 pub use objects::{Life, ObjectKey, ObjectKind, Placements};
 pub use operands::Operands;
 pub use order::{Interval, Run, Slice, Step, Window};
 pub use program::Program;
+pub use rewake_formats::trace::CallKind;
 use rewake_formats::trace::Segment;
 pub use transfers::{Transfer, Transfers};
 pub use wants::{Probe, Wants};

@@ -256,7 +256,8 @@ impl<'a> Scanner<'a> {
 
     /// What the last system call has mapped, unless that was for an allocator, the loader or a stack.
     fn mapped_object(&self, scan: &Scan) -> Option<Description> {
-        let (call, context) = scan.syscall.filter(|_| scan.pending.is_none())?;
+        let (call, context) =
+            scan.syscall.filter(|_| scan.pending.is_none() && self.subject.has_values)?;
         let trace = self.subject.trace;
         let module = trace.code().sites()[call.site.index()].module;
         let in_loader = module.is_some_and(|id| names::is_loader(&trace.modules()[id.index()]));

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// The most accesses that one line shows. A string instruction may make billions.
-const SHOWN_ACCESSES: u64 = 8;
+pub const SHOWN_ACCESSES: u64 = 8;
 
 const ALL_REGISTERS: Probe = Probe { general: u16::MAX, vectors: u16::MAX, vector_words: 4 };
 
@@ -57,6 +57,9 @@ pub fn dump(
 ) -> Result<(), DumpError> {
     if let Some(thread) = options.thread.filter(|id| id.index() >= trace.threads().len()) {
         return Err(DumpError::NoThread(thread.0, trace.threads().len()));
+    }
+    if trace.derivation().addresses_only {
+        return crate::addresses::dump(trace, options, out);
     }
     let mut lister = Lister {
         trace,
@@ -129,13 +132,58 @@ fn register_text(register: Register, words: &[u64]) -> Option<String> {
     Some(format!("{register:?}={}", hexadecimal(&bytes.collect::<Vec<_>>())).to_lowercase())
 }
 
+/// The line that names a thread and the function that it is in.
+pub fn heading(names: &Names, thread: ThreadId, site: SiteId) -> String {
+    let name = names.of(site);
+    let mut heading = format!("# thread {}", thread.0);
+    for part in [name.module, name.outer_function].into_iter().flatten() {
+        _ = write!(heading, ", {}", part.escape_debug());
+    }
+    heading
+}
+
+/// What a listing says of an event, if anything.
+pub fn event_text(event: Event, thread: ThreadId) -> Option<String> {
+    Some(match event {
+        Event::Stamp(_) | Event::Heap(_) => return None,
+        Event::Syscall(call) => {
+            let arguments = call.arguments.map(|argument| format!("{argument:#x}")).join(", ");
+            let result = match call.result.map(|result| result as i64) {
+                Some(error @ -4095..0) => format!("= {error}"),
+                Some(result) => format!("= {result:#x}"),
+                None => "does not return".to_owned(),
+            };
+            format!("system call {}({arguments}) {result}", call.number)
+        }
+        Event::SyscallRange { kind, address, size } => {
+            let verb = match kind {
+                AccessKind::Load => "reads",
+                AccessKind::Store => "writes",
+                AccessKind::Modify => "modifies",
+            };
+            format!("the kernel {verb} up to {size} bytes at {address:#x}")
+        }
+        Event::Map(mapping) => {
+            let name = String::from_utf8_lossy(&mapping.name);
+            format!("map {:#x}-{:#x} {}", mapping.start, mapping.end, name.escape_debug())
+        }
+        Event::Unmap { start, end } => format!("unmap {start:#x}-{end:#x}"),
+        Event::Protect { start, end, protection } => {
+            let letter = |(bit, letter)| if protection & bit != 0 { letter } else { '-' };
+            let letters = String::from_iter([(1, 'r'), (2, 'w'), (4, 'x')].map(letter));
+            format!("protect {start:#x}-{end:#x} {letters}")
+        }
+        Event::SignalEntry { signal, .. } => format!("signal {signal}: its handler starts"),
+        Event::SignalReturn { .. } => "the signal handler returns".to_owned(),
+        Event::Gap => "recording pauses".to_owned(),
+        Event::OpenCalls(calls) => format!("a window opens within {} calls", calls.len()),
+        Event::Exit => format!("thread {} ends", thread.0),
+    })
+}
+
 impl Lister<'_> {
     fn write_heading(&mut self, site: SiteId) {
-        let name = self.names.of(site);
-        let mut heading = format!("# thread {}", self.thread.0);
-        for part in [name.module, name.outer_function].into_iter().flatten() {
-            _ = write!(heading, ", {}", part.escape_debug());
-        }
+        let heading = heading(&self.names, self.thread, site);
         if heading != self.heading {
             _ = writeln!(self.text, "{heading}");
             self.heading = heading;
@@ -208,41 +256,7 @@ impl Observer for Lister<'_> {
     }
 
     fn event(&mut self, _: &mut Machine, event: Event) {
-        let line = match event {
-            Event::Stamp(_) | Event::Heap(_) => return,
-            Event::Syscall(call) => {
-                let arguments = call.arguments.map(|argument| format!("{argument:#x}")).join(", ");
-                let result = match call.result.map(|result| result as i64) {
-                    Some(error @ -4095..0) => format!("= {error}"),
-                    Some(result) => format!("= {result:#x}"),
-                    None => "does not return".to_owned(),
-                };
-                format!("system call {}({arguments}) {result}", call.number)
-            }
-            Event::SyscallRange { kind, address, size } => {
-                let verb = match kind {
-                    AccessKind::Load => "reads",
-                    AccessKind::Store => "writes",
-                    AccessKind::Modify => "modifies",
-                };
-                format!("the kernel {verb} up to {size} bytes at {address:#x}")
-            }
-            Event::Map(mapping) => {
-                let name = String::from_utf8_lossy(&mapping.name);
-                format!("map {:#x}-{:#x} {}", mapping.start, mapping.end, name.escape_debug())
-            }
-            Event::Unmap { start, end } => format!("unmap {start:#x}-{end:#x}"),
-            Event::Protect { start, end, protection } => {
-                let letter = |(bit, letter)| if protection & bit != 0 { letter } else { '-' };
-                let letters = String::from_iter([(1, 'r'), (2, 'w'), (4, 'x')].map(letter));
-                format!("protect {start:#x}-{end:#x} {letters}")
-            }
-            Event::SignalEntry { signal, .. } => format!("signal {signal}: its handler starts"),
-            Event::SignalReturn { .. } => "the signal handler returns".to_owned(),
-            Event::Gap => "recording pauses".to_owned(),
-            Event::OpenCalls(calls) => format!("a window opens within {} calls", calls.len()),
-            Event::Exit => format!("thread {} ends", self.thread.0),
-        };
+        let Some(line) = event_text(event, self.thread) else { return };
         _ = writeln!(self.text, "# {}", line.trim_end());
     }
 

@@ -6,16 +6,20 @@
 mod blocks;
 mod captured;
 mod compiled;
-mod dump;
+pub(crate) mod dump;
 mod error;
+mod excerpt;
 mod player;
 mod records;
 mod source;
+mod stepper;
 #[cfg(test)]
 mod tests;
 mod verify;
 
 pub use dump::{DumpError, DumpOptions, dump};
 pub use error::{Mismatch, ReplayError};
+pub(crate) use excerpt::{Excerpts, Part};
 pub use source::Replay;
+pub(crate) use stepper::{Shortcuts, Stepper};
 pub use verify::verify;

@@ -35,6 +35,9 @@ pub trait Observer {
     #[inline(always)]
     fn event(&mut self, _machine: &mut Machine, _event: events::Event) {}
 
+    /// The thread sees the code of another version.
+    fn code_version(&mut self, _machine: &mut Machine, _version: u32) {}
+
     /// The instruction that runs next need not be the one that follows the last.
     fn diverted(&mut self) {}
 

@@ -57,6 +57,7 @@ impl Player<'_> {
                 Event::CodeVersion(version) => {
                     self.blocks.set_version(version);
                     self.inside = None;
+                    observer.code_version(machine, version);
                     None
                 }
                 Event::Registers { cause, ref registers } => {
@@ -85,6 +86,10 @@ impl Player<'_> {
                     Some(events::Event::Protect { start, end, protection })
                 }
                 Event::OpenCalls(ref calls) => Some(events::Event::OpenCalls(calls.clone())),
+                Event::Preload { address, ref bytes } => {
+                    machine.mirror.write(address, bytes);
+                    None
+                }
                 Event::Heap(ref heap) => Some(events::Event::Heap(heap.clone())),
                 _ => return Err(self.mismatch("a key frame lies inside a segment")),
             },

@@ -77,12 +77,7 @@ impl Source for Replay<'_> {
             }),
         };
         let player = Player::new(self.trace, segment, plan)?;
-        let calls = transfers.map(|transfers| Calls {
-            transfers,
-            code: self.trace.code(),
-            space: self.trace.threads()[segment.thread.index()].start.space,
-            entries: FxHashMap::default(),
-        });
+        let calls = transfers.map(|transfers| Calls::new(self.trace, transfers, segment));
         Ok(Box::new(SegmentBatches { player, program, follows_blocks, calls }))
     }
 }
@@ -95,7 +90,7 @@ struct SegmentBatches<'a> {
 }
 
 /// Tells which instructions changed the call stack.
-struct Calls<'a> {
+pub(super) struct Calls<'a> {
     transfers: &'a Transfers,
     code: &'a Code,
     space: SpaceId,
@@ -103,9 +98,34 @@ struct Calls<'a> {
     entries: FxHashMap<u64, bool>,
 }
 
-impl Calls<'_> {
+#[inline(always)]
+pub(super) fn access_kind(kind: rewake_isa::AccessKind) -> AccessKind {
+    match kind {
+        rewake_isa::AccessKind::Load => AccessKind::Load,
+        rewake_isa::AccessKind::Store => AccessKind::Store,
+        rewake_isa::AccessKind::Modify => AccessKind::Modify,
+    }
+}
+
+/// A call's [`slot`](Call::slot), given the stack pointer after its instruction.
+#[inline(always)]
+pub(super) fn slot(program: &Program, site: SiteId, kind: CallKind, stack_pointer: u64) -> u64 {
+    match kind {
+        CallKind::Return => {
+            stack_pointer.wrapping_sub(program.instruction(site).stack_pointer_increment() as u64)
+        }
+        _ => stack_pointer,
+    }
+}
+
+impl<'a> Calls<'a> {
+    pub fn new(trace: &'a Trace, transfers: &'a Transfers, segment: &Segment) -> Self {
+        let space = trace.threads()[segment.thread.index()].start.space;
+        Self { transfers, code: trace.code(), space, entries: FxHashMap::default() }
+    }
+
     #[inline(always)]
-    fn kind(&mut self, site: SiteId, target: u64) -> Option<CallKind> {
+    pub fn kind(&mut self, site: SiteId, target: u64) -> Option<CallKind> {
         match self.transfers.of(site) {
             Transfer::None => None,
             Transfer::Always(kind) => Some(kind),
@@ -155,11 +175,7 @@ impl Filler<'_, '_> {
     fn take_accesses(&mut self, machine: &mut Machine) {
         self.batch.accesses.extend(machine.log.accesses.drain(..).map(|access| {
             let rewake_isa::Access { address, value, old, tag, size, kind } = access;
-            let kind = match kind {
-                rewake_isa::AccessKind::Load => AccessKind::Load,
-                rewake_isa::AccessKind::Store => AccessKind::Store,
-                rewake_isa::AccessKind::Modify => AccessKind::Modify,
-            };
+            let kind = access_kind(kind);
             Access { address, value, old, site: SiteId(tag), size, kind }
         }));
     }
@@ -167,15 +183,12 @@ impl Filler<'_, '_> {
     /// Notes a transfer if it changed the call stack. Its counts are from the start of the batch.
     #[inline(always)]
     fn note_transfer(&mut self, transfer: rewake_isa::Transfer) {
-        let rewake_isa::Transfer { stack_pointer: mut slot, target, tag, blocks } = transfer;
+        let rewake_isa::Transfer { stack_pointer, target, tag, blocks } = transfer;
         let site = SiteId(tag);
         let Some(kind) = self.calls.as_mut().and_then(|calls| calls.kind(site, target)) else {
             return;
         };
-        if kind == CallKind::Return {
-            slot =
-                slot.wrapping_sub(self.program.instruction(site).stack_pointer_increment() as u64);
-        }
+        let slot = slot(self.program, site, kind, stack_pointer);
         let access = self.batch.block_ends[blocks as usize - 1];
         self.batch.calls.push(Call { kind, site, block: blocks, access, slot, target });
     }

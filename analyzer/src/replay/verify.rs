@@ -25,6 +25,12 @@ pub fn verify(
     trace.check_frames()?;
     let (done, units) = (AtomicU64::new(0), Units::new());
     let replay = |segment: &Segment| {
+        if trace.derivation().addresses_only {
+            crate::addresses::check(trace, segment)?;
+            let count = segment.instructions();
+            progress(done.fetch_add(count, Ordering::Relaxed) + count);
+            return Ok(());
+        }
         let mut player = Player::new(trace, segment, Plan::fastest(Some(&units)))?;
         loop {
             let start = player.position;

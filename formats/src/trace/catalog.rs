@@ -5,8 +5,8 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::{
-    ChunkHeader, ClockTie, Code, CodeRuns, Gap, Lines, Module, ModuleId, MoreSymbols, Outcome,
-    SourceFile, SpaceId, ThreadId, ThreadStart,
+    ChunkHeader, ClockTie, Code, CodeRuns, Derivation, Gap, Lines, Module, ModuleId, MoreSymbols,
+    Outcome, SourceFile, SpaceId, ThreadId, ThreadStart,
     error::{Breach, TraceError, damaged},
     frame::{Frame, IndexEntry, Summary, kind},
     limits::least_chunk_size,
@@ -65,6 +65,7 @@ pub(super) struct Catalog {
     pub gaps: Vec<Gap>,
     pub clock: Option<ClockTie>,
     pub outcome: Option<Outcome>,
+    pub derivation: Derivation,
     pub instructions: u64,
 }
 
@@ -115,7 +116,11 @@ impl Catalog {
                 self.outcome = Some(frame()?.value(budget)?);
                 Ok(())
             }
-            (..=kind::TRAILER, _) => Err("it is out of place"),
+            (kind::DERIVATION, _) if self.code.space_count() == 0 => {
+                self.derivation = frame()?.value(budget)?;
+                Ok(())
+            }
+            (..=kind::DERIVATION, _) => Err("it is out of place"),
             (kind::OPTIONAL.., _) => Ok(()),
             (unknown, _) => return Err(TraceError::TooNew(format!("frame kind {unknown}"))),
         }
@@ -141,7 +146,7 @@ impl Catalog {
             if let Some((module, _)) = run.module {
                 self.module(module)?;
             }
-            self.code.add_run(code.space, run)?;
+            self.code.add_run(code.space, run, self.derivation.addresses_only)?;
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 //!
 //! The encoder and the decoder mirror each other; keep them side by side.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
     Event, MAX_ACCESS, Record, Stamp, StampKind, ThreadId, error::Breach, frame::unpack, limits,
@@ -53,10 +53,12 @@ impl ChunkHeader {
 pub struct Chunk {
     pub(super) header: ChunkHeader,
     pub(super) interruptions: u64,
-    control: Vec<u8>,
-    stamps: Vec<u8>,
-    misses: Vec<u8>,
-    captures: Vec<u8>,
+    pub(super) control: Vec<u8>,
+    pub(super) stamps: Vec<u8>,
+    /// In an address-only trace, the addresses of accesses.
+    pub(super) misses: Vec<u8>,
+    /// There, the addresses of instructions.
+    pub(super) captures: Vec<u8>,
 }
 
 impl Chunk {
@@ -152,8 +154,7 @@ impl ChunkEncoder {
                 put(&mut chunk.stamps, time.saturating_sub(previous.time));
                 previous.time = previous.time.max(time);
                 if let StampKind::Periodic { ip, hash } = kind {
-                    let step = ip.wrapping_sub(previous.ip) as i64;
-                    put(&mut chunk.control, ((step << 1) ^ (step >> 63)) as u64);
+                    put(&mut chunk.control, zigzag(previous.ip, ip));
                     chunk.stamps.extend_from_slice(&hash.to_le_bytes());
                     previous.ip = ip;
                 }
@@ -199,7 +200,18 @@ impl ChunkEncoder {
     }
 }
 
-fn put(column: &mut Vec<u8>, mut value: u64) {
+/// The step from one address to another, as a number that is small if the step is.
+pub(super) fn zigzag(from: u64, to: u64) -> u64 {
+    let step = to.wrapping_sub(from) as i64;
+    ((step << 1) ^ (step >> 63)) as u64
+}
+
+/// The address that a [`zigzag`] step leads to.
+pub(super) fn after_zigzag(from: u64, step: u64) -> u64 {
+    from.wrapping_add((step >> 1) ^ (step & 1).wrapping_neg())
+}
+
+pub(super) fn put(column: &mut Vec<u8>, mut value: u64) {
     while value >= 0x80 {
         column.push(value as u8 | 0x80);
         value >>= 7;
@@ -229,12 +241,12 @@ impl Column {
     }
 
     #[inline]
-    fn byte(&mut self) -> Result<u8, Breach> {
+    pub fn byte(&mut self) -> Result<u8, Breach> {
         Ok(self.take(1)?[0])
     }
 
     #[inline]
-    fn number(&mut self) -> Result<u64, Breach> {
+    pub fn number(&mut self) -> Result<u64, Breach> {
         let mut value = 0;
         for shift in (0..64).step_by(7) {
             let byte = self.byte()?;
@@ -244,6 +256,31 @@ impl Column {
             }
         }
         Err("a number is too long")
+    }
+
+    pub fn value<T: DeserializeOwned>(&mut self) -> Result<T, Breach> {
+        let (value, rest) =
+            postcard::take_from_bytes(self.rest()).map_err(|_| "an event cannot be parsed")?;
+        self.at = self.bytes.len() - rest.len();
+        Ok(value)
+    }
+
+    /// Appends the four columns of a chunk's payload, and returns its header.
+    pub fn load(payload: &[u8], columns: [&mut Self; 4]) -> Result<ChunkHeader, Breach> {
+        let (header, mut rest) = ChunkHeader::split(payload)?;
+        let mut budget = limits::column_budget(payload);
+        for column in columns {
+            let packed: &[u8];
+            (packed, rest) = postcard::take_from_bytes(rest).map_err(|_| SHORT)?;
+            // Moving a long rest for each of many small chunks would take quadratic time.
+            if column.at >= column.rest().len() {
+                column.bytes.drain(..std::mem::take(&mut column.at));
+            }
+            let kept = column.bytes.len();
+            unpack(packed, MAX_COLUMN.min(budget), &mut column.bytes)?;
+            budget -= column.bytes.len() - kept;
+        }
+        Ok(header)
     }
 }
 
@@ -269,25 +306,14 @@ pub(super) struct ChunkDecoder {
 impl ChunkDecoder {
     /// Moves on to a chunk. Captures that the last one left over stay in front of the new ones.
     pub fn load(&mut self, payload: &[u8]) -> Result<ChunkHeader, Breach> {
-        let (header, mut rest) = ChunkHeader::split(payload)?;
         if !self.stamps.rest().is_empty() || !self.misses.rest().is_empty() {
             return Err("the chunk before it has data that no record uses");
         }
         if self.captures.rest().len() > 8 * MAX_COLUMN {
             return Err("too many captured results lie between two records");
         }
-        let mut budget = limits::column_budget(payload);
-        for column in [&mut self.control, &mut self.stamps, &mut self.misses, &mut self.captures] {
-            let packed: &[u8];
-            (packed, rest) = postcard::take_from_bytes(rest).map_err(|_| SHORT)?;
-            // Moving a long rest for each of many small chunks would take quadratic time.
-            if column.at >= column.rest().len() {
-                column.bytes.drain(..std::mem::take(&mut column.at));
-            }
-            let kept = column.bytes.len();
-            unpack(packed, MAX_COLUMN.min(budget), &mut column.bytes)?;
-            budget -= column.bytes.len() - kept;
-        }
+        let columns = [&mut self.control, &mut self.stamps, &mut self.misses, &mut self.captures];
+        let header = Column::load(payload, columns)?;
         self.interruptions_left = limits::interruption_budget(payload);
         self.previous = Previous::at_start(&header);
         Ok(header)
@@ -351,8 +377,7 @@ impl ChunkDecoder {
         self.previous.time = self.previous.time.saturating_add(self.stamps.number()?);
         let kind = match tag {
             PERIODIC => {
-                let step = self.control.number()?;
-                let ip = self.previous.ip.wrapping_add((step >> 1) ^ (step & 1).wrapping_neg());
+                let ip = after_zigzag(self.previous.ip, self.control.number()?);
                 self.previous.ip = ip;
                 let hash = u16::from_le_bytes([self.stamps.byte()?, self.stamps.byte()?]);
                 StampKind::Periodic { ip, hash }
@@ -365,9 +390,7 @@ impl ChunkDecoder {
     }
 
     fn event(&mut self) -> Result<Event, Breach> {
-        let (event, rest) = postcard::take_from_bytes(self.control.rest())
-            .map_err(|_| "an event cannot be parsed")?;
-        self.control.at = self.control.bytes.len() - rest.len();
+        let event = self.control.value()?;
         self.previous.access = 0;
         match &event {
             Event::KeyFrame(key_frame) if !(12..=32).contains(&key_frame.mirror_bits) => {
@@ -378,6 +401,9 @@ impl ChunkDecoder {
                     || new.len() != if kind.writes() { old.len() } else { 0 } =>
             {
                 Err("a listed access has an impossible size")
+            }
+            Event::Preload { bytes, .. } if bytes.len() > MAX_ACCESS => {
+                Err("a preload is larger than any access")
             }
             Event::Interrupted { .. } => {
                 let left = self.interruptions_left.checked_sub(1);

@@ -29,13 +29,19 @@ pub struct Site {
     /// Its address in the module, or in memory if it has no module.
     pub address: u64,
     length: u8,
+    has_bytes: bool,
     bytes: [u8; MAX_INSTRUCTION],
 }
 
 impl Site {
-    /// The instruction's encoding.
+    /// The instruction's encoding. An address-only trace may lack it, and then it is empty.
     pub fn bytes(&self) -> &[u8] {
-        &self.bytes[..self.length.into()]
+        &self.bytes[..if self.has_bytes { self.length.into() } else { 0 }]
+    }
+
+    /// The length of its encoding; 0 if an address-only trace does not know even that.
+    pub fn length(&self) -> u8 {
+        self.length
     }
 }
 
@@ -105,6 +111,11 @@ impl Code {
         None
     }
 
+    /// The instructions that replay does not compute. A site may come more than once.
+    pub fn captures(&self) -> impl Iterator<Item = (SiteId, Capture)> {
+        self.placements.iter().filter_map(|placement| Some((placement.site, placement.capture?)))
+    }
+
     pub(super) fn space_count(&self) -> usize {
         self.spaces.len()
     }
@@ -122,13 +133,22 @@ impl Code {
         Ok(())
     }
 
-    pub(super) fn add_run(&mut self, space: SpaceId, run: &CodeRun) -> Result<(), Breach> {
+    pub(super) fn add_run(
+        &mut self,
+        space: SpaceId,
+        run: &CodeRun,
+        may_lack_bytes: bool,
+    ) -> Result<(), Breach> {
+        let has_bytes = !(may_lack_bytes && run.bytes.is_empty());
         let code = self.spaces.get_mut(space.index()).ok_or("it names an unknown address space")?;
         let mut captures = run.captures.iter().peekable();
         let mut offset = 0;
         for (index, &length) in run.lengths.iter().enumerate() {
-            let encoding = (run.bytes.get(offset..offset + usize::from(length)))
-                .filter(|bytes| (1..=MAX_INSTRUCTION).contains(&bytes.len()))
+            let size = usize::from(length);
+            let encoding =
+                if has_bytes { run.bytes.get(offset..offset + size) } else { Some(&[][..]) };
+            let encoding = encoding
+                .filter(|_| (usize::from(has_bytes)..=MAX_INSTRUCTION).contains(&size))
                 .ok_or("an instruction has an impossible length")?;
             let capture = captures.next_if(|(at, _)| *at as usize == index).map(|entry| entry.1);
             let access = capture.and_then(|capture| capture.memory);
@@ -139,7 +159,13 @@ impl Code {
             bytes[..encoding.len()].copy_from_slice(encoding);
             let base = run.module.map_or(run.address, |(_, address)| address);
             let module = run.module.map(|(module, _)| module);
-            let site = Site { module, address: base.wrapping_add(offset as u64), length, bytes };
+            let site = Site {
+                module,
+                address: base.wrapping_add(offset as u64),
+                length,
+                has_bytes,
+                bytes,
+            };
             let site = *self.site_ids.entry(site).or_insert_with(|| {
                 self.sites.push(site);
                 SiteId(self.sites.len() as u32 - 1)
@@ -156,9 +182,9 @@ impl Code {
                 }
                 later.push(placement);
             }
-            offset += encoding.len();
+            offset += size;
         }
-        if offset != run.bytes.len() || captures.next().is_some() {
+        if has_bytes && offset != run.bytes.len() || captures.next().is_some() {
             return Err("a run of code has parts that belong to no instruction");
         }
         Ok(())

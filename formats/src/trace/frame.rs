@@ -36,6 +36,7 @@ pub(super) mod kind {
     pub const CHUNK: u32 = 12;
     pub const INDEX: u32 = 13;
     pub const TRAILER: u32 = 14;
+    pub const DERIVATION: u32 = 15;
     pub const SOURCES: u32 = OPTIONAL | 1;
 }
 

@@ -148,6 +148,9 @@ pub struct Module {
     pub sections: Vec<(String, u64, u64)>,
 }
 
+/// The path of the module that stands for code in no file.
+pub const GENERATED: &[u8] = b"[generated]";
+
 /// An entry of [`Module::sections`] that has no size, and whose start is the alignment of the module's
 /// thread-local block.
 pub const TLS_ALIGNMENT: &str = "[tls alignment]";
@@ -251,9 +254,9 @@ pub struct CodeRun {
     pub version: u32,
     /// Their module, and the first one's address in it.
     pub module: Option<(ModuleId, u64)>,
-    /// The length of each.
+    /// The length of each. Without bytes, 0 means unknown.
     pub lengths: Vec<u8>,
-    /// Their bytes.
+    /// Their bytes. An address-only trace may have none.
     pub bytes: Vec<u8>,
     /// The captured ones, by index in the run, ascending.
     pub captures: Vec<(u32, Capture)>,
@@ -415,6 +418,19 @@ pub enum Outcome {
     Killed(u8),
 }
 
+/// How a trace was made from another, and what it lacks. A recorded trace has the default.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Derivation {
+    /// Whether its chunks hold [`Step`](super::Step)s, not the records that replay needs.
+    pub addresses_only: bool,
+    /// Whether some of a process's threads were left out.
+    pub lacks_threads: bool,
+    /// The other tool's format that it came from.
+    pub imported_from: Option<String>,
+    /// The identity of the trace that it is a slice of.
+    pub sliced_from: Option<String>,
+}
+
 /// The content of any frame but the header, a chunk and the index.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Metadata {
@@ -440,4 +456,6 @@ pub enum Metadata {
     Clock(ClockTie),
     /// The command's end.
     Outcome(Outcome),
+    /// How the trace was made. It comes before any address space.
+    Derivation(Derivation),
 }

@@ -3,6 +3,7 @@
 //! [`TraceWriter`] and [`ChunkEncoder`] write what [`Trace`] and [`SegmentReader`] read. A trace is
 //! untrusted input: the reader checks every size and id before it uses them.
 
+mod addresses;
 mod catalog;
 mod checks;
 mod chunk;
@@ -15,8 +16,10 @@ mod metadata;
 mod reader;
 mod record;
 mod segment;
+mod steps;
 mod writer;
 
+pub use addresses::AddressWriter;
 pub use catalog::{Segment, Thread};
 pub use checks::{MIRROR_PAGE, SegmentDigest, register_hash};
 pub use chunk::{Chunk, ChunkEncoder, ChunkHeader};
@@ -26,6 +29,7 @@ pub use metadata::*;
 pub use reader::Trace;
 pub use record::*;
 pub use segment::SegmentReader;
+pub use steps::{CallKind, Note, Step, StepReader};
 pub use writer::TraceWriter;
 
 /// The format version that this crate writes, and the newest that it reads.

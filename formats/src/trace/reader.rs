@@ -3,8 +3,8 @@
 use std::{fs::File, io, ops::Deref, path::Path};
 
 use super::{
-    ClockTie, Code, FORMAT_VERSION, Gap, Header, Inheritance, Layout, Lines, Module, Outcome,
-    Segment, SegmentReader, SourceFile, SpaceId, Thread,
+    ClockTie, Code, Derivation, FORMAT_VERSION, Gap, Header, Inheritance, Layout, Lines, Metadata,
+    Module, Outcome, Segment, SegmentReader, SourceFile, SpaceId, StepReader, Thread,
     catalog::Catalog,
     error::{TraceError, damaged},
     frame::{Frame, IndexEntry, IndexPiece, MAGIC, PREAMBLE_SIZE, TRAILER_SIZE, kind},
@@ -85,6 +85,29 @@ impl Trace {
     /// What was recorded, where and when.
     pub fn header(&self) -> &Header {
         &self.header
+    }
+
+    /// How it was made from another trace, and what it lacks.
+    pub fn derivation(&self) -> &Derivation {
+        &self.catalog.derivation
+    }
+
+    /// The frames that describe the program, in their order: address spaces, modules, sources and code.
+    pub fn program_frames(&self) -> impl Iterator<Item = Result<Metadata, TraceError>> {
+        let read = |entry: &IndexEntry| {
+            let frame = || Frame::listed(&self.file, entry.offset);
+            let budget = &mut metadata_budget(&self.file);
+            Ok(Some(match entry.kind {
+                kind::SPACE => Metadata::Space(frame()?.value(budget)?),
+                kind::MODULE => Metadata::Module(frame()?.value(budget)?),
+                kind::SYMBOLS => Metadata::Symbols(frame()?.value(budget)?),
+                kind::LINES => Metadata::Lines(frame()?.value(budget)?),
+                kind::SOURCES => Metadata::Sources(frame()?.value(budget)?),
+                kind::CODE => Metadata::Code(frame()?.value(budget)?),
+                _ => return Ok(None),
+            }))
+        };
+        self.index.iter().filter_map(move |entry| read(entry).transpose())
     }
 
     /// Whether the recorder finished the file, and nothing was cut from it since.
@@ -190,6 +213,11 @@ impl Trace {
     /// Starts to read one of this trace's segments.
     pub fn read<'t>(&'t self, segment: &'t Segment) -> Result<SegmentReader<'t>, TraceError> {
         SegmentReader::new(&self.file, segment)
+    }
+
+    /// The same for an address-only trace.
+    pub fn read_steps<'t>(&'t self, segment: &'t Segment) -> StepReader<'t> {
+        StepReader::new(self, &self.file, segment)
     }
 }
 

@@ -143,6 +143,13 @@ pub enum Event {
     /// At the start of a window: how the heap differs from what earlier such events in this address
     /// space have said.
     Heap(Box<HeapChanges>),
+    /// Where a slice starts within a segment: bytes that the mirror had by then.
+    Preload {
+        /// Where they go, as for a store.
+        address: u64,
+        /// At most [`MAX_ACCESS`](super::MAX_ACCESS) of them.
+        bytes: Vec<u8>,
+    },
 }
 
 /// A call that has not returned.

@@ -11,8 +11,10 @@ use rewake_formats::trace::{Metadata, Module, ModuleId, MoreSymbols, Symbol, Sym
 use rustc_hash::FxHashMap;
 
 use super::{Output, perf_map};
+use rewake_formats::FunctionSearch;
+
 use crate::{
-    symbols::{FunctionSearch, LoadSegments, ModuleFile, allocator},
+    symbols::{LoadSegments, ModuleFile, allocator},
     translate::Hook,
 };
 
@@ -130,7 +132,7 @@ impl Modules {
     /// A module for the code that one program generates. Its addresses are those in memory.
     pub fn for_generated_code(&mut self) -> ModuleId {
         self.output.metadata(Metadata::Module(Module {
-            path: b"[generated]".into(),
+            path: rewake_formats::trace::GENERATED.into(),
             ..Module::default()
         }));
         self.next_id()

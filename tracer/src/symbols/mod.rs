@@ -30,7 +30,7 @@ use debug_file::DebugSource;
 pub use dwarf::DebugInfo;
 use elf::{Elf, ElfOnDisk};
 pub use source_files::SourceFiles;
-pub use watch::{FunctionSearch, allocator};
+pub use watch::allocator;
 
 const PAGE: u64 = 4096;
 

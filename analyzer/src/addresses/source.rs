@@ -1,0 +1,120 @@
+//! An address-only trace as a source of batches for the analyses.
+
+use rewake_formats::trace::{EndReason, Note, Segment, SiteId, Step, StepReader, Trace};
+
+use crate::events::{
+    Access, Batch, Batches, Block, Call, Event, Program, Source, SourceError, Syscall, Wants,
+};
+
+/// There may be no stamps, so a batch also ends at this many instructions or marks.
+const MAX_INSTRUCTIONS: u64 = 1 << 18;
+const MAX_MARKS: usize = 1 << 16;
+
+/// The events of an address-only trace.
+pub struct Addresses<'t>(pub &'t Trace);
+
+impl Source for Addresses<'_> {
+    fn has_values(&self) -> bool {
+        false
+    }
+
+    fn open<'a>(
+        &'a self,
+        segment: &'a Segment,
+        program: &'a Program,
+        _: &'a Wants,
+    ) -> Result<Box<dyn Batches + 'a>, SourceError> {
+        Ok(Box::new(SegmentBatches { reader: self.0.read_steps(segment), program, next: None }))
+    }
+}
+
+struct SegmentBatches<'a> {
+    reader: StepReader<'a>,
+    program: &'a Program,
+    /// The step that did not fit in the last batch.
+    next: Option<Step>,
+}
+
+impl Batches for SegmentBatches<'_> {
+    fn fill(&mut self, batch: &mut Batch) -> Result<bool, SourceError> {
+        // The site that would continue the last block, and whether accesses still belong to that.
+        let (mut chain, mut is_open) = (None, false);
+        while let Some(step) =
+            self.next.take().map_or_else(|| self.reader.read(), |s| Ok(Some(s)))?
+        {
+            let site = self.reader.site();
+            match step {
+                Step::Instruction(_) if batch.instructions == MAX_INSTRUCTIONS => {
+                    self.next = Some(step);
+                    return Ok(true);
+                }
+                Step::Instruction(_) => {
+                    match batch.blocks.last_mut() {
+                        Some(block) if chain == Some(site) => block.length += 1,
+                        _ => batch.blocks.push(Block { first: site, length: 1 }),
+                    }
+                    batch.block_ends.truncate(batch.blocks.len() - 1);
+                    batch.block_ends.push(batch.accesses.len() as u32);
+                    batch.instructions += 1;
+                    (chain, is_open) = (self.program.next(site), true);
+                }
+                Step::At(_) => is_open = false,
+                Step::Access { kind, address, size } => {
+                    batch.accesses.push(Access { address, value: 0, old: 0, site, size, kind });
+                    if let Some(end) = batch.block_ends.last_mut().filter(|_| is_open) {
+                        *end = batch.accesses.len() as u32;
+                    }
+                    if batch.is_full() {
+                        return Ok(true);
+                    }
+                }
+                Step::Call { kind, slot, target } => {
+                    let (block, access) = (batch.blocks.len() as u32, batch.accesses.len() as u32);
+                    // Analyses count on one call at most for each block.
+                    if batch.calls.last().is_none_or(|last| last.block < block) {
+                        batch.calls.push(Call { kind, site, block, access, slot, target });
+                    }
+                    (chain, is_open) = (None, false);
+                }
+                Step::Stamp(time) => {
+                    batch.push_mark(Event::Stamp(time));
+                    if batch.is_ready() {
+                        return Ok(true);
+                    }
+                }
+                Step::Note(note) => {
+                    if let Some(event) = event(*note, site) {
+                        batch.push_mark(event);
+                        (chain, is_open) = (None, false);
+                    }
+                    if batch.marks.len() >= MAX_MARKS {
+                        return Ok(true);
+                    }
+                }
+            }
+        }
+        Ok(false)
+    }
+}
+
+/// What a note means to an analysis. `site` is that of the last instruction.
+pub(super) fn event(note: Note, site: SiteId) -> Option<Event> {
+    Some(match note {
+        Note::End(EndReason::KeyFrame) | Note::CodeVersion(_) => return None,
+        Note::End(EndReason::Gap) => Event::Gap,
+        Note::End(EndReason::Exit | EndReason::Exec) => Event::Exit,
+        Note::Map(mapping) => Event::Map(Box::new(mapping)),
+        Note::Unmap(range) => Event::Unmap { start: range.start, end: range.end },
+        Note::Protect(range, protection) => {
+            Event::Protect { start: range.start, end: range.end, protection }
+        }
+        Note::OpenCalls(calls) => Event::OpenCalls(calls),
+        Note::SignalEntry { signal, stack_pointer, interrupted } => {
+            Event::SignalEntry { signal, stack_pointer, interrupted }
+        }
+        Note::SignalReturn(stack_pointer) => Event::SignalReturn { stack_pointer },
+        Note::Syscall(number) => {
+            Event::Syscall(Box::new(Syscall { site, number, arguments: [0; 6], result: None }))
+        }
+    })
+}

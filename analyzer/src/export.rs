@@ -1,0 +1,113 @@
+//! Feeds a trace to the writer of another tool's format.
+
+use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess};
+use rewake_formats::{
+    exchange::export::{Accessed, Executed, Exporter, Facts, Flow, RegisterSet},
+    trace::{Site, Step, ThreadId, Trace},
+};
+
+use crate::walk::{ConvertError, Seen, Walks, chosen_threads};
+
+/// Instructions between two reports of progress.
+const STRIDE: u64 = 1 << 20;
+
+/// A trace that is ready to be exported, to one file or several.
+pub struct Export<'t> {
+    walks: Walks<'t>,
+    facts: Vec<Facts<'t>>,
+}
+
+impl<'t> Export<'t> {
+    /// Decodes the trace's code.
+    pub fn new(trace: &'t Trace) -> Self {
+        let (walks, mut uses) = (Walks::new(trace), InstructionInfoFactory::new());
+        let sites = trace.code().sites().iter().zip(walks.program.instructions());
+        let facts = sites.map(|(site, (_, decoded))| facts(site, decoded, &mut uses)).collect();
+        Self { walks, facts }
+    }
+
+    /// The threads that the user has named, or else all, less those that the trace has nothing of.
+    pub fn threads(&self, named: &[u32]) -> Result<Vec<ThreadId>, ConvertError> {
+        let trace = self.walks.trace;
+        let threads = (0..).zip(chosen_threads(trace, named)?).zip(trace.threads());
+        let ids =
+            threads.filter(|((_, is_chosen), thread)| *is_chosen && !thread.segments.is_empty());
+        Some(ids.map(|((id, _), _)| ThreadId(id)).collect::<Vec<_>>())
+            .filter(|ids| !ids.is_empty())
+            .ok_or_else(|| ConvertError::Options("nothing of those threads was recorded".into()))
+    }
+
+    /// Writes threads one after another, and returns the exporter's remarks. `progress` is told of each
+    /// further number of instructions.
+    pub fn write<'a>(
+        &'a self,
+        threads: &[ThreadId],
+        exporter: &mut dyn Exporter<'a>,
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<Vec<String>, ConvertError> {
+        for &id in threads {
+            let thread = &self.walks.trace.threads()[id.index()];
+            exporter.thread(id, &thread.start)?;
+            for segment in &thread.segments {
+                exporter.stamp(segment.start_time)?;
+                let (mut position, mut reported) = (segment.start, segment.start);
+                let mut sink = |Seen { step, site, old, new }: Seen| match *step {
+                    Step::Instruction(ip) | Step::At(ip) => {
+                        let (retires, facts) = (*step != Step::At(ip), &self.facts[site.index()]);
+                        let executed = Executed { ip, position, retires, facts };
+                        position += u64::from(retires);
+                        if position - reported == STRIDE {
+                            progress(STRIDE);
+                            reported = position;
+                        }
+                        exporter.instruction(executed)
+                    }
+                    Step::Access { kind, address, size } => {
+                        exporter.access(Accessed { kind, address, size, old, new })
+                    }
+                    Step::Stamp(time) => exporter.stamp(time),
+                    Step::Call { .. } | Step::Note(_) => Ok(()),
+                };
+                self.walks.start(segment)?.walk(u64::MAX, &mut sink)?;
+                progress(position - reported);
+            }
+            exporter.end_thread()?;
+        }
+        Ok(exporter.finish()?)
+    }
+}
+
+fn facts<'t>(
+    site: &'t Site,
+    decoded: &Instruction,
+    uses: &mut InstructionInfoFactory,
+) -> Facts<'t> {
+    let flow = match decoded.flow_control() {
+        _ if decoded.is_invalid() => Flow::Unknown,
+        FlowControl::UnconditionalBranch => Flow::Jump,
+        FlowControl::IndirectBranch => Flow::IndirectJump,
+        FlowControl::ConditionalBranch => Flow::Conditional,
+        // System calls count as calls there.
+        FlowControl::Call if decoded.mnemonic() == Mnemonic::Call => Flow::Call,
+        FlowControl::IndirectCall => Flow::IndirectCall,
+        FlowControl::Return => Flow::Return,
+        _ => Flow::Next,
+    };
+    let mut reads = RegisterSet { flags: decoded.rflags_read() != 0, ..RegisterSet::default() };
+    let mut writes =
+        RegisterSet { flags: decoded.rflags_modified() != 0, ..RegisterSet::default() };
+    for used in uses.info(decoded).used_registers() {
+        use OpAccess::*;
+        let register = used.register().full_register();
+        let is_read = matches!(used.access(), Read | CondRead | ReadWrite | ReadCondWrite);
+        let is_written = matches!(used.access(), Write | CondWrite | ReadWrite | ReadCondWrite);
+        for (applies, set) in [(is_read, &mut reads), (is_written, &mut writes)] {
+            if applies && register.is_gpr() {
+                set.general |= 1 << register.number();
+            } else if applies && register.is_vector_register() {
+                set.vectors |= 1 << register.number();
+            }
+        }
+    }
+    Facts { bytes: site.bytes(), length: site.length(), flow, reads, writes }
+}

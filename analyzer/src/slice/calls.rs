@@ -1,0 +1,190 @@
+//! Follows the threads' call stacks, to find a function's calls and the calls that a window opens in.
+
+use std::ops::Range;
+
+use rewake_formats::{
+    FunctionSearch,
+    trace::{Mapping, OpenCall, SiteId, SymbolKind, Thread, Trace},
+};
+use rustc_hash::FxHashSet;
+
+use super::plan::{MAX_WINDOWS, Plan};
+use crate::{
+    events::{Batch, Call, CallKind, Event, Source, Wants},
+    source,
+    walk::{ConvertError, Walks},
+};
+
+/// More frames than fit on a usual stack. A made-up trace could call without end.
+const MAX_DEPTH: usize = 1 << 19;
+
+#[derive(Clone, Copy)]
+enum Frame {
+    /// With its slot.
+    Call(SiteId, u64),
+    /// One from before the trace's own window.
+    Open(OpenCall),
+    /// A handler may have a stack of its own, so its returns end no frame below this.
+    Signal,
+}
+
+#[derive(Default)]
+struct Stack(Vec<Frame>);
+
+impl Stack {
+    fn call(&mut self, &Call { kind, site, slot, .. }: &Call) {
+        let through = match kind {
+            CallKind::Call | CallKind::Return => slot,
+            CallKind::TailCall | CallKind::LongJump => slot.saturating_sub(1),
+        };
+        let ends = |frame: &mut Frame| match *frame {
+            Frame::Call(_, slot) | Frame::Open(OpenCall { stack_pointer: slot, .. }) => {
+                slot <= through
+            }
+            Frame::Signal => kind == CallKind::LongJump,
+        };
+        while self.0.pop_if(ends).is_some() {}
+        if kind == CallKind::Call && self.0.len() < MAX_DEPTH {
+            self.0.push(Frame::Call(site, slot));
+        }
+    }
+
+    fn mark(&mut self, event: &Event) {
+        match event {
+            Event::OpenCalls(calls) => self.0 = calls.iter().copied().map(Frame::Open).collect(),
+            Event::SignalEntry { .. } if self.0.len() < MAX_DEPTH => self.0.push(Frame::Signal),
+            Event::SignalReturn { .. } => {
+                let signal = self.0.iter().rposition(|frame| matches!(frame, Frame::Signal));
+                self.0.truncate(signal.unwrap_or(usize::MAX));
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Shows `visit` the positions, first site and stack of each of a thread's blocks, up to a position.
+fn follow(
+    walks: &Walks,
+    source: &dyn Source,
+    thread: &Thread,
+    until: u64,
+    mut visit: impl FnMut(Range<u64>, SiteId, &[Frame]),
+) -> Result<(), ConvertError> {
+    let (mut wants, mut batch, mut stack) = (Wants::default(), Batch::default(), Stack::default());
+    (wants.blocks, wants.calls) = (true, true);
+    for segment in thread.segments.iter().take_while(|segment| segment.start < until) {
+        let mut batches =
+            source.open(segment, &walks.program, &wants).map_err(ConvertError::Input)?;
+        let (mut position, mut has_more) = (segment.start, true);
+        while has_more && position < until {
+            batch.clear();
+            has_more = batches.fill(&mut batch).map_err(ConvertError::Input)?;
+            let (mut calls, mut marks) =
+                (batch.calls.iter().peekable(), batch.marks.iter().peekable());
+            for (index, block) in (0..).zip(batch.blocks.iter().map(Some).chain([None])) {
+                while let Some(call) = calls.next_if(|call| call.block <= index) {
+                    stack.call(call);
+                }
+                while let Some(mark) = marks.next_if(|mark| mark.block <= index) {
+                    stack.mark(&mark.event);
+                }
+                if let Some(block) = block {
+                    visit(position..position + u64::from(block.length), block.first, &stack.0);
+                    position += u64::from(block.length);
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+/// By site: whether the function starts there.
+fn entries(trace: &Trace, name: &str) -> Result<Vec<bool>, ConvertError> {
+    let (mut search, mut starts) = (FunctionSearch::new(name), FxHashSet::default());
+    for (index, module) in trace.modules().iter().enumerate() {
+        let is_code = |kind| matches!(kind, SymbolKind::Function | SymbolKind::Resolved);
+        let named = module.symbols.iter().filter(|s| is_code(s.kind) && search.matches(&s.name));
+        starts.extend(named.map(|symbol| (Some(index), symbol.address)));
+    }
+    if trace.modules().is_empty() {
+        return Err(ConvertError::Options("the trace has no symbols; slice it by --range".into()));
+    } else if let Some(complaint) = search.complaint() {
+        return Err(ConvertError::Options(complaint));
+    }
+    let sites = trace.code().sites().iter();
+    Ok(sites
+        .map(|site| starts.contains(&(site.module.map(|id| id.index()), site.address)))
+        .collect())
+}
+
+/// By thread: the positions of the function's outermost calls that a plan keeps something of.
+pub fn find_function(
+    walks: &Walks,
+    plan: &Plan,
+    name: &str,
+) -> Result<Vec<Vec<Range<u64>>>, ConvertError> {
+    let (is_entry, source) = (entries(walks.trace, name)?, source(walks.trace));
+    let mut all = Vec::new();
+    for (thread, pieces) in walks.trace.threads().iter().zip(&plan.pieces) {
+        let (mut calls, mut depth, mut later) = (Vec::<Range<u64>>::new(), None, &pieces[..]);
+        let until = pieces.last().map_or(0, |piece| piece.positions.end);
+        follow(walks, &*source, thread, until, |positions, site, frames| {
+            depth = depth.filter(|&depth| frames.len() >= depth);
+            depth = depth.or(is_entry[site.index()].then_some(frames.len()));
+            while later.first().is_some_and(|piece| piece.positions.end <= positions.start) {
+                later = &later[1..];
+            }
+            if depth.is_some()
+                && later.first().is_some_and(|next| next.positions.start < positions.end)
+            {
+                let is_full = calls.len() > MAX_WINDOWS;
+                match calls.last_mut() {
+                    Some(last) if last.end == positions.start => last.end = positions.end,
+                    _ if is_full => {}
+                    _ => calls.push(positions),
+                }
+            }
+        })?;
+        if calls.len() > MAX_WINDOWS {
+            return Err(ConvertError::Options(format!(
+                "a thread calls {name:?} over {MAX_WINDOWS} times; add --range, or name its caller"
+            )));
+        }
+        all.push(calls);
+    }
+    if all.iter().all(Vec::is_empty) {
+        let why = format!("{name:?} is not called in that part of the trace; it may be inlined");
+        return Err(ConvertError::Options(why));
+    }
+    Ok(all)
+}
+
+/// Fills in the open calls of the pieces that follow a gap.
+pub fn find_open_calls(walks: &Walks, plan: &mut Plan) -> Result<(), ConvertError> {
+    let (trace, source) = (walks.trace, source(walks.trace));
+    for (thread, pieces) in trace.threads().iter().zip(&mut plan.pieces) {
+        let last = pieces.iter().rfind(|piece| piece.follows_gap);
+        let until = last.map_or(0, |piece| piece.positions.start + 1);
+        let mut waiting = pieces.iter_mut().filter(|piece| piece.follows_gap).peekable();
+        follow(walks, &*source, thread, until, |positions, _, frames| {
+            while let Some(piece) = waiting.next_if(|piece| piece.positions.start < positions.end) {
+                let mappings = &plan.layouts[&(thread.start.space, piece.window)].mappings;
+                let calls = frames.iter().filter_map(|frame| open_call(trace, mappings, frame));
+                piece.open_calls = Some(calls.collect());
+            }
+        })?;
+    }
+    Ok(())
+}
+
+fn open_call(trace: &Trace, mappings: &[Mapping], frame: &Frame) -> Option<OpenCall> {
+    let (site, stack_pointer) = match *frame {
+        Frame::Call(site, slot) => (&trace.code().sites()[site.index()], slot),
+        Frame::Open(call) => return Some(call),
+        Frame::Signal => return None,
+    };
+    let mut loaded = mappings.iter().filter_map(|mapping| mapping.module);
+    let bias = loaded.find(|&(module, _)| Some(module) == site.module).map_or(0, |(_, bias)| bias);
+    let return_address = site.address.wrapping_add(bias).wrapping_add(site.length().into());
+    Some(OpenCall { return_address, stack_pointer })
+}
