@@ -10,6 +10,7 @@ pub mod disassembly;
 mod driver;
 pub mod events;
 mod export;
+mod host;
 mod maps;
 pub mod names;
 mod objects;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use rewake_formats::{
     sources::digest_text,
     tables::{SiteRow, SourceRow, TableError, metric},
-    trace::{Segment, SiteId},
+    trace::{AccessKind, Segment, SiteId},
 };
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -139,13 +139,14 @@ impl Worker<Batch, Counts> for Counter {
             recent.1 += 1;
         }
         // A batch is small enough for a count and its bytes to share a word.
-        let mut packed = [0u64; 3];
+        let (mut all, mut stores, mut modifies) = (0, 0, 0);
         for access in &batch.accesses {
-            for (kind, sum) in packed.iter_mut().enumerate() {
-                *sum +=
-                    u64::from(access.kind as usize == kind) * (1 << 40 | u64::from(access.size));
-            }
+            let (term, kind) = (1 << 40 | u64::from(access.size), access.kind as u64);
+            all += term;
+            stores += term * (kind & AccessKind::Store as u64);
+            modifies += term * (kind / AccessKind::Modify as u64);
         }
+        let packed = [all - stores - modifies, stores, modifies];
         for (sum, packed) in self.counts.accesses.iter_mut().zip(packed) {
             *sum = (sum.0 + (packed >> 40), sum.1 + packed % (1 << 40));
         }

@@ -14,7 +14,6 @@
 
 mod cycles;
 mod join;
-mod memo;
 mod numbering;
 mod regions;
 mod saved;

@@ -5,13 +5,15 @@ use rewake_formats::trace::{OpenCall, Segment, SiteId, ThreadId};
 use super::{
     Contexts,
     join::Start,
-    memo::Memo,
     regions::{self, Openers},
     stack::{Exit, Frame, FrameKind, Stack},
     tree::Step,
 };
-use crate::events::{
-    Batch, Batches, Call, CallKind, ContextKey, Event, Mark, PointKey, SourceError, Span,
+use crate::{
+    events::{
+        Batch, Batches, Call, CallKind, ContextKey, Event, Mark, PointKey, SourceError, Span,
+    },
+    maps::Memo,
 };
 
 const TOO_MANY: &str = "the program has too many calling contexts; pass --no-contexts";
@@ -105,7 +107,7 @@ impl<'a> Tracker<'a> {
         });
         let from = opener.unwrap_or(self.stack.context());
         let callee =
-            self.callees.get(from, call.site.0, || contexts.lock().tree.enter(from, step).0);
+            self.callees.get(from.0, call.site, || contexts.lock().tree.enter(from, step).0);
         self.stack.push(Frame {
             slot: call.slot,
             context: ContextKey(callee),
@@ -174,8 +176,9 @@ impl<'a> Tracker<'a> {
 
     fn fill_points(&mut self, batch: &mut Batch) {
         let Some(memo) = &mut self.points else { return };
-        let mut point = |context, site: SiteId| {
-            PointKey(memo.get(context, site.0, || self.contexts.lock().tree.point(context, site).0))
+        let contexts = self.contexts;
+        let mut point = |context: ContextKey, site: SiteId| {
+            PointKey(memo.get(context.0, site, move || contexts.lock().tree.point(context, site).0))
         };
         let ends = batch.spans.iter().skip(1).map(|span| span.access as usize);
         for (span, end) in batch.spans.iter().zip(ends.chain([batch.accesses.len()])) {

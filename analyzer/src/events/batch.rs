@@ -12,8 +12,6 @@ use super::{Placements, PointKey, Span};
 const READY_ACCESSES: usize = 1 << 13;
 const READY_INSTRUCTIONS: u64 = 1 << 16;
 const READY_MARKS: usize = 1 << 12;
-/// More than ordinary instructions make between two stamps.
-const FULL_ACCESSES: usize = 1 << 18;
 
 /// Consecutive events of one segment. Each column is in program order.
 #[derive(Clone, Debug, Default)]
@@ -201,6 +199,9 @@ pub struct Syscall {
 }
 
 impl Batch {
+    /// More than ordinary instructions make between two stamps.
+    pub const FULL_ACCESSES: usize = 1 << 18;
+
     /// Whether the batch should end at the next stamp.
     #[inline]
     pub fn is_ready(&self) -> bool {
@@ -212,7 +213,7 @@ impl Batch {
     /// Whether the batch must end without waiting for a stamp.
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.accesses.len() >= FULL_ACCESSES
+        self.accesses.len() >= Self::FULL_ACCESSES
     }
 
     /// Appends an access of any size, given what memory held before and what a store left there.

@@ -1,9 +1,13 @@
 //! Maps for the hot paths of analyses. Their memory follows the keys that are used.
 
 mod dense;
+mod memo;
 mod mix;
 mod shadow;
+mod tally;
 
 pub use dense::DenseMap;
+pub use memo::Memo;
 pub use mix::mix;
 pub use shadow::Shadow;
+pub use tally::Tally;

@@ -206,6 +206,7 @@ impl<'a> Tracker<'a> {
     }
 }
 
+#[inline(never)]
 fn place(space: &mut Space, guesses: &mut [u32], batch: &Batch, range: Range<usize>) {
     for (index, access) in range.clone().zip(&batch.accesses[range]) {
         let holds = |block: &Block| access.address.wrapping_sub(block.start) < block.size;

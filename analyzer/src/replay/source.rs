@@ -1,6 +1,6 @@
 //! Replay as a source of batches for the analyses.
 
-use std::{mem::swap, sync::OnceLock};
+use std::sync::OnceLock;
 
 use rewake_formats::trace::{AccessKind, Code, Segment, SiteId, SpaceId, Trace};
 use rewake_isa::{Machine, Progress};
@@ -8,16 +8,14 @@ use rustc_hash::FxHashMap;
 
 use super::{
     blocks::{self, Plan},
+    columns::exchange,
     compiled::Units,
     player::{Observer, Player},
 };
 use crate::events::{
-    Access, Batch, Batches, Block, Call, CallKind, Event, Probe, Program, Source, SourceError,
-    Transfer, Transfers, Wants,
+    Batch, Batches, Block, Call, CallKind, Event, Probe, Program, Source, SourceError, Transfer,
+    Transfers, Wants,
 };
-
-/// The machine's log moves to the batch whenever it has this many accesses, while it is in cache.
-const LOG_LENGTH: usize = 512;
 
 /// A made-up trace may have no stamps, so a batch also ends at this many instructions or marks.
 const MAX_INSTRUCTIONS: u64 = 1 << 18;
@@ -146,10 +144,9 @@ impl Batches for SegmentBatches<'_> {
         let &mut Self { ref mut player, program, follows_blocks, ref mut calls } = self;
         let mut filler = Filler { batch, program, follows_blocks, calls, chain: None, ends: false };
         let start = player.position;
-        filler.swap_columns(&mut player.machine);
+        exchange(filler.batch, &mut player.machine.log);
         let more = player.play(start + MAX_INSTRUCTIONS, &mut filler);
-        filler.take_accesses(&mut player.machine);
-        filler.swap_columns(&mut player.machine);
+        exchange(filler.batch, &mut player.machine.log);
         batch.instructions = player.position - start;
         Ok(more?)
     }
@@ -166,20 +163,6 @@ struct Filler<'a, 'c> {
 }
 
 impl Filler<'_, '_> {
-    /// Lends the machine the columns that it fills in their final form, or takes them back.
-    fn swap_columns(&mut self, machine: &mut Machine) {
-        swap(&mut self.batch.wide, &mut machine.log.wide);
-        swap(&mut self.batch.operands, &mut machine.log.operands);
-    }
-
-    fn take_accesses(&mut self, machine: &mut Machine) {
-        self.batch.accesses.extend(machine.log.accesses.drain(..).map(|access| {
-            let rewake_isa::Access { address, value, old, tag, size, kind } = access;
-            let kind = access_kind(kind);
-            Access { address, value, old, site: SiteId(tag), size, kind }
-        }));
-    }
-
     /// Notes a transfer if it changed the call stack. Its counts are from the start of the batch.
     #[inline(always)]
     fn note_transfer(&mut self, transfer: rewake_isa::Transfer) {
@@ -212,8 +195,7 @@ impl Observer for Filler<'_, '_> {
         if self.follows_blocks
             && let (Some(&first), Some(&last)) = (sites.first(), sites.last())
         {
-            let accesses = self.batch.accesses.len() + machine.log.accesses.len();
-            self.push_block(first, sites.len() as u32, accesses as u32);
+            self.push_block(first, sites.len() as u32, machine.log.accesses.len() as u32);
             self.chain = self.program.next(last);
             self.note_transfer(rewake_isa::Transfer {
                 stack_pointer: machine.general()[RSP],
@@ -228,10 +210,9 @@ impl Observer for Filler<'_, '_> {
         self.batch.instructions += progress.retired as u64;
         let log = &mut machine.log;
         let [first, others @ ..] = &log.blocks[..] else { return };
-        let accesses = self.batch.accesses.len() as u32;
-        self.push_block(SiteId(first.tag), first.length, accesses + first.accesses as u32);
+        self.push_block(SiteId(first.tag), first.length, first.accesses as u32);
         let blocks = self.batch.blocks.len() as u32 - 1;
-        self.batch.block_ends.extend(others.iter().map(|block| accesses + block.accesses as u32));
+        self.batch.block_ends.extend(others.iter().map(|block| block.accesses as u32));
         let block =
             |block: &rewake_isa::Block| Block { first: SiteId(block.tag), length: block.length };
         self.batch.blocks.extend(others.iter().map(block));
@@ -239,22 +220,21 @@ impl Observer for Filler<'_, '_> {
         log.blocks.clear();
         for mut transfer in log.transfers.drain(..) {
             transfer.blocks += blocks;
-
             self.note_transfer(transfer);
         }
     }
 
     /// Elsewhere, the end of a full batch would depend on which blocks are compiled.
     fn repeated(&mut self, machine: &mut Machine) {
-        self.take_accesses(machine);
-        self.ends |= self.batch.is_full();
+        self.ends |= machine.log.accesses.len() >= Batch::FULL_ACCESSES;
     }
 
     fn event(&mut self, machine: &mut Machine, event: Event) {
         let is_stamp = matches!(event, Event::Stamp(_));
-        self.take_accesses(machine);
+        exchange(self.batch, &mut machine.log);
         self.batch.push_mark(event);
         self.ends |= is_stamp && self.batch.is_ready() || self.batch.marks.len() >= MAX_MARKS;
+        exchange(self.batch, &mut machine.log);
     }
 
     fn diverted(&mut self) {
@@ -262,10 +242,7 @@ impl Observer for Filler<'_, '_> {
     }
 
     #[inline(always)]
-    fn has_enough(&mut self, machine: &mut Machine) -> bool {
-        if machine.log.accesses.len() >= LOG_LENGTH {
-            self.take_accesses(machine);
-        }
+    fn has_enough(&mut self, _: &mut Machine) -> bool {
         self.ends
     }
 }

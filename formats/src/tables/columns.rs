@@ -24,10 +24,10 @@ fn column<'a, A: Array + 'static>(name: &str, batch: &'a RecordBatch) -> Result<
 }
 
 macro_rules! plain {
-    ($($type:ty: $array:ty),*) => {$(
+    ($($type:ty: $array:ty, $view:path;)*) => {$(
         impl Columns for Option<$type> {
             fn write(name: &'static str, values: &[&Self], out: &mut Vec<Column>) {
-                let array: $array = values.iter().copied().cloned().collect();
+                let array: $array = values.iter().map(|value| value.as_ref().map($view)).collect();
                 out.push((name, Arc::new(array), true));
             }
 
@@ -38,7 +38,7 @@ macro_rules! plain {
 
         impl Columns for $type {
             fn write(name: &'static str, values: &[&Self], out: &mut Vec<Column>) {
-                let array: $array = values.iter().copied().cloned().map(Some).collect();
+                let array: $array = values.iter().copied().map($view).map(Some).collect();
                 out.push((name, Arc::new(array), false));
             }
 
@@ -50,7 +50,12 @@ macro_rules! plain {
     )*};
 }
 
-plain!(i64: Int64Array, f64: Float64Array, bool: BooleanArray, String: StringArray);
+plain! {
+    i64: Int64Array, Clone::clone;
+    f64: Float64Array, Clone::clone;
+    bool: BooleanArray, Clone::clone;
+    String: StringArray, String::as_str;
+}
 
 /// Declares structs whose fields are columns. One with a name after `in` is a table's row.
 macro_rules! rows {

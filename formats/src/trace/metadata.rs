@@ -6,6 +6,7 @@ macro_rules! id {
     ($(#[$doc:meta] $name:ident),*) => {$(
         #[$doc]
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[repr(transparent)]
         pub struct $name(pub u32);
 
         impl $name {
@@ -328,6 +329,7 @@ pub enum Place {
 
 /// What an access does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[repr(u8)]
 pub enum AccessKind {
     /// Reads.
     Load,

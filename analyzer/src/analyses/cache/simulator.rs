@@ -12,6 +12,7 @@ use crate::{
     analyses::Worker,
     coherence::{Core, Directory, Private},
     events::{Batch, Run, Slice, Step},
+    host,
 };
 
 /// The caches of one thread.
@@ -75,8 +76,16 @@ impl<'a> Simulator<'a> {
 
     /// Nearly all accesses end in the inner loop. It is compiled apart for the usual sizes of line and
     /// page, given as `BITS`; 0 stands for any.
-    #[inline(never)]
     fn run<const COHERENT: bool, const BITS: u32>(&mut self, slice: &Slice, runs: &[Run]) {
+        host::tuned(
+            self,
+            #[inline(always)]
+            move |this| this.take::<COHERENT, BITS>(slice, runs),
+        );
+    }
+
+    #[inline(always)]
+    fn take<const COHERENT: bool, const BITS: u32>(&mut self, slice: &Slice, runs: &[Run]) {
         let (tree, bits) = (self.tree, if BITS == 0 { self.tree.line_bits } else { BITS });
         for run in runs {
             let batch = &*slice.batches[run.batch as usize];

@@ -81,6 +81,9 @@ impl AddAssign for Amount {
     }
 }
 
+/// Amounts by a key that their worker makes up.
+pub type Tally = crate::maps::Tally<Amount>;
+
 /// Which bytes of some loads were ever other than zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ZeroMap {

@@ -12,7 +12,6 @@ mod parts;
 mod passes;
 mod rows;
 mod stores;
-mod tally;
 pub(super) mod tolerance;
 
 use std::mem::take;

@@ -2,33 +2,27 @@
 
 use std::ops::Range;
 
-use rewake_formats::trace::ThreadId;
-
 use super::{
     lines::{self, PAGE},
     lru::Lru,
 };
 
 /// One thread's stack. It numbers lines anew, so that its size follows those that the thread touches.
+#[derive(Default)]
 pub struct Cache {
-    pub thread: ThreadId,
     pub lru: Lru,
     /// By page of the common numbering: one more than its place here, or 0.
     places: Vec<u32>,
     pages: u32,
     /// By line: what the [`Ledger`](super::ledger::Ledger) keeps there.
-    pub uses: Vec<u32>,
+    pub uses: Vec<u64>,
 }
 
 impl Cache {
-    pub fn new(thread: ThreadId) -> Self {
-        Self::copy_of(thread, &Lru::default())
-    }
-
     /// Goes on from the one stack that served while the thread was alone.
-    pub fn copy_of(thread: ThreadId, lru: &Lru) -> Self {
+    pub fn copy_of(lru: &Lru) -> Self {
         let pages = (lru.extent() / PAGE) as u32;
-        Self { thread, lru: lru.clone(), places: (1..=pages).collect(), pages, uses: Vec::new() }
+        Self { lru: lru.clone(), places: (1..=pages).collect(), pages, uses: Vec::new() }
     }
 
     /// Its own index of a line.

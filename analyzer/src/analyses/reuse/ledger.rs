@@ -3,8 +3,6 @@
 //! Which a line is shows only when the region ends, so references wait in a log until then. A log that
 //! grows long is settled by the counts so far, which keeps memory in proportion to the lines.
 
-use rewake_formats::trace::ThreadId;
-
 use super::{bins::Bin, lines, tallies::RegionTallies};
 
 /// A line is private if one thread makes this many tenths of its references.
@@ -15,8 +13,6 @@ const LONG_PER_USE: usize = 12;
 
 /// One thread's use of one line.
 struct Use {
-    line: usize,
-    thread: ThreadId,
     /// The index of the line's first use.
     first: u32,
     references: u64,
@@ -35,29 +31,25 @@ struct Entry {
 #[derive(Default)]
 pub struct Ledger {
     uses: Vec<Use>,
+    /// How many uses came before those. A place holds the number of its use among all, from 1.
+    closed: u64,
     log: Vec<Entry>,
 }
 
 impl Ledger {
     /// Logs a reference in the region with an index. It gets two places, in which to remember the
-    /// thread's use of the line and the line's first use. They may hold anything, so they never need
-    /// clearing.
+    /// thread's use of the line and the line's first use. They start as 0, and never need clearing.
     #[inline(always)]
-    pub fn add(
-        &mut self,
-        thread: ThreadId,
-        line: usize,
-        [own, first]: [&mut u32; 2],
-        region: u32,
-        bins: [Bin; 2],
-    ) {
-        if !self.uses.get(*own as usize).is_some_and(|u| (u.line == line) & (u.thread == thread)) {
-            *own = self.uses.len() as u32;
-            *first =
-                self.uses.get(*first as usize).filter(|u| u.line == line).map_or(*own, |u| u.first);
-            self.uses.push(Use { line, thread, first: *first, references: 0 });
+    pub fn add(&mut self, [own, first]: [&mut u64; 2], region: u32, bins: [Bin; 2]) {
+        let index = |number: u64| (number - self.closed - 1) as u32;
+        if *own <= self.closed {
+            *own = self.closed + 1 + self.uses.len() as u64;
+            if *first <= self.closed {
+                *first = *own;
+            }
+            self.uses.push(Use { first: index(*first), references: 0 });
         }
-        self.log.push(Entry { used: *own, region, bins });
+        self.log.push(Entry { used: index(*own), region, bins });
     }
 
     /// Counts what is logged, if that is long.
@@ -70,6 +62,7 @@ impl Ledger {
     /// Counts what is logged, and starts afresh.
     pub fn close(&mut self, tallies: &mut RegionTallies) {
         self.settle(tallies);
+        self.closed += self.uses.len() as u64;
         self.uses.clear();
     }
 

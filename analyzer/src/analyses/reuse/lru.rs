@@ -108,7 +108,7 @@ impl Lru {
     }
 
     /// Brings a line into the front.
-    #[inline(never)]
+    #[inline(always)]
     fn fetch(&mut self, line: usize, first: Bin) -> Bin {
         let cell = *lines::entry(&mut self.cells, line);
         let bin = if cell >= IN_STACK {

@@ -63,7 +63,7 @@ impl Stack {
     }
 
     /// Puts a new entry on top, and returns its slot.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self) -> u64 {
         if self.next - self.young_start == 128 {
             self.age();

@@ -16,7 +16,7 @@ use super::{
     lru::Lru,
     tallies::{Profiles, RegionTallies, SiteTallies},
 };
-use crate::{analyses::Subject, events::Batch};
+use crate::{analyses::Subject, events::Batch, host};
 
 const GATHERED: usize = 256;
 
@@ -42,7 +42,7 @@ struct Space {
 #[derive(Clone, Copy, Default)]
 struct Line {
     holders: Holders,
-    first_use: u32,
+    first_use: u64,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -181,9 +181,8 @@ impl Stacks {
             _ => self.turn_to(batch.thread, space, region),
         };
         let mut count = self.count;
-        for (index, access) in accesses.clone().zip(&batch.accesses[accesses]) {
-            let (row, writes) =
-                (self.sites.row(access.site, batch.object(index)), access.kind.writes());
+        for (object, access) in batch.objects(accesses.clone()).zip(&batch.accesses[accesses]) {
+            let (row, writes) = (self.sites.row(access.site, object), access.kind.writes());
             let (mut number, last) = access.lines(line_bits).into_inner();
             loop {
                 let line = self.lines.index(space, number);
@@ -219,7 +218,7 @@ impl Stacks {
             }
         }
         let space = self.spaces[id.index()].as_mut().expect("its window has started");
-        let new_seat = || (id, space.caches.take_seat(Cache::new(thread)));
+        let new_seat = || (id, space.caches.take_seat(Cache::default()));
         self.seats[thread.index()].get_or_insert_with(new_seat).1 as u32
     }
 
@@ -230,7 +229,7 @@ impl Stacks {
         self.sites.split();
         let space =
             self.spaces[id.index()].as_mut().expect("it is alone only while its space lasts");
-        let seat = space.caches.take_seat(Cache::copy_of(thread, &self.concurrent));
+        let seat = space.caches.take_seat(Cache::copy_of(&self.concurrent));
         self.seats[thread.index()] = Some((id, seat));
         self.by_line.resize(self.concurrent.extent(), Line::default());
         for lines in self.lines.existing(id, 0..u64::MAX) {
@@ -240,6 +239,17 @@ impl Stacks {
 
     #[inline(never)]
     fn take_gathered(&mut self) {
+        if self.count > 0 {
+            host::tuned(
+                self,
+                #[inline(always)]
+                |stacks| stacks.take_references(),
+            );
+        }
+    }
+
+    #[inline(always)]
+    fn take_references(&mut self) {
         let references = &self.gathered[..std::mem::take(&mut self.count)];
         let Some(&Reference { region, .. }) = references.first() else { return };
         let Space { first, caches, ledger } =
@@ -284,9 +294,9 @@ impl Stacks {
         let bins =
             concurrent.iter().zip(private).map(|(&concurrent, private)| [concurrent, private]);
         for ((reference, index), bins) in references.iter().zip(indices).zip(bins) {
-            let Cache { thread, uses, .. } = caches.at(reference.seat as usize);
+            let Cache { uses, .. } = caches.at(reference.seat as usize);
             let places = [lines::entry(uses, index), &mut self.by_line[reference.line].first_use];
-            ledger.add(*thread, reference.line, places, reference.region, bins);
+            ledger.add(places, reference.region, bins);
         }
         ledger.shorten(&mut self.regions);
     }

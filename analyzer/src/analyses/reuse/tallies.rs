@@ -13,6 +13,7 @@ use super::{
 use crate::{
     analyses::{Keys, State},
     events::ObjectKey,
+    maps::Memo,
     regions::Region,
 };
 
@@ -112,27 +113,15 @@ impl RegionTallies {
 
 type Row = [u64; COARSE_BINS];
 
-const RECENT: usize = 1 << 13;
-/// Neither a site nor an object has the greatest id.
-const NO_ROW: (u64, u32) = (u64::MAX, 0);
-
+#[derive(Default)]
 pub struct SiteTallies {
-    /// Some of `rows`, with site and object in one word.
-    recent: Box<[(u64, u32); RECENT]>,
-    rows: FxHashMap<(SiteId, ObjectKey), u32>,
+    rows: Memo,
     /// By row.
     pub keys: Vec<(SiteId, ObjectKey)>,
     concurrent: Vec<Row>,
     /// Empty while it would be the same.
     private: Vec<Row>,
     is_split: bool,
-}
-
-impl Default for SiteTallies {
-    fn default() -> Self {
-        let (rows, keys, concurrent, private, is_split) = Default::default();
-        Self { recent: Box::new([NO_ROW; RECENT]), rows, keys, concurrent, private, is_split }
-    }
 }
 
 impl SiteTallies {
@@ -143,12 +132,12 @@ impl SiteTallies {
 
     #[inline(always)]
     pub fn row(&mut self, site: SiteId, object: ObjectKey) -> u32 {
-        let key = u64::from(object.0) << 32 | u64::from(site.0);
-        let slot = (site.0 as usize + 617 * object.0 as usize) % RECENT;
-        if self.recent[slot].0 != key {
-            self.recent[slot] = (key, self.find(site, object));
-        }
-        self.recent[slot].1
+        self.rows.get(object.0, site, || {
+            self.keys.push((site, object));
+            self.concurrent.push([0; _]);
+            self.private.extend(self.is_split.then_some([0; _]));
+            self.keys.len() as u32 - 1
+        })
     }
 
     #[inline(always)]
@@ -164,24 +153,14 @@ impl SiteTallies {
     pub fn list(&self) -> Vec<((SiteId, ObjectKey, Bin), Pair)> {
         let private = if self.is_split { &self.private } else { &self.concurrent };
         let mut list = Vec::new();
-        for (&(site, object), &row) in &self.rows {
-            let pairs = self.concurrent[row as usize].into_iter().zip(private[row as usize]);
+        for (row, &(site, object)) in self.keys.iter().enumerate() {
+            let pairs = self.concurrent[row].into_iter().zip(private[row]);
             let found = pairs.enumerate().filter(|(_, pair)| *pair != (0, 0));
             list.extend(
                 found.map(|(bin, pair)| ((site, object, Bin::of_coarse(bin)), pair.into())),
             );
         }
         list
-    }
-
-    #[inline(never)]
-    fn find(&mut self, site: SiteId, object: ObjectKey) -> u32 {
-        *self.rows.entry((site, object)).or_insert_with(|| {
-            self.keys.push((site, object));
-            self.concurrent.push([0; _]);
-            self.private.extend(self.is_split.then_some([0; _]));
-            self.concurrent.len() as u32 - 1
-        })
     }
 }
 

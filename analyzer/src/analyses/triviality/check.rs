@@ -54,7 +54,7 @@ impl Scalar {
         Some(Self { operands: [operand(0)?, operand(1)?], held: std::array::from_fn(held) })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn check(&self, registers: &[u64], memory: u64) -> Held {
         let compare = |&(offset, mask, values): &(Option<u8>, u64, [u64; 2])| {
             let word = offset.map_or(memory, |offset| registers[usize::from(offset)]) & mask;
@@ -76,8 +76,11 @@ pub struct Lanes<'a> {
     probe: Probe,
     /// The greatest difference at which a floating-point value still matches.
     tolerance: f64,
-    /// The fraction bits of the lanes in a word, if only exact floating-point values match.
-    fractions: Option<[u64; 2]>,
+    /// For each lane in a word: its bits but the sign, and what they are for 1. None unless only exact
+    /// floating-point values match.
+    exact: Option<[(u64, u64); 2]>,
+    /// Where the vectors lie among the probe's words.
+    vectors: (u8, u8),
     test: fn(&Self, &[Words; 3]) -> [u32; MAX_CONDITIONS],
 }
 
@@ -98,32 +101,40 @@ impl<'a> Lanes<'a> {
             (Lane::Integer(4), _) => Self::integers::<4, 8>,
             (Lane::Integer(_), _) => Self::integers::<8, 4>,
         };
-        let (single, double) = ((1 << 23) - 1, (1 << 52) - 1);
-        let fractions = match (rule.lane, rule.lanes) {
+        let single = (u64::from(u32::MAX >> 1), u64::from(1_f32.to_bits()));
+        let exact = match (rule.lane, rule.lanes) {
             _ if tolerance > 0.0 => None,
             (Lane::Float(4), 1) => Some([single; 2]),
-            (Lane::Float(4), _) => Some([single, single << 32]),
-            (Lane::Float(_), _) => Some([double; 2]),
+            (Lane::Float(4), _) => Some([single, (single.0 << 32, single.1 << 32)]),
+            (Lane::Float(_), _) => Some([(u64::MAX >> 1, 1_f64.to_bits()); 2]),
             (Lane::Integer(_), _) => None,
         };
-        Self { rule, offsets, probe, tolerance: tolerance.next_down().max(0.0), fractions, test }
+        let vectors = (probe.vector_offset(0) as u8, probe.words() as u8);
+        let tolerance = tolerance.next_down().max(0.0);
+        Self { rule, offsets, probe, tolerance, exact, vectors, test }
     }
 
-    /// A quick test that lets most floating-point data pass: 0 and 1 have no bits in their fraction.
-    /// `memory` has the bytes of the operand in memory, if there is one.
-    #[inline]
+    /// A quick test for a 0 or 1 in any lane, which lets most floating-point data pass. `memory` has
+    /// the bytes of the operand in memory, if there is one.
+    #[inline(always)]
     pub fn may_hold(&self, registers: &[u64], memory: &[u8]) -> bool {
-        let Some([low, high]) = self.fractions else { return true };
-        let is_round = |word: u64| (word & low == 0) | (word & high == 0);
-        let mut found = match memory.as_chunks() {
-            (words, []) => words.iter().any(|word| is_round(u64::from_le_bytes(*word))),
-            (_, single) => single.try_into().is_ok_and(|s| is_round(u32::from_le_bytes(s).into())),
-        };
-        for &offset in self.offsets.iter().flatten() {
-            let words = &registers[offset.into()..][..self.probe.vector_words.into()];
-            found |= words.iter().any(|&word| is_round(word));
+        let Some([low, high]) = self.exact else { return true };
+        let lane = |word: u64, (bits, one): (u64, u64)| (word & bits == 0) | (word & bits == one);
+        let has_one = |found: bool, word: u64| found | lane(word, low) | lane(word, high);
+        let (fours, rest) =
+            registers[self.vectors.0.into()..self.vectors.1.into()].as_chunks::<4>();
+        let found =
+            fours.iter().fold(false, |found, four| four.iter().copied().fold(found, has_one));
+        let found = rest.iter().copied().fold(found, has_one);
+        match memory.as_chunks() {
+            (&[a, b, c, d], []) => {
+                [a, b, c, d].map(u64::from_le_bytes).into_iter().fold(found, has_one)
+            }
+            (words, []) => words.iter().copied().map(u64::from_le_bytes).fold(found, has_one),
+            (_, single) => {
+                single.try_into().map_or(true, |s| found | lane(u32::from_le_bytes(s).into(), low))
+            }
         }
-        found
     }
 
     /// The lanes in which each condition holds.

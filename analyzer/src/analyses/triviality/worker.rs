@@ -1,7 +1,5 @@
 //! Walks one segment's blocks, and counts each with the set of conditions that held in it.
 
-use std::slice::Iter;
-
 use rewake_formats::trace::{SiteId, ThreadId};
 use rustc_hash::FxHashMap;
 
@@ -11,13 +9,15 @@ use super::{
     calls::Calls,
     check::Words,
     findings::{Cause, Findings, Scope, Set, Variant, add_all},
-    plan::{Plans, Step, Test},
+    plan::{Plan, Plans, Step, Test},
     rule::{Held, MAX_CONDITIONS},
 };
 use crate::{
     analyses::{Subject, Worker},
     dataflow::Locations,
     events::{Access, Batch, Block, ContextKey, Wants},
+    host,
+    maps::Tally,
 };
 
 /// A long block can have a new set in every execution. One with more than this in a segment is
@@ -31,8 +31,8 @@ pub struct Checker<'a> {
     counter: Counter<'a>,
     /// None if the trace holds no math function.
     calls: Option<Calls>,
-    /// The last site that ran.
-    last: Option<SiteId>,
+    /// The number of the last plan that ran; 0 before the first.
+    last: u32,
     recent: Box<[Option<(SiteId, SiteId)>; RECENT]>,
     /// A block that the end of a batch cut short. What held in it is in `held`.
     unfinished: Option<(Block, ContextKey)>,
@@ -46,6 +46,9 @@ struct Counter<'a> {
     analysis: &'a Triviality,
     subject: &'a Subject<'a>,
     thread: ThreadId,
+    /// By the number of the plan and the context, and by the set.
+    planned: Tally<u64>,
+    /// The same for blocks that were put together or are long.
     short: FxHashMap<(Block, ContextKey, u64), u64>,
     long: FxHashMap<Block, LongSets>,
     findings: Findings,
@@ -61,7 +64,8 @@ struct LongSets {
 struct Operands<'b> {
     batch: &'b Batch,
     registers: &'b [u64],
-    accesses: Iter<'b, Access>,
+    /// The block's own.
+    accesses: &'b [Access],
 }
 
 impl<'a> Checker<'a> {
@@ -71,13 +75,13 @@ impl<'a> Checker<'a> {
         wants: &'a Wants,
         thread: ThreadId,
     ) -> Self {
-        let (short, long, findings) = Default::default();
+        let (planned, short, long, findings) = Default::default();
         Self {
             plans: Plans::new(analysis, subject, wants),
-            counter: Counter { analysis, subject, thread, short, long, findings },
+            counter: Counter { analysis, subject, thread, planned, short, long, findings },
             calls: (!analysis.entries.is_empty())
                 .then(|| Calls::new(subject.options.costs.heavy())),
-            last: None,
+            last: 0,
             recent: vec![None; RECENT].try_into().expect("the length is right"),
             unfinished: None,
             held: Vec::new(),
@@ -87,7 +91,9 @@ impl<'a> Checker<'a> {
 
     #[inline(always)]
     fn run(&mut self, block: Block, context: ContextKey, ends_batch: bool, input: &mut Operands) {
-        let (plan, counter) = (self.plans.get(block), &mut self.counter);
+        let number = self.plans.find(block);
+        let last = self.follow(number, block.first);
+        let ((plan, steps), counter) = (self.plans.get(number), &mut self.counter);
         let scope = (context, counter.thread);
         // All of a trivial call is dead already, so nothing in it counts again.
         let mut counted = Held::MAX;
@@ -98,14 +104,13 @@ impl<'a> Checker<'a> {
             counted = if calls.is_trivial() { 0 } else { counted };
             calls.leave((plan.last, scope), plan.transfer, plan.cost, &mut counter.findings);
         }
-        if plan.steps.len() > Set::SHORT || ends_batch || self.unfinished.is_some() {
+        if steps.len() > Set::SHORT || ends_batch || self.unfinished.is_some() {
             let program = counter.subject.program;
-            let goes_on = self.last.is_some_and(|last| program.next(last) == Some(block.first));
+            let goes_on = last.is_some_and(|last| program.next(last) == Some(block.first));
             if let Some((start, context)) = self.unfinished.take_if(|_| !goes_on) {
                 counter.count(start, context, &mut self.held);
             }
-            self.held
-                .extend(plan.steps.iter().map(|step| counter.check(step, scope, input) & counted));
+            self.held.extend(steps.iter().map(|step| counter.check(step, scope, input) & counted));
             let join =
                 |(start, _): (Block, _)| Block { length: start.length + block.length, ..start };
             let whole = self.unfinished.take().map_or(block, join);
@@ -114,41 +119,68 @@ impl<'a> Checker<'a> {
             } else {
                 counter.count(whole, context, &mut self.held);
             }
-        } else if !plan.steps.is_empty() {
+        } else if !steps.is_empty() {
             let mut set = 0;
-            for (index, step) in plan.steps.iter().enumerate() {
+            for (index, step) in steps.iter().enumerate() {
                 set |= u64::from(counter.check(step, scope, input) & counted) << (8 * index);
             }
-            *counter.short.entry((block, context, set)).or_default() += 1;
+            counter.planned.add((u64::from(number) << 32 | u64::from(context.0), set), 1);
         }
-        if let Some(last) = self.last.replace(plan.last) {
-            let slot = (last.0.wrapping_mul(0x9e37_79b9) >> 16 ^ block.first.0) as usize % RECENT;
-            if self.recent[slot] != Some((last, block.first)) {
-                self.recent[slot] = Some((last, block.first));
-                counter.findings.transfers.insert((last, block.first));
-            }
-        }
-        input.registers = &input.registers[plan.words..];
+        input.registers = &input.registers[plan.words as usize..];
         self.cost += plan.cost;
     }
-}
 
-impl Worker<Batch, Findings> for Checker<'_> {
-    fn feed(&mut self, batch: &Batch) {
-        let (registers, accesses) = (&batch.operands[..], batch.accesses.iter());
-        let (mut input, mut left) = (Operands { batch, registers, accesses }, batch.blocks.len());
+    /// Notes the transfer to a plan's first site, and returns the site that it came from.
+    #[inline(always)]
+    fn follow(&mut self, number: u32, first: SiteId) -> Option<SiteId> {
+        let earlier = std::mem::replace(&mut self.last, number);
+        let (&mut Plan { last, ref mut successors, .. }, _) =
+            (earlier != 0).then(|| self.plans.get(earlier))?;
+        if (successors[0] != number) & (successors[1] != number) {
+            *successors = [number, successors[0]];
+            let slot = (last.0.wrapping_mul(0x9e37_79b9) >> 16 ^ first.0) as usize % RECENT;
+            if self.recent[slot].replace((last, first)) != Some((last, first)) {
+                self.counter.findings.transfers.insert((last, first));
+            }
+        }
+        Some(last)
+    }
+
+    #[inline(always)]
+    fn take(&mut self, batch: &Batch) {
+        let mut input = Operands { batch, registers: &batch.operands, accesses: &[] };
+        let (mut index, mut start) = (0, 0);
         for (context, blocks) in batch.blocks_by_context() {
             for &block in blocks {
-                left -= 1;
-                self.run(block, context, left == 0, &mut input);
+                let end = batch.block_ends[index] as usize;
+                input.accesses = &batch.accesses[std::mem::replace(&mut start, end)..end];
+                index += 1;
+                self.run(block, context, index == batch.blocks.len(), &mut input);
             }
         }
         let is_used_up = input.registers.is_empty();
         assert!(is_used_up, "a batch has operands of instructions that did not retire");
     }
+}
+
+impl Worker<Batch, Findings> for Checker<'_> {
+    fn feed(&mut self, batch: &Batch) {
+        host::tuned(
+            self,
+            #[inline(always)]
+            move |checker| checker.take(batch),
+        );
+    }
 
     fn finish(self: Box<Self>) -> Findings {
-        let Self { mut counter, calls, unfinished, mut held, cost, .. } = *self;
+        let Self { mut plans, mut counter, calls, unfinished, mut held, cost, .. } = *self;
+        let planned = std::mem::take(&mut counter.planned).into_entries();
+        add_all(
+            &mut counter.short,
+            planned.map(|((place, set), count)| {
+                ((plans.get((place >> 32) as u32).0.block, ContextKey(place as u32), set), count)
+            }),
+        );
         if let Some((block, context)) = unfinished {
             counter.count(block, context, &mut held);
         }
@@ -164,8 +196,14 @@ impl Counter<'_> {
     #[inline(always)]
     fn check(&mut self, step: &Step, scope: Scope, input: &mut Operands) -> Held {
         let (registers, mut access) = (&input.registers[step.offset as usize..], None);
-        if step.reads_memory {
-            access = input.accesses.find(|access| access.site == step.site);
+        if let Some(guess) = &step.access {
+            access = input.accesses.get(guess.get() as usize).filter(|a| a.site == step.site);
+            if access.is_none()
+                && let Some(index) = input.accesses.iter().position(|a| a.site == step.site)
+            {
+                guess.set(index as u32);
+                access = Some(&input.accesses[index]);
+            }
             // A damaged trace may capture an instruction without its access.
             if access.is_none() {
                 return 0;

@@ -107,10 +107,10 @@ impl Firsts {
         let mut pair = Pair::new(Kind::RedundantLoad, PointKey(load.point), load.object);
         if self.edge.words[first_word].0 >> (load.address % 8) & 1 == 0 {
             let earlier = last_load(shadow, load.address);
-            pair.other = Some(PointKey(earlier.number() - 1));
-            match nest.is_reused(load.address, earlier.time()) {
+            pair.other = Some(PointKey(earlier.number - 1));
+            match nest.is_reused(load.address, earlier.time) {
                 true => pair.traits = Traits(Traits::REUSED),
-                false => pair.scope = nest.loops.name(nest.scope(earlier.time())),
+                false => pair.scope = nest.loops.name(nest.scope(earlier.time)),
             }
         }
         let ((loops, has_iterated), frame) = (nest.survivors(start), nest.frame_of(load.address));
@@ -187,8 +187,8 @@ impl Edge {
             }
             if pair.other.is_none() {
                 let earlier = last_load(shadow, address);
-                pair.other = earlier.number().checked_sub(1).map(PointKey);
-                let then = earlier.time().checked_sub(1).map(|time| positions[time as usize]);
+                pair.other = earlier.number.checked_sub(1).map(PointKey);
+                let then = earlier.time.checked_sub(1).map(|time| positions[time as usize]);
                 match then.filter(|&then| then >= frame) {
                     None => pair.traits = Traits(Traits::REUSED),
                     Some(then) => {

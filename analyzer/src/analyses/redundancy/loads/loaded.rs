@@ -15,17 +15,20 @@ use crate::{
         passes::Pass,
     },
     events::PointKey,
+    host,
 };
 
 const WORDS: usize = PAGE as usize / 8;
 
-/// A load's point and time in 7 bytes, or none.
+/// How many words ahead of a vector the shadow is fetched, since vectors mostly come in sweeps.
+const AHEAD: usize = 32;
+
+/// A load's point and time, or none.
 #[derive(Clone, Copy, Default)]
-#[repr(C, packed)]
 pub struct Loader {
-    time: u32,
-    low: u16,
-    high: u8,
+    /// Its point's key plus one, or 0 if there was no load.
+    pub number: u32,
+    pub time: u32,
 }
 
 impl Loader {
@@ -34,19 +37,31 @@ impl Loader {
 
     #[inline(always)]
     pub fn new(point: u32, time: u32) -> Self {
-        let number = point + 1;
-        Self { time, low: number as u16, high: (number >> 16) as u8 }
+        Self { number: point + 1, time }
+    }
+}
+
+/// A [`Loader`] in 7 bytes. It is read and written field by field: a copy of the whole would load
+/// across two recent stores, and the CPU would wait for both.
+#[derive(Clone, Copy, Default)]
+#[repr(C, packed)]
+struct Packed {
+    time: u32,
+    low: u16,
+    high: u8,
+}
+
+impl Packed {
+    #[inline(always)]
+    fn get(&self) -> Loader {
+        Loader { number: u32::from(self.low) | u32::from(self.high) << 16, time: self.time }
     }
 
-    /// Its point's key plus one, or 0 if there was no load.
     #[inline(always)]
-    pub fn number(&self) -> u32 {
-        u32::from(self.low) | u32::from(self.high) << 16
-    }
-
-    #[inline(always)]
-    pub fn time(&self) -> u32 {
-        self.time
+    fn replace(&mut self, new: Loader) -> Loader {
+        let old = self.get();
+        (self.time, self.low, self.high) = (new.time, new.number as u16, (new.number >> 16) as u8);
+        old
     }
 }
 
@@ -55,7 +70,7 @@ impl Loader {
 struct Word {
     value: u64,
     /// For bytes 0 and 4.
-    halves: [Loader; 2],
+    halves: [Packed; 2],
     /// In the low byte, a bit for each byte but the first that starts a stretch. In the high byte,
     /// one for each that is retired.
     shape: u16,
@@ -64,7 +79,7 @@ struct Word {
 pub struct Page {
     words: [Word; WORDS],
     /// For the other six bytes of each word, once one of them starts a stretch.
-    others: Option<Box<[[Loader; 6]; WORDS]>>,
+    others: Option<Box<[[Packed; 6]; WORDS]>>,
     /// Spares a large block that is allocated often, and seldom used, the walk over its words.
     is_retired: bool,
 }
@@ -125,7 +140,7 @@ impl Page {
         let word = &mut self.words[index];
         let changed = (word.value ^ value << (8 * offset)) & fit.bits;
         word.value ^= changed;
-        (changed, std::mem::replace(self.loader(index, offset), loader))
+        (changed, self.loader(index, offset).replace(loader))
     }
 
     /// The same for whole words. Says whether they match, and what last loaded the first.
@@ -138,6 +153,8 @@ impl Page {
         pass: &mut Pass,
     ) -> (bool, Loader) {
         let (mut matches, mut first) = (true, Loader::default());
+        let ahead = (address / 8) as usize + AHEAD;
+        [0, 2].into_iter().for_each(|word| host::prefetch(&self.words[(ahead + word) % WORDS]));
         for (number, value) in values.iter().enumerate().rev() {
             let (index, value) =
                 (((address / 8) as usize + number) % WORDS, u64::from_le_bytes(*value));
@@ -145,8 +162,8 @@ impl Page {
                 self.reshape(index, 0..8, pass);
             }
             let word = &mut self.words[index];
-            first = std::mem::replace(&mut word.halves[0], loader);
-            matches &= (std::mem::replace(&mut word.value, value) == value) & (first.number() != 0);
+            first = word.halves[0].replace(loader);
+            matches &= (std::mem::replace(&mut word.value, value) == value) & (first.number != 0);
         }
         (matches, first)
     }
@@ -169,10 +186,10 @@ impl Page {
         let index = (address % PAGE / 8) as usize;
         let Word { value: last, halves, shape } = self.words[index];
         if (bytes, shape as u8) == (0xff, 0) {
-            return last == value && halves[0].number() != 0;
+            return last == value && halves[0].get().number != 0;
         }
         (0..8).filter(|byte| bytes >> byte & 1 != 0).all(|byte| {
-            let is_loaded = self.loader(index, stretch_start(shape, byte)).number() != 0;
+            let is_loaded = self.loader(index, stretch_start(shape, byte)).get().number != 0;
             is_loaded && (last ^ value).to_le_bytes()[byte] == 0
         })
     }
@@ -180,7 +197,7 @@ impl Page {
     pub fn last_load(&mut self, address: u64) -> Loader {
         let (index, byte) = ((address % PAGE / 8) as usize, (address % 8) as usize);
         let shape = self.words[index].shape;
-        let loader = *self.loader(index, stretch_start(shape, byte));
+        let loader = self.loader(index, stretch_start(shape, byte)).get();
         if shape >> (8 + byte) & 1 != 0 {
             Loader { time: Loader::RETIRED, ..loader }
         } else {
@@ -194,15 +211,15 @@ impl Page {
             let (Word { value, shape, .. }, mut end) = (self.words[index], 8);
             while end > 0 {
                 let offset = stretch_start(shape, end - 1);
-                let (loader, size) = (*self.loader(index, offset), end - offset);
-                if let Some(point) = loader.number().checked_sub(1).map(PointKey) {
+                let (loader, size) = (self.loader(index, offset).get(), end - offset);
+                if let Some(point) = loader.number.checked_sub(1).map(PointKey) {
                     visit(Last {
                         address: start + (8 * index + offset) as u64,
                         size: size as u8,
                         value: (value & FITS[size - 1][offset].bits) >> (8 * offset),
                         retired: (shape >> 8 & ((1 << end) - (1 << offset))) as u8,
                         point,
-                        time: loader.time(),
+                        time: loader.time,
                     });
                 }
                 end = offset;
@@ -221,13 +238,13 @@ impl Page {
     pub fn retime(&mut self, new: impl Fn(u32) -> u32) {
         let halves = self.words.iter_mut().flat_map(|word| &mut word.halves);
         let others = self.others.iter_mut().flat_map(|others| others.as_flattened_mut());
-        for loader in halves.chain(others).filter(|loader| loader.time() != Loader::RETIRED) {
+        for loader in halves.chain(others).filter(|loader| loader.get().time != Loader::RETIRED) {
             loader.time = new(loader.time);
         }
     }
 
     #[inline(always)]
-    fn loader(&mut self, index: usize, offset: usize) -> &mut Loader {
+    fn loader(&mut self, index: usize, offset: usize) -> &mut Packed {
         let half = &mut self.words[index].halves[offset / 4 % 2];
         match &mut self.others {
             Some(others) => {
@@ -243,18 +260,19 @@ impl Page {
     #[inline(never)]
     fn reshape(&mut self, index: usize, Range { start, end }: Range<usize>, pass: &mut Pass) {
         if !(start | end).is_multiple_of(4) && self.others.is_none() {
-            self.others = Some(pass.allocate(|| [[Loader::default(); 6]; WORDS]));
+            self.others = Some(pass.allocate(|| [[Packed::default(); 6]; WORDS]));
         }
         let shape = u32::from(self.words[index].shape);
         let stretch_start = |byte| stretch_start(shape as u16, byte);
         let bytes = (1 << end) - (1 << start);
-        let mut first = *self.loader(index, stretch_start(start));
+        let mut first = self.loader(index, stretch_start(start)).get();
         if end < 8 {
-            *self.loader(index, end) = *self.loader(index, stretch_start(end));
+            let rest = self.loader(index, stretch_start(end)).get();
+            self.loader(index, end).replace(rest);
         }
         let mut inner = shape & bytes & !(1 << start);
         while inner != 0 {
-            if self.loader(index, inner.trailing_zeros() as usize).number() == 0 {
+            if self.loader(index, inner.trailing_zeros() as usize).get().number == 0 {
                 first = Loader::default();
             }
             inner &= inner - 1;
@@ -262,7 +280,7 @@ impl Page {
         if shape >> (8 + start) & 1 != 0 {
             first.time = Loader::RETIRED;
         }
-        *self.loader(index, start) = first;
+        self.loader(index, start).replace(first);
         let starts = (1 << start | 1 << end) & 0xfe;
         self.words[index].shape = (shape & !(bytes << 8 | bytes) | starts) as u16;
         self.is_retired = false;

@@ -85,9 +85,9 @@ fn pick_loads<'l>(
 ) -> &'l [Load] {
     let mut count = 0;
     let columns = batch.accesses[range.clone()].iter().zip(&batch.points[range.clone()]);
-    for ((access, point), index) in columns.zip(range) {
+    for (((access, point), object), index) in columns.zip(batch.objects(range.clone())).zip(range) {
         let (address, value, size) = (access.address, access.old, access.size.into());
-        let (point, object) = (point.0, batch.object(index));
+        let point = point.0;
         loads[count % STRETCH] = Load { address, value, index: index as u32, size, point, object };
         count += usize::from(access.kind.reads());
     }

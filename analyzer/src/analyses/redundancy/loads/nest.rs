@@ -149,13 +149,20 @@ impl<'a> Nest<'a> {
     /// Whether an address has been given to another block or frame since a load at a time.
     #[inline(always)]
     pub fn is_reused(&self, address: u64, time: u32) -> bool {
-        if time == Loader::RETIRED {
-            return true;
-        }
-        self.stack.contains(&address) && {
+        let holds = |frame: &Frame| (address..self.stack.end).contains(&frame.slot);
+        let is_on_stack = (self.stack.start <= address) & (address < self.stack.end);
+        // Nearly always, the innermost frame decides.
+        let (is_later, is_held) = self.frames.last().map_or((false, false), |last| {
+            (
+                is_on_stack & (last.entered > time),
+                (address <= last.slot) & (last.slot < self.stack.end),
+            )
+        });
+        if is_later & !is_held {
             let mut later = self.frames.iter().rev().take_while(|frame| frame.entered > time);
-            later.any(|frame| (address..self.stack.end).contains(&frame.slot))
+            return time == Loader::RETIRED || later.any(holds);
         }
+        is_later | (time == Loader::RETIRED)
     }
 
     pub fn position(&self) -> u64 {

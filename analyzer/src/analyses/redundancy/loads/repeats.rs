@@ -19,15 +19,15 @@ use crate::{
     analyses::Subject,
     analyses::redundancy::{
         edges::Sweep,
-        findings::{Amount, Findings, Kind, Pair, Traits},
+        findings::{Amount, Findings, Kind, Pair, Tally, Traits},
         pages::{self, PAGE, Pages},
         parts::STRETCH,
         passes::Pass,
-        tally::Tally,
         tolerance::Tolerance,
     },
     driver::Cut,
     events::{Access, Batch, ObjectKey, PointKey},
+    host,
 };
 
 pub struct Repeats<'a> {
@@ -109,7 +109,12 @@ impl<'a> Repeats<'a> {
                 1 + later.iter().take_while(|load| firsts.has_seen(load)).count()
             });
             let (now, pages) = (&rest[..length], self.matcher.pass.counted());
-            let count = self.matcher.find(shadow, batch, now, nest.start(), &mut self.found);
+            let (matcher, found, start) = (&mut self.matcher, &mut *self.found, nest.start());
+            let count = host::tuned(
+                shadow,
+                #[inline(always)]
+                move |shadow| matcher.find(shadow, batch, now, start, found),
+            );
             tally(&self.found[..count], now, nest, pages, &mut self.tally);
             nest.advance(now[length - 1].index);
             rest = &rest[length..];
@@ -182,10 +187,9 @@ fn tally(found: &[Repeat], loads: &[Load], nest: &mut Nest, pages: Range<u64>, t
             continue;
         }
         nest.advance(load.index);
-        let (traits, scope) = match nest.is_reused(load.address, repeat.time) {
-            true => (repeat.traits | Traits::REUSED, 0),
-            false => (repeat.traits, nest.scope(repeat.time)),
-        };
+        let is_reused = nest.is_reused(load.address, repeat.time);
+        let traits = repeat.traits | (Traits::REUSED * u8::from(is_reused));
+        let scope = std::hint::select_unpredictable(is_reused, 0, nest.scope(repeat.time));
         let points = u64::from(load.point) << 32 | u64::from(repeat.other);
         let rest = u64::from(scope) << 32 | u64::from(load.object.0 << 8 | u32::from(traits));
         tally.add((points, rest), Amount { count: 1, bytes: load.size.into() });
@@ -194,7 +198,7 @@ fn tally(found: &[Repeat], loads: &[Load], nest: &mut Nest, pages: Range<u64>, t
 
 impl Matcher<'_> {
     /// Notes the loads, puts the repeats in `found`, and says how many those are.
-    #[inline(never)]
+    #[inline(always)]
     fn find(
         &mut self,
         shadow: &mut Pages<Page>,
@@ -216,12 +220,15 @@ impl Matcher<'_> {
                 }
                 Some(page) if is_whole_words(address, size) => {
                     let words = batch.wide[load.value as usize..][..size].as_chunks().0;
-                    let (matches, earlier) = page.exchange_words(address, words, loader, pass);
+                    let (matches, earlier) = match <&[_; 4]>::try_from(words) {
+                        Ok(four) => page.exchange_words(address, four, loader, pass),
+                        Err(_) => page.exchange_words(address, words, loader, pass),
+                    };
                     (matches, earlier, 0)
                 }
                 _ => self.match_pieces(shadow, batch, &batch.accesses[load.index as usize], loader),
             };
-            let (other, time) = (earlier.number(), earlier.time());
+            let (other, time) = (earlier.number, earlier.time);
             found[count % STRETCH] = Repeat { load: number, other, time, traits };
             count += usize::from(matches & (other != 0));
         }
@@ -264,7 +271,7 @@ impl Matcher<'_> {
                 self.earlier.extend_from_slice(&before.to_le_bytes()[..part]);
             }
             first = if done == 0 { earlier } else { first };
-            (known, differences) = (known & (earlier.number() != 0), differences | changed);
+            (known, differences) = (known & (earlier.number != 0), differences | changed);
             done += part;
         }
         if !is_tolerant || !known || differences == 0 {

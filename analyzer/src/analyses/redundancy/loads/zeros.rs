@@ -4,11 +4,9 @@ use rewake_formats::trace::SiteId;
 
 use super::{Load, elements::Elements};
 use crate::{
-    analyses::redundancy::{
-        findings::{Amount, Findings, Kind, Pair, ZeroMap},
-        tally::Tally,
-    },
+    analyses::redundancy::findings::{Amount, Findings, Kind, Pair, Tally, ZeroMap},
     events::{Access, Batch, ObjectKey, PointKey, Program},
+    host,
     maps::DenseMap,
 };
 
@@ -70,8 +68,16 @@ impl<'a> Zeros<'a> {
     }
 
     /// Takes a stretch of the batch's loads.
-    #[inline(never)]
     pub fn load(&mut self, batch: &Batch, loads: &[Load]) {
+        host::tuned(
+            self,
+            #[inline(always)]
+            move |zeros| zeros.count(batch, loads),
+        );
+    }
+
+    #[inline(always)]
+    fn count(&mut self, batch: &Batch, loads: &[Load]) {
         for load in loads {
             let access = || &batch.accesses[load.index as usize];
             let counter = match self.counters.get_mut(load.point as usize) {

@@ -16,10 +16,9 @@ use crate::{
         Keys,
         redundancy::{
             edges::{Sweep, Swept},
-            findings::{Amount, Findings, Kind, Pair, Traits},
+            findings::{Amount, Findings, Kind, Pair, Tally, Traits},
             pages::{self, PAGE, Pages},
             passes::Pass,
-            tally::Tally,
         },
     },
     events::{Access, ObjectKey, PointKey},

@@ -4,6 +4,7 @@
 
 mod bytes;
 mod edge;
+mod footprint;
 mod kernel;
 mod overlap;
 mod silent;
@@ -29,17 +30,17 @@ use writes::{Earlier, Store};
 
 use super::{
     edges::Sweep,
-    findings::{Amount, Findings, Kind, Pair, Traits},
+    findings::{Amount, Findings, Kind, Pair, Tally, Traits},
     pages::{self, PAGE},
     parts::{self, Part},
     passes::Pass,
-    tally::Tally,
     tolerance::Tolerance,
 };
 use crate::{
     analyses::{Subject, Worker},
     driver::Cut,
     events::{Access, Batch, CallKind, Event, Interval, ObjectKey, PointKey, Slice, Step},
+    host,
 };
 
 #[derive(Default)]
@@ -151,7 +152,11 @@ impl<'a> Stores<'a> {
                 if is_held { self.held.entry(batch.thread).or_default() } else { &mut self.dead };
             let target = Target { space, stack, dead, in_doubt };
             match part {
-                Part::Accesses(range) => self.judge.accesses(batch, range, target),
+                Part::Accesses(range) => host::tuned(
+                    &mut self.judge,
+                    #[inline(always)]
+                    move |judge| judge.accesses(batch, range, target),
+                ),
                 Part::Mark(index) => {
                     let lone_call = batch.point_of_mark(index).filter(|_| contested.is_none());
                     self.judge.event(&batch.marks[index].event, lone_call, target);
@@ -207,7 +212,7 @@ impl<'a> Stores<'a> {
 
 impl Judge<'_> {
     /// Applies a stretch of accesses, and the returns that follow them.
-    #[inline(never)]
+    #[inline(always)]
     fn accesses(&mut self, batch: &Batch, range: Range<usize>, mut target: Target) {
         let calls = if self.tolerance.is_some() { &batch.calls[..] } else { &[] };
         let before = |access| calls.partition_point(|call| call.access as usize <= access);
@@ -222,10 +227,7 @@ impl Judge<'_> {
             }
             for (index, access) in (start..).zip(&batch.accesses[start..end]) {
                 if access.kind.reads() {
-                    match Piece::whole(access.address, access.size.into()) {
-                        Some(piece) => target.space.writes.read(piece),
-                        None => read_in_pieces(&mut target.space.writes, access),
-                    }
+                    target.space.writes.read(access.address, access.size.into());
                 }
                 if access.kind.writes() {
                     self.store(batch, index, access, &mut target);
@@ -328,11 +330,6 @@ fn pair(writers: &Writers, kind: Kind, (writer, other): (u64, u64), traits: u8) 
 fn dead_pairs(dead: Tally, writers: &Writers) -> impl Iterator<Item = (Pair, Amount)> {
     let entries = dead.into_entries();
     entries.filter_map(|(key, amount)| Some((pair(writers, Kind::DeadStore, key, 0)?, amount)))
-}
-
-#[inline(never)]
-fn read_in_pieces(writes: &mut Writes, access: &Access) {
-    Piece::all(access.address, access.size.into()).for_each(|piece| writes.read(piece));
 }
 
 impl Worker<Slice, Findings> for Stores<'_> {

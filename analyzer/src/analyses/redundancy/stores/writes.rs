@@ -13,10 +13,9 @@ use super::{
 };
 use crate::analyses::redundancy::{
     edges::Sweep,
-    findings::Amount,
+    findings::{Amount, Tally},
     pages::{self, PAGE, Pages},
     passes::Pass,
-    tally::Tally,
 };
 
 /// A [`Writer`] in three bytes.
@@ -167,10 +166,23 @@ pub struct Writes {
 
 impl Writes {
     #[inline(always)]
-    pub fn read(&mut self, piece: Piece) {
-        if let Some(page) = self.shadow.get(piece.page()) {
-            page.unread[piece.index()] &= !piece.mask();
+    pub fn read(&mut self, address: u64, size: u64) {
+        if size > GROUP || address % PAGE + size > PAGE {
+            return self.read_in_pieces(address, size);
         }
+        let Some(page) = self.shadow.get(address / PAGE) else { return };
+        let (index, offset) = ((address / GROUP) as usize, address % GROUP);
+        let bytes = u64::MAX >> (GROUP - size);
+        page.unread[index % PAGE_GROUPS] &= !(bytes << offset);
+        if offset + size > GROUP {
+            page.unread[(index + 1) % PAGE_GROUPS] &= !(bytes >> (GROUP - offset));
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn read_in_pieces(&mut self, address: u64, size: u64) {
+        Piece::all(address, size).for_each(|piece| self.read_group(piece.group(), piece.mask()));
     }
 
     pub fn read_group(&mut self, group: u64, bytes: u64) {
