@@ -26,7 +26,7 @@ struct Arguments {
         long,
         value_name = "LIST",
         value_delimiter = ',',
-        default_value = "outside,verify,analyze,triviality,redundancy,cache,reuse,cachegrind"
+        default_value = "outside,verify,analyze,serial,triviality,redundancy,cache,reuse,cachegrind"
     )]
     only: Vec<Measurement>,
     /// How often to repeat the native run and the recording, for their medians

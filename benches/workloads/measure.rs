@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 
 use anyhow::{Context, Result, ensure};
-use rewake_formats::tables::{MetricRow, Results, metric};
+use rewake_formats::tables::{MetricRow, Results, ReuseRow, metric};
 
 use crate::{
     cases::Case,
@@ -23,6 +23,8 @@ pub enum Measurement {
     Verify,
     /// `rewake analyze` with the default analyses, on all cores
     Analyze,
+    /// The same with `-j 1`
+    Serial,
     /// `rewake analyze --only triviality`, on all cores
     Triviality,
     /// `rewake analyze --only redundancy`, on all cores
@@ -49,6 +51,9 @@ pub struct Figures {
     pub outside: Option<Usage>,
     pub verify: Option<Usage>,
     pub analyze: Option<Usage>,
+    pub serial: Option<Usage>,
+    /// The lines that each thread touched, summed over the threads, in MiB.
+    pub touched: Option<f64>,
     /// The recording and that one analysis together, as for the next two.
     pub triviality: Option<Usage>,
     pub redundancy: Option<Usage>,
@@ -89,6 +94,8 @@ pub fn measure(case: &Case, plan: &Plan) -> Result<Figures> {
         outside: None,
         verify: None,
         analyze: None,
+        serial: None,
+        touched: None,
         triviality: None,
         redundancy: None,
         cache: None,
@@ -122,6 +129,15 @@ pub fn measure(case: &Case, plan: &Plan) -> Result<Figures> {
             Measurement::Analyze => {
                 let analyze = [REWAKE, "analyze", "--force", "-o", "results", TRACE];
                 figures.analyze = Some(run(&analyze).context("analyze")?.0);
+                let mut lines = 0;
+                Results::open(&directory.path().join("results"))?.visit(|row: ReuseRow| {
+                    lines += row.count * i64::from(row.profile == "prd" && row.outcome == "cold");
+                })?;
+                figures.touched = Some(lines as f64 * 64.0 / f64::from(1 << 20));
+            }
+            Measurement::Serial => {
+                let analyze = [REWAKE, "analyze", "--force", "-j", "1", "-o", "results", TRACE];
+                figures.serial = Some(run(&analyze).context("analyze -j 1")?.0);
             }
             Measurement::Triviality => figures.triviality = Some(record_and("triviality")?),
             Measurement::Redundancy => figures.redundancy = Some(record_and("redundancy")?),

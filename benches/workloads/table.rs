@@ -29,6 +29,10 @@ impl Table {
             ("verify", "M instr/s", |f| speed(f, f.verify)),
             ("analyze", "x native", |f| slowdown(f, f.analyze)),
             ("analyze", "M instr/s", |f| speed(f, f.analyze)),
+            ("analyze", "x -j 1", |f| Some(f.serial?.seconds / f.analyze?.seconds)),
+            ("run", "x cachegrind", |f| {
+                Some((f.record.seconds + f.analyze?.seconds) / f.cachegrind?.seconds)
+            }),
             ("triviality", "x native", |f| slowdown(f, f.triviality)),
             ("redundancy", "x native", |f| slowdown(f, f.redundancy)),
             ("cache", "x native", |f| slowdown(f, f.cache)),
@@ -36,6 +40,7 @@ impl Table {
             ("reuse", "M refs/s", |f| Some(f.reuse? / 1e6)),
             ("cachegrind", "x native", |f| slowdown(f, f.cachegrind)),
             ("native", "MiB", |f| Some(f.native.mebibytes)),
+            ("touched", "MiB", |f| f.touched),
             ("record", "MiB", |f| Some(f.record.mebibytes)),
             ("analyze", "MiB", |f| Some(f.analyze?.mebibytes)),
             ("triviality", "MiB", |f| Some(f.triviality?.mebibytes)),

@@ -41,7 +41,8 @@ pub fn unpack(file: &[u8]) -> Vec<Item> {
     };
     let (mut items, mut rest) = (Vec::new(), &file[PREAMBLE.len()..]);
     loop {
-        let (kind, length) = (rest[0], u32::from_le_bytes(rest[4..8].try_into().unwrap()));
+        let kind = rest[0] | rest[3] & 0x80;
+        let length = u32::from_le_bytes(rest[4..8].try_into().unwrap());
         let payload;
         (payload, rest) = rest[12..].split_at(length as usize);
         match kind {

@@ -58,7 +58,9 @@ pub fn summary(
     let is_alone = sections.iter().all(|section| section.analysis == sections[0].analysis);
     for section in sections {
         page.verdict(section);
-        if is_alone || options.top.is_some() || section.verdict() != Verdict::Negligible {
+        let is_asked =
+            options.top.is_some() || section.analysis == "reuse" && !run.filter.caches.is_empty();
+        if is_alone || is_asked || section.verdict() != Verdict::Negligible {
             page.figures(section);
         }
     }

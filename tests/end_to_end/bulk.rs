@@ -9,7 +9,8 @@ use crate::support::*;
 /// Records a program with many key frames, so that it can be cut.
 fn record(sandbox: &Sandbox, trace: &str, source: &str, flags: &[&str]) {
     let program = sandbox.build(source, flags);
-    let words = [REWAKE, "record", "-o", trace, "--key-frames", "50000", "--", &program];
+    // Only origins.c reads its argument.
+    let words = [REWAKE, "record", "-o", trace, "--key-frames", "50000", "--", &program, "thread"];
     run(sandbox.command(&words).env("OMP_WAIT_POLICY", "passive")).success();
 }
 

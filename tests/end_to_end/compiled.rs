@@ -10,9 +10,11 @@ use crate::support::*;
 
 /// Asserts that every batch is the same, if blocks are compiled after a few runs or never.
 #[track_caller]
-fn check(source: &str, flags: &[&str]) {
+fn check(source: &str, flags: &[&str], arguments: &[&str]) {
     let sandbox = Sandbox::default();
-    sandbox.record("t.rwk", &[&sandbox.build(source, flags)]).success();
+    let include = format!("-I{}", source_path("").display());
+    let program = sandbox.build(source, &[flags, &[&include]].concat());
+    sandbox.record("t.rwk", &[&[&*program], arguments].concat()).success();
     let trace = Trace::open(&sandbox.path("t.rwk")).unwrap();
     let (program, mut wants) = (Program::new(trace.code().sites()), Wants::default());
     (wants.blocks, wants.accesses, wants.values, wants.calls) = (true, true, true, true);
@@ -48,21 +50,21 @@ fn check(source: &str, flags: &[&str]) {
 
 #[test]
 fn threads_and_floating_point() {
-    check("two_sweeps.c", &["-O3", "-march=x86-64-v3", "-pthread"]);
+    check("two_sweeps.c", &["-O3", "-march=x86-64-v3", "-pthread"], &[]);
 }
 
 #[test]
 fn signals_in_the_middle_of_blocks() {
-    check("signals/timer_while_calling.c", &["-O2"]);
+    check("signals/timer_while_calling.c", &["-O2"], &["100"]);
 }
 
 #[test]
 fn exceptions_and_library_code() {
-    check("threads/exceptions.cc", &["-O2", "-pthread", "-lstdc++"]);
+    check("threads/exceptions.cc", &["-O2", "-pthread", "-lstdc++"], &[]);
 }
 
 #[test]
 fn code_that_changes() {
-    check("changing_code/rewrite_in_another_thread.c", &["-O2", "-pthread"]);
-    check("changing_code/flags_in_generated_code.c", &["-O2"]);
+    check("changing_code/rewrite_in_another_thread.c", &["-O2", "-pthread"], &[]);
+    check("changing_code/flags_in_generated_code.c", &["-O2"], &[]);
 }

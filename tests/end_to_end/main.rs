@@ -12,6 +12,7 @@ mod compiled;
 mod contexts;
 mod counts;
 mod damage;
+mod datasets;
 mod diff;
 mod errors;
 mod exchange;

@@ -15,7 +15,7 @@ fn tables_are_equal_for_any_number_of_jobs() {
         ["1", "2", "5"].map(|jobs| sandbox.analyze("t.rwk", jobs, &["-j", jobs]));
     assert_same_tables(&one, &two);
     assert_same_tables(&one, &five);
-    let summary = sandbox.rewake(&["report", "1"]).success().text();
+    let summary = sandbox.rewake(&["report", "1", "--top", "1"]).success().text();
     assert!(summary.contains("(CRD)") && summary.contains("(PRD)"), "{summary}");
 }
 

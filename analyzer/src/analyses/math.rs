@@ -1,6 +1,6 @@
 //! Finds the functions of the math library among a trace's sites.
 
-use rewake_formats::trace::{Module, SiteId, SymbolKind};
+use rewake_formats::trace::{Module, Site, SiteId, SymbolKind};
 use rustc_hash::FxHashMap;
 
 use super::Subject;
@@ -24,6 +24,23 @@ pub fn entries<T>(subject: &Subject, describe: impl Fn(&str) -> Option<T>) -> Fx
             Some((id, by_address.remove(&(site.module?.index(), site.address))?))
         })
         .collect()
+}
+
+/// By site: whether it lies in one of the functions that start at `entries`, by their unwind tables.
+pub fn bodies(subject: &Subject, entries: impl Iterator<Item = SiteId>) -> Vec<bool> {
+    let sites = subject.trace.code().sites();
+    let body = |entry: SiteId| {
+        let (module, address) = (sites[entry.index()].module?, sites[entry.index()].address);
+        let mut bounds = subject.trace.modules()[module.index()].functions.iter();
+        Some((module, *bounds.find(|(start, size)| address.wrapping_sub(*start) < *size)?))
+    };
+    let bodies: Vec<_> = entries.filter_map(body).collect();
+    let is_within = |site: &Site| {
+        bodies.iter().any(|&(module, (start, size))| {
+            site.module == Some(module) && site.address.wrapping_sub(start) < size
+        })
+    };
+    sites.iter().map(is_within).collect()
 }
 
 /// Elsewhere than in the math library or a static program, `log` or `exp` may be any function.

@@ -41,6 +41,7 @@ use crate::{
     analyses::Subject,
     events::{Batches, ContextKey, Program, Source, SourceError, Wants},
     names::Names,
+    regions::Runtimes,
 };
 
 /// A source whose batches have contexts, and the tree that their keys belong to.
@@ -79,7 +80,7 @@ impl<'a> Contexts<'a> {
             }
         }
         forks.iter_mut().for_each(|forks| forks.sort_unstable());
-        let tree = Tree::new(subject.program.site_count());
+        let tree = Tree::new(Runtimes::new(subject).in_openmp());
         let shared = Mutex::new(Shared { tree, joins: Joins::default() });
         let return_addresses = ReturnAddresses::new(subject);
         Self { subject, source, regions, return_addresses, forks, shared }

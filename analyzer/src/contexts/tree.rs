@@ -38,7 +38,13 @@ pub struct Tree {
     /// Where each step from each context leads. With recursion, that need not be a child.
     moves: FxHashMap<Link, ContextKey>,
     pub steps: Vec<Step>,
-    step_indices: FxHashMap<Step, usize>,
+    /// By step and owner.
+    step_indices: FxHashMap<(Step, Option<usize>), usize>,
+    /// By step. Each call into an OpenMP runtime *owns* its own copies of the steps within that, or else
+    /// a region within another would look like a recursion. Other steps own themselves.
+    owners: Vec<Option<usize>>,
+    /// By site: whether it is in an OpenMP runtime.
+    in_runtime: Vec<bool>,
     /// By step: a union-find forest of the steps that are known to lie on a cycle together.
     groups: Vec<usize>,
     /// By point key. The root's come first, by site.
@@ -49,11 +55,23 @@ pub struct Tree {
 }
 
 impl Tree {
-    pub fn new(sites: usize) -> Self {
-        let (moves, steps, step_indices, groups, point_keys) = Default::default();
+    pub fn new(in_runtime: Vec<bool>) -> Self {
+        let (moves, steps, step_indices, owners, groups, point_keys) = Default::default();
         let nodes = vec![Node { link: None, settled: Some(ContextKey::ROOT) }];
-        let points = (0..sites as u32).map(|site| (ContextKey::ROOT, SiteId(site))).collect();
-        Self { nodes, moves, steps, step_indices, groups, points, point_keys, tidied: 1 }
+        let points =
+            (0..in_runtime.len() as u32).map(|site| (ContextKey::ROOT, SiteId(site))).collect();
+        Self {
+            nodes,
+            moves,
+            steps,
+            step_indices,
+            owners,
+            in_runtime,
+            groups,
+            points,
+            point_keys,
+            tidied: 1,
+        }
     }
 
     pub fn is_too_large(&self) -> bool {
@@ -119,7 +137,11 @@ impl Tree {
 
     /// The context that a step leads to.
     pub fn enter(&mut self, from: ContextKey, step: Step) -> ContextKey {
-        let index = *self.step_indices.entry(step).or_insert_with(|| {
+        let is_owned = matches!(step, Step::Call(site) | Step::TailCall(site) if self.in_runtime.get(site.index()) == Some(&true));
+        let owner =
+            self.links(from).next().filter(|_| is_owned).and_then(|link| self.owners[link.1]);
+        let index = *self.step_indices.entry((step, owner)).or_insert_with(|| {
+            self.owners.push(if is_owned { owner } else { Some(self.steps.len()) });
             self.groups.push(self.steps.len());
             self.steps.push(step);
             self.steps.len() - 1

@@ -135,7 +135,8 @@ pub fn run<'a>(
 ) -> Result<(Contexts<'a>, Catalog), AnalyzeError> {
     let mut wants = Wants::default();
     jobs.iter().for_each(|job| job.want(&mut wants));
-    let regions = match wants.contexts && subject.options.contexts {
+    // A heap block is named by its context.
+    let regions = match (wants.contexts || wants.objects) && subject.options.contexts {
         true => find_regions(&Subject { cut: Cut::default(), ..*subject }, source, progress)?,
         false => Regions::default(),
     };

@@ -93,6 +93,11 @@ impl Runtimes {
         self.0.iter().any(|role| role.zone == Zone::OpenMp || role.purpose.is_some())
     }
 
+    /// By site: whether it belongs to an OpenMP runtime.
+    pub fn in_openmp(&self) -> Vec<bool> {
+        self.0.iter().map(|role| role.zone == Zone::OpenMp).collect()
+    }
+
     #[inline]
     pub(super) fn role(&self, site: SiteId) -> Role {
         self.0[site.index()]

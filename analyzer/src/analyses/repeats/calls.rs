@@ -36,6 +36,7 @@ pub struct Functions {
     entries: FxHashMap<SiteId, Function>,
     /// By site.
     is_entry: Vec<bool>,
+    is_within: Vec<bool>,
     tolerance: f64,
 }
 
@@ -57,15 +58,17 @@ pub struct Edges {
     sites: FxHashMap<SiteId, [(Place, Visit); 2]>,
     /// A function that it enters for a call of the segment before, with the slot of that call.
     inherited: Option<(u64, Visit)>,
-    /// Its last call, if that has not returned.
-    open: Option<(u64, Place)>,
+    /// Its calls that have not returned, each with its slot.
+    open: Vec<(u64, Place)>,
+    /// Whether it ends within a math function.
+    ends_running: bool,
     ends_with_gap: bool,
 }
 
 impl Edges {
     pub fn translate(&mut self, keys: &Keys) {
         let calls = self.sites.values_mut().flatten().map(|call| &mut call.0);
-        for place in calls.chain(self.open.as_mut().map(|open| &mut open.1)) {
+        for place in calls.chain(self.open.iter_mut().map(|open| &mut open.1)) {
             place.1 = keys.context(place.1);
         }
     }
@@ -94,7 +97,8 @@ impl Functions {
         let entries = math::entries(subject, Function::of);
         let mut is_entry = vec![false; subject.program.site_count()];
         entries.keys().for_each(|site| is_entry[site.index()] = true);
-        Self { entries, is_entry, tolerance: subject.options.rel_tolerance }
+        let is_within = math::bodies(subject, entries.keys().copied());
+        Self { entries, is_entry, is_within, tolerance: subject.options.rel_tolerance }
     }
 
     pub fn name(&self, entry: SiteId) -> &str {
@@ -132,16 +136,21 @@ impl Functions {
         let mut segments = std::mem::take(&mut findings.edges);
         segments.sort_by_key(|edges| (edges.start, !edges.ends_with_gap));
         for segments in segments.chunk_by(|a, b| a.start.0 == b.start.0 && !a.ends_with_gap) {
-            let (mut last, mut open) = (FxHashMap::default(), None::<(u64, Place)>);
+            // The latest open call with each slot: lazy binding can put segments between a call and its function.
+            let (mut last, mut open, mut was_running) =
+                (FxHashMap::default(), FxHashMap::default(), false);
             for edges in segments {
-                let inherited = edges.inherited.zip(open).filter(|(new, old)| new.0 == old.0);
-                let inherited = inherited.map(|((_, visit), (_, place))| [(place, visit); 2]);
+                let entered = edges.inherited.filter(|_| !was_running);
+                findings.math_calls += u64::from(entered.is_some());
+                let inherited =
+                    entered.and_then(|(slot, visit)| Some([(*open.get(&slot)?, visit); 2]));
                 for &[first, latest] in inherited.iter().chain(edges.sites.values()) {
                     if let Some(earlier) = last.insert(first.0.0, latest) {
                         self.compare(earlier, first, findings);
                     }
                 }
-                open = edges.open;
+                open.extend(edges.open.iter().copied());
+                was_running = edges.ends_running;
             }
         }
     }
@@ -187,16 +196,22 @@ impl Caller<'_> {
         let visit = Visit { entry, arguments: [0, 1].map(argument), instructions: 0 };
         self.running = Some((self.operands.general(entry, STACK_POINTER, words), visit));
         self.instructions = 0;
-        self.findings.math_calls += 1;
     }
 
     fn end(&mut self) {
         let Some((slot, visit)) = self.running.take() else { return };
         let visit = Visit { instructions: self.instructions, ..visit };
         let Some((_, place)) = self.stack.pop_if(|open| open.0 == slot) else {
+            // Only the first can be for a call of an earlier segment.
+            self.findings.math_calls += u64::from(self.edges.inherited.is_some());
             self.edges.inherited.get_or_insert((slot, visit));
             return;
         };
+        // The segment began within the math function that made this call.
+        if self.functions.is_within[place.0.index()] {
+            return;
+        }
+        self.findings.math_calls += 1;
         match self.edges.sites.get_mut(&place.0) {
             Some([_, last]) => {
                 let earlier = std::mem::replace(last, (place, visit));
@@ -250,8 +265,9 @@ impl Worker<Batch, Findings> for Caller<'_> {
     }
 
     fn finish(mut self: Box<Self>) -> Findings {
+        self.edges.ends_running = self.running.is_some();
         self.end();
-        self.edges.open = self.stack.last().copied();
+        self.edges.open = self.stack;
         Findings { edges: vec![self.edges], ..self.findings }
     }
 }
