@@ -28,6 +28,8 @@ pub enum Group {
     Mean,
     /// A row of the same table that does not count in the means.
     Extra,
+    /// The same, but it runs only when it is named.
+    Long,
     /// A large program that does next to nothing.
     StartUp,
 }
@@ -58,7 +60,7 @@ const fn case(
 }
 
 #[rustfmt::skip]
-pub const CASES: [Case; 11] = {
+pub const CASES: [Case; 12] = {
     use {Group::*, Input::*};
     [
         case("gzip", Mean, &["gzip"], Text(6_500_000), &["gzip", "-6", "-c", "input.txt"]),
@@ -69,6 +71,7 @@ pub const CASES: [Case; 11] = {
         case("jacobi", Mean, &["cc"], Source("jacobi.c", CC), &["./program"]),
         Case { threads: 16, ..case("jacobi-16", Extra, &["cc"], Source("jacobi.c", CC), &["./program"]) },
         case("jacobi-short", Extra, &["cc"], Source("jacobi.c", CC), &["./program", "1500", "20"]),
+        case("gzip-long", Long, &["gzip"], Text(56_000_000), &["gzip", "-6", "-c", "input.txt"]),
         case("python-start", StartUp, &[PYTHON], None, &[PYTHON, "-c", "pass"]),
         case("node-start", StartUp, &["node"], None, &["node", "-e", "0"]),
         case("java-start", StartUp, &["java", "javac"], Source("Hello.java", &["javac"]), &["java", "-cp", ".", "Hello"]),

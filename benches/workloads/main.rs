@@ -18,7 +18,7 @@ use table::Table;
 #[derive(Parser)]
 #[command(bin_name = "cargo bench --bench workloads --")]
 struct Arguments {
-    /// The cases to run [default: all]
+    /// The cases to run [default: all but gzip-long]
     #[arg(value_parser = CASES.map(|case| case.name))]
     cases: Vec<String>,
     /// What to measure beside the native run and the recording
@@ -48,7 +48,10 @@ fn main() -> Result<ExitCode> {
         measurements.retain(|&measurement| measurement != Measurement::Cachegrind);
     }
     let chosen = |start_up: bool| -> Vec<&Case> {
-        let named = |case: &&Case| cases.is_empty() || cases.iter().any(|name| name == case.name);
+        let named = |case: &&Case| {
+            cases.is_empty() && case.group != Group::Long
+                || cases.iter().any(|name| name == case.name)
+        };
         CASES.iter().filter(named).filter(|c| (c.group == Group::StartUp) == start_up).collect()
     };
     let cores = std::thread::available_parallelism()?;

@@ -1,6 +1,6 @@
 //! Measures one case, and checks that Rewake gets it right.
 
-use std::num::NonZeroUsize;
+use std::{fs, num::NonZeroUsize, path::Path};
 
 use anyhow::{Context, Result, ensure};
 use rewake_formats::tables::{MetricRow, Results, ReuseRow, metric};
@@ -12,6 +12,8 @@ use crate::{
 
 const REWAKE: &str = env!("CARGO_BIN_EXE_rewake");
 const TRACE: &str = "trace.rwk";
+const SHARDS: usize = 8;
+const KEY_FRAMES: f64 = 32.0;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Measurement {
@@ -33,6 +35,8 @@ pub enum Measurement {
     Cache,
     /// `rewake analyze --only reuse -j 1`
     Reuse,
+    /// The default analyses in 8 shards of a trace with 32 key frames
+    Shards,
     /// `valgrind --tool=cachegrind --cache-sim=yes`
     Cachegrind,
 }
@@ -60,6 +64,8 @@ pub struct Figures {
     pub cache: Option<Usage>,
     /// References per second of CPU, replay included.
     pub reuse: Option<f64>,
+    /// The CPU time of the slowest shard and of `merge`, over that of an uncut analysis.
+    pub shards: Option<f64>,
     pub cachegrind: Option<Usage>,
 }
 
@@ -100,6 +106,7 @@ pub fn measure(case: &Case, plan: &Plan) -> Result<Figures> {
         redundancy: None,
         cache: None,
         reuse: None,
+        shards: None,
         cachegrind: None,
     };
 
@@ -154,6 +161,11 @@ pub fn measure(case: &Case, plan: &Plan) -> Result<Figures> {
                     metrics.into_iter().flatten().find(|row| row.name == metric::REFERENCES);
                 figures.reuse = Some(references.context("reuse")?.value as f64 / usage.cpu_seconds);
             }
+            Measurement::Shards => {
+                let spacing = format!("{:.0}", figures.instructions / KEY_FRAMES);
+                run_under(&[REWAKE, "record", "--key-frames", &spacing, "-o", "cut.rwk", "--"])?;
+                figures.shards = Some(in_shards(directory.path(), "cut.rwk").context("shards")?);
+            }
             Measurement::Cachegrind => {
                 let cachegrind = ["valgrind", "--tool=cachegrind", "--cache-sim=yes"];
                 figures.cachegrind = Some(run_under(&cachegrind).context("cachegrind")?);
@@ -161,6 +173,26 @@ pub fn measure(case: &Case, plan: &Plan) -> Result<Figures> {
         }
     }
     Ok(figures)
+}
+
+fn in_shards(directory: &Path, trace: &str) -> Result<f64> {
+    let cpu = |words: &[&str]| {
+        process::run(directory, &[&[REWAKE], words].concat(), 1).map(|ran| ran.0.cpu_seconds)
+    };
+    let uncut = cpu(&["analyze", trace, "-j", "1", "-o", "uncut"])?;
+    let mut slowest = 0.0;
+    for shard in (0..SHARDS).map(|index| format!("{index}/{SHARDS}")) {
+        slowest =
+            cpu(&["analyze", trace, "-j", "1", "--shard", &shard, "-o", "shards"])?.max(slowest);
+    }
+    let merge = cpu(&["merge", "shards", "-o", "merged"])?;
+    for entry in fs::read_dir(directory.join("uncut"))? {
+        let name = entry?.file_name();
+        let [uncut, merged] =
+            ["uncut", "merged"].map(|run| fs::read(directory.join(run).join(&name)));
+        ensure!(uncut? == merged?, "the merged {name:?} differs");
+    }
+    Ok((slowest + merge) / uncut)
 }
 
 /// The run with the median time.

@@ -38,6 +38,7 @@ impl Table {
             ("cache", "x native", |f| slowdown(f, f.cache)),
             ("cache", "x cachegrind", |f| Some(f.cache?.seconds / f.cachegrind?.seconds)),
             ("reuse", "M refs/s", |f| Some(f.reuse? / 1e6)),
+            ("shards", "% of CPU", |f| Some(100.0 * f.shards?)),
             ("cachegrind", "x native", |f| slowdown(f, f.cachegrind)),
             ("native", "MiB", |f| Some(f.native.mebibytes)),
             ("touched", "MiB", |f| f.touched),

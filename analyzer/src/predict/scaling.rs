@@ -68,14 +68,29 @@ impl Scale {
                 .powf(exponent.clamp(*exponents.start(), *exponents.end()))
     }
 
+    /// Grows by the same amount for each core, but no faster than the cores.
+    fn linear(self, [first, second]: [f64; 2]) -> f64 {
+        let [few, more] = self.measured;
+        second + ((second - first) / (more - few)).min(second / more) * (self.target - more)
+    }
+
+    /// What grows with the cores is mostly each thread's own: its stack, its start, its borders.
     fn count(self, counts: [f64; 2]) -> f64 {
+        match self.axis {
+            Axis::Cores if counts[0] < counts[1] => self.linear(counts),
+            _ => self.part(counts),
+        }
+    }
+
+    /// A part of a count, which cannot outgrow the whole.
+    fn part(self, counts: [f64; 2]) -> f64 {
         self.power(counts, if self.axis == Axis::Cores { -1.0..=1.0 } else { SIZE_EXPONENTS })
     }
 
     /// Divides a count between private and shared lines. The whole is the steadier, so it is fitted too.
     fn divide(self, [first, second]: [[f64; 2]; 2]) -> [f64; 2] {
         let all = self.count([first, second].map(|counts| counts[0] + counts[1]));
-        let [private, shared] = [0, 1].map(|sharing| self.count([first[sharing], second[sharing]]));
+        let [private, shared] = [0, 1].map(|sharing| self.part([first[sharing], second[sharing]]));
         let shared = match self.axis {
             Axis::Cores if private > 0.0 => shared.min(all),
             _ if shared > 0.0 => all * (shared / (private + shared)),
@@ -150,11 +165,7 @@ impl Scale {
             Axis::Size if second < WITHIN_LOOP => second,
             Axis::Size => self.power(depths, SIZE_EXPONENTS),
             Axis::Cores if profile != CRD => self.power(depths, -1.0..=0.0),
-            Axis::Cores if first < second && second < NEAR => {
-                let [few, more] = self.measured;
-                let per_core = ((second - first) / (more - few)).min(second / more);
-                second + per_core * (self.target - more)
-            }
+            Axis::Cores if first < second && second < NEAR => self.linear(depths),
             Axis::Cores if sharing == SHARED => self.power(depths, -1.0..=1.0),
             Axis::Cores => self.power(depths, 0.0..=1.0),
         }
