@@ -1,6 +1,7 @@
 //! Bytes on disk: the trace container, other tools' traces, and the result tables.
 
 pub mod caches;
+pub mod calls;
 mod demangle;
 pub mod exchange;
 mod functions;

@@ -22,6 +22,7 @@ mod terminal;
 #[cfg(test)]
 mod tests;
 pub mod text;
+mod tuning;
 
 pub use callers::CallPath;
 pub use diff::Diff;
@@ -35,3 +36,4 @@ pub use run::Run;
 pub use sections::sections;
 pub use sources::{SourceOptions, Sources};
 pub use terminal::{SummaryOptions, summary};
+pub use tuning::tuning;

@@ -19,6 +19,8 @@ mod report;
 mod run;
 mod selection;
 mod slice;
+mod train;
+mod tune;
 mod verify;
 
 use std::{num::NonZeroUsize, path::Path, thread};
@@ -45,6 +47,8 @@ pub enum Command {
     Analyze(analyze::Arguments),
     Report(report::Arguments),
     Predict(predict::Arguments),
+    Tune(tune::Arguments),
+    Train(train::Arguments),
     Batch(batch::Arguments),
     #[command(name = batch::task::NAME, hide = true)]
     BatchTask(batch::task::Arguments),
@@ -72,6 +76,8 @@ impl Command {
             Self::Analyze(arguments) => analyze::execute(&arguments).map(|()| 0),
             Self::Report(arguments) => report::execute(&arguments).map(|()| 0),
             Self::Predict(arguments) => predict::execute(&arguments).map(|()| 0),
+            Self::Tune(arguments) => tune::execute(arguments).map(|()| 0),
+            Self::Train(arguments) => train::execute(&arguments).map(|()| 0),
             Self::Batch(arguments) => batch::execute(&arguments).map(|()| 0),
             Self::BatchTask(arguments) => batch::task::execute(&arguments).map(|()| 0),
             Self::Merge(arguments) => merge::execute(&arguments).map(|()| 0),

@@ -97,6 +97,11 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
         messages::note(format_args!("wrote {}; open it in a browser", path.display()));
         return Ok(());
     }
+    if let Some(text) =
+        rewake_report::tuning(&selection.open(directory)?)?.filter(|_| !arguments.json)
+    {
+        return Ok(io::stdout().write_all(text.as_bytes())?);
+    }
     let text = view(directory, selection, sources, |run, sections, sources| {
         Ok(match arguments.json {
             true => json(run, sections, options.top),

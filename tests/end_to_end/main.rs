@@ -31,6 +31,7 @@ mod runtimes;
 mod slices;
 pub mod support;
 mod triviality;
+mod tune;
 mod viewers;
 mod windows;
 mod wrong_model;

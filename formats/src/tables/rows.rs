@@ -2,15 +2,17 @@
 
 mod cache;
 mod objects;
+mod tuning;
 
 pub use cache::*;
 pub use objects::*;
+pub use tuning::*;
 
 use super::columns::{Column, Columns, rows};
 
 /// The names of all tables.
 pub fn table_names() -> impl Iterator<Item = &'static str> {
-    [NAMES, cache::NAMES, objects::NAMES].into_iter().flatten().copied()
+    [NAMES, cache::NAMES, objects::NAMES, tuning::NAMES].into_iter().flatten().copied()
 }
 
 rows! {

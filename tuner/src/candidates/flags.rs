@@ -1,0 +1,41 @@
+//! The words of a candidate, and what they mean for floating-point results.
+
+/// The words of flags that [`join`] wrote.
+pub fn split(flags: &str) -> Vec<String> {
+    shlex::split(flags).unwrap_or_default()
+}
+
+/// Quotes only what [`split`] would misread, so that `-march=native` stays as people write it.
+pub fn join(words: &[String]) -> String {
+    let quoted = |word: &String| match shlex::try_quote(word) {
+        Ok(quoted) if split(word) != std::slice::from_ref(word) => quoted.into_owned(),
+        _ => word.clone(),
+    };
+    words.iter().map(quoted).collect::<Vec<_>>().join(" ")
+}
+
+/// The first flag that lets the compiler change floating-point results.
+pub fn changes_math(flags: &str) -> Option<String> {
+    const PREFIXES: [&str; 19] = [
+        "-Ofast",
+        "-ffast-math",
+        "-funsafe-math-optimizations",
+        "-fassociative-math",
+        "-freciprocal-math",
+        "-ffinite-math-only",
+        "-fno-signed-zeros",
+        "-fno-honor-",
+        "-fapprox-func",
+        "-fcx-limited-range",
+        "-fno-protect-parens",
+        "-fsingle-precision-constant",
+        "-ffp-contract=fast",
+        "-ffp-model=fast",
+        "-fveclib=",
+        "-mfpmath=387",
+        "-mrecip",
+        "-use_fast_math",
+        "--use_fast_math",
+    ];
+    split(flags).into_iter().find(|word| PREFIXES.iter().any(|prefix| word.starts_with(prefix)))
+}

@@ -1,0 +1,139 @@
+//! Compiles the user's file with a candidate's flags. All that it writes goes to a scratch directory.
+
+mod command;
+mod find;
+mod keep;
+
+use std::{
+    ffi::OsString,
+    fs,
+    path::Path,
+    process::Command,
+    sync::OnceLock,
+    time::{Duration, Instant},
+};
+
+pub use command::CompileCommand;
+use command::Language;
+pub use find::{Found, find, inlining_advice};
+use keep::Keep;
+
+use crate::{
+    TuneError,
+    candidates::{Family, split},
+    error::{Failure, Fault, refuse},
+    link::Object,
+    run::tool,
+};
+
+/// What an object file is for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Shape {
+    /// To replace the file, as a real build would.
+    File,
+    /// To take only the function from. That must exist, and follow the calling convention.
+    Function,
+    /// To replace the file, and call any version of the function.
+    Host,
+}
+
+pub struct Compiler<'a> {
+    pub command: CompileCommand,
+    pub family: Family,
+    scratch: &'a Path,
+    keep: Keep,
+    /// Set by the first compilation.
+    limit: OnceLock<Duration>,
+}
+
+impl<'a> Compiler<'a> {
+    fn new(command: CompileCommand, scratch: &'a Path) -> Result<Self, TuneError> {
+        let lto = command.options.iter().rfind(|o| o.starts_with("-flto") || *o == "-fno-lto");
+        if lto.is_some_and(|option| option != "-fno-lto") {
+            refuse!("one file cannot be replaced after -flto; build without it, or use --build");
+        }
+        let version = tool(command.start().arg("--version"), None).map_err(|failure| {
+            failure.fatal(|why| format!("the compiler {} fails: {why}", command.compiler.join(" ")))
+        })?;
+        let family = if version.contains("clang") { Family::Clang } else { Family::Gcc };
+        Ok(Self { command, family, scratch, keep: Keep::Nothing, limit: OnceLock::new() })
+    }
+
+    pub fn compile(&self, flags: &str, shape: Shape) -> Result<Object, Failure> {
+        let (start, limit) = (Instant::now(), self.limit.get().copied());
+        let directory = tempfile::tempdir_in(self.scratch)?;
+        let file = |name: &str| directory.path().join(name).into_os_string();
+        let (mut passes, mut flags): (Vec<_>, Vec<_>) =
+            split(flags).into_iter().partition(|word| word.starts_with("passes="));
+        if self.already_fuses() {
+            flags.retain(|flag| flag != "-ffp-contract=off");
+        }
+        let (early, source) = match shape {
+            Shape::File => (Vec::new(), self.command.source.clone().into()),
+            _ => self.keep.input(&self.command, directory.path())?,
+        };
+        let step = |input: &[OsString], output: &str| {
+            let mut command = self.command.start();
+            command.args(&early).args(&self.command.options).args(&flags).args(self.options(shape));
+            if self.command.language == Language::Fortran {
+                command.arg("-J").arg(directory.path());
+            }
+            tool(command.arg("-c").args(input).arg("-o").arg(file(output)), limit)
+        };
+        match passes.pop() {
+            None => step(&[source], "out.o")?,
+            Some(_) if self.family != Family::Clang => {
+                return Err(Fault::CompileError.because("a sequence of passes needs clang"));
+            }
+            Some(passes) => {
+                // At -O0, clang would mark every function as not to be optimised.
+                let bare = ["-O2", "-Xclang", "-disable-llvm-passes"].map(OsString::from);
+                step(&[&bare[..], &["-emit-llvm".into(), source]].concat(), "in.bc")?;
+                let opt = tool(self.command.start().arg("-print-prog-name=opt"), limit)?;
+                let mut opt = Command::new(opt.trim());
+                opt.arg(format!("-{passes}")).args([file("in.bc"), "-o".into(), file("out.bc")]);
+                tool(&mut opt, limit)?;
+                step(&[&bare[..], &["-x".into(), "ir".into(), file("out.bc")]].concat(), "out.o")?
+            }
+        };
+        self.limit.get_or_init(|| 50 * start.elapsed() + Duration::from_secs(60));
+        let bytes = fs::read(file("out.o")).unwrap_or_default();
+        Object::parse(&bytes).map_err(|why| Fault::Unusable.because(why))
+    }
+
+    /// If the original may fuse multiplications and additions, forbidding that would change results.
+    fn already_fuses(&self) -> bool {
+        let fuses = |option: &String| match option.strip_prefix("-march=") {
+            Some(machine) => {
+                !["x86-64", "x86-64-v2", "nocona", "core2", "nehalem"].contains(&machine)
+            }
+            None => option == "-mfma",
+        };
+        self.command.options.iter().any(fuses)
+    }
+
+    fn options(&self, shape: Shape) -> Vec<&'static str> {
+        // With a section for each, a reference says which function or variable it means.
+        let mut options = vec!["-ffunction-sections", "-fdata-sections", "-w", "-g0"];
+        match (self.family, shape) {
+            (Family::Clang, _) => options.push("-Qunused-arguments"),
+            (Family::Gcc, Shape::File) => {}
+            // Only DWARF tells apart two statics of one name: their numbers depend on the flags.
+            (Family::Gcc, _) => options.extend(["-g", "-gz=none", "-fno-var-tracking"]),
+        }
+        if (self.family, shape) == (Family::Gcc, Shape::Host) {
+            // Callers must neither call a clone, nor rely on the registers that the original spares.
+            options.extend(["-fno-ipa-cp", "-fno-ipa-sra", "-fno-partial-inlining", "-fno-ipa-ra"]);
+            options.push("-fno-ipa-stack-alignment");
+        }
+        options
+    }
+
+    /// Flags with which vector moves work at any address.
+    pub fn unaligned_moves(&self) -> &'static str {
+        match self.family {
+            Family::Gcc => "-Wa,-muse-unaligned-vector-move",
+            Family::Clang => "-fno-integrated-as -Wa,-muse-unaligned-vector-move",
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! A process's addresses: where the module's symbols are, and where there is room for more code.
+
+use std::collections::HashMap;
+
+use super::{
+    Module,
+    object::{Scope, Symbol},
+};
+use crate::{
+    error::{Failure, Fault},
+    runtime::{Loaded, Process},
+};
+
+pub const PAGE: u64 = 4096;
+/// Room for the versions. Only what is used costs memory.
+const VERSIONS: u64 = 256 << 20;
+/// How far a 32-bit displacement reaches.
+const REACH: u64 = 1 << 31;
+
+pub struct Space<'a> {
+    pub module: &'a Module,
+    pub loaded: Loaded,
+    is_executable: bool,
+    free: std::ops::Range<u64>,
+    looked_up: HashMap<String, Option<u64>>,
+}
+
+/// The process died, or would not change its memory.
+pub fn lost(error: std::io::Error) -> Failure {
+    Fault::Crashed.because(format!("the program did not take new code ({error})"))
+}
+
+impl<'a> Space<'a> {
+    /// Reserves `size` bytes and room for versions near the module, if the process has that.
+    pub fn open(
+        module: &'a Module,
+        size: u64,
+        process: &mut Process,
+    ) -> Result<Option<Self>, Failure> {
+        // A process that ends this early is none of ours.
+        let mut modules = process.modules().unwrap_or_default().into_iter().enumerate();
+        let Some((index, loaded)) = modules.find(|(_, loaded)| loaded.path == module.path) else {
+            return Ok(None);
+        };
+        let size = (size + VERSIONS).next_multiple_of(PAGE);
+        let (start, end) = (loaded.bias, (loaded.bias + module.end).next_multiple_of(PAGE));
+        // Below comes first, and then far above, because the heap grows from the module's end.
+        let gaps = (0..REACH.saturating_sub(size + module.end + VERSIONS)).step_by(32 << 20);
+        let gaps: Vec<_> = gaps.collect();
+        let below = gaps.iter().filter_map(|gap| start.checked_sub(gap + size));
+        for address in below.chain(gaps.iter().rev().map(|gap| end + gap)) {
+            if process.reserve(address, size).map_err(lost)? {
+                let (is_executable, free) = (index == 0, address..address + size);
+                return Ok(Some(Self {
+                    module,
+                    loaded,
+                    is_executable,
+                    free,
+                    looked_up: HashMap::new(),
+                }));
+            }
+        }
+        Err(Fault::Unusable.because("there is no room within 2 GiB of the program's code"))
+    }
+
+    /// Whole pages.
+    pub fn allocate(&mut self, size: u64, alignment: u64) -> Result<u64, Failure> {
+        let start = self.free.start.next_multiple_of(alignment.max(PAGE));
+        self.free.start = start + size;
+        if self.free.start > self.free.end {
+            return Err(Fault::Unusable.because("the versions fill their room; try fewer"));
+        }
+        Ok(start)
+    }
+
+    pub fn look_up(&mut self, name: &str, process: &mut Process) -> Result<Option<u64>, Failure> {
+        if !self.looked_up.contains_key(name) {
+            self.looked_up.insert(name.into(), process.look_up(name).map_err(lost)?);
+        }
+        Ok(self.looked_up[name])
+    }
+
+    /// Where the program has a symbol that is not local, if it does.
+    pub fn address(
+        &mut self,
+        symbol: &Symbol,
+        process: &mut Process,
+    ) -> Result<Option<u64>, Failure> {
+        let own = self.module.global(&symbol.name);
+        let may_be_elsewhere = match own {
+            // The executable may have taken over a library's variable.
+            Some(own) => own.is_exported && !self.is_executable,
+            None => symbol.section.is_none() || symbol.scope == Scope::Weak,
+        };
+        let elsewhere = if may_be_elsewhere { self.look_up(&symbol.name, process)? } else { None };
+        Ok(elsewhere.or(own.map(|own| self.loaded.bias + own.address)))
+    }
+
+    /// A thread's variable, as its offset in the module's block.
+    pub fn thread_offset(&self, symbol: &Symbol) -> Result<u64, Failure> {
+        self.module.find(symbol).map(|own| own.address).ok_or_else(|| {
+            Fault::Unusable.because(format!("{} is thread-local in another module", symbol.name))
+        })
+    }
+
+    /// The same from the thread pointer.
+    pub fn thread_pointer_offset(&self, symbol: &Symbol) -> Result<u64, Failure> {
+        if !self.is_executable {
+            return Err(Fault::Unusable.because("a library's thread-local data has a fixed offset"));
+        }
+        Ok(self.thread_offset(symbol)?.wrapping_sub(self.module.thread_block))
+    }
+}
