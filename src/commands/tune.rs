@@ -27,7 +27,7 @@ pub struct Arguments {
     /// The C, C++ or Fortran function to tune
     #[arg(long, value_name = "NAME", required_unless_present = "build", value_parser = NonEmptyStringValueParser::new())]
     function: Option<String>,
-    /// The command that compiles its source file. The program must be built already
+    /// The command that compiles its source file, or that builds the whole program
     #[arg(long, value_name = "COMMAND", group = "how")]
     compile: Option<String>,
     /// A compile_commands.json that has this command, or its directory

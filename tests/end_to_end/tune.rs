@@ -10,7 +10,6 @@ use crate::support::{REWAKE, Sandbox, TIME_OUT, rows, run, source_path};
 fn project() -> Sandbox {
     let sandbox = Sandbox::default();
     fs::copy(source_path("own_clock.c"), sandbox.path("own_clock.c")).unwrap();
-    sandbox.native(&["cc", "-O2", "-rdynamic", "own_clock.c", "-o", "app"]).success();
     fs::write(sandbox.path("input"), "200").unwrap();
     sandbox
 }
@@ -21,7 +20,7 @@ fn a_search_is_summed_up_and_trains_the_next() {
     fs::write(sandbox.path("mine"), "-DCOST=125\n-DCOST=50\n-DCOST=\x1b[2J\n").unwrap();
     let tune = |more: &[&str]| {
         let mut command = sandbox.command(&[REWAKE, "tune", "--function", "step", "-o", "out"]);
-        command.args(["--compile", "cc -O2 -c own_clock.c", "--time-from", "ticks"]);
+        command.args(["--compile", "cc -O2 -rdynamic own_clock.c -o app", "--time-from", "ticks"]);
         run(command.args(more).arg("./app").stdin(fs::File::open(sandbox.path("input")).unwrap()))
     };
     let ran = tune(&["--candidates", "mine"]).success();

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashSet,
-    env,
+    env, fs,
     hash::{DefaultHasher, Hash, Hasher},
     path::{Path, PathBuf},
     time::{Duration, Instant},
@@ -83,7 +83,9 @@ impl<'a> Search<'a> {
         versions.prepare("").map_err(unbuilt)?;
         self.reference(None)?;
         let family = if command.contains("clang") { Family::Clang } else { Family::Gcc };
-        let mut standings = self.standings(family);
+        let mut standings = self.standings(family, command);
+        let modified = |program| fs::metadata(program).and_then(|file| file.modified()).ok();
+        let first_built = modified(&self.request.command[0]);
         let winner = self.search_plainly(&mut standings, &mut versions);
         // Whatever happened, the user gets the original back.
         let restored = versions.prepare("").map_err(unbuilt);
@@ -92,6 +94,12 @@ impl<'a> Search<'a> {
         }
         let winner = winner?;
         restored?;
+        if first_built.is_some() && first_built == modified(&self.request.command[0]) {
+            self.warn(
+                "--build never changed the program; if it should, force it, as `make -B` does"
+                    .into(),
+            );
+        }
         self.finish(&standings, winner, versions.compile_time())
     }
 
@@ -119,6 +127,7 @@ impl<'a> Search<'a> {
             }
             _ => {}
         }
+        compile::build_if_missing(compile, &compiler.command)?;
         let runtime = Runtime::build(self.scratch)?;
         let preparation = start.elapsed();
 
@@ -127,7 +136,7 @@ impl<'a> Search<'a> {
         let module = scout.module(&file)?;
         let target = Target { module, original: object, function: symbol.unwrap_or_default() };
         let mut versions = Relinked::new(&target, &runtime, &compiler);
-        let mut standings = self.standings(compiler.family);
+        let mut standings = self.standings(compiler.family, &compiler.command.options.join(" "));
         let shape = if is_live { Shape::Function } else { Shape::File };
         versions.compile_ahead(&standings.certain(), shape, self.request.jobs);
         self.info.options.extend([("function".into(), function.into()), ("source".into(), file)]);
@@ -153,9 +162,9 @@ impl<'a> Search<'a> {
         Ok(())
     }
 
-    fn standings(&mut self, family: Family) -> Standings<'a> {
+    fn standings(&mut self, family: Family, command: &str) -> Standings<'a> {
         let Request { all, fast_math, evaluations, .. } = *self.request;
-        let built_in = || Candidates::built_in(family, all, fast_math);
+        let built_in = || Candidates::built_in(family, all, fast_math).fitted_to(command);
         let candidates = self.candidates.take().unwrap_or_else(built_in);
         let count = candidates.flags().count();
         let budget = evaluations.map_or(count, |most| most.get().min(count));

@@ -39,3 +39,12 @@ pub fn changes_math(flags: &str) -> Option<String> {
     ];
     split(flags).into_iter().find(|word| PREFIXES.iter().any(|prefix| word.starts_with(prefix)))
 }
+
+/// Whether a compile command lets the compiler fuse multiplications and additions.
+pub fn fuses(command: &str) -> bool {
+    const WITHOUT_FMA: [&str; 5] = ["x86-64", "x86-64-v2", "nocona", "core2", "nehalem"];
+    command.split([' ', '"', '\'']).any(|option| match option.split_once("-march=") {
+        Some((_, machine)) => !WITHOUT_FMA.contains(&machine),
+        None => option == "-mfma",
+    })
+}

@@ -59,6 +59,16 @@ impl Candidates {
         Self::parse(&lists.join("\n")).expect("the built-in lists are valid")
     }
 
+    /// Built-in ones forbid fused operations, which changes results if the original has those.
+    pub(crate) fn fitted_to(mut self, command: &str) -> Self {
+        if flags::fuses(command) {
+            for candidate in &mut self.0 {
+                candidate.flags = candidate.flags.replace(" -ffp-contract=off", "");
+            }
+        }
+        self
+    }
+
     fn parse(text: &str) -> Result<Self, String> {
         let mut list: Vec<Candidate> = Vec::new();
         for (number, line) in (1..).zip(text.replace("\r\n", "\n").split(['\n', '\r'])) {

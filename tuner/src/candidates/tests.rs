@@ -69,6 +69,11 @@ fn built_in_candidates_keep_floating_point_results_unless_asked() {
             assert_eq!(changes_math(flags), None);
             assert!(!flags.contains("-march") || flags.contains("-ffp-contract=off"), "{flags}");
         }
+        let forbids = |command| {
+            let fitted = Candidates::built_in(family, true, false).fitted_to(command);
+            fitted.flags().any(|flags| flags.contains("-ffp-contract=off"))
+        };
+        assert!(forbids("-O2 -march=x86-64") && !forbids("make CFLAGS='-march=haswell'"));
         let inexact = Candidates::built_in(family, false, true);
         assert!(inexact.flags().any(|flags| changes_math(flags).is_some()));
     }

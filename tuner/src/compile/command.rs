@@ -8,7 +8,7 @@ use std::{
 
 use serde::Deserialize;
 
-use crate::{Compile, TuneError, error::refuse, text};
+use crate::{Compile, TuneError, error::refuse, run::tool, text};
 
 /// Options whose value may be the next word.
 const WITH_VALUE: [&str; 18] = [
@@ -174,6 +174,18 @@ impl CompileCommand {
         command.args(&self.compiler[1..]).current_dir(&self.directory);
         command
     }
+}
+
+/// Runs a command that links the program, if that would replace no file.
+pub fn build_if_missing(compile: &Compile, parsed: &CompileCommand) -> Result<(), TuneError> {
+    let Compile::Command(line) = compile else { return Ok(()) };
+    let words = shlex::split(line).unwrap_or_default();
+    let is_missing = parsed.output.as_ref().is_some_and(|file| file.symlink_metadata().is_err());
+    if is_missing && words.iter().all(|word| word != "-c") {
+        tool(Command::new("env").args(words), None)
+            .map_err(|failure| failure.fatal(|why| format!("--compile fails: {why}")))?;
+    }
+    Ok(())
 }
 
 fn language(file: &str) -> Option<Language> {

@@ -6,7 +6,7 @@ use std::{ffi::OsString, fs, io, os::unix::ffi::OsStrExt, path::Path};
 
 use rewake_formats::demangle;
 
-use super::{CompileCommand, Compiler, Language, Shape};
+use super::{CompileCommand, Compiler, Language, NO_CLONES, Shape};
 use crate::{
     TuneError,
     candidates::Family,
@@ -16,9 +16,9 @@ use crate::{
 
 pub enum Keep {
     Nothing,
-    /// A copy of the source takes the address of the function with this name.
+    /// A copy of the source ends with this declaration, which takes the function's address.
     Address(String),
-    /// gcc keeps all static functions, which may change what it inlines.
+    /// gcc keeps all static functions as they are, which may change what it inlines.
     AllStatics,
 }
 
@@ -30,20 +30,20 @@ impl Keep {
         directory: &Path,
     ) -> io::Result<(Vec<OsString>, OsString)> {
         let source = Path::new(&command.source);
-        let name = match self {
+        let declaration = match self {
             Self::Nothing => return Ok((Vec::new(), source.into())),
-            Self::AllStatics => return Ok((vec!["-fkeep-static-functions".into()], source.into())),
-            Self::Address(name) => name,
+            Self::AllStatics => {
+                let options = NO_CLONES.iter().chain(&["-fkeep-static-functions"]);
+                return Ok((options.map(Into::into).collect(), source.into()));
+            }
+            Self::Address(declaration) => declaration,
         };
         let text = fs::read(command.source_path())?;
         let escaped = source.as_os_str().as_bytes().iter().map(|byte| format!("\\{byte:03o}"));
         let head = format!("#line 1 \"{}\"\n", escaped.collect::<String>());
         let body = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
-        let tail = format!(
-            "\n\nstatic __typeof__(&{name}) const rewake_kept __attribute__((used)) = &{name};\n"
-        );
         let copy = directory.join(source.file_name().unwrap_or_default());
-        fs::write(&copy, [head.as_bytes(), body, tail.as_bytes()].concat())?;
+        fs::write(&copy, [head.as_bytes(), body, b"\n\n", declaration.as_bytes()].concat())?;
         let home = Path::new(".").join(source).with_file_name("");
         Ok((vec!["-iquote".into(), home.into()], copy.into()))
     }
@@ -59,8 +59,10 @@ impl Compiler<'_> {
         let full = demangle(symbol).unwrap_or_else(|| symbol.into());
         let name = full.replace("(anonymous namespace)::", "");
         let name = name.split('(').next().unwrap_or_default();
+        let kind = if full == symbol { format!("__typeof__(&{name})") } else { "auto".into() };
+        let declaration = format!("static {kind} rewake_kept __attribute__((used)) = &{name};\n");
         let ways = [
-            (self.command.language == Language::C).then(|| Keep::Address(name.into())),
+            (self.command.language == Language::C).then_some(Keep::Address(declaration)),
             (scope == Scope::Weak).then_some(Keep::Nothing),
             (self.family == Family::Gcc).then_some(Keep::AllStatics),
         ];

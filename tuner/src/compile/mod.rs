@@ -13,8 +13,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use command::CompileCommand;
 use command::Language;
+pub use command::{CompileCommand, build_if_missing};
 pub use find::{Found, find, inlining_advice};
 use keep::Keep;
 
@@ -25,6 +25,9 @@ use crate::{
     link::Object,
     run::tool,
 };
+
+/// Keeps gcc from calling changed copies of a function.
+const NO_CLONES: [&str; 3] = ["-fno-ipa-cp", "-fno-ipa-sra", "-fno-partial-inlining"];
 
 /// What an object file is for.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -63,11 +66,8 @@ impl<'a> Compiler<'a> {
         let (start, limit) = (Instant::now(), self.limit.get().copied());
         let directory = tempfile::tempdir_in(self.scratch)?;
         let file = |name: &str| directory.path().join(name).into_os_string();
-        let (mut passes, mut flags): (Vec<_>, Vec<_>) =
+        let (mut passes, flags): (Vec<_>, Vec<_>) =
             split(flags).into_iter().partition(|word| word.starts_with("passes="));
-        if self.already_fuses() {
-            flags.retain(|flag| flag != "-ffp-contract=off");
-        }
         let (early, source) = match shape {
             Shape::File => (Vec::new(), self.command.source.clone().into()),
             _ => self.keep.input(&self.command, directory.path())?,
@@ -101,17 +101,6 @@ impl<'a> Compiler<'a> {
         Object::parse(&bytes).map_err(|why| Fault::Unusable.because(why))
     }
 
-    /// If the original may fuse multiplications and additions, forbidding that would change results.
-    fn already_fuses(&self) -> bool {
-        let fuses = |option: &String| match option.strip_prefix("-march=") {
-            Some(machine) => {
-                !["x86-64", "x86-64-v2", "nocona", "core2", "nehalem"].contains(&machine)
-            }
-            None => option == "-mfma",
-        };
-        self.command.options.iter().any(fuses)
-    }
-
     fn options(&self, shape: Shape) -> Vec<&'static str> {
         // With a section for each, a reference says which function or variable it means.
         let mut options = vec!["-ffunction-sections", "-fdata-sections", "-w", "-g0"];
@@ -123,8 +112,7 @@ impl<'a> Compiler<'a> {
         }
         if (self.family, shape) == (Family::Gcc, Shape::Host) {
             // Callers must neither call a clone, nor rely on the registers that the original spares.
-            options.extend(["-fno-ipa-cp", "-fno-ipa-sra", "-fno-partial-inlining", "-fno-ipa-ra"]);
-            options.push("-fno-ipa-stack-alignment");
+            options.extend(NO_CLONES.iter().chain(&["-fno-ipa-ra", "-fno-ipa-stack-alignment"]));
         }
         options
     }

@@ -9,7 +9,7 @@ use object::elf;
 
 use super::{
     object::{Object, Relocation, Role, Scope},
-    space::{PAGE, Space, lost},
+    space::{PAGE, Space, lacks, lost},
     statics::Match,
 };
 use crate::{
@@ -139,8 +139,7 @@ impl Linker<'_, '_> {
         }
         match self.space.address(symbol, self.process)?.map(Target::Address).or(own) {
             None if symbol.scope == Scope::Weak => Ok(Some(Target::Address(0))),
-            None => Err(Fault::Unusable
-                .because(format!("it needs {}, which the program lacks", symbol.name))),
+            None => Err(lacks(symbol)),
             found => Ok(found),
         }
     }
@@ -186,6 +185,8 @@ impl Linker<'_, '_> {
     /// The bytes that belong at `place`.
     fn resolve(&mut self, relocation: &Relocation, place: u64) -> Result<Vec<u8>, Failure> {
         let symbol = &self.object.symbols[relocation.symbol];
+        // For a thread's variable: what `__tls_get_addr` takes.
+        let mut in_block = [0, 0];
         let address = match self.target(relocation)? {
             Some(Target::Address(address)) => address,
             Some(Target::Section(section, offset)) => match self.addresses.get(&section) {
@@ -193,9 +194,12 @@ impl Linker<'_, '_> {
                 // The frame of a function that was left out. Unwinders skip one that starts at 0.
                 None => return Ok(Vec::new()),
             },
-            None => 0,
+            None => {
+                let (place, home) = self.space.per_thread(symbol, self.process)?;
+                in_block = [home.thread_storage, place.wrapping_sub(home.thread_block)];
+                place
+            }
         };
-        let storage = self.space.loaded.thread_storage;
         let plus = |value: u64| value.wrapping_add_signed(relocation.addend);
         let from_here = |value: u64| plus(value).wrapping_sub(place);
         let fits = |value: u64| i32::try_from(value as i64).is_ok();
@@ -213,15 +217,11 @@ impl Linker<'_, '_> {
             elf::R_X86_64_GOTPCREL | elf::R_X86_64_GOTPCRELX | elf::R_X86_64_REX_GOTPCRELX => {
                 from_here(self.slot([address, 0]))
             }
-            elf::R_X86_64_TPOFF32 => plus(self.space.thread_pointer_offset(symbol)?),
-            elf::R_X86_64_GOTTPOFF => {
-                from_here(self.slot([self.space.thread_pointer_offset(symbol)?, 0]))
-            }
-            elf::R_X86_64_TLSGD => {
-                from_here(self.slot([storage, self.space.thread_offset(symbol)?]))
-            }
-            elf::R_X86_64_TLSLD => from_here(self.slot([storage, 0])),
-            elf::R_X86_64_DTPOFF32 => plus(self.space.thread_offset(symbol)?),
+            elf::R_X86_64_TPOFF32 => plus(address),
+            elf::R_X86_64_GOTTPOFF => from_here(self.slot([address, 0])),
+            elf::R_X86_64_TLSGD => from_here(self.slot(in_block)),
+            elf::R_X86_64_TLSLD => from_here(self.slot([in_block[0], 0])),
+            elf::R_X86_64_DTPOFF32 => plus(in_block[1]),
             other => {
                 return Err(Fault::Unusable
                     .because(format!("relocation type {} is not supported", other.0)));

@@ -23,8 +23,6 @@ pub struct Module {
     pub path: PathBuf,
     /// Where its last segment ends.
     pub end: u64,
-    /// How far below the thread pointer its block starts, if it is the executable.
-    pub thread_block: u64,
     /// With those that the linker has hidden.
     globals: HashMap<String, Definition>,
     /// The statics of files with the tuned file's name.
@@ -39,15 +37,10 @@ impl Module {
         let file = ReadCache::new(File::open(path).ok()?);
         let elf = Elf::parse(&file).ok()?;
         let (globals, locals, starts) = Default::default();
-        let mut module =
-            Self { path: path.into(), end: 0, thread_block: 0, globals, locals, starts };
+        let mut module = Self { path: path.into(), end: 0, globals, locals, starts };
         for segment in elf.elf_program_headers() {
             let (start, size) = (segment.p_vaddr(elf.endian()), segment.p_memsz(elf.endian()));
             module.end = module.end.max(start.saturating_add(size));
-            if segment.p_type(elf.endian()) == elf::PT_TLS {
-                let end = (start + size).checked_next_multiple_of(segment.p_align(elf.endian()))?;
-                module.thread_block = end - start;
-            }
         }
         let (mut current, mut has_file) = ("", false);
         for symbol in elf.symbols() {

@@ -20,6 +20,7 @@ const REACH: u64 = 1 << 31;
 pub struct Space<'a> {
     pub module: &'a Module,
     pub loaded: Loaded,
+    all: Vec<Loaded>,
     is_executable: bool,
     free: std::ops::Range<u64>,
     looked_up: HashMap<String, Option<u64>>,
@@ -38,10 +39,11 @@ impl<'a> Space<'a> {
         process: &mut Process,
     ) -> Result<Option<Self>, Failure> {
         // A process that ends this early is none of ours.
-        let mut modules = process.modules().unwrap_or_default().into_iter().enumerate();
-        let Some((index, loaded)) = modules.find(|(_, loaded)| loaded.path == module.path) else {
+        let all = process.modules().unwrap_or_default();
+        let Some(index) = all.iter().position(|loaded| loaded.path == module.path) else {
             return Ok(None);
         };
+        let loaded = all[index].clone();
         let size = (size + VERSIONS).next_multiple_of(PAGE);
         let (start, end) = (loaded.bias, (loaded.bias + module.end).next_multiple_of(PAGE));
         // Below comes first, and then far above, because the heap grows from the module's end.
@@ -51,13 +53,8 @@ impl<'a> Space<'a> {
         for address in below.chain(gaps.iter().rev().map(|gap| end + gap)) {
             if process.reserve(address, size).map_err(lost)? {
                 let (is_executable, free) = (index == 0, address..address + size);
-                return Ok(Some(Self {
-                    module,
-                    loaded,
-                    is_executable,
-                    free,
-                    looked_up: HashMap::new(),
-                }));
+                let looked_up = HashMap::new();
+                return Ok(Some(Self { module, loaded, all, is_executable, free, looked_up }));
             }
         }
         Err(Fault::Unusable.because("there is no room within 2 GiB of the program's code"))
@@ -75,7 +72,7 @@ impl<'a> Space<'a> {
 
     pub fn look_up(&mut self, name: &str, process: &mut Process) -> Result<Option<u64>, Failure> {
         if !self.looked_up.contains_key(name) {
-            self.looked_up.insert(name.into(), process.look_up(name).map_err(lost)?);
+            self.looked_up.insert(name.into(), process.look_up(name, false).map_err(lost)?);
         }
         Ok(self.looked_up[name])
     }
@@ -96,18 +93,23 @@ impl<'a> Space<'a> {
         Ok(elsewhere.or(own.map(|own| self.loaded.bias + own.address)))
     }
 
-    /// A thread's variable, as its offset in the module's block.
-    pub fn thread_offset(&self, symbol: &Symbol) -> Result<u64, Failure> {
-        self.module.find(symbol).map(|own| own.address).ok_or_else(|| {
-            Fault::Unusable.because(format!("{} is thread-local in another module", symbol.name))
-        })
-    }
-
-    /// The same from the thread pointer.
-    pub fn thread_pointer_offset(&self, symbol: &Symbol) -> Result<u64, Failure> {
-        if !self.is_executable {
-            return Err(Fault::Unusable.because("a library's thread-local data has a fixed offset"));
+    /// Where a thread's variable is from the thread pointer, and the module that has it.
+    pub fn per_thread(
+        &self,
+        symbol: &Symbol,
+        process: &mut Process,
+    ) -> Result<(u64, &Loaded), Failure> {
+        let own = self.module.find(symbol);
+        if let Some(own) = own.filter(|own| !own.is_exported || self.is_executable) {
+            return Ok((self.loaded.thread_block.wrapping_add(own.address), &self.loaded));
         }
-        Ok(self.thread_offset(symbol)?.wrapping_sub(self.module.thread_block))
+        let place = process.look_up(&symbol.name, true).map_err(lost)?;
+        let blocks = self.all.iter().filter(|loaded| loaded.thread_block != 0);
+        let home = blocks.filter(|loaded| Some(loaded.thread_block) <= place);
+        place.zip(home.max_by_key(|loaded| loaded.thread_block)).ok_or_else(|| lacks(symbol))
     }
+}
+
+pub fn lacks(symbol: &Symbol) -> Failure {
+    Fault::Unusable.because(format!("it needs {}, which the program lacks", symbol.name))
 }

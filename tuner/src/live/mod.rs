@@ -21,6 +21,9 @@ use crate::{
 
 /// With fewer valid trials in a run, a run for each candidate would do as well.
 const MIN_TRIALS: usize = 5;
+/// Calls that were stable when watched need only this accuracy later. Below it, that was luck; above
+/// it, the machine has become busy, which widens the intervals.
+const STILL_STABLE: f64 = 0.6;
 /// Runs that fail although every part of their candidates passes alone.
 const MAX_RIDDLES: usize = 3;
 
@@ -123,12 +126,12 @@ impl Search<'_, '_, '_, '_> {
             let advice = inlining_advice(&self.versions.compiler.command);
             refuse!("{function} was never called; if it is inlined into its callers, {advice}");
         }
-        let accuracy = match (&evidence.pattern, evidence.predictions) {
-            (None, _) => 1.0,
-            (Some(pattern), 0) => pattern.accuracy,
-            (_, predictions) => evidence.right_predictions as f64 / predictions as f64,
+        let (accuracy, needed) = match (&evidence.pattern, evidence.predictions) {
+            (None, _) => (1.0, STABLE),
+            (Some(pattern), 0) => (pattern.accuracy, STABLE),
+            (_, all) => (evidence.right_predictions as f64 / all as f64, STILL_STABLE),
         };
-        if accuracy < STABLE {
+        if accuracy < needed {
             refuse!(
                 "{function} is unstable: the time of only {:.0}% of its calls was predicted; tune a \
                  function whose calls repeat their work, use a quieter machine, or pass --plain",

@@ -11,7 +11,7 @@ use std::{
     os::fd::AsFd,
     path::{Path, PathBuf},
     process::{Command, ExitStatus, Stdio},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 pub use process::tool;
@@ -108,17 +108,21 @@ impl<'a> Runner<'a> {
         let usual_limit = reference.map(|reference| 10 * reference.time + Duration::from_secs(10));
         let most_printed =
             reference.map_or(u64::MAX, |reference| 2 * reference.printed + (64 << 20));
-        process::supervise(command, self.request.timeout.or(usual_limit), &mut |pause| {
-            if printed.metadata()?.len() > most_printed {
-                return Err(Fault::WrongOutput.because("it prints far more than the original"));
-            }
-            let Some((runtime, attendant)) = &mut preload else { return process::idle(pause) };
-            attendant.check()?;
-            system::await_input(runtime.listener.as_fd(), pause);
-            let start = Instant::now();
-            let Some(process) = runtime.accept() else { return Ok(Duration::ZERO) };
-            attendant.serve(process).map(|()| start.elapsed())
-        })
+        let listener = preload.as_ref().map(|&(runtime, _)| runtime.listener.as_fd());
+        process::supervise(
+            command,
+            self.request.timeout.or(usual_limit),
+            listener,
+            &mut |is_waiting| {
+                if printed.metadata()?.len() > most_printed {
+                    return Err(Fault::WrongOutput.because("it prints far more than the original"));
+                }
+                let Some((runtime, attendant)) = &mut preload else { return Ok(()) };
+                attendant.check()?;
+                let process = is_waiting.then(|| runtime.accept()).flatten();
+                process.map_or(Ok(()), |process| attendant.serve(process))
+            },
+        )
     }
 
     /// Each output's name, its path, and the path of the reference's copy.

@@ -2,9 +2,12 @@
 
 use std::{
     fs::File,
-    io::{self, Read, Seek, SeekFrom},
-    os::unix::process::CommandExt,
-    process::{Child, Command, ExitStatus, Stdio},
+    io::{self, Read, Seek, SeekFrom, Write},
+    os::{
+        fd::{AsFd, BorrowedFd},
+        unix::process::CommandExt,
+    },
+    process::{Command, ExitStatus, Stdio},
     thread,
     time::{Duration, Instant},
 };
@@ -15,15 +18,20 @@ use crate::{
     error::{Failure, Fault, refuse},
 };
 
-/// Waits for about the given time, and returns for how long it held the child up meanwhile.
-pub type Attend<'a> = dyn FnMut(Duration) -> Result<Duration, Failure> + 'a;
+/// How often a child is checked on. More often would disturb its timing.
+const INTERVAL: Duration = Duration::from_millis(100);
 
-/// Returns the child's status and its time, less that for which it was held up.
+/// Is called now and then, and told whether the child waits for an answer. An error ends the child.
+pub type Attend<'a> = dyn FnMut(bool) -> Result<(), Failure> + 'a;
+
+/// Returns the child's status and its time, less that for which it waited on `listener`.
 pub fn supervise(
     command: &mut Command,
     limit: Option<Duration>,
+    listener: Option<BorrowedFd>,
     attend: &mut Attend,
 ) -> Result<(ExitStatus, Duration), Failure> {
+    let (ended, mut announcer) = io::pipe()?;
     let start = Instant::now();
     let mut child = match command.process_group(0).spawn() {
         Ok(child) => child,
@@ -32,43 +40,40 @@ pub fn supervise(
             refuse!("cannot start {program}: {error}; check its path, and that it is built")
         }
     };
-    watch(&mut child, start, limit, attend).inspect_err(|_| system::kill_group(child))
-}
-
-fn watch(
-    child: &mut Child,
-    start: Instant,
-    limit: Option<Duration>,
-    attend: &mut Attend,
-) -> Result<(ExitStatus, Duration), Failure> {
-    let mut held_up = Duration::ZERO;
-    loop {
-        if system::interrupted() {
-            return Err(TuneError::Interrupted.into());
+    let mut watch = || {
+        let mut held_up = Duration::ZERO;
+        loop {
+            let [has_ended, is_waiting] =
+                system::await_input([Some(ended.as_fd()), listener], INTERVAL);
+            let time = start.elapsed() - held_up;
+            if system::interrupted() {
+                return Err(TuneError::Interrupted.into());
+            } else if has_ended {
+                return Ok(time);
+            } else if let Some(limit) = limit.filter(|&limit| time > limit) {
+                return Err(Fault::Hung.because(format!("it did not end within {limit:.1?}")));
+            }
+            attend(is_waiting)?;
+            if is_waiting {
+                held_up = start.elapsed() - time;
+            }
         }
-        let time = start.elapsed() - held_up;
-        if let Some(status) = child.try_wait()? {
-            return Ok((status, time));
-        }
-        if let Some(limit) = limit.filter(|&limit| time > limit) {
-            return Err(Fault::Hung.because(format!("it did not end within {limit:.1?}")));
-        }
-        // Often enough to measure to 0.2%, and seldom enough not to disturb.
-        let pause = (time / 500).clamp(Duration::from_micros(200), Duration::from_millis(50));
-        held_up += attend(pause)?;
-    }
-}
-
-pub fn idle(pause: Duration) -> Result<Duration, Failure> {
-    thread::sleep(pause);
-    Ok(Duration::ZERO)
+    };
+    let time = thread::scope(|scope| {
+        scope.spawn(|| {
+            system::await_end(&child);
+            announcer.write(&[0])
+        });
+        watch().inspect_err(|_| system::kill_group(&child))
+    });
+    Ok((child.wait()?, time?))
 }
 
 /// Runs a compiler or the like, and returns what it printed.
 pub fn tool(command: &mut Command, limit: Option<Duration>) -> Result<String, Failure> {
     let mut log = tempfile::tempfile()?;
     command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?);
-    let status = match supervise(command, limit, &mut idle) {
+    let status = match supervise(command, limit, None, &mut |_| Ok(())) {
         Ok((status, _)) => status,
         Err(Failure::Version(_, why) | Failure::Search(TuneError::Refused(why))) => {
             return Err(Fault::CompileError.because(why));

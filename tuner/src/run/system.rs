@@ -2,6 +2,8 @@
 #![allow(unsafe_code)]
 
 use std::{
+    io,
+    mem::MaybeUninit,
     os::fd::{AsRawFd, BorrowedFd},
     process::Child,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
@@ -30,16 +32,28 @@ pub fn interrupted() -> bool {
     INTERRUPTED.load(Relaxed)
 }
 
-/// Kills the process group that `leader` started, and waits for the leader.
-pub fn kill_group(mut leader: Child) {
+/// Kills the process group that `leader` started.
+pub fn kill_group(leader: &Child) {
     // SAFETY: it takes no pointers. The leader is not reaped yet, so its number is still its own.
     unsafe { libc::killpg(leader.id() as libc::pid_t, libc::SIGKILL) };
-    let _ = leader.wait();
 }
 
-/// Sleeps until there is something to read, or for `most`, or for a millisecond if that is longer.
-pub fn await_input(file: BorrowedFd, most: Duration) {
-    let mut wanted = libc::pollfd { fd: file.as_raw_fd(), events: libc::POLLIN, revents: 0 };
-    // SAFETY: the pointer is to one `pollfd`, as the count says.
-    unsafe { libc::poll(&mut wanted, 1, most.as_millis().max(1) as libc::c_int) };
+/// Waits until the child has ended, and leaves it to be reaped.
+pub fn await_end(child: &Child) {
+    let mut info = MaybeUninit::uninit();
+    let options = libc::WEXITED | libc::WNOWAIT;
+    // SAFETY: the pointer is to room for one `siginfo_t`, which nothing reads.
+    while unsafe { libc::waitid(libc::P_PID, child.id(), info.as_mut_ptr(), options) } != 0
+        && io::Error::last_os_error().kind() == io::ErrorKind::Interrupted
+    {}
+}
+
+/// Sleeps until one of the files has something to read, or for `most`. It says which have.
+pub fn await_input(files: [Option<BorrowedFd>; 2], most: Duration) -> [bool; 2] {
+    let number = |file: Option<BorrowedFd>| file.map_or(-1, |file| file.as_raw_fd());
+    let mut wanted =
+        files.map(|file| libc::pollfd { fd: number(file), events: libc::POLLIN, revents: 0 });
+    // SAFETY: the pointer is to two `pollfd`, as the count says.
+    unsafe { libc::poll(wanted.as_mut_ptr(), 2, most.as_millis() as libc::c_int) };
+    wanted.map(|file| file.revents != 0)
 }

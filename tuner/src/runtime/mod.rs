@@ -95,12 +95,15 @@ impl Runtime {
 }
 
 /// An executable or library in a process.
+#[derive(Clone)]
 pub struct Loaded {
     pub path: PathBuf,
     /// What is added to the addresses in the file.
     pub bias: u64,
     /// Its number for `__tls_get_addr`.
     pub thread_storage: u64,
+    /// Where its variables start from the thread pointer, which is below that; 0 if it has none.
+    pub thread_block: u64,
 }
 
 /// A process that waits for requests. It goes on when this is dropped.
@@ -121,7 +124,8 @@ impl Process {
             let mut path = vec![0; (length as usize).min(MAX_NAME)];
             self.stream.read_exact(&mut path)?;
             let path = OsString::from_vec(path).into();
-            modules.push(Loaded { path, bias: self.word()?, thread_storage: self.word()? });
+            let (bias, thread_storage, thread_block) = (self.word()?, self.word()?, self.word()?);
+            modules.push(Loaded { path, bias, thread_storage, thread_block });
         }
         Ok(modules)
     }
@@ -138,12 +142,13 @@ impl Process {
         self.word().map(drop)
     }
 
-    /// The address that the dynamic linker has for a symbol.
-    pub fn look_up(&mut self, name: &str) -> io::Result<Option<u64>> {
+    /// The address that the dynamic linker has for a symbol. That of a thread's variable counts from
+    /// the thread pointer.
+    pub fn look_up(&mut self, name: &str, is_per_thread: bool) -> io::Result<Option<u64>> {
         if name.len() > MAX_NAME {
             return Ok(None);
         }
-        self.send(Operation::LookUp, [0, 0], name.as_bytes())?;
+        self.send(Operation::LookUp, [is_per_thread.into(), 0], name.as_bytes())?;
         Ok(Some(self.word()?).filter(|&address| address != 0))
     }
 

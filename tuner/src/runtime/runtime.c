@@ -58,6 +58,13 @@ static void transmit(const void *from, uint64_t size) {
 
 static void answer(uint64_t word) { transmit(&word, sizeof word); }
 
+/* The distance of a thread's variable from the thread pointer, which is the same in all threads. */
+static uint64_t per_thread(void *address) {
+    uint64_t pointer;
+    __asm__("mov %%fs:0, %0" : "=r"(pointer));
+    return address ? (uint64_t)address - pointer : 0;
+}
+
 static int list_module(struct dl_phdr_info *module, size_t size, void *unused) {
     char own[PAGE] = "";
     const char *path = module->dlpi_name;
@@ -67,6 +74,7 @@ static int list_module(struct dl_phdr_info *module, size_t size, void *unused) {
     transmit(path, strlen(path));
     answer(module->dlpi_addr);
     answer(module->dlpi_tls_modid);
+    answer(per_thread(module->dlpi_tls_data));
     return 0;
 }
 
@@ -109,7 +117,8 @@ static int serve(uint64_t operation, uint64_t a, uint64_t b, uint64_t size) {
     case LOOK_UP:
         if (!receive(name, size)) return 0;
         name[size] = 0;
-        answer((uint64_t)dlsym(RTLD_DEFAULT, name));
+        void *address = dlsym(RTLD_DEFAULT, name);
+        answer(a ? per_thread(address) : (uint64_t)address);
         dlerror();
         return 1;
     case CALL:

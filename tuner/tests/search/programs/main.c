@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 extern unsigned long *history_pointer;
+__thread int mains_per_thread = 9;
 int run(void);
 
 int main(void) {

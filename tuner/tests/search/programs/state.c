@@ -11,6 +11,7 @@ static double own_field[1001];
 static unsigned long history;
 static int started;
 static __thread int per_thread = 5;
+extern __thread int mains_per_thread;
 unsigned long *history_pointer = &history;
 
 static int bump(void) { static int count = 7; return count += 3; }
@@ -28,7 +29,7 @@ static __attribute__((noinline)) long double step(int a, int b, int c, int d, in
     case 0: history += bump(); break;
     case 1: history ^= count; break;
     case 2: history *= 3; break;
-    case 3: history += per_thread++; break;
+    case 3: history += per_thread++ * mains_per_thread++; break;
     case 4: history -= wide.parts[8]; break;
     default: history += started;
     }
