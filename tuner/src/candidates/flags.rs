@@ -16,7 +16,7 @@ pub fn join(words: &[String]) -> String {
 
 /// The first flag that lets the compiler change floating-point results.
 pub fn changes_math(flags: &str) -> Option<String> {
-    const PREFIXES: [&str; 19] = [
+    const PREFIXES: [&str; 20] = [
         "-Ofast",
         "-ffast-math",
         "-funsafe-math-optimizations",
@@ -32,6 +32,7 @@ pub fn changes_math(flags: &str) -> Option<String> {
         "-ffp-contract=fast",
         "-ffp-model=fast",
         "-fveclib=",
+        "-force-vector-width=",
         "-mfpmath=387",
         "-mrecip",
         "-use_fast_math",

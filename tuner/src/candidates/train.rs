@@ -51,22 +51,28 @@ impl Candidates {
         Self(list)
     }
 
-    /// Greedily takes the one that adds most to the best that each program has so far.
+    /// Greedily takes the worthiest.
     pub(super) fn best(mut self, keep: usize) -> Self {
         let mut kept: Vec<Candidate> = Vec::new();
         while kept.len() < keep && !self.0.is_empty() {
-            let reached = |program| kept.iter().map(|one| one.gains[program]).fold(0.0, f64::max);
-            let worth = |candidate: &Candidate| {
-                let gains = candidate.gains.iter().enumerate();
-                let added =
-                    gains.map(|(program, gain): (usize, _)| (gain - reached(program)).max(0.0));
-                (added.sum::<f64>(), candidate.gains.iter().sum::<f64>())
-            };
-            let better =
-                |a: usize, b: usize| if worth(&self.0[b]) > worth(&self.0[a]) { b } else { a };
-            let index = (0..self.0.len()).fold(0, better);
-            kept.push(self.0.remove(index));
+            let worths: Vec<_> = self.0.iter().map(|candidate| candidate.worth(&kept)).collect();
+            let better = |a: usize, b: usize| if worths[b] > worths[a] { b } else { a };
+            kept.push(self.0.remove((0..worths.len()).fold(0, better)));
         }
         Self(kept)
+    }
+}
+
+impl Candidate {
+    /// First what it adds to each program's best so far. Once none adds anything, a candidate that
+    /// gains in its own way is more likely to suit a new program than a near copy of a kept one.
+    fn worth(&self, kept: &[Self]) -> (f64, f64) {
+        let (mut added, mut novelty) = (0.0, 0.0);
+        for (program, &gain) in self.gains.iter().enumerate().filter(|(_, gain)| **gain > 0.0) {
+            let others = kept.iter().map(|other| other.gains[program]);
+            added += (gain - others.clone().fold(0.0, f64::max)).max(0.0);
+            novelty += others.map(|other| (gain - other).abs()).fold(gain, f64::min);
+        }
+        (added, novelty)
     }
 }

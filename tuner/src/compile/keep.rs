@@ -6,7 +6,7 @@ use std::{ffi::OsString, fs, io, os::unix::ffi::OsStrExt, path::Path};
 
 use rewake_formats::demangle;
 
-use super::{CompileCommand, Compiler, Language, NO_CLONES, Shape};
+use super::{CompileCommand, Compiler, Language, NO_CLONES, Shape, expose::Exposure};
 use crate::{
     TuneError,
     candidates::Family,
@@ -20,6 +20,8 @@ pub enum Keep {
     Address(String),
     /// gcc keeps all static functions as they are, which may change what it inlines.
     AllStatics,
+    /// For clang.
+    Exposed(Exposure),
 }
 
 impl Keep {
@@ -31,7 +33,7 @@ impl Keep {
     ) -> io::Result<(Vec<OsString>, OsString)> {
         let source = Path::new(&command.source);
         let declaration = match self {
-            Self::Nothing => return Ok((Vec::new(), source.into())),
+            Self::Nothing | Self::Exposed(_) => return Ok((Vec::new(), source.into())),
             Self::AllStatics => {
                 let options = NO_CLONES.iter().chain(&["-fkeep-static-functions"]);
                 return Ok((options.map(Into::into).collect(), source.into()));
@@ -53,7 +55,10 @@ impl Compiler<'_> {
     /// Finds a way to keep the function in every version, given the original's `object`.
     pub fn keep(&mut self, object: &Object, symbol: &str) -> Result<(), TuneError> {
         let scope = object.function(symbol).map_or(Scope::Local, |function| function.scope);
-        if scope == Scope::Global {
+        if self.family == Family::Clang {
+            self.keep = Keep::Exposed(Exposure::new(object, symbol));
+            return Ok(());
+        } else if scope == Scope::Global {
             return Ok(());
         }
         let full = demangle(symbol).unwrap_or_else(|| symbol.into());
@@ -64,7 +69,7 @@ impl Compiler<'_> {
         let ways = [
             (self.command.language == Language::C).then_some(Keep::Address(declaration)),
             (scope == Scope::Weak).then_some(Keep::Nothing),
-            (self.family == Family::Gcc).then_some(Keep::AllStatics),
+            Some(Keep::AllStatics),
         ];
         for way in ways.into_iter().flatten() {
             self.keep = way;

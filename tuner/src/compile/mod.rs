@@ -1,6 +1,7 @@
 //! Compiles the user's file with a candidate's flags. All that it writes goes to a scratch directory.
 
 mod command;
+mod expose;
 mod find;
 mod keep;
 
@@ -22,7 +23,7 @@ use crate::{
     TuneError,
     candidates::{Family, split},
     error::{Failure, Fault, refuse},
-    link::Object,
+    link::{Object, Scope},
     run::tool,
 };
 
@@ -72,33 +73,51 @@ impl<'a> Compiler<'a> {
             Shape::File => (Vec::new(), self.command.source.clone().into()),
             _ => self.keep.input(&self.command, directory.path())?,
         };
-        let step = |input: &[OsString], output: &str| {
+        let step = |more: &[&str], input: OsString, output: &str| {
             let mut command = self.command.start();
             command.args(&early).args(&self.command.options).args(&flags).args(self.options(shape));
             if self.command.language == Language::Fortran {
                 command.arg("-J").arg(directory.path());
             }
-            tool(command.arg("-c").args(input).arg("-o").arg(file(output)), limit)
+            tool(command.arg("-c").args(more).arg(input).arg("-o").arg(file(output)), limit)
         };
-        match passes.pop() {
-            None => step(&[source], "out.o")?,
-            Some(_) if self.family != Family::Clang => {
-                return Err(Fault::CompileError.because("a sequence of passes needs clang"));
+        let passes = passes.pop();
+        if passes.is_some() && self.family != Family::Clang {
+            return Err(Fault::CompileError.because("a sequence of passes needs clang"));
+        }
+        let exposure = match &self.keep {
+            Keep::Exposed(exposure) if shape != Shape::File => Some(exposure),
+            _ => None,
+        };
+        let mut locals = Vec::new();
+        if passes.is_none() && exposure.is_none() {
+            step(&[], source, "out.o")?;
+        } else {
+            let bare = ["-Xclang", "-disable-llvm-passes"];
+            // At -O0, clang would mark every function as not to be optimised.
+            let both = if passes.is_some() { [&["-O2"][..], &bare].concat() } else { Vec::new() };
+            step(&[&both[..], &bare, &["-S", "-emit-llvm"]].concat(), source, "in.ll")?;
+            let mut module = file("in.ll");
+            if let Some(exposure) = exposure {
+                let text;
+                (text, locals) = exposure.apply(&String::from_utf8_lossy(&fs::read(&module)?));
+                fs::write(&module, text)?;
             }
-            Some(passes) => {
-                // At -O0, clang would mark every function as not to be optimised.
-                let bare = ["-O2", "-Xclang", "-disable-llvm-passes"].map(OsString::from);
-                step(&[&bare[..], &["-emit-llvm".into(), source]].concat(), "in.bc")?;
+            if let Some(passes) = passes {
                 let opt = tool(self.command.start().arg("-print-prog-name=opt"), limit)?;
-                let mut opt = Command::new(opt.trim());
-                opt.arg(format!("-{passes}")).args([file("in.bc"), "-o".into(), file("out.bc")]);
-                tool(&mut opt, limit)?;
-                step(&[&bare[..], &["-x".into(), "ir".into(), file("out.bc")]].concat(), "out.o")?
+                let files = [module, "-o".into(), file("out.bc")];
+                tool(Command::new(opt.trim()).arg(format!("-{passes}")).args(files), limit)?;
+                module = file("out.bc");
             }
-        };
+            step(&[&both[..], &["-x", "ir"]].concat(), module, "out.o")?;
+        }
         self.limit.get_or_init(|| 50 * start.elapsed() + Duration::from_secs(60));
         let bytes = fs::read(file("out.o")).unwrap_or_default();
-        Object::parse(&bytes).map_err(|why| Fault::Unusable.because(why))
+        let mut object = Object::parse(&bytes).map_err(|why| Fault::Unusable.because(why))?;
+        // They must not be taken for other files' globals of the same names.
+        let exposed = object.symbols.iter_mut().filter(|symbol| locals.contains(&symbol.name));
+        exposed.for_each(|symbol| symbol.scope = Scope::Local);
+        Ok(object)
     }
 
     fn options(&self, shape: Shape) -> Vec<&'static str> {

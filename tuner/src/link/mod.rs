@@ -17,6 +17,7 @@ use image::{Image, JUMP_SIZE, Order};
 pub use module::Module;
 pub use space::lost;
 use space::{PAGE, Space};
+pub use statics::stem;
 
 use crate::{
     error::{Failure, Fault},

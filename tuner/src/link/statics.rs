@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::object::{Object, Role, Scope};
+use super::object::{Object, Role, Scope, Symbol};
 
-/// A variable's name without what the compiler appends, and its place in the source.
+/// A variable's stem, and its place in the source.
 pub type Key<'a> = (&'a str, Option<(u64, u64)>);
 
 /// What a section of a version stands for in the host.
@@ -14,16 +14,26 @@ pub enum Match {
     Conflict(String),
 }
 
+/// A variable's name without what the compiler appends.
+pub fn stem(mut name: &str) -> &str {
+    while let Some((rest, suffix)) = name.rsplit_once('.')
+        && (suffix.parse::<u64>().is_ok() || ["body", "init"].contains(&suffix))
+    {
+        name = rest;
+    }
+    name
+}
+
 impl Object {
+    pub fn variables(&self) -> impl Iterator<Item = &Symbol> {
+        let writable =
+            (0..self.sections.len()).filter(|&i| self.sections[i].role == Role::Variable);
+        writable.filter_map(|index| self.owner(index))
+    }
+
     pub(super) fn variable_key(&self, section: usize) -> Key<'_> {
         let name = self.owner(section).map_or(&self.sections[section].name, |owner| &owner.name);
-        let mut stem = name.as_str();
-        while let Some((rest, suffix)) = stem.rsplit_once('.')
-            && (suffix.parse::<u64>().is_ok() || ["body", "init"].contains(&suffix))
-        {
-            stem = rest;
-        }
-        (stem, self.sections[section].declared)
+        (stem(name), self.sections[section].declared)
     }
 
     /// The variables and named constants by their keys. clang may split one into several.

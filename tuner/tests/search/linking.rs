@@ -35,7 +35,7 @@ fn clang_takes_flags_and_sequences_of_passes() {
     if installed("clang") && installed("opt") && installed("ld.lld") {
         let compile = "clang -O2 -fuse-ld=lld -rdynamic main.c state.c clock.c -o app";
         let passes = "passes=function(sroa,instcombine),globalopt -DCOST=40";
-        check(compile, "step", compile, &[LEVELS[0], LEVELS[2], passes]);
+        check(compile, "step", compile, &[LEVELS[0], "-O2 -fno-unroll-loops -DCOST=50", passes]);
     }
 }
 

@@ -10,6 +10,8 @@ double field[1001];
 static double own_field[1001];
 static unsigned long history;
 static int started;
+/* clang splits it at the levels that unroll its loop. */
+static long few[6];
 static __thread int per_thread = 5;
 extern __thread int mains_per_thread;
 unsigned long *history_pointer = &history;
@@ -25,6 +27,7 @@ static __attribute__((noinline)) long double step(int a, int b, int c, int d, in
     static int count = 1;
     spend(COST);
     for (int i = 0; i < 1001; i++) field[i] += own_field[i] += x;
+    for (int i = 0; i < 6; i++) history += few[i] += a ^ i;
     switch (a % 6) {
     case 0: history += bump(); break;
     case 1: history ^= count; break;
