@@ -16,7 +16,9 @@ pub fn tuning(results: &Results) -> Result<Option<String>, TableError> {
     let (command, is_live) = (info.command.join(" "), figure(metric::CALL_PERIOD).is_some());
     let subject = info.options.get("function").filter(|_| is_live).map_or("the run", |name| name);
 
-    let mut lines = vec![format!("Speed-up of {subject} in {command}"), String::new()];
+    let mut lines = vec![format!("Speed-up of {subject} in {command}")];
+    lines.extend(info.warnings.iter().map(|warning| format!("Warning: {warning}.")));
+    lines.push(String::new());
     lines.extend(ranking(&rows));
     lines.push(String::new());
     let calls = [metric::CALL_PERIOD, metric::RIGHT_PREDICTIONS, metric::PREDICTIONS];

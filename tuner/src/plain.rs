@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::{
     TuneError,
-    error::Failure,
+    error::{Failure, Fault},
     run::Runner,
     standings::{ORIGINAL, Standings},
     statistics::{Estimate, MARGIN, Noise, mean},
@@ -15,7 +15,11 @@ use crate::{
 const REPEATS: usize = 3;
 /// Confirming runs go on for this long, or up to so many pairs.
 const PATIENCE: Duration = Duration::from_secs(10);
-const MAX_PAIRS: usize = 6;
+const PAIRS: usize = 6;
+/// The same if they must decide, and have not yet.
+const MAX_PAIRS: usize = 30;
+/// Widens an interval from 95% to about 99%, since several finalists get the chance to be lucky.
+const CAUTION: f64 = 1.4;
 /// How many sound candidates get confirming runs, if the first ones turn out no faster.
 const FINALISTS: usize = 3;
 
@@ -55,8 +59,7 @@ pub fn confirm(
         |own: Estimate| if is_live { own.beats(original) } else { own.value > MARGIN };
     let mut finalists = 0;
     for (index, _) in standings.ranking().into_iter().filter(|&(_, own)| is_promising(own)) {
-        let least = if is_live { 1 } else { REPEATS };
-        let samples = pairs(&standings.entries[index].flags, least, versions, runner);
+        let samples = pairs(&standings.entries[index].flags, is_live, versions, runner);
         let Some(samples) = standings.survive(index, samples)? else { continue };
         let noise = if is_live { Noise::default() } else { standings.noise };
         let entry = &mut standings.entries[index];
@@ -64,8 +67,9 @@ pub fn confirm(
         if !is_live {
             entry.samples = samples;
         }
-        let holds =
-            |own: Estimate| if is_live { !original.beats(own) } else { own.beats(original) };
+        let holds = |own: Estimate| {
+            if is_live { !original.beats(own) } else { own.widened(CAUTION).beats(original) }
+        };
         if entry.confirmation.is_some_and(holds) {
             return Ok(index);
         }
@@ -79,12 +83,19 @@ pub fn confirm(
 
 fn pairs(
     flags: &str,
-    least: usize,
+    is_live: bool,
     versions: &mut dyn Versions,
     runner: &mut Runner,
 ) -> Result<Vec<f64>, Failure> {
     let (start, mut samples) = (Instant::now(), Vec::new());
-    while samples.len() < least || samples.len() < MAX_PAIRS && start.elapsed() < PATIENCE {
+    let (least, most) = if is_live { (1, PAIRS) } else { (REPEATS, MAX_PAIRS) };
+    let is_clear = |samples: &[f64]| {
+        let is_far = |own: Estimate| own.value.abs() > 4.0 * own.error || own.error < MARGIN / 2.0;
+        samples.len() >= PAIRS && Estimate::of(samples, Noise::default()).is_some_and(is_far)
+    };
+    while samples.len() < least
+        || samples.len() < most && start.elapsed() < PATIENCE && !is_clear(&samples)
+    {
         // Taking turns at being first cancels a drift, and halves the builds.
         let before = if samples.len() % 2 == 1 { Some(original(versions, runner)?) } else { None };
         let own = versions.run(flags, runner)?.ln();
@@ -100,7 +111,14 @@ pub fn original(versions: &mut dyn Versions, runner: &mut Runner) -> Result<f64,
 
 /// Explains the failure of a run in which no candidate had a part.
 pub fn blame_original(failure: Failure, runner: &mut Runner) -> TuneError {
-    let Failure::Version(_, why) = failure else { return failure.fatal(str::to_owned) };
+    let why = match failure {
+        Failure::Version(Fault::Crashed | Fault::Hung | Fault::WrongOutput, why) => why,
+        other => {
+            return other.fatal(|why| {
+                format!("the file cannot be replaced in the program: {why}; build that again, or use --build")
+            });
+        }
+    };
     match runner.run(None) {
         Ok(_) => TuneError::Refused(format!(
             "with its file compiled again, the program fails ({why}); check that it was built from \
@@ -112,5 +130,57 @@ pub fn blame_original(failure: Failure, runner: &mut Runner) -> TuneError {
                  or allow for rounding with --tolerance"
             )
         }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+    use crate::{Build, Candidates, Request, candidates::Family};
+
+    /// Runs vary by 10%, and one in ten is up to twice as long. Only `-O1` is faster, by this factor.
+    struct Noisy(fastrand::Rng, f64);
+
+    impl Versions for Noisy {
+        fn prepare(&mut self, _: &str) -> Result<Option<u64>, Failure> {
+            Ok(None)
+        }
+
+        fn run(&mut self, flags: &str, _: &mut Runner) -> Result<f64, Failure> {
+            let delay = if self.0.u32(..10) == 0 { self.0.f64() } else { 0.0 };
+            Ok((1.0 + self.0.f64() / 10.0 + delay) / if flags == "-O1" { self.1 } else { 1.0 })
+        }
+
+        fn compile_time(&self) -> Duration {
+            Duration::ZERO
+        }
+    }
+
+    /// How many of 40 searches each of two sets of flags wins.
+    fn wins(speedup: f64) -> [usize; 2] {
+        let request = Request::new(Build::Shell(String::new()), Vec::new(), "".into());
+        let winner = |seed| {
+            let mut standings =
+                Standings::new(Candidates::built_in(Family::Gcc, true, false), 64, &|_| ());
+            let mut runner = Runner::new(&request, Path::new(""));
+            let mut versions = Noisy(fastrand::Rng::with_seed(seed), speedup);
+            search(&mut standings, &mut versions, &mut runner).unwrap();
+            let winner = confirm(&mut standings, &mut versions, &mut runner, false).unwrap();
+            standings.entries[winner].flags.clone()
+        };
+        let winners: Vec<_> = (0..40).map(winner).collect();
+        ["", "-O1"].map(|flags| winners.iter().filter(|winner| *winner == flags).count())
+    }
+
+    #[test]
+    fn the_luckiest_of_equal_versions_does_not_win() {
+        assert_eq!(wins(1.0), [40, 0]);
+    }
+
+    #[test]
+    fn a_faster_version_wins_unless_its_one_run_is_delayed() {
+        assert!(wins(1.3)[1] >= 34, "{:?}", wins(1.3));
     }
 }

@@ -157,7 +157,9 @@ impl<'a> Search<'a> {
         ran.map_err(|failure| failure.fatal(|why| format!("the original fails: {why}")))?;
         self.metrics.push((metric::REFERENCE_NANOSECONDS, start.elapsed().as_nanos()));
         if let Some(status) = self.runner.odd_status() {
-            self.warn(format!("the original ends with {status}, so every version must"));
+            self.warn(format!(
+                "the original ends with {status}, so every version must do that too"
+            ));
         }
         Ok(())
     }

@@ -68,6 +68,10 @@ impl Estimate {
         Some(Self { value: own.mean, error: if freedom > 0.0 { error } else { f64::INFINITY } })
     }
 
+    pub fn widened(self, factor: f64) -> Self {
+        Self { error: self.error * factor, ..self }
+    }
+
     /// Whether it is surely larger than `other`, by more than the margin.
     pub fn beats(self, other: Self) -> bool {
         self.value - other.value > self.error.hypot(other.error) + MARGIN

@@ -44,7 +44,8 @@ pub fn find<'a>(
         let object = compiler.compile("", Shape::File).map_err(|failure| {
             failure.fatal(|why| format!("{} does not compile: {why}", compiler.command.source))
         })?;
-        let symbol = symbol(&object, function, &mut search)?;
+        let is_fortran = compiler.command.language == Language::Fortran;
+        let symbol = symbol(&object, function, is_fortran, &mut search)?;
         if symbol.is_some() || is_mentioned && !imports(&object, function) {
             files.push(Found { compiler, object, symbol });
         }
@@ -96,12 +97,14 @@ fn imports(object: &Object, function: &str) -> bool {
 fn symbol(
     object: &Object,
     function: &str,
+    is_fortran: bool,
     search: &mut FunctionSearch,
 ) -> Result<Option<String>, TuneError> {
+    let mut lowered = FunctionSearch::new(&function.to_ascii_lowercase());
     let defined = object.symbols.iter().filter(|symbol| symbol.is_function);
     // A clone such as `solve.constprop.0` stands for the function that it was made from.
-    let mut names: Vec<_> = (defined.filter(|symbol| search.matches(&symbol.name)))
-        .filter_map(|symbol| symbol.name.split('.').next())
+    let mut names: Vec<_> = (defined.filter_map(|symbol| symbol.name.split('.').next()))
+        .filter(|name| search.matches(name) || is_fortran && lowered.matches(name))
         .map(|name| (demangle(name).unwrap_or_else(|| name.into()), name))
         .collect();
     names.sort();

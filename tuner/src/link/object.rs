@@ -166,8 +166,18 @@ impl Object {
         Ok(Self { file, sections, symbols })
     }
 
+    /// A nested function, such as an internal one of Fortran, has a number that depends on the flags.
     pub fn function(&self, name: &str) -> Option<&Symbol> {
-        self.symbols.iter().find(|symbol| symbol.is_function && symbol.name == name)
+        let functions = || self.symbols.iter().filter(|symbol| symbol.is_function);
+        let is_numbered = |own: &&Symbol| {
+            own.name
+                .split_once('.')
+                .is_some_and(|(own, number)| own == name && number.parse::<u64>().is_ok())
+        };
+        let numbered: Vec<_> = functions().filter(is_numbered).collect();
+        functions()
+            .find(|own| own.name == name)
+            .or_else(|| (numbered.len() == 1).then(|| numbered[0]))
     }
 
     pub fn owner(&self, section: usize) -> Option<&Symbol> {

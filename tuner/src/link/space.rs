@@ -13,7 +13,7 @@ use crate::{
 
 pub const PAGE: u64 = 4096;
 /// Room for the versions. Only what is used costs memory.
-const VERSIONS: u64 = 256 << 20;
+const VERSIONS: u64 = 128 << 20;
 /// How far a 32-bit displacement reaches.
 const REACH: u64 = 1 << 31;
 
@@ -47,8 +47,8 @@ impl<'a> Space<'a> {
         let size = (size + VERSIONS).next_multiple_of(PAGE);
         let (start, end) = (loaded.bias, (loaded.bias + module.end).next_multiple_of(PAGE));
         // Below comes first, and then far above, because the heap grows from the module's end.
-        let gaps = (0..REACH.saturating_sub(size + module.end + VERSIONS)).step_by(32 << 20);
-        let gaps: Vec<_> = gaps.collect();
+        let gaps: Vec<_> =
+            (0..=REACH.saturating_sub(size + module.end + VERSIONS)).step_by(32 << 20).collect();
         let below = gaps.iter().filter_map(|gap| start.checked_sub(gap + size));
         for address in below.chain(gaps.iter().rev().map(|gap| end + gap)) {
             if process.reserve(address, size).map_err(lost)? {
@@ -57,7 +57,7 @@ impl<'a> Space<'a> {
                 return Ok(Some(Self { module, loaded, all, is_executable, free, looked_up }));
             }
         }
-        Err(Fault::Unusable.because("there is no room within 2 GiB of the program's code"))
+        Err(Fault::Unusable.because("its statics are too large to have a second copy within 2 GiB"))
     }
 
     /// Whole pages.

@@ -57,6 +57,14 @@ fn a_fortran_procedure_shares_its_module() {
 }
 
 #[test]
+fn an_internal_procedure_shares_the_variables_of_its_host() {
+    if installed("gfortran") {
+        let compile = "gfortran -O2 -fno-inline -rdynamic nested.F90 clock.o -o app";
+        check(&format!("gcc -c clock.c; {compile}"), "Inner", compile, &LEVELS);
+    }
+}
+
+#[test]
 fn a_script_may_start_the_program_which_may_fork_and_have_threads() {
     let (_project, mut request) = work("200 parallel", &LEVELS);
     request.command.splice(..0, ["sh", "-c", r#""$0" "$@"; "$0" 3 steady"#].map(Into::into));
