@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::Costs;
 
+/// Clustering more intervals would take minutes.
+const MAX_INTERVALS: u32 = 10_000;
+
 /// The options of [`analyze`](crate::analyze).
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Options {
@@ -34,6 +37,10 @@ pub struct Options {
     /// The most bytes of state for addresses that an analysis keeps. One that needs more replays the
     /// trace again for the other addresses. None for no limit.
     pub memory: Option<u64>,
+    /// How many intervals `phases` divides the run into.
+    pub intervals: u32,
+    /// Whether to analyze only the representatives of the phases, and scale the counts up.
+    pub representatives: bool,
     /// Whether to replace earlier results.
     pub force: bool,
 }
@@ -52,6 +59,8 @@ impl Default for Options {
             costs: Costs::default(),
             contexts: true,
             memory: None,
+            intervals: 400,
+            representatives: false,
             force: false,
         }
     }
@@ -81,6 +90,17 @@ impl Options {
         }
         if !(0.0..1.0).contains(&self.rel_tolerance) {
             return Err("the relative tolerance must be from 0 to below 1, such as 0.01".into());
+        }
+        if !(1..=MAX_INTERVALS).contains(&self.intervals) {
+            return Err(format!(
+                "the number of intervals must be from 1 to {MAX_INTERVALS}, such as 400"
+            ));
+        }
+        if self.representatives && self.interleave == Interleave::Uniform {
+            return Err(
+                "phases follow the recorded order; leave out --interleave or --representatives"
+                    .into(),
+            );
         }
         Ok(())
     }

@@ -60,7 +60,7 @@ const fn case(
 }
 
 #[rustfmt::skip]
-pub const CASES: [Case; 12] = {
+pub const CASES: [Case; 13] = {
     use {Group::*, Input::*};
     [
         case("gzip", Mean, &["gzip"], Text(6_500_000), &["gzip", "-6", "-c", "input.txt"]),
@@ -71,6 +71,7 @@ pub const CASES: [Case; 12] = {
         case("jacobi", Mean, &["cc"], Source("jacobi.c", CC), &["./program"]),
         Case { threads: 16, ..case("jacobi-16", Extra, &["cc"], Source("jacobi.c", CC), &["./program"]) },
         case("jacobi-short", Extra, &["cc"], Source("jacobi.c", CC), &["./program", "1500", "20"]),
+        case("stages", Extra, &["cc"], Source("stages.c", CC), &["./program"]),
         case("gzip-long", Long, &["gzip"], Text(56_000_000), &["gzip", "-6", "-c", "input.txt"]),
         case("python-start", StartUp, &[PYTHON], None, &[PYTHON, "-c", "pass"]),
         case("node-start", StartUp, &["node"], None, &["node", "-e", "0"]),

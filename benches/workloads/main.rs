@@ -1,6 +1,7 @@
 //! The benchmark: Rewake beside a native run and Cachegrind, as `docs/benchmark.md` describes.
 
 mod cases;
+mod estimates;
 mod measure;
 mod process;
 mod table;
@@ -68,14 +69,15 @@ fn run(cases: &[&Case], table: Table, plan: &Plan) -> bool {
         return true;
     }
     table.print_header();
-    let (mut passed, mut in_mean) = (true, Vec::new());
+    let (mut passed, mut in_mean, mut estimated) = (true, Vec::new(), Vec::new());
     for case in cases {
         if let Some(tool) = case.tools.iter().find(|tool| !process::installed(tool)) {
             table.print_note(case.name, &format!("skipped: {tool} is not installed"));
             continue;
         }
         match measure::measure(case, plan) {
-            Ok(figures) => {
+            Ok(mut figures) => {
+                estimated.extend(figures.estimates.take().map(|found| (case.name, found)));
                 table.print_row(case.name, &figures);
                 in_mean.extend((case.group == Group::Mean).then_some(figures));
             }
@@ -87,6 +89,9 @@ fn run(cases: &[&Case], table: Table, plan: &Plan) -> bool {
     }
     if in_mean.len() > 1 {
         table.print_means(&in_mean);
+    }
+    if !estimated.is_empty() {
+        estimates::print(&estimated);
     }
     passed
 }

@@ -3,14 +3,15 @@
 use std::{fs, num::NonZeroUsize, path::Path};
 
 use anyhow::{Context, Result, ensure};
-use rewake_formats::tables::{MetricRow, Results, ReuseRow, metric};
+use rewake_formats::tables::{Results, ReuseRow, metric};
 
 use crate::{
     cases::Case,
+    estimates::{self, Estimates},
     process::{self, Usage},
 };
 
-const REWAKE: &str = env!("CARGO_BIN_EXE_rewake");
+pub const REWAKE: &str = env!("CARGO_BIN_EXE_rewake");
 const TRACE: &str = "trace.rwk";
 const SHARDS: usize = 8;
 const KEY_FRAMES: f64 = 32.0;
@@ -39,6 +40,8 @@ pub enum Measurement {
     Shards,
     /// `valgrind --tool=cachegrind --cache-sim=yes`
     Cachegrind,
+    /// `rewake analyze --representatives` against the exact figures
+    Estimates,
 }
 
 pub struct Plan {
@@ -67,6 +70,7 @@ pub struct Figures {
     /// The CPU time of the slowest shard and of `merge`, over that of an uncut analysis.
     pub shards: Option<f64>,
     pub cachegrind: Option<Usage>,
+    pub estimates: Option<Estimates>,
 }
 
 pub fn measure(case: &Case, plan: &Plan) -> Result<Figures> {
@@ -108,6 +112,7 @@ pub fn measure(case: &Case, plan: &Plan) -> Result<Figures> {
         reuse: None,
         shards: None,
         cachegrind: None,
+        estimates: None,
     };
 
     let record = figures.record;
@@ -155,16 +160,18 @@ pub fn measure(case: &Case, plan: &Plan) -> Result<Figures> {
                     TRACE,
                 ];
                 let (usage, _) = run(&analyze).context("reuse")?;
-                let metrics =
-                    Results::open(&directory.path().join("results"))?.read::<MetricRow>()?;
-                let references =
-                    metrics.into_iter().flatten().find(|row| row.name == metric::REFERENCES);
-                figures.reuse = Some(references.context("reuse")?.value as f64 / usage.cpu_seconds);
+                let results = Results::open(&directory.path().join("results"))?;
+                figures.reuse =
+                    Some(estimates::figure(&results, metric::REFERENCES)? / usage.cpu_seconds);
             }
             Measurement::Shards => {
                 let spacing = format!("{:.0}", figures.instructions / KEY_FRAMES);
                 run_under(&[REWAKE, "record", "--key-frames", &spacing, "-o", "cut.rwk", "--"])?;
                 figures.shards = Some(in_shards(directory.path(), "cut.rwk").context("shards")?);
+            }
+            Measurement::Estimates => {
+                figures.estimates =
+                    Some(estimates::compare(directory.path(), TRACE).context("estimates")?)
             }
             Measurement::Cachegrind => {
                 let cachegrind = ["valgrind", "--tool=cachegrind", "--cache-sim=yes"];

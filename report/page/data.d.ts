@@ -17,6 +17,7 @@ interface ReportData {
   curves: { series: Series[]; tables: DataTable[] };
   caches: DataTable[];
   objects: DataTable[];
+  phases: DataTable[];
 }
 
 interface Section {

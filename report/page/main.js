@@ -6,7 +6,7 @@ const tabs = [
     name: "overview",
     title: "Overview",
     make: overviewView,
-    exists: data.sections.length > 0 || !data.curves.series.length,
+    exists: data.sections.length > 0 || data.curves.series.length + data.phases.length === 0,
   },
   { name: "findings", title: "Findings", make: findingsView, exists: data.findings.length > 0 },
   { name: "source", title: "Source", make: sourceView, exists: data.files.length > 0 },
@@ -18,6 +18,7 @@ const tabs = [
     exists: data.curves.series.length + data.caches.length > 0,
   },
   { name: "objects", title: "Objects", make: objectsView, exists: data.objects.length > 0 },
+  { name: "phases", title: "Phases", make: phasesView, exists: data.phases.length > 0 },
 ]
   .filter((tab) => tab.exists)
   .map((tab) => ({ ...tab, link: h("a", { href: `#${tab.name}` }, tab.title) }));

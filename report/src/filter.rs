@@ -57,7 +57,10 @@ pub fn check_filter(run: &Run, sections: &[Section]) -> Result<(), String> {
             threads.saturating_sub(1)
         ));
     }
-    let is_shown = |name: &&String| sections.iter().any(|s| *name == s.analysis || *name == s.kind);
+    let is_shown = |name: &&String| {
+        sections.iter().any(|s| *name == s.analysis || *name == s.kind)
+            || *name == crate::phases::ANALYSIS && run.phases.is_some()
+    };
     match filter.analyses.iter().find(|name| !is_shown(name)) {
         Some(name) if run.tells_threads_apart() => {
             return Err(format!("these results have no {name} by thread; leave out --thread"));

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     model::{Finding, Section, Waste, ranked},
+    phases::Phases,
     run::Run,
     text::is_unprintable,
 };
@@ -25,6 +26,7 @@ pub fn json(run: &Run, sections: &[Section], top: Option<usize>) -> String {
     });
     let mut report = outline(run, sections);
     report["findings"] = ranked(listed).into_iter().map(|f| finding(run, f)).collect();
+    report["phases"] = run.phases.as_ref().map(Phases::json).into();
     escape(&format!("{report:#}\n"), is_unprintable)
 }
 
@@ -65,6 +67,7 @@ pub(crate) fn outline(run: &Run, sections: &[Section]) -> Value {
         "trace": run.results.trace(),
         "command": info.command,
         "partial": info.partial,
+        "estimated": info.estimated,
         "warnings": run.warnings(),
         "metrics": run.metrics().collect::<BTreeMap<_, _>>(),
         "sections": sections.iter().map(section).collect::<Vec<_>>(),

@@ -11,6 +11,7 @@ mod html;
 mod identity;
 mod json;
 mod model;
+mod phases;
 mod places;
 mod prediction;
 #[cfg(feature = "query")]

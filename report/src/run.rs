@@ -6,32 +6,35 @@ use rewake_formats::tables::{
     ContextRow, MetricRow, Results, SiteColumns, SiteRow, TableError, metric,
 };
 
-use crate::{filter::Filter, places::Places, text::plural};
+use crate::{filter::Filter, phases::Phases, places::Places, text::plural};
 
 /// The tables of a run, with `metrics`, `sites` and `contexts` at hand.
 pub struct Run<'r> {
     pub(crate) results: &'r Results,
     pub(crate) filter: Filter,
     pub(crate) places: Places,
+    pub(crate) phases: Option<Phases>,
     metrics: HashMap<String, i64>,
     sites: HashMap<i64, SiteRow>,
     contexts: HashMap<i64, ContextRow>,
 }
 
 impl<'r> Run<'r> {
-    /// Reads those three tables. Sections keep to what `filter` selects.
+    /// Reads those three tables, and any phases. Sections keep to what `filter` selects.
     pub fn read(results: &'r Results, filter: Filter) -> Result<Self, TableError> {
         let metrics = results.read::<MetricRow>()?.unwrap_or_default();
         let sites = results.read::<SiteRow>()?.unwrap_or_default();
         let contexts = results.read::<ContextRow>()?.unwrap_or_default();
-        Ok(Self {
+        let run = Self {
             results,
             filter,
+            phases: None,
             places: Places::new(&sites),
             contexts: contexts.into_iter().map(|row| (row.context_id, row)).collect(),
             metrics: metrics.into_iter().map(|row| (row.name, row.value)).collect(),
             sites: sites.into_iter().filter_map(|row| Some((row.site.site_id?, row))).collect(),
-        })
+        };
+        Ok(Self { phases: Phases::read(&run)?, ..run })
     }
 
     /// A figure of the whole run; 0 if it has none of that name.

@@ -64,6 +64,9 @@ pub fn summary(
             page.figures(section);
         }
     }
+    if let Some(phases) = &run.phases {
+        phases.print(&mut page, sections.is_empty() || options.top.is_some());
+    }
     let mut is_brief = false;
     let listed = choose(sections, options.top);
     for (number, finding) in (1..).zip(&listed) {

@@ -69,6 +69,12 @@ pub struct AnalysisFlags {
     /// Do not tell findings apart by their call paths
     #[arg(long)]
     no_contexts: bool,
+    /// How many intervals to divide the run into, for its phases
+    #[arg(long, value_name = "N", default_value_t = Options::default().intervals)]
+    intervals: u32,
+    /// Analyze one interval of each phase, and scale the counts up to estimates
+    #[arg(long)]
+    representatives: bool,
 }
 
 fn only_help() -> String {
@@ -89,6 +95,8 @@ impl AnalysisFlags {
             costs: self.costs.as_deref().map(super::costs::read).transpose()?.unwrap_or_default(),
             contexts: !self.no_contexts,
             memory: self.memory,
+            intervals: self.intervals,
+            representatives: self.representatives,
             force,
         };
         options.check().map_err(AnalyzeError::Options)?;

@@ -1,10 +1,18 @@
 //! `rewake slice`: makes a smaller trace of part of another.
 
-use std::{num::NonZeroU64, ops::Range, path::PathBuf};
+use std::{
+    num::NonZeroU64,
+    ops::Range,
+    path::{Path, PathBuf},
+};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::ArgGroup;
 use rewake_analyzer::SliceOptions;
+use rewake_formats::{
+    tables::{PhaseRow, Results},
+    trace::Trace,
+};
 
 use crate::{messages, output::Output, progress::Progress, units};
 
@@ -30,6 +38,16 @@ pub struct Arguments {
     #[arg(long, value_name = "START:END", value_parser = range, value_delimiter = ',')]
     #[arg(group = "part", conflicts_with_all = ["skip", "limit"])]
     range: Vec<Range<u64>>,
+    /// Keep the representatives of the phases in these results of `analyze --only phases`
+    #[arg(long, value_name = "DIR", group = "part")]
+    #[arg(conflicts_with_all = ["skip", "limit", "range", "thread"])]
+    representatives: Option<PathBuf>,
+    /// Keep only those of these phases
+    #[arg(long, value_name = "LIST", value_delimiter = ',', requires = "representatives")]
+    phase: Vec<u32>,
+    /// Keep N instructions before each too, to warm caches up
+    #[arg(long, value_name = "N", value_parser = units::count, requires = "representatives")]
+    warm_up: Option<u64>,
     /// Keep the calls of this function, and what other threads do meanwhile
     #[arg(long, value_name = "NAME", group = "part")]
     function: Option<String>,
@@ -52,6 +70,28 @@ fn range(text: &str) -> Result<Range<u64>, String> {
     if range.is_empty() { Err("the end must be above the start".into()) } else { Ok(range) }
 }
 
+fn representatives(
+    arguments: &Arguments,
+    directory: &Path,
+    trace: &Trace,
+) -> Result<Vec<Range<u64>>> {
+    let (results, wanted) = (Results::open(directory)?.only(&trace.identity()), &arguments.phase);
+    let mut rows = results.read::<PhaseRow>()?.unwrap_or_default();
+    rows.retain(|row| row.representative);
+    let (file, shown) = (arguments.file.display(), directory.display());
+    let Some(last) = rows.iter().map(|row| row.phase).max() else {
+        bail!("{shown} has no phases of {file}; make them with `rewake analyze --only phases`");
+    };
+    if let Some(phase) = wanted.iter().find(|&&phase| i64::from(phase) > last) {
+        bail!("{file} has no phase {phase}; choose from 0 to {last}");
+    }
+    rows.retain(|row| {
+        wanted.is_empty() || wanted.iter().any(|&phase| row.phase == i64::from(phase))
+    });
+    let warm_up = arguments.warm_up.unwrap_or(0);
+    Ok(rows.iter().map(|row| (row.start as u64).saturating_sub(warm_up)..row.stop as u64).collect())
+}
+
 pub fn execute(arguments: &Arguments) -> Result<()> {
     let Arguments { file, skip, limit, .. } = arguments;
     let trace = super::open_trace(file)?;
@@ -64,7 +104,10 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
     let range = (skip.is_some() || limit.is_some()).then_some(start..end);
     let options = SliceOptions {
         threads: arguments.thread.clone(),
-        ranges: arguments.range.iter().cloned().chain(range).collect(),
+        ranges: match &arguments.representatives {
+            Some(directory) => representatives(arguments, directory, &trace)?,
+            None => arguments.range.iter().cloned().chain(range).collect(),
+        },
         function: arguments.function.clone(),
         addresses_only: arguments.addresses_only,
     };

@@ -21,6 +21,7 @@ mod names;
 mod objects;
 mod origins;
 mod page;
+mod phases;
 mod predict;
 mod query;
 mod redundancy;

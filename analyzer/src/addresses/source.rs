@@ -24,7 +24,8 @@ impl Source for Addresses<'_> {
         program: &'a Program,
         _: &'a Wants,
     ) -> Result<Box<dyn Batches + 'a>, SourceError> {
-        Ok(Box::new(SegmentBatches { reader: self.0.read_steps(segment), program, next: None }))
+        let (reader, limit) = (self.0.read_steps(segment), MAX_INSTRUCTIONS);
+        Ok(Box::new(SegmentBatches { reader, program, next: None, limit, skims: false }))
     }
 }
 
@@ -33,6 +34,9 @@ struct SegmentBatches<'a> {
     program: &'a Program,
     /// The step that did not fit in the last batch.
     next: Option<Step>,
+    /// The most instructions in a batch.
+    limit: u64,
+    skims: bool,
 }
 
 impl Batches for SegmentBatches<'_> {
@@ -44,7 +48,7 @@ impl Batches for SegmentBatches<'_> {
         {
             let site = self.reader.site();
             match step {
-                Step::Instruction(_) if batch.instructions == MAX_INSTRUCTIONS => {
+                Step::Instruction(_) if batch.instructions == self.limit => {
                     self.next = Some(step);
                     return Ok(true);
                 }
@@ -59,6 +63,7 @@ impl Batches for SegmentBatches<'_> {
                     (chain, is_open) = (self.program.next(site), true);
                 }
                 Step::At(_) => is_open = false,
+                Step::Access { .. } if self.skims => {}
                 Step::Access { kind, address, size } => {
                     batch.accesses.push(Access { address, value: 0, old: 0, site, size, kind });
                     if let Some(end) = batch.block_ends.last_mut().filter(|_| is_open) {
@@ -94,6 +99,10 @@ impl Batches for SegmentBatches<'_> {
             }
         }
         Ok(false)
+    }
+
+    fn steer(&mut self, limit: u64, skims: bool) {
+        (self.limit, self.skims) = (limit.min(MAX_INSTRUCTIONS), skims);
     }
 }
 

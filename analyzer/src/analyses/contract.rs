@@ -9,7 +9,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::Output;
 use crate::{
     Options,
-    driver::Cut,
+    driver::{Cut, Sampling},
     events::{Batch, ContextKey, ObjectKey, PointKey, Program, Slice, Wants},
 };
 
@@ -35,6 +35,12 @@ use crate::{
 /// its part of the merged order. That part follows a [lead-in](Slice::lead_in), and may end while
 /// intervals are open. Any other analysis runs whole in one shard. Either way, the states are saved,
 /// [translated](State::translate), and [joined](Self::join) by a new instance of the analysis.
+///
+/// # Estimates
+///
+/// A kind that is [`ESTIMATED`](Self::ESTIMATED) can run on the representatives of phases alone. Its
+/// state must then [`scale`](State::scale), and its workers of the merged order must give up their
+/// counts at each [`harvest`](Worker::harvest).
 pub trait Analysis: Sync + Sized + 'static {
     /// Its name for `--only`.
     const NAME: &'static str;
@@ -44,6 +50,8 @@ pub trait Analysis: Sync + Sized + 'static {
     const BY_DEFAULT: &'static [&'static str] = Self::KINDS;
     /// The kinds that run only under their own names or with `all`, not under [`NAME`](Self::NAME).
     const COSTLY: &'static [&'static str] = &[];
+    /// The kinds that can be estimated.
+    const ESTIMATED: &'static [&'static str] = &[];
     /// Whether its workers of the merged order follow [`Options::interleave`]. If not, they always get
     /// the recorded order. In uniform order, runs leave out the accesses that are made while waiting,
     /// and intervals overlap as they would if each thread had a core.
@@ -115,6 +123,8 @@ pub struct Subject<'a> {
     pub has_values: bool,
     /// The part to count. Only the subject that workers are made for has it.
     pub cut: Cut,
+    /// The intervals to count, if only an estimate is wanted.
+    pub sampling: Option<&'a Sampling>,
 }
 
 impl<'a> Subject<'a> {
@@ -125,8 +135,9 @@ impl<'a> Subject<'a> {
         options: &'a Options,
         has_values: bool,
     ) -> Self {
-        Self { trace, program, options, has_values, cut: Cut::default() }
+        Self { trace, program, options, has_values, cut: Cut::default(), sampling: None }
     }
+
     /// The obstacle of an analysis that needs values, if they are missing.
     pub fn lack_of_values(&self) -> Option<&'static str> {
         (!self.has_values).then_some("the trace holds addresses but no values")
@@ -137,6 +148,9 @@ impl<'a> Subject<'a> {
 pub trait State: Default + Send + Serialize + DeserializeOwned {
     /// Adds what another worker found.
     fn merge(&mut self, other: Self);
+
+    /// Multiplies its counts.
+    fn scale(&mut self, _factor: u64) {}
 
     /// Replaces its context keys, and adds up what then has the same. Each segment has keys of its
     /// own at first, so a state that is found by segment and keyed by context needs this to stay small.
@@ -174,6 +188,14 @@ impl Keys {
 pub trait Worker<Input, S>: Send {
     /// Takes the next piece.
     fn feed(&mut self, input: &Input);
+
+    /// Gives up what it has counted so far, and keeps what it knows.
+    fn harvest(&mut self) -> S
+    where
+        S: Default,
+    {
+        S::default()
+    }
 
     /// Ends the stream.
     fn finish(self: Box<Self>) -> S;

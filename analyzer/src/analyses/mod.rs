@@ -5,6 +5,7 @@ mod contract;
 mod math;
 mod objects;
 mod output;
+mod phases;
 mod redundancy;
 mod repeats;
 pub mod reuse;
@@ -17,6 +18,7 @@ mod triviality;
 pub use cache::hierarchies;
 pub use contract::{Analysis, Keys, State, Subject, Worker, Workers};
 pub use output::Output;
+pub use phases::{Phases, Timeline, clusters::Clusters};
 pub use totals::Totals;
 
 use crate::driver::Listing;
@@ -30,4 +32,5 @@ pub const ALL: &[Listing] = &[
     Listing::of::<cache::Cache>(),
     Listing::of::<sharing::Sharing>(),
     Listing::of::<objects::Objects>(),
+    Listing::of::<Phases>(),
 ];

@@ -31,6 +31,15 @@ pub struct Counts {
 }
 
 impl State for Counts {
+    fn scale(&mut self, factor: u64) {
+        let accesses = self.accesses.iter_mut().flat_map(|(count, bytes)| [count, bytes]);
+        self.blocks
+            .values_mut()
+            .chain(accesses)
+            .chain([&mut self.instructions])
+            .for_each(|count| *count *= factor);
+    }
+
     fn merge(&mut self, other: Self) {
         for (block, count) in other.blocks {
             *self.blocks.entry(block).or_default() += count;
@@ -92,6 +101,9 @@ impl Analysis for Totals {
             (metric::PROCESSES, trace.process_count() as u64),
             (metric::TOTAL_COST, total_cost),
         ])?;
+        if let Some(sampling) = output.subject.sampling {
+            output.metrics(&[(metric::SAMPLED_INSTRUCTIONS, sampling.instructions())])?;
+        }
         let files = trace.sources().iter().map(|f| (&f.path, f.digest, f.newer_than_module));
         output.tables.write(BTreeSet::from_iter(files).into_iter().map(
             |(path, digest, newer)| SourceRow {
@@ -103,10 +115,10 @@ impl Analysis for Totals {
         let (columns, names) = (output.site_columns(), output.names);
         let disassembler = Disassembler::new(Syntax::default());
         let sites = (0..).map(SiteId).zip(trace.code().sites()).zip(executions);
-        // A trace that lists only accesses has no site that did not run.
-        let is_listed =
-            |count| count > 0 || trace.instructions() == 0 && !output.subject.has_values;
-        output.tables.write(sites.filter(|(_, count)| is_listed(*count)).map(
+        // A trace that lists only accesses has no site that did not run, and an estimate cannot tell.
+        let lists_all = trace.instructions() == 0 && !output.subject.has_values
+            || output.subject.sampling.is_some();
+        output.tables.write(sites.filter(|(_, count)| *count > 0 || lists_all).map(
             |((id, site), count)| SiteRow {
                 site: columns(id),
                 address: site.address as i64,

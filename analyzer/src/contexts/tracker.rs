@@ -204,6 +204,10 @@ impl<'a> Tracker<'a> {
 }
 
 impl Batches for Tracker<'_> {
+    fn steer(&mut self, limit: u64, skims: bool) {
+        self.batches.steer(limit, skims);
+    }
+
     fn fill(&mut self, batch: &mut Batch) -> Result<bool, SourceError> {
         let more = self.batches.fill(batch)?;
         self.contexts.lock().join(self.start, &mut self.stack);

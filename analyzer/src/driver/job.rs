@@ -4,6 +4,7 @@ use std::sync::{Mutex, PoisonError};
 
 use rewake_formats::{tables::TableError, trace::Segment};
 
+use super::sampling::BySegment;
 use crate::{
     Options,
     analyses::{Analysis, Keys, Output, State, Subject, Worker, Workers},
@@ -16,6 +17,7 @@ pub struct Listing {
     pub(super) kinds: &'static [&'static str],
     by_default: &'static [&'static str],
     costly: &'static [&'static str],
+    pub(super) estimated: &'static [&'static str],
     is_implied: fn(&Options) -> bool,
     pub(super) obstacle: fn(&Subject, &str) -> Option<&'static str>,
     pub(super) start: fn(&Subject, &[&str]) -> Box<dyn Job>,
@@ -33,6 +35,7 @@ impl Listing {
             kinds: A::KINDS,
             by_default,
             costly,
+            estimated: A::ESTIMATED,
             is_implied: A::is_implied,
             obstacle: A::obstacle,
             start,
@@ -59,7 +62,7 @@ pub trait Consumer: Sync {
         &'a self,
         subject: &'a Subject,
         wants: &'a Wants,
-        segment: &Segment,
+        segment: &'a Segment,
     ) -> Workers<'a, Batch, ()>;
     fn for_order<'a>(&'a self, subject: &'a Subject) -> Workers<'a, Slice, ()>;
     fn replace_keys(&self, _replacement: &dyn Fn(ContextKey) -> ContextKey) {}
@@ -85,8 +88,13 @@ impl<A: Analysis> Running<A> {
         Self { analysis, state: Mutex::default() }
     }
 
+    /// The analysis, with what it has found so far.
+    pub fn parts(&mut self) -> (&mut A, &mut A::State) {
+        (&mut self.analysis, self.state.get_mut().unwrap_or_else(PoisonError::into_inner))
+    }
+
     pub fn take_state(&mut self) -> A::State {
-        std::mem::take(self.state.get_mut().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(self.parts().1)
     }
 
     fn merging<'a, I: 'a>(&'a self, workers: Workers<'a, I, A::State>) -> Workers<'a, I, ()> {
@@ -108,13 +116,21 @@ impl<A: Analysis> Consumer for Running<A> {
         &'a self,
         subject: &'a Subject,
         wants: &'a Wants,
-        segment: &Segment,
+        segment: &'a Segment,
     ) -> Workers<'a, Batch, ()> {
-        self.merging(self.analysis.for_segment(subject, wants, segment))
+        let start = move || self.analysis.for_segment(subject, wants, segment);
+        self.merging(match subject.sampling {
+            Some(_) => vec![Box::new(BySegment::new(start))],
+            None => start(),
+        })
     }
 
     fn for_order<'a>(&'a self, subject: &'a Subject) -> Workers<'a, Slice, ()> {
-        self.merging(self.analysis.for_order(subject))
+        let workers = self.analysis.for_order(subject);
+        self.merging(match subject.sampling {
+            Some(sampling) => workers.into_iter().map(|worker| sampling.weigh(worker)).collect(),
+            None => workers,
+        })
     }
 
     fn replace_keys(&self, replacement: &dyn Fn(ContextKey) -> ContextKey) {
@@ -135,16 +151,14 @@ impl<A: Analysis> Job for Running<A> {
         let mut later: A::State = postcard::from_bytes(&saved)?;
         drop(saved);
         later.translate(keys);
-        self.analysis.join(
-            subject,
-            self.state.get_mut().unwrap_or_else(PoisonError::into_inner),
-            later,
-        );
+        let (analysis, state) = self.parts();
+        analysis.join(subject, state, later);
         Ok(())
     }
 
     fn replay_again(&mut self) -> bool {
-        self.analysis.replay_again(self.state.get_mut().unwrap_or_else(PoisonError::into_inner))
+        let (analysis, state) = self.parts();
+        analysis.replay_again(state)
     }
 
     fn write(mut self: Box<Self>, output: &mut Output) -> Result<(), TableError> {

@@ -4,6 +4,7 @@ mod custom;
 mod job;
 mod merge;
 mod order;
+mod sampling;
 mod schedule;
 mod shards;
 mod spaces;
@@ -20,12 +21,13 @@ use rewake_formats::{
     tables::{ResultWriter, RunInfo, TableError},
     trace::Trace,
 };
+pub use sampling::Sampling;
 pub use shards::{Cut, Shard, ShardError, ShardFile, analyze_shard, merge_shards, shard_sets};
 
 use crate::{
     Interleave, Options,
     addresses::Addresses,
-    analyses::{ALL, Analysis, Output, Subject, Totals, hierarchies},
+    analyses::{ALL, Analysis, Output, Phases, Subject, Totals, hierarchies},
     contexts::{Contexts, Openings, Regions},
     events::{Program, Source, SourceError, Wants},
     names::Names,
@@ -100,9 +102,41 @@ pub fn analyze_source(
     let subject = Subject::new(trace, &program, options, source.has_values());
 
     let mut jobs = choose(&subject, &mut info);
+    let (phases, sampling) = options
+        .representatives
+        .then(|| sample(&subject, source, &mut info, progress))
+        .transpose()?
+        .unzip();
+    let subject = Subject { sampling: sampling.as_ref(), ..subject };
     let running = jobs.iter_mut().map(|job| &mut **job as _).collect();
     let keys = run(&subject, source, running, &mut info.warnings, progress)?;
+    jobs.extend(phases);
     write(&subject, source, jobs, keys, tables, info)
+}
+
+/// Finds the phases in a replay of their own, and from them the intervals to analyze.
+fn sample(
+    subject: &Subject,
+    source: &dyn Source,
+    info: &mut RunInfo,
+    progress: Progress,
+) -> Result<(Box<dyn Job>, Sampling), AnalyzeError> {
+    if let Some(reason) = Phases::obstacle(subject, Phases::NAME) {
+        return Err(AnalyzeError::Options(format!(
+            "{reason}, and so no phases; leave out --representatives"
+        )));
+    }
+    let mut job = Running::new(Phases::new(subject, Phases::KINDS));
+    run(subject, source, vec![&mut job], &mut info.warnings, progress)?;
+    let (phases, found) = job.parts();
+    let sampling = Sampling::new(phases.timeline.clone(), &phases.clusters(found));
+    let percent =
+        100.0 * sampling.instructions() as f64 / subject.trace.instructions().max(1) as f64;
+    info.analyses.push(Phases::NAME.into());
+    info.warnings.push(format!(
+        "all counts are estimates, scaled up from {percent:.1}% of the instructions"
+    ));
+    Ok((Box::new(job), sampling))
 }
 
 /// Turns the jobs' final states into tables.
@@ -135,9 +169,10 @@ pub fn run<'a>(
 ) -> Result<(Contexts<'a>, Catalog), AnalyzeError> {
     let mut wants = Wants::default();
     jobs.iter().for_each(|job| job.want(&mut wants));
+    let whole = Subject { cut: Cut::default(), sampling: None, ..*subject };
     // A heap block is named by its context.
     let regions = match (wants.contexts || wants.objects) && subject.options.contexts {
-        true => find_regions(&Subject { cut: Cut::default(), ..*subject }, source, progress)?,
+        true => find_regions(&whole, source, progress)?,
         false => Regions::default(),
     };
     let contexts = Contexts::new(subject, source, regions);
@@ -186,10 +221,17 @@ fn find_regions(
 /// Starts the analyses that were asked for and can run, and notes which those are.
 fn choose(subject: &Subject, info: &mut RunInfo) -> Vec<Box<dyn Job>> {
     let mut jobs: Vec<Box<dyn Job>> = vec![Box::new(Running::new(Totals))];
-    for listing in ALL {
+    let is_estimate = subject.options.representatives;
+    // An estimate has its phases already.
+    for listing in ALL.iter().filter(|listing| !is_estimate || listing.name != Phases::NAME) {
         let mut kinds = Vec::new();
         for &kind in listing.kinds.iter().filter(|kind| listing.is_chosen(kind, subject.options)) {
-            match (listing.obstacle)(subject, kind).or(missing_part(subject.trace, kind)) {
+            let needs_all = (is_estimate && !listing.estimated.contains(&kind))
+                .then_some("it needs the whole run, not only the representatives");
+            match (listing.obstacle)(subject, kind)
+                .or(missing_part(subject.trace, kind))
+                .or(needs_all)
+            {
                 Some(reason) => drop(info.skipped.insert(kind.into(), reason.into())),
                 None => kinds.push(kind),
             }
@@ -222,6 +264,7 @@ fn spelled(all: &[impl ToString]) -> String {
 
 fn describe(trace: &Trace, options: &Options) -> RunInfo {
     let command = trace.header().command.iter().map(|word| String::from_utf8_lossy(word).into());
+    let estimated = options.representatives;
     let options = [
         ("interleave", options.interleave.name().to_string()),
         ("line-size", options.line_size.to_string()),
@@ -230,12 +273,14 @@ fn describe(trace: &Trace, options: &Options) -> RunInfo {
         ("abs-tolerance", options.abs_tolerance.to_string()),
         ("rel-tolerance", options.rel_tolerance.to_string()),
         ("costs", options.costs.to_string()),
+        ("intervals", options.intervals.to_string()),
     ];
     RunInfo {
         trace: trace.identity(),
         command: command.collect(),
         options: options.into_iter().map(|(name, value)| (name.into(), value)).collect(),
         partial: !trace.complete(),
+        estimated,
         warnings: Vec::from_iter(trace.derivation().lacks_threads.then(|| {
             "the slice lacks some of the program's threads, and so their use of the caches".into()
         })),

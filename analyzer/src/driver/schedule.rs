@@ -371,8 +371,12 @@ impl<'a> Pipeline<'a> {
                     && (!self.has_order
                         || self.segments[index].ends_before(&self.segments[self.own.start]));
                 let wants = if is_skimmed { self.skimming } else { wants };
+                let mut reader = self.source.open(segment, subject.program, wants)?;
+                if let Some(sampling) = subject.sampling {
+                    reader = sampling.reader(segment, reader);
+                }
                 let stream = Stream {
-                    reader: Some(self.source.open(segment, subject.program, wants)?),
+                    reader: Some(reader),
                     ended: false,
                     batches: VecDeque::new(),
                     stage: Stage::new(workers.collect()),

@@ -20,6 +20,8 @@ pub struct Batch {
     pub thread: ThreadId,
     /// Its address space. The driver sets it.
     pub space: SpaceId,
+    /// What it is for. The driver sets it.
+    pub role: Role,
     /// How many instructions retired. Always filled.
     pub instructions: u64,
     /// The instructions that retired.
@@ -45,6 +47,20 @@ pub struct Batch {
     pub syscall_points: Vec<(usize, PointKey)>,
     /// What [`object`](Self::object) and [`offset`](Self::offset) read. The driver fills it.
     pub placements: Placements,
+}
+
+/// What a batch is for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Role {
+    /// It counts once, as all do unless the user asks for an estimate.
+    #[default]
+    Exact,
+    /// It lacks its accesses.
+    Skimmed,
+    /// It brings state up to date, and does not count.
+    WarmUp,
+    /// It counts so many times.
+    StandsFor(u64),
 }
 
 /// One execution of a block, or of part of one: `first`, and the sites that

@@ -12,7 +12,7 @@ mod program;
 mod transfers;
 mod wants;
 
-pub use batch::{Access, Batch, Block, Call, Event, Mark, Syscall};
+pub use batch::{Access, Batch, Block, Call, Event, Mark, Role, Syscall};
 pub use context::{ContextKey, PointKey, Span};
 pub use objects::{Life, ObjectKey, ObjectKind, Placements};
 pub use operands::Operands;
@@ -48,4 +48,8 @@ pub trait Batches: Send {
     /// A string instruction can make any number of accesses between two stamps, so it also stops
     /// between two elements, or after the last, once [`Batch::is_full`]. A cut segment just ends.
     fn fill(&mut self, batch: &mut Batch) -> Result<bool, SourceError>;
+
+    /// From now on, a batch has at most `limit` instructions, and no accesses if it `skims`. Only
+    /// estimates ask for that.
+    fn steer(&mut self, _limit: u64, _skims: bool) {}
 }

@@ -29,6 +29,7 @@ pub enum Transfer {
 pub struct Transfers {
     transfers: Vec<Transfer>,
     entries: Vec<bool>,
+    stubs: Vec<bool>,
 }
 
 impl Transfers {
@@ -40,10 +41,14 @@ impl Transfers {
             let site = &trace.code().sites()[id.index()];
             let starts = site.module.map_or(&unknown, |module| &modules[module.index()]);
             let is_entry = starts.all.binary_search(&site.address).is_ok();
-            (starts.transfer(instruction, restored[id.index()]), is_entry)
+            (
+                starts.transfer(instruction, restored[id.index()]),
+                is_entry,
+                starts.in_stub(site.address),
+            )
         };
-        let (transfers, entries) = program.instructions().map(classify).unzip();
-        Self { transfers, entries }
+        let (transfers, entries, stubs) = program.instructions().map(classify).collect();
+        Self { transfers, entries, stubs }
     }
 
     /// What a site does.
@@ -55,6 +60,11 @@ impl Transfers {
     /// Whether a function starts at a site.
     pub fn is_entry(&self, site: SiteId) -> bool {
         self.entries[site.index()]
+    }
+
+    /// Whether a site only passes a call on to a library.
+    pub fn is_stub(&self, site: SiteId) -> bool {
+        self.stubs[site.index()]
     }
 }
 

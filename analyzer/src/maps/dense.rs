@@ -30,6 +30,12 @@ impl<T: Default> DenseMap<T> {
         pages.filter_map(|(first, page)| Some((first..).zip(page.as_deref()?))).flatten()
     }
 
+    /// The same by value.
+    pub fn into_entries(self) -> impl Iterator<Item = (u32, T)> {
+        let pages = (0..).step_by(PAGE).zip(self.pages);
+        pages.filter_map(|(first, page)| Some((first..).zip(*page?))).flatten()
+    }
+
     #[cold]
     fn grow(&mut self, page: usize) {
         self.pages.resize_with(page + 1, || None);

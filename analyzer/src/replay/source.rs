@@ -58,33 +58,61 @@ impl Source for Replay<'_> {
         program: &'a Program,
         wants: &'a Wants,
     ) -> Result<Box<dyn Batches + 'a>, SourceError> {
-        let follows_blocks = wants.blocks || wants.calls;
         let transfers =
             wants.calls.then(|| self.transfers.get_or_init(|| Transfers::new(self.trace, program)));
-        let plan = Plan {
-            logs_accesses: wants.accesses || wants.values,
+        let planner = Planner { units: &self.units, program, wants, transfers };
+        let player = Player::new(self.trace, segment, planner.plan(false))?;
+        let calls = transfers.map(|transfers| Calls::new(self.trace, transfers, segment));
+        Ok(Box::new(SegmentBatches {
+            player,
+            planner,
+            calls,
+            limit: MAX_INSTRUCTIONS,
+            skims: false,
+        }))
+    }
+}
+
+/// What decides how a segment's blocks run.
+#[derive(Clone, Copy)]
+struct Planner<'a> {
+    units: &'a Units,
+    program: &'a Program,
+    wants: &'a Wants,
+    transfers: Option<&'a Transfers>,
+}
+
+impl<'a> Planner<'a> {
+    fn follows_blocks(self) -> bool {
+        self.wants.blocks || self.wants.calls
+    }
+
+    fn plan(self, skims: bool) -> Plan<'a> {
+        let (Self { units, program, wants, transfers }, follows_blocks) =
+            (self, self.follows_blocks());
+        Plan {
+            logs_accesses: (wants.accesses || wants.values) && !skims,
             joins: Box::new(move |site, next| !follows_blocks || program.next(site) == Some(next)),
             probe: Box::new(|site| {
                 let Probe { general, vectors, vector_words } = wants.probe(site);
                 rewake_isa::Probe { general, vectors, vector_words }
             }),
-            units: Some(&self.units),
+            units: Some(units),
             logs_blocks: follows_blocks,
             logs_transfer: Box::new(move |site| {
                 transfers.is_some_and(|transfers| transfers.of(site) != Transfer::None)
             }),
-        };
-        let player = Player::new(self.trace, segment, plan)?;
-        let calls = transfers.map(|transfers| Calls::new(self.trace, transfers, segment));
-        Ok(Box::new(SegmentBatches { player, program, follows_blocks, calls }))
+        }
     }
 }
 
 struct SegmentBatches<'a> {
     player: Player<'a>,
-    program: &'a Program,
-    follows_blocks: bool,
+    planner: Planner<'a>,
     calls: Option<Calls<'a>>,
+    /// The most instructions in a batch.
+    limit: u64,
+    skims: bool,
 }
 
 /// Tells which instructions changed the call stack.
@@ -141,14 +169,22 @@ impl<'a> Calls<'a> {
 
 impl Batches for SegmentBatches<'_> {
     fn fill(&mut self, batch: &mut Batch) -> Result<bool, SourceError> {
-        let &mut Self { ref mut player, program, follows_blocks, ref mut calls } = self;
+        let &mut Self { ref mut player, planner, ref mut calls, limit, .. } = self;
+        let (program, follows_blocks) = (planner.program, planner.follows_blocks());
         let mut filler = Filler { batch, program, follows_blocks, calls, chain: None, ends: false };
         let start = player.position;
         exchange(filler.batch, &mut player.machine.log);
-        let more = player.play(start + MAX_INSTRUCTIONS, &mut filler);
+        let more = player.play(start + limit, &mut filler);
         exchange(filler.batch, &mut player.machine.log);
         batch.instructions = player.position - start;
         Ok(more?)
+    }
+
+    fn steer(&mut self, limit: u64, skims: bool) {
+        self.limit = limit.min(MAX_INSTRUCTIONS);
+        if std::mem::replace(&mut self.skims, skims) != skims {
+            self.player.replan(self.planner.plan(skims));
+        }
     }
 }
 

@@ -4,7 +4,7 @@
 //! They are then written as windows, like those of a recording.
 
 mod calls;
-mod marks;
+pub mod marks;
 mod plan;
 mod private;
 
@@ -36,6 +36,10 @@ pub struct SliceOptions {
     pub addresses_only: bool,
 }
 
+type WriteSegment<'a> = &'a mut dyn FnMut(&[Piece], &[Part]) -> Result<(), ConvertError>;
+/// By thread: its id in the slice, if it is kept.
+type NewIds = Vec<Option<ThreadId>>;
+
 /// Writes a slice, and returns how many instructions it has.
 pub fn slice(
     trace: &Trace,
@@ -57,15 +61,14 @@ pub fn slice(
     let (total, mut done) = (plan.pieces.iter().flatten().map(size).sum(), 0);
     let same_segment = |a: &Piece, b: &Piece| std::ptr::eq(a.segment, b.segment);
     let groups = plan.pieces.iter().flat_map(|pieces| pieces.chunk_by(same_segment));
-    let mut each_segment =
-        |write: &mut dyn FnMut(&[Piece], &[Part]) -> Result<(), ConvertError>| {
-            for pieces in groups.clone() {
-                write(pieces, &pieces.iter().map(|piece| piece.part(&ids)).collect::<Vec<_>>())?;
-                done += pieces.iter().map(size).sum::<u64>();
-                progress(done, total);
-            }
-            Ok::<_, ConvertError>(())
-        };
+    let mut each_segment = |write: WriteSegment| {
+        for pieces in groups.clone() {
+            write(pieces, &pieces.iter().map(|piece| piece.part(&ids)).collect::<Vec<_>>())?;
+            done += pieces.iter().map(size).sum::<u64>();
+            progress(done, total);
+        }
+        Ok::<_, ConvertError>(())
+    };
     if addresses_only {
         let mut writer = AddressWriter::new(writer);
         each_segment(&mut |pieces, parts| write_steps(&walks, pieces, parts, &mut writer))?;
@@ -85,7 +88,7 @@ fn write_metadata<'w>(
     chosen: &[bool],
     addresses_only: bool,
     out: &'w mut dyn Write,
-) -> Result<(TraceWriter<&'w mut dyn Write>, Vec<Option<ThreadId>>), ConvertError> {
+) -> Result<(TraceWriter<&'w mut dyn Write>, NewIds), ConvertError> {
     let (mut ids, mut processes, mut frames) = (Vec::new(), FxHashMap::default(), Vec::new());
     for (thread, pieces) in trace.threads().iter().zip(&plan.pieces) {
         let id = (!pieces.is_empty()).then_some(ThreadId(frames.len() as u32));

@@ -48,6 +48,9 @@ pub struct RunInfo {
     pub options: BTreeMap<String, String>,
     /// Whether the trace was cut, so that results cover only its start.
     pub partial: bool,
+    /// Whether only the representatives of phases were analyzed, so that counts are estimates.
+    #[serde(default)]
+    pub estimated: bool,
     /// The analyses that ran, with each kind of redundancy under its own name.
     pub analyses: Vec<String>,
     /// The analyses that the trace could not support, each with the reason.

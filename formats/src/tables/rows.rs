@@ -2,17 +2,22 @@
 
 mod cache;
 mod objects;
+mod phases;
 mod tuning;
 
 pub use cache::*;
 pub use objects::*;
+pub use phases::*;
 pub use tuning::*;
 
 use super::columns::{Column, Columns, rows};
 
 /// The names of all tables.
 pub fn table_names() -> impl Iterator<Item = &'static str> {
-    [NAMES, cache::NAMES, objects::NAMES, tuning::NAMES].into_iter().flatten().copied()
+    [NAMES, cache::NAMES, objects::NAMES, phases::NAMES, tuning::NAMES]
+        .into_iter()
+        .flatten()
+        .copied()
 }
 
 rows! {
@@ -365,6 +370,8 @@ pub mod metric {
     pub const REFERENCES: &str = "references";
     /// The instructions that the profiles cover: uniform order leaves out waiting. Only with `reuse`.
     pub const PROFILED_INSTRUCTIONS: &str = "profiled_instructions";
+    /// The instructions that were analyzed. Only in estimates, whose other figures are scaled up.
+    pub const SAMPLED_INSTRUCTIONS: &str = "sampled_instructions";
     /// The size of a line in bytes. Only with `reuse`.
     pub const LINE_SIZE: &str = "line_size";
 }

@@ -50,6 +50,7 @@ test("every view shows foreign names as text, and fits the window", async () => 
     "Flame graph": [names.file],
     Locality: ["Simulated caches"],
     Objects: [names.object],
+    Phases: ["Timeline", "Phase 0", "Stable calls", names.file],
   };
   assert.deepEqual(await texts("#tabs a"), Object.keys(expected));
   for (const [title, words] of Object.entries(expected)) {

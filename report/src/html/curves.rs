@@ -8,7 +8,7 @@ use rewake_formats::tables::{
 use serde_json::{Value, json};
 
 use super::{
-    plot::{Axes, Line},
+    plot::{Axes, COLOURS, Line},
     tables::table,
 };
 use crate::text::plural;
@@ -18,9 +18,6 @@ const PROFILES: [(&str, &str, &str); 2] = [
     ("crd", "One shared cache (CRD)", "Size of the cache"),
     ("prd", "A private cache for each core (PRD)", "Size of each cache"),
 ];
-
-/// The style sheet has this many colours.
-const COLOURS: usize = 10;
 
 /// The miss-ratio curves that the page draws.
 #[derive(Default)]

@@ -9,6 +9,7 @@ mod dataflow;
 mod flame;
 mod plot;
 mod tables;
+mod timeline;
 
 pub use curves::Curves;
 use rewake_formats::tables::TableError;
@@ -32,7 +33,7 @@ const STYLES: [&str; 3] = [
     include_str!("../../page/views.css"),
     include_str!("../../page/figures.css"),
 ];
-const SCRIPTS: [&str; 9] = [
+const SCRIPTS: [&str; 10] = [
     include_str!("../../page/elements.js"),
     include_str!("../../page/table.js"),
     include_str!("../../page/overview.js"),
@@ -41,6 +42,7 @@ const SCRIPTS: [&str; 9] = [
     include_str!("../../page/findings.js"),
     include_str!("../../page/flame.js"),
     include_str!("../../page/memory.js"),
+    include_str!("../../page/phases.js"),
     include_str!("../../page/main.js"),
 ];
 
@@ -72,13 +74,15 @@ pub fn html(
     data["caches"] = tables::caches(run)?;
     data["objects"] = tables::objects(run)?;
     data["curves"] = curves.describe();
+    data["phases"] = run.phases.as_ref().map_or(json!([]), timeline::tables);
     spell_out(&mut data);
 
     // Without a `<`, nothing in the data can end its element.
     let data = json::escape(&data.to_string(), |character| character == '<');
     let (head, rest) = TEMPLATE.split_once("<!-- style -->").expect("the template has this mark");
     let (body, end) = rest.split_once("<!-- scripts -->").expect("the template has this mark");
-    let (style, plots, script) = (STYLES.join("\n"), curves.plots(), SCRIPTS.join("\n"));
+    let (style, mut plots, script) = (STYLES.join("\n"), curves.plots(), SCRIPTS.join("\n"));
+    plots.extend(run.phases.as_ref().map(timeline::plot));
     Ok(format!(
         "{head}<style>\n{style}</style>{body}{plots}\n\
          <script type=\"application/json\" id=\"data\">{data}</script>\n\

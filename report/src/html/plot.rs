@@ -6,6 +6,9 @@ use plotters::prelude::*;
 
 use crate::text::size;
 
+/// The style sheet has this many colours.
+pub(super) const COLOURS: usize = 10;
+
 const SIZE: (u32, u32) = (640, 360);
 
 /// Both axes are logarithmic, with this many steps to an octave of capacity or a decade of ratio.
@@ -41,12 +44,7 @@ impl Axes {
     pub fn plot(&self, x_title: &str, lines: &[Line]) -> String {
         let mut svg = String::new();
         self.draw(&mut svg, x_title, lines).expect("drawing into a string cannot fail");
-        for (index, line) in lines.iter().enumerate() {
-            let RGBColor(red, green, blue) = stand_in(index);
-            let stroke = format!("stroke=\"#{red:02X}{green:02X}{blue:02X}\"");
-            svg = svg.replace(&stroke, &format!("class=\"{}\"", line.style));
-        }
-        svg
+        with_classes(svg, "stroke", lines.iter().map(|line| line.style.into()))
     }
 
     fn draw(&self, svg: &mut String, x_title: &str, lines: &[Line]) -> Result<(), Box<dyn Error>> {
@@ -86,7 +84,20 @@ fn step(&(capacity, ratio): &(i64, f64)) -> (i32, i32) {
     (scaled((capacity.max(1) as f64).log2()), scaled(ratio.log10()).clamp(-MAX_DECADES * STEPS, 0))
 }
 
-/// A colour that marks a line until it gets its classes.
-fn stand_in(index: usize) -> RGBColor {
+/// A colour that marks a shape until it gets its classes.
+pub(super) fn stand_in(index: usize) -> RGBColor {
     RGBColor(1, (index >> 8) as u8, index as u8)
+}
+
+/// Puts classes in place of the stand-ins that an attribute has, the first for number 0.
+pub(super) fn with_classes(
+    svg: String,
+    attribute: &str,
+    styles: impl Iterator<Item = String>,
+) -> String {
+    styles.enumerate().fold(svg, |svg, (index, style)| {
+        let RGBColor(red, green, blue) = stand_in(index);
+        let colour = format!("{attribute}=\"#{red:02X}{green:02X}{blue:02X}\"");
+        svg.replace(&colour, &format!("class=\"{style}\""))
+    })
 }

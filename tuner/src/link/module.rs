@@ -100,7 +100,7 @@ impl Module {
         object.sections.iter().enumerate().any(|(index, section)| {
             let owner = object.owner(index).filter(|owner| owner.scope != Scope::Local);
             let address = owner.and_then(|owner| self.find(owner)).map_or(0, |own| own.address);
-            section.role != Role::Other && address % section.alignment != 0
+            section.role != Role::Other && !address.is_multiple_of(section.alignment)
         })
     }
 }

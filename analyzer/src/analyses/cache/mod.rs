@@ -31,7 +31,9 @@ pub struct Cache(Plan);
 pub struct Counts(FxHashMap<(Option<usize>, SiteId, ObjectKey), Vec<u64>>);
 
 impl Counts {
-    fn of(tree: Option<usize>, tally: Tally) -> Self {
+    /// Empties the tally.
+    fn of(tree: Option<usize>, tally: &mut Tally) -> Self {
+        let tally = tally.take();
         Self(tally.rows().map(|((site, object), row)| ((tree, site, object), row.into())).collect())
     }
 }
@@ -48,6 +50,10 @@ impl State for Counts {
         }
     }
 
+    fn scale(&mut self, factor: u64) {
+        self.0.values_mut().flatten().for_each(|count| *count *= factor);
+    }
+
     fn translate(&mut self, keys: &Keys) {
         for ((tree, site, object), counters) in std::mem::take(&mut self.0) {
             add(self.0.entry((tree, site, keys.object(object))).or_default(), &counters);
@@ -58,6 +64,7 @@ impl State for Counts {
 impl Analysis for Cache {
     const NAME: &'static str = "cache";
     const BY_DEFAULT: &'static [&'static str] = &[];
+    const ESTIMATED: &'static [&'static str] = Self::KINDS;
     const INTERLEAVED: bool = true;
     type State = Counts;
 

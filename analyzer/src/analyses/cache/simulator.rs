@@ -207,7 +207,11 @@ impl Worker<Slice, Counts> for Simulator<'_> {
         }
     }
 
-    fn finish(self: Box<Self>) -> Counts {
-        Counts::of(Some(self.index), self.tally)
+    fn harvest(&mut self) -> Counts {
+        Counts::of(Some(self.index), &mut self.tally)
+    }
+
+    fn finish(mut self: Box<Self>) -> Counts {
+        self.harvest()
     }
 }

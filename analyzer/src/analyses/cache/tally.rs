@@ -23,6 +23,10 @@ impl Tally {
         Self { width, numbers: Memo::default(), pairs: Vec::new(), counters: Vec::new() }
     }
 
+    pub fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::new(self.width))
+    }
+
     /// The counters of a pair, followed by those of others.
     #[inline(always)]
     pub fn row(&mut self, site: SiteId, object: ObjectKey) -> &mut [u64] {
@@ -59,7 +63,11 @@ impl Worker<Slice, Counts> for Counter {
         }
     }
 
-    fn finish(self: Box<Self>) -> Counts {
-        Counts::of(None, self.0)
+    fn harvest(&mut self) -> Counts {
+        Counts::of(None, &mut self.0)
+    }
+
+    fn finish(mut self: Box<Self>) -> Counts {
+        self.harvest()
     }
 }

@@ -135,6 +135,12 @@ impl State for Findings {
         self.edges.merge(other.edges);
     }
 
+    fn scale(&mut self, factor: u64) {
+        for Amount { count, bytes } in self.pairs.values_mut() {
+            (*count, *bytes) = (*count * factor, *bytes * factor);
+        }
+    }
+
     fn translate(&mut self, keys: &Keys) {
         let pairs = std::mem::take(&mut self.pairs).into_iter();
         self.add(pairs.map(|(pair, amount)| (pair.translated(keys), amount)));

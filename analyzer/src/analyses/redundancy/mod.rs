@@ -57,6 +57,7 @@ impl Analysis for Redundancy {
     const NAME: &'static str = "redundancy";
     const KINDS: &'static [&'static str] =
         &["dead_store", "silent_store", "redundant_load", "redundant_zero"];
+    const ESTIMATED: &'static [&'static str] = Self::KINDS;
     type State = Findings;
 
     fn obstacle(subject: &Subject, kind: &str) -> Option<&'static str> {

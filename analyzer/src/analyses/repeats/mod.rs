@@ -80,6 +80,14 @@ impl State for Findings {
         self.edges.extend(other.edges);
     }
 
+    /// A call's last one may lie in what was skimmed, so the edges go.
+    fn scale(&mut self, factor: u64) {
+        let counts =
+            self.pairs.values_mut().flat_map(|a| [&mut a.count, &mut a.bytes, &mut a.instructions]);
+        counts.chain([&mut self.math_calls]).for_each(|count| *count *= factor);
+        self.edges.clear();
+    }
+
     fn replace_keys(&mut self, replacement: &dyn Fn(ContextKey) -> ContextKey) {
         for (mut pair, amount) in std::mem::take(&mut self.pairs) {
             if let Pair::Calls { places, .. } | Pair::Operations(places) = &mut pair {
@@ -113,6 +121,7 @@ impl Analysis for Repeats {
     const KINDS: &'static [&'static str] =
         &["spatial_load", "redundant_computation", "repeated_call"];
     const COSTLY: &'static [&'static str] = &["spatial_load", "redundant_computation"];
+    const ESTIMATED: &'static [&'static str] = &["repeated_call"];
     type State = Findings;
 
     fn obstacle(subject: &Subject, _: &str) -> Option<&'static str> {

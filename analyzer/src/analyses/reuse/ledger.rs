@@ -66,8 +66,9 @@ impl Ledger {
         self.uses.clear();
     }
 
+    /// Counts what is logged.
     #[inline(never)]
-    fn settle(&mut self, tallies: &mut RegionTallies) {
+    pub fn settle(&mut self, tallies: &mut RegionTallies) {
         self.log.iter().for_each(|entry| self.uses[entry.used as usize].references += 1);
         let is_shared = self.shared_uses();
         for &Entry { used, region, bins } in &self.log {

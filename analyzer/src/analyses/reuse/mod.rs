@@ -35,6 +35,7 @@ pub struct Reuse {
 
 impl Analysis for Reuse {
     const NAME: &'static str = "reuse";
+    const ESTIMATED: &'static [&'static str] = Self::KINDS;
     const INTERLEAVED: bool = true;
     type State = Profiles;
 

@@ -223,6 +223,10 @@ impl Worker<Slice, Profiles> for Profiler<'_> {
         }
     }
 
+    fn harvest(&mut self) -> Profiles {
+        self.stacks.harvest()
+    }
+
     fn finish(mut self: Box<Self>) -> Profiles {
         for start in self.trace.threads().iter().map(|thread| &thread.start) {
             self.found.note_cores(start.process, self.cores.remove(&start.space).unwrap_or(0));

@@ -153,10 +153,21 @@ impl Stacks {
         }
     }
 
+    /// Gives up the counts so far.
+    pub fn harvest(&mut self) -> Profiles {
+        self.take_gathered();
+        self.spaces.iter_mut().flatten().for_each(|space| space.ledger.settle(&mut self.regions));
+        Profiles {
+            by_region: self.regions.drain(),
+            by_site: self.sites.drain(),
+            ..Profiles::default()
+        }
+    }
+
     /// Adds the counts to `found`, and what the next time slice needs if there is one.
     pub fn finish(mut self, mut found: Profiles, has_later: bool) -> Profiles {
         self.take_gathered();
-        (found.by_region, found.by_site) = (self.regions.list(), self.sites.list());
+        (found.by_region, found.by_site) = (self.regions.drain(), self.sites.drain());
         if !self.arrivals.is_empty() {
             found.by_region.retain(|((.., bin), _)| *bin != OPEN);
             found.by_site.retain(|((.., bin), _)| *bin != OPEN);

@@ -54,6 +54,15 @@ impl State for Profiles {
         self.edges.held.append(&mut other.edges.held);
     }
 
+    fn scale(&mut self, factor: u64) {
+        let pairs = self
+            .by_region
+            .iter_mut()
+            .map(|row| &mut row.1)
+            .chain(self.by_site.iter_mut().map(|row| &mut row.1));
+        pairs.flatten().for_each(|count| *count *= factor);
+    }
+
     fn translate(&mut self, keys: &Keys) {
         self.by_site.iter_mut().for_each(|((_, object, _), _)| *object = keys.object(*object));
         for arrival in &mut self.edges.arrivals {
@@ -97,10 +106,11 @@ impl RegionTallies {
         &mut self.counts[index as usize]
     }
 
-    pub fn list(&self) -> Vec<((Region, bool, Bin), Pair)> {
+    /// Lists the counts, and starts again from none.
+    pub fn drain(&mut self) -> Vec<((Region, bool, Bin), Pair)> {
         let mut list = Vec::new();
         for (&region, &index) in &self.indices {
-            for (bin, counts) in (0..).map(Bin).zip(&self.counts[index as usize]) {
+            for (bin, counts) in (0..).map(Bin).zip(self.counts[index as usize].drain(..)) {
                 let [private, shared] = counts.by_sharing;
                 let pairs = [(false, private.map(|count| count + counts.alone)), (true, shared)];
                 let found = pairs.into_iter().filter(|(_, pair)| *pair != [0; 2]);
@@ -150,7 +160,8 @@ impl SiteTallies {
         add(&mut self.private, rows, bins);
     }
 
-    pub fn list(&self) -> Vec<((SiteId, ObjectKey, Bin), Pair)> {
+    /// Lists the counts, and starts again from none.
+    pub fn drain(&mut self) -> Vec<((SiteId, ObjectKey, Bin), Pair)> {
         let private = if self.is_split { &self.private } else { &self.concurrent };
         let mut list = Vec::new();
         for (row, &(site, object)) in self.keys.iter().enumerate() {
@@ -160,6 +171,8 @@ impl SiteTallies {
                 found.map(|(bin, pair)| ((site, object, Bin::of_coarse(bin)), pair.into())),
             );
         }
+        self.concurrent.fill([0; _]);
+        self.private.fill([0; _]);
         list
     }
 }

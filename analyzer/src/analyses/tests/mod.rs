@@ -6,6 +6,7 @@ mod dead_work;
 mod driver;
 mod objects;
 mod origin;
+mod phases;
 mod redundancy;
 mod redundancy_shards;
 mod repeats;

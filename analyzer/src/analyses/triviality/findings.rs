@@ -126,6 +126,20 @@ impl State for Findings {
         self.transfers.extend(other.transfers);
     }
 
+    fn scale(&mut self, factor: u64) {
+        let counts = self
+            .variants
+            .values_mut()
+            .chain(self.calls.values_mut())
+            .chain(self.dead.values_mut())
+            .chain(self.costs.values_mut());
+        counts.chain([&mut self.trivial]).for_each(|count| *count *= factor);
+        for tally in self.tallies.values_mut() {
+            let once = std::mem::take(tally);
+            tally.add(&once, factor);
+        }
+    }
+
     fn replace_keys(&mut self, replacement: &dyn Fn(ContextKey) -> ContextKey) {
         replace(&mut self.variants, |key| &mut key.1.0, replacement);
         replace(&mut self.calls, |key| &mut key.2.0, replacement);

@@ -47,6 +47,7 @@ impl Triviality {
 
 impl Analysis for Triviality {
     const NAME: &'static str = "triviality";
+    const ESTIMATED: &'static [&'static str] = Self::KINDS;
     type State = Findings;
 
     fn obstacle(subject: &Subject, _: &str) -> Option<&'static str> {

@@ -110,6 +110,11 @@ pub fn analyze_shard(
     progress: Progress,
 ) -> Result<(), AnalyzeError> {
     options.check().map_err(AnalyzeError::Options)?;
+    if options.representatives {
+        return Err(AnalyzeError::Options(
+            "an estimate cannot be cut into shards; leave out --representatives".into(),
+        ));
+    }
     let writer = file::Writer::create(&output.join(shard.file_name()), options.force)?;
     let program = Program::new(trace.code().sites());
     let whole = Subject::new(trace, &program, options, source.has_values());

@@ -110,8 +110,15 @@ impl Worker<Slice, Findings> for Loads<'_> {
         }
     }
 
-    fn finish(self: Box<Self>) -> Findings {
+    fn harvest(&mut self) -> Findings {
         let mut findings = Findings::default();
+        self.repeats.iter_mut().for_each(|repeats| repeats.harvest(&mut findings));
+        self.zeros.iter_mut().for_each(|zeros| zeros.harvest(&mut findings));
+        findings
+    }
+
+    fn finish(mut self: Box<Self>) -> Findings {
+        let mut findings = self.harvest();
         self.repeats.into_iter().for_each(|repeats| repeats.finish(&mut findings));
         self.zeros.into_iter().for_each(|zeros| zeros.finish(&mut findings));
         findings

@@ -142,6 +142,7 @@ impl<'a> Repeats<'a> {
         }
     }
 
+    /// Adds all but the counts.
     pub fn finish(mut self, findings: &mut Findings) {
         for (id, Thread { mut shadow, nest, firsts }) in self.spaces.into_values().flatten() {
             self.edges.extend(firsts.map(|firsts| (id, firsts.finish())));
@@ -150,17 +151,22 @@ impl<'a> Repeats<'a> {
         }
         findings.edges.loads = self.edges;
         findings.loads_covered = self.matcher.pass.finish();
-        findings.add(self.tally.into_entries().map(|((points, rest), amount)| {
-            let pair = Pair {
-                kind: Kind::RedundantLoad,
-                point: PointKey((points >> 32) as u32),
-                other: Some(PointKey(points as u32 - 1)),
-                object: ObjectKey(rest as u32 >> 8),
-                scope: self.loops.name((rest >> 32) as u32),
-                traits: Traits(rest as u8),
-            };
-            (pair, amount)
-        }));
+    }
+
+    pub fn harvest(&mut self, findings: &mut Findings) {
+        findings.add(std::mem::take(&mut self.tally).into_entries().map(
+            |((points, rest), amount)| {
+                let pair = Pair {
+                    kind: Kind::RedundantLoad,
+                    point: PointKey((points >> 32) as u32),
+                    other: Some(PointKey(points as u32 - 1)),
+                    object: ObjectKey(rest as u32 >> 8),
+                    scope: self.loops.name((rest >> 32) as u32),
+                    traits: Traits(rest as u8),
+                };
+                (pair, amount)
+            },
+        ));
     }
 
     fn keep_within_memory(&mut self) {

@@ -111,10 +111,10 @@ impl<'a> Zeros<'a> {
         }
     }
 
+    /// Adds the maps of bytes.
     pub fn finish(mut self, findings: &mut Findings) {
         for (point, site) in self.points {
-            let counter = &mut self.counters[point.0 as usize];
-            counter.flush(point, &mut self.tally);
+            let counter = &self.counters[point.0 as usize];
             let later =
                 if usize::from(counter.size) > 8 { &self.wide.entry(site.0)[..] } else { &[] };
             let bytes =
@@ -122,10 +122,18 @@ impl<'a> Zeros<'a> {
             let nonzero = (0..).zip(bytes).map(|(at, byte)| u64::from(byte != 0) << at).sum();
             findings.add_zero_map(site, ZeroMap { size: counter.size, nonzero });
         }
-        findings.add(self.tally.into_entries().map(|((point, object), amount)| {
-            let (point, object) = (PointKey(point as u32 - 1), ObjectKey(object as u32));
-            (Pair::new(Kind::RedundantZero, point, object), amount)
-        }));
+    }
+
+    pub fn harvest(&mut self, findings: &mut Findings) {
+        for &(point, _) in &self.points {
+            self.counters[point.0 as usize].flush(point, &mut self.tally);
+        }
+        findings.add(std::mem::take(&mut self.tally).into_entries().map(
+            |((point, object), amount)| {
+                let (point, object) = (PointKey(point as u32 - 1), ObjectKey(object as u32));
+                (Pair::new(Kind::RedundantZero, point, object), amount)
+            },
+        ));
     }
 
     /// Makes a point's counter fit a load.

@@ -11,7 +11,7 @@ mod silent;
 mod writers;
 mod writes;
 
-use std::ops::Range;
+use std::{mem::take, ops::Range};
 
 use bytes::Piece;
 pub use edge::Edges;
@@ -39,7 +39,7 @@ use super::{
 use crate::{
     analyses::{Subject, Worker},
     driver::Cut,
-    events::{Access, Batch, CallKind, Event, Interval, ObjectKey, PointKey, Slice, Step},
+    events::{Access, Batch, CallKind, Event, Interval, ObjectKey, PointKey, Role, Slice, Step},
     host,
 };
 
@@ -85,6 +85,8 @@ pub struct Stores<'a> {
     judge: Judge<'a>,
     cut: Cut,
     edges: Edges,
+    /// Whether the last batch was skimmed.
+    is_skimming: bool,
 }
 
 /// What every store needs.
@@ -128,6 +130,7 @@ impl<'a> Stores<'a> {
             judge,
             cut,
             edges: Edges::default(),
+            is_skimming: false,
         }
     }
 
@@ -334,6 +337,11 @@ fn dead_pairs(dead: Tally, writers: &Writers) -> impl Iterator<Item = (Pair, Amo
 
 impl Worker<Slice, Findings> for Stores<'_> {
     fn feed(&mut self, slice: &Slice) {
+        // What is skimmed may read anything.
+        let is_skimmed = slice.joined.as_ref().is_some_and(|batch| batch.role == Role::Skimmed);
+        if std::mem::replace(&mut self.is_skimming, is_skimmed) != is_skimmed {
+            self.spaces.values_mut().for_each(|space| space.sweep(READ_EVERYTHING));
+        }
         for step in &slice.steps {
             match step {
                 Step::Window(window) => {
@@ -362,13 +370,19 @@ impl Worker<Slice, Findings> for Stores<'_> {
         }
     }
 
-    fn finish(self: Box<Self>) -> Findings {
-        let Judge { pass, writers, silent, .. } = self.judge;
-        let silent = silent.into_entries().filter_map(|((writer, rest), amount)| {
-            Some((pair(&writers, Kind::SilentStore, (writer, rest >> 8), rest as u8)?, amount))
+    fn harvest(&mut self) -> Findings {
+        let (Judge { writers, silent, .. }, mut findings) = (&mut self.judge, Findings::default());
+        let silent = take(silent).into_entries().filter_map(|((writer, rest), amount)| {
+            Some((pair(writers, Kind::SilentStore, (writer, rest >> 8), rest as u8)?, amount))
         });
-        let mut findings = Findings { stores_covered: pass.finish(), ..Findings::default() };
-        findings.add(dead_pairs(self.dead, &writers).chain(silent));
+        findings.add(dead_pairs(take(&mut self.dead), writers).chain(silent));
+        findings
+    }
+
+    fn finish(mut self: Box<Self>) -> Findings {
+        let mut findings = self.harvest();
+        let Judge { pass, writers, .. } = self.judge;
+        findings.stores_covered = pass.finish();
         let mut edges = self.edges;
         for (id, Space { mut writes, firsts, .. }) in self.spaces {
             let mut log = firsts.map(Firsts::finish).unwrap_or_default();
