@@ -30,7 +30,8 @@ let openView;
 
 function route() {
   const [name, ...parts] = location.hash.slice(1).split("/");
-  const tab = tabs.find((other) => other.name === name) ?? tabs[0];
+  const first = tabs.find((other) => other.name === "phases" && !data.sections.length) ?? tabs[0];
+  const tab = tabs.find((other) => other.name === name) ?? first;
   tabs.forEach((other) => other.link.setAttribute("aria-current", String(other === tab)));
   const view = views.get(tab.name) ?? tab.make();
   views.set(tab.name, view);

@@ -9,13 +9,12 @@ use rewake_formats::tables::{
 
 use crate::support::*;
 
-/// Records `t.rwk` in several segments.
+/// Records `t.rwk` in several segments, and without the start-up, which would be a phase too.
 fn recorded(rhythm: &str) -> Sandbox {
     let sandbox = Sandbox::default();
     let program = sandbox.build("phases/kernels.c", &["-O2", "-g", "-static"]);
-    sandbox
-        .rewake(&["record", "--key-frames", "3M", "-o", "t.rwk", "--", &program, rhythm])
-        .success();
+    let record = ["record", "--function", "main", "--key-frames", "3M", "-o", "t.rwk", "--"];
+    sandbox.rewake(&[&record[..], &[&program, rhythm]].concat()).success();
     sandbox
 }
 
@@ -30,11 +29,10 @@ fn two_kernels_in_turn_are_two_phases_which_slice_cuts_out() {
     assert_eq!(all.iter().map(|row| row.instructions).sum::<i64>(), metric(&results, INSTRUCTIONS));
 
     let chosen: Vec<_> = all.iter().filter(|row| row.representative).collect();
-    let heavy = chosen.iter().filter(|row| row.weight > 0.003);
-    let names: Vec<_> = heavy.map(|row| row.site.function.as_deref().unwrap()).collect();
+    let names: Vec<_> = chosen.iter().map(|row| row.site.function.as_deref().unwrap()).collect();
     assert_eq!(names, ["refill", "scramble"]);
-    assert!(chosen.len() <= 3, "only the first interval may be a phase of its own");
-    assert_eq!(all[1..].chunk_by(|a, b| a.phase == b.phase).count(), 12);
+
+    assert_eq!(all.chunk_by(|a, b| a.phase == b.phase).count(), 12);
     assert!((all.iter().map(|row| row.weight).sum::<f64>() - 1.0).abs() < 1e-9);
 
     let slice = |flags: &[&str]| {
@@ -97,7 +95,7 @@ fn estimates_are_near_the_exact_counts_and_marked() {
     let analyze = |flags: &[&str]| {
         sandbox.rewake(&[&["analyze", "t.rwk", "-o", "x", "--representatives"], flags].concat())
     };
-    analyze(&["--shard", "0/2"]).refusal(1, &["shards", "--representatives"]);
+    analyze(&["--shard", "0/2"]).refusal(2, &["shards", "--representatives"]);
     assert!(analyze(&["--only", "objects"]).success().stderr.contains("skipped objects"));
 }
 

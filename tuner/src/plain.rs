@@ -61,7 +61,9 @@ pub fn confirm(
     for (index, _) in standings.ranking().into_iter().filter(|&(_, own)| is_promising(own)) {
         let samples = pairs(&standings.entries[index].flags, is_live, versions, runner);
         let Some(samples) = standings.survive(index, samples)? else { continue };
-        let noise = if is_live { Noise::default() } else { standings.noise };
+        // The original's few runs may hold an outlier, so they only stand in for missing pairs.
+        let noise =
+            if is_live || samples.len() >= PAIRS { Noise::default() } else { standings.noise };
         let entry = &mut standings.entries[index];
         entry.confirmation = Estimate::of(&samples, noise);
         if !is_live {

@@ -68,7 +68,7 @@ fn draw(svg: &mut String, phases: &Phases) -> Result<(), Box<dyn Error>> {
 pub(super) fn tables(all: &Phases) -> Value {
     let phases = table(
         "Phases",
-        "`rewake slice --representatives` cuts out each phase's typical range.",
+        "The command rewake slice --representatives cuts out each phase's typical range.",
         &all.phases,
         &[
             ("Phase", "count", &|phase| json!(phase.number)),

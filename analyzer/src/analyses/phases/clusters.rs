@@ -51,8 +51,11 @@ impl Clusters {
                 (0..points.len()).filter(|&index| phases[index] == phase).collect();
             let off = |&index: &usize| distance(&points[index], &centres[centre]);
             let least = members.iter().map(off).fold(f64::MAX, f64::min);
-            // The same code may meet other values as time goes on, and the middle is most typical.
-            let middle = members[members.len() / 2];
+            // Values change with time, and caches after another phase, so middles are most typical.
+            let median = members[members.len() / 2];
+            let stretch =
+                members.chunk_by(|a, b| a + 1 == *b).find(|stretch| stretch.contains(&median));
+            let middle = stretch.map_or(median, |stretch| stretch[stretch.len() / 2]);
             let typical = members.iter().filter(|index| off(index) <= 2.0 * least + NOISE / 100.0);
             typical.copied().min_by_key(|index| index.abs_diff(middle)).unwrap_or(middle)
         };
