@@ -114,6 +114,11 @@ fn threads_share_intervals() {
     assert!((all.iter().map(|row| row.weight).sum::<f64>() - 1.0).abs() < 1e-9);
     let instructions = sandbox.info("t.rwk")["instructions"].as_i64().unwrap();
     assert!((metric(&results, INSTRUCTIONS) - instructions).abs() <= 400);
+    // The grid is filled in what is skimmed.
+    let flags = ["--representatives", "--intervals", "40", "--only", "reuse,cache"];
+    let results = sandbox.analyze("t.rwk", "few", &flags);
+    assert!(rows::<ReuseRow>(&results).iter().any(|row| row.outcome == "unknown"));
+    assert!(rows::<CacheLevelRow>(&results)[0].counts.unknown > 0);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::{ops::Range, sync::Arc};
 
 use rewake_formats::trace::{Mapping, SpaceId, ThreadId};
 
-use super::{Access, Batch, Life, Mark, PointKey};
+use super::{Access, Batch, Life, Mark, PointKey, Role};
 
 /// The next part of the merged order.
 #[derive(Default)]
@@ -106,6 +106,11 @@ pub struct Run {
 }
 
 impl Slice {
+    /// Whether the batch that joins lacks its accesses, since only an estimate is wanted.
+    pub fn is_skimmed(&self) -> bool {
+        self.joined.as_ref().is_some_and(|batch| batch.role == Role::Skimmed)
+    }
+
     /// A run's batch and accesses.
     #[inline]
     pub fn accesses(&self, run: Run) -> (&Batch, &[Access]) {

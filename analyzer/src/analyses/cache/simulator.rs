@@ -60,6 +60,8 @@ pub struct Simulator<'a> {
     /// By cache: the number of the last reference that missed it, among those that missed the first.
     missed: Vec<u64>,
     tally: Tally,
+    /// Whether any accesses were left out, so that no line is known to be new.
+    has_skimmed: bool,
 }
 
 impl<'a> Simulator<'a> {
@@ -70,6 +72,7 @@ impl<'a> Simulator<'a> {
             directory: Directory::new(tree.line_bits),
             shared: siblings(&tree.shared),
             missed: vec![0; tree.caches],
+            has_skimmed: false,
             tally: Tally::new(counter(tree.caches, Class::Cold)),
         }
     }
@@ -148,7 +151,7 @@ impl<'a> Simulator<'a> {
         let Some(evicted) = evicted else { return };
 
         // A line that the thread has had is new to no level.
-        let new = if !had_line && directory.is_after_gap(batch.space) {
+        let new = if !had_line && (self.has_skimmed || directory.is_after_gap(batch.space)) {
             Class::Unknown
         } else {
             Class::Cold
@@ -188,6 +191,7 @@ fn pass(
 
 impl Worker<Slice, Counts> for Simulator<'_> {
     fn feed(&mut self, slice: &Slice) {
+        self.has_skimmed |= slice.is_skimmed();
         for step in &slice.steps {
             let Step::Runs(runs) = step else {
                 self.directory.follow(step, |line, global| {

@@ -193,6 +193,9 @@ impl Worker<Slice, Profiles> for Profiler<'_> {
             self.stacks.follows_others = true;
         }
         slice.joined.iter().for_each(|batch| self.join(batch));
+        if slice.is_skimmed() {
+            self.stacks.skim();
+        }
         for step in &slice.steps {
             match step {
                 Step::Window(window) => {

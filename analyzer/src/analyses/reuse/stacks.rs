@@ -153,6 +153,12 @@ impl Stacks {
         }
     }
 
+    /// Notes that accesses are left out, so that no line is known to be new.
+    pub fn skim(&mut self) {
+        self.take_gathered();
+        self.spaces.iter_mut().flatten().for_each(|space| space.first = Bin::UNKNOWN);
+    }
+
     /// Gives up the counts so far.
     pub fn harvest(&mut self) -> Profiles {
         self.take_gathered();

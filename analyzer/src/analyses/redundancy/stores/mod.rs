@@ -39,7 +39,7 @@ use super::{
 use crate::{
     analyses::{Subject, Worker},
     driver::Cut,
-    events::{Access, Batch, CallKind, Event, Interval, ObjectKey, PointKey, Role, Slice, Step},
+    events::{Access, Batch, CallKind, Event, Interval, ObjectKey, PointKey, Slice, Step},
     host,
 };
 
@@ -338,8 +338,7 @@ fn dead_pairs(dead: Tally, writers: &Writers) -> impl Iterator<Item = (Pair, Amo
 impl Worker<Slice, Findings> for Stores<'_> {
     fn feed(&mut self, slice: &Slice) {
         // What is skimmed may read anything.
-        let is_skimmed = slice.joined.as_ref().is_some_and(|batch| batch.role == Role::Skimmed);
-        if std::mem::replace(&mut self.is_skimming, is_skimmed) != is_skimmed {
+        if std::mem::replace(&mut self.is_skimming, slice.is_skimmed()) != self.is_skimming {
             self.spaces.values_mut().for_each(|space| space.sweep(READ_EVERYTHING));
         }
         for step in &slice.steps {
