@@ -69,6 +69,16 @@ static void print_changes(const struct state *now) {
 }
 
 static greg_t flags_at_signal;
+static const char *text;
+
+/* How much of each vector is defined at a fault. A gather may have cleared what lies beyond its
+   lanes by then: Intel's does, and AMD's does not. */
+static size_t defined_bytes(void) {
+    const char *gather = strstr(text, "gather");
+    if (!gather || !strstr(gather, " %xmm")) return 32;
+    int has_two_dwords = strstr(gather, "qd ") || strstr(gather, "qps ");
+    return has_two_dwords && !strstr(gather, "%ymm") ? 8 : 16;
+}
 
 static void on_signal(int number, siginfo_t *info, void *context) {
     greg_t *registers = REGISTERS(context);
@@ -78,6 +88,8 @@ static void on_signal(int number, siginfo_t *info, void *context) {
     REPEAT(i, 16) {
         memcpy(now.vectors[i], saved + 160 + 16 * i, 16);
         if (saved[512] & 4) memcpy(now.vectors[i] + 16, saved + 576 + 16 * i, 16);
+        size_t defined = defined_bytes();
+        memcpy(now.vectors[i] + defined, before.vectors[i] + defined, 32 - defined);
     }
     int is_protection = number == SIGSEGV && info->si_code == SEGV_ACCERR;
     printf(" [signal %d code %d trap %lld at %+lld address %p write %d", number, info->si_code,
@@ -112,7 +124,7 @@ int main(int argc, char **argv) {
     for (typeof(&*__start_forms) form = __start_forms; form < __stop_forms; form++) {
         fill(ARENA, ARENA_SIZE), fill(data, sizeof data), fill(local, sizeof local);
         printf("%s:", form->text);
-        snippet = form->code, flags_at_signal = STATUS;
+        snippet = form->code, text = form->text, flags_at_signal = STATUS;
         protect((void *)TARGET, PAGE, protection);
         enter_form();
         protect((void *)TARGET, PAGE, RW);
