@@ -11,7 +11,8 @@ use super::{
 };
 use crate::{
     events::{
-        Batch, Batches, Call, CallKind, ContextKey, Event, Mark, PointKey, SourceError, Span,
+        Access, Batch, Batches, Call, CallKind, ContextKey, Event, Mark, PointKey, SourceError,
+        Span,
     },
     maps::Memo,
 };
@@ -177,18 +178,21 @@ impl<'a> Tracker<'a> {
     fn fill_points(&mut self, batch: &mut Batch) {
         let Some(memo) = &mut self.points else { return };
         let contexts = self.contexts;
-        let mut point = |context: ContextKey, site: SiteId| {
+        let point = |memo: &mut Memo, context: ContextKey, site: SiteId| {
             PointKey(memo.get(context.0, site, move || contexts.lock().tree.point(context, site).0))
         };
-        let ends = batch.spans.iter().skip(1).map(|span| span.access as usize);
-        for (span, end) in batch.spans.iter().zip(ends.chain([batch.accesses.len()])) {
-            let accesses = &batch.accesses[span.access as usize..end];
-            batch.points.extend(accesses.iter().map(|access| point(span.context, access.site)));
+        batch.points.resize(batch.accesses.len(), PointKey(0));
+        let (mut spans, mut done) = (&batch.spans[..], 0);
+        loop {
+            (spans, done) = recall_points(memo, spans, &batch.accesses, &mut batch.points, done);
+            let Some(span) = spans.first() else { break };
+            batch.points[done] = point(memo, span.context, batch.accesses[done].site);
+            done += 1;
         }
         for (index, mark) in batch.marks.iter().enumerate() {
             if let Event::Syscall(call) = &mark.event {
                 let context = batch.context_of_block(mark.block.saturating_sub(1) as usize);
-                batch.syscall_points.push((index, point(context, call.site)));
+                batch.syscall_points.push((index, point(memo, context, call.site)));
             }
         }
     }
@@ -201,6 +205,27 @@ impl<'a> Tracker<'a> {
         }
         shared.release(self.start, &mut self.stack);
     }
+}
+
+/// Fills in points from one access on, until the memo has none at hand. Returns that access, and the
+/// spans from its own on.
+#[inline(never)]
+fn recall_points<'s>(
+    memo: &Memo,
+    mut spans: &'s [Span],
+    accesses: &[Access],
+    points: &mut [PointKey],
+    mut done: usize,
+) -> (&'s [Span], usize) {
+    while let [span, later @ ..] = spans {
+        let end = later.first().map_or(accesses.len(), |next| next.access as usize);
+        for (access, point) in accesses[done..end].iter().zip(&mut points[done..end]) {
+            let Some(key) = memo.recall(span.context.0, access.site) else { return (spans, done) };
+            (*point, done) = (PointKey(key), done + 1);
+        }
+        spans = later;
+    }
+    (spans, done)
 }
 
 impl Batches for Tracker<'_> {

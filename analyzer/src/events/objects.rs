@@ -101,6 +101,17 @@ impl Placements {
     pub fn set(&self, access: usize, object: ObjectKey, offset: u64) {
         self.0[access].store(u64::from(object.0) << OFFSET_BITS | offset, Relaxed);
     }
+
+    /// Places accesses from one on, as long as there are objects and offsets. Says how many did.
+    #[inline(always)]
+    pub fn fill(&self, first: usize, places: impl Iterator<Item = (ObjectKey, u64)>) -> usize {
+        let mut count = 0;
+        for (placement, (object, offset)) in self.0[first..].iter().zip(places) {
+            placement.store(u64::from(object.0) << OFFSET_BITS | offset, Relaxed);
+            count += 1;
+        }
+        count
+    }
 }
 
 impl Clone for Placements {

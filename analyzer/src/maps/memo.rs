@@ -33,17 +33,27 @@ impl Memo {
     /// The number of a pair, which `ask` gives the first time.
     #[inline(always)]
     pub fn get(&mut self, key: u32, site: SiteId, ask: impl FnOnce() -> u32) -> u32 {
-        // The sites of one loop are neighbours, and stay so here.
+        self.recall(key, site).unwrap_or_else(|| self.replace(self.place(key, site), ask))
+    }
+
+    /// The number of a pair, if it is at hand. A loop that needs nothing else has no call in it.
+    #[inline(always)]
+    pub fn recall(&self, key: u32, site: SiteId) -> Option<u32> {
+        let (slot, pair) = self.place(key, site);
+        let &Entry(known, number) = self.recent.get(slot)?;
+        (known == pair).then_some(number)
+    }
+
+    /// A pair's slot, and the pair as one word. The sites of one loop stay neighbours.
+    #[inline(always)]
+    fn place(&self, key: u32, site: SiteId) -> (usize, u64) {
         let slot = (key.wrapping_mul(0x9e37_79b9) >> 15).wrapping_add(site.0) as usize;
-        let (slot, pair) =
-            (slot & (self.recent.len() - 1), u64::from(key) << 32 | u64::from(site.0));
-        let Entry(known, number) = self.recent[slot];
-        if known == pair { number } else { self.replace(slot, pair, ask) }
+        (slot & (self.recent.len() - 1), u64::from(key) << 32 | u64::from(site.0))
     }
 
     #[cold]
     #[inline(never)]
-    fn replace(&mut self, slot: usize, pair: u64, ask: impl FnOnce() -> u32) -> u32 {
+    fn replace(&mut self, (slot, pair): (usize, u64), ask: impl FnOnce() -> u32) -> u32 {
         let number = *self.all.entry(pair).or_insert_with(ask);
         self.recent[slot] = Entry(pair, number);
         self.misses += 1;

@@ -72,6 +72,17 @@ impl Blocks {
         self.slots.get(*guess as usize)
     }
 
+    /// Gives an address's object and offset, if a guess at its slot is right.
+    #[inline(always)]
+    pub fn guesser(&self) -> impl Fn(u64, u32) -> Option<(ObjectKey, u64)> {
+        let slots = &self.slots[..];
+        move |address, guess| {
+            let block = slots.get(guess as usize)?;
+            let offset = address.wrapping_sub(block.start);
+            (offset < block.size).then_some((block.object, offset))
+        }
+    }
+
     /// Adds a block in place of whatever it overlaps.
     pub fn add(&mut self, mut block: Block, has_past: bool) {
         block.size = block.size.min(Life::MAX_SIZE).min(u64::MAX - block.start);

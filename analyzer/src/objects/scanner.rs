@@ -90,8 +90,11 @@ pub struct Scanner<'a> {
 /// How far a batch has been read.
 #[derive(Default)]
 struct Position {
+    /// These two lag behind while no allocator is near.
     block: usize,
     operand: usize,
+    /// The next block that enters an allocator, or the number of blocks.
+    entry: usize,
     call: usize,
     mark: usize,
     access: u32,
@@ -123,7 +126,7 @@ impl<'a> Scanner<'a> {
         mut inherited: impl FnMut(&Event) -> Result<Vec<Change>, E>,
     ) -> Result<(), E> {
         scan.changes.iter_mut().for_each(|left| (left.mark, left.access) = (0, 0));
-        let mut at = Position::default();
+        let mut at = Position { entry: self.next_entry(batch, 0), ..Position::default() };
         for mark in batch.marks.iter().map(Some).chain([None]) {
             while let Some(call) = batch.calls.get(at.call)
                 && mark.is_none_or(|mark| call.block <= mark.block && call.access <= mark.access)
@@ -147,12 +150,31 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
-    #[inline]
+    fn next_entry(&self, batch: &Batch, from: usize) -> usize {
+        let blocks = if self.allocators.entries.is_empty() { &[] } else { &batch.blocks[from..] };
+        let found = blocks.iter().position(|block| self.is_entry[block.first.index()]);
+        found.map_or(batch.blocks.len(), |steps| from + steps)
+    }
+
+    #[inline(always)]
     fn pass_blocks(&self, scan: &mut Scan, batch: &Batch, at: &mut Position, end: usize) {
-        while at.block < end && !self.allocators.entries.is_empty() {
+        if at.entry < end || scan.pending.is_some() {
+            self.read_blocks(scan, batch, at, end);
+        }
+    }
+
+    #[inline(never)]
+    fn read_blocks(&self, scan: &mut Scan, batch: &Batch, at: &mut Position, end: usize) {
+        if scan.pending.is_none() {
+            let passed = batch.blocks[at.block..at.entry].iter();
+            at.operand += passed.map(|&block| self.operands.of_block(block)).sum::<usize>();
+            at.block = at.entry;
+        }
+        while at.block < end {
             let block = batch.blocks[at.block];
-            if self.is_entry[block.first.index()] {
+            if at.block == at.entry {
                 self.enter(scan, batch, at, block.first);
+                at.entry = self.next_entry(batch, at.block + 1);
             }
             if let Some(pending) = &mut scan.pending
                 && pending.signature.stores_result

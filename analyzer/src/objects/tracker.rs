@@ -7,9 +7,9 @@
 use std::{collections::VecDeque, ops::Range, sync::Arc};
 
 use rewake_formats::trace::{
-    self, HeapChanges, Inheritance, ModuleId, Record, Segment, SpaceId, ThreadId, TraceError,
+    self, HeapChanges, Inheritance, ModuleId, Record, Segment, SpaceId, ThreadId, Trace, TraceError,
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     Allocators, Catalog, Description, Family,
@@ -20,7 +20,9 @@ use super::{
 use crate::{
     analyses::Subject,
     contexts::Contexts,
-    events::{Batch, Event, Interval, Life, ObjectKey, ObjectKind, Slice, Step, Wants, Window},
+    events::{
+        Access, Batch, Event, Interval, Life, ObjectKey, ObjectKind, Slice, Step, Wants, Window,
+    },
 };
 
 /// How many freed blocks an address space remembers, and the size of the smallest.
@@ -33,6 +35,8 @@ pub struct Tracker<'a> {
     contexts: &'a Contexts<'a>,
     scanner: Scanner<'a>,
     has_allocators: bool,
+    /// Whether any threads share an address space.
+    has_threads: bool,
     catalog: &'a mut Catalog,
     threads: FxHashMap<ThreadId, Thread>,
     spaces: FxHashMap<SpaceId, Space>,
@@ -82,6 +86,7 @@ impl<'a> Tracker<'a> {
             contexts,
             scanner: Scanner::new(subject, allocators, wants),
             has_allocators: allocators.are_known,
+            has_threads: has_threads(subject.trace),
             catalog,
             threads: FxHashMap::default(),
             spaces: FxHashMap::default(),
@@ -191,7 +196,7 @@ impl<'a> Tracker<'a> {
         let space = self.spaces.entry(batch.space).or_default();
         let Change::Fork(pid) = change else {
             let thread = self.threads.entry(batch.thread).or_default();
-            let frees = matches!(change, Change::Free(_));
+            let frees = self.has_threads && matches!(change, Change::Free(_));
             space.apply(self.subject, self.catalog, thread, change);
             if let Some(block) = thread.freed.filter(|block| frees && block.size >= FREED_SIZE) {
                 space.freed.truncate(FREED_BLOCKS - 1);
@@ -208,7 +213,13 @@ impl<'a> Tracker<'a> {
 
 #[inline(never)]
 fn place(space: &mut Space, guesses: &mut [u32], batch: &Batch, range: Range<usize>) {
-    for (index, access) in range.clone().zip(&batch.accesses[range]) {
+    let (mut index, accesses) = (range.start, &batch.accesses[..range.end]);
+    loop {
+        let guess = space.blocks.guesser();
+        let guessed = |access: &Access| guess(access.address, *guesses.get(access.site.index())?);
+        index += batch.placements.fill(index, accesses[index..].iter().map_while(guessed));
+        drop(guess);
+        let Some(access) = accesses.get(index) else { return };
         let holds = |block: &Block| access.address.wrapping_sub(block.start) < block.size;
         let freed = || space.freed.iter().find(|(by, block)| *by != batch.thread && holds(block));
         let live = space.blocks.find(access.address, &mut guesses[access.site.index()]);
@@ -216,7 +227,13 @@ fn place(space: &mut Space, guesses: &mut [u32], batch: &Batch, range: Range<usi
             Some(block) => batch.placements.set(index, block.object, access.address - block.start),
             None => batch.placements.set(index, ObjectKey::NONE, 0),
         }
+        index += 1;
     }
+}
+
+fn has_threads(trace: &Trace) -> bool {
+    let mut spaces = FxHashSet::default();
+    !trace.threads().iter().all(|thread| spaces.insert(thread.start.space))
 }
 
 fn block(catalog: &mut Catalog, range: Range<u64>, what: Description) -> Block {

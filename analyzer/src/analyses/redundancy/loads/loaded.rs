@@ -97,17 +97,19 @@ struct Fit {
     expected: u16,
 }
 
-/// By size less one, and by offset.
+/// By size less one, and by offset. No word fits a load that runs past its end.
 static FITS: [[Fit; 8]; 8] = {
-    let mut fits = [[Fit { bits: 0, checked: 0, expected: 0 }; 8]; 8];
+    let mut fits = [[Fit { bits: 0, checked: 0, expected: 1 }; 8]; 8];
     let mut index = 0;
     while index < 64 {
         let (size, offset) = (index / 8 + 1, index % 8);
         let bytes = (((1 << size) - 1) << offset) as u16 & 0xff;
         let expected = (1 << offset | 1 << (offset + size)) as u16 & 0xfe;
         let bits = u64::MAX >> (64 - 8 * size) << (8 * offset);
-        fits[size - 1][offset] =
-            Fit { bits, checked: bytes << 8 | bytes & 0xfe | expected, expected };
+        if offset + size <= 8 {
+            fits[size - 1][offset] =
+                Fit { bits, checked: bytes << 8 | bytes & 0xfe | expected, expected };
+        }
         index += 1;
     }
     fits
@@ -132,12 +134,29 @@ impl Page {
         loader: Loader,
         pass: &mut Pass,
     ) -> (u64, Loader) {
-        let (index, offset) = ((address % PAGE / 8) as usize, (address % 8) as usize);
-        let fit = &FITS[size.wrapping_sub(1) % 8][offset];
-        if self.words[index].shape & fit.checked != fit.expected {
-            self.reshape(index, offset..offset + size, pass);
+        if !self.fits(address, size) {
+            let offset = (address % 8) as usize;
+            self.reshape((address % PAGE / 8) as usize, offset..offset + size, pass);
         }
-        let word = &mut self.words[index];
+        self.exchange_stretch((address, size, value), loader)
+    }
+
+    /// Whether a load of up to 8 bytes is exactly one live stretch.
+    #[inline(always)]
+    pub fn fits(&self, address: u64, size: usize) -> bool {
+        let fit = &FITS[size.wrapping_sub(1) % 8][(address % 8) as usize];
+        self.words[(address % PAGE / 8) as usize].shape & fit.checked == fit.expected
+    }
+
+    /// As [`exchange`](Self::exchange), for a load that fits.
+    #[inline(always)]
+    pub fn exchange_stretch(
+        &mut self,
+        (address, size, value): (u64, usize, u64),
+        loader: Loader,
+    ) -> (u64, Loader) {
+        let (index, offset) = ((address % PAGE / 8) as usize, (address % 8) as usize);
+        let (word, fit) = (&mut self.words[index], &FITS[size.wrapping_sub(1) % 8][offset]);
         let changed = (word.value ^ value << (8 * offset)) & fit.bits;
         word.value ^= changed;
         (changed, self.loader(index, offset).replace(loader))

@@ -39,6 +39,16 @@ pub struct Nest<'a> {
     done: usize,
     /// The first access that a turn to come lies before.
     next: u32,
+    innermost: Innermost,
+}
+
+/// All that matters to a load from within the innermost loop and frame, as most are.
+#[derive(Clone, Copy)]
+struct Innermost {
+    /// When the later of the two was entered.
+    since: u32,
+    id: LoopId,
+    iterated: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -86,6 +96,7 @@ impl<'a> Nest<'a> {
             turns,
             done: 0,
             next: 0,
+            innermost: Innermost { since: start, id: 0, iterated: 0 },
         }
     }
 
@@ -120,7 +131,7 @@ impl<'a> Nest<'a> {
         while let Some(&(before, instructions, turn)) = self.turns.get(self.done) {
             if before > access {
                 self.next = before;
-                return;
+                break;
             }
             self.done += 1;
             let now = self.start + before;
@@ -134,6 +145,22 @@ impl<'a> Nest<'a> {
                 Turn::Gap => (self.open, self.frames, self.base) = Default::default(),
             }
         }
+        let called = self.frames.last().map_or(0, |frame| frame.entered).max(Loader::RETIRED + 1);
+        let (entered, id, iterated) =
+            self.open.last().map_or((0, 0, 0), |open| (open.entered, open.id, open.iterated));
+        self.innermost = Innermost { since: called.max(entered), id, iterated };
+    }
+
+    /// Whether an address [`is_reused`](Self::is_reused) since a load at a time, and if it is not,
+    /// that load's [`scope`](Self::scope).
+    #[inline(always)]
+    pub fn relate(&self, address: u64, time: u32) -> (bool, LoopId) {
+        let Innermost { since, id, iterated } = self.innermost;
+        if time >= since {
+            return (false, std::hint::select_unpredictable(time < iterated, id, 0));
+        }
+        let is_reused = self.is_reused(address, time);
+        (is_reused, std::hint::select_unpredictable(is_reused, 0, self.scope(time)))
     }
 
     /// The open loop that was in an earlier iteration at a time.

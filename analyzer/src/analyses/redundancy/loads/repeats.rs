@@ -184,18 +184,42 @@ impl<'a> Repeats<'a> {
     }
 }
 
+/// Takes the usual loads from one on: those in the shape of the last, in pages that are at hand.
+/// Returns the next load's number, and the count of repeats.
+#[inline(always)]
+fn find_fitting(
+    shadow: &mut Pages<Page>,
+    loads: &[Load],
+    start: u32,
+    found: &mut [Repeat; STRETCH],
+    (mut number, mut count): (usize, usize),
+) -> (usize, usize) {
+    while let Some(load) = loads.get(number)
+        && let size @ ..=Access::NARROW = load.size as usize
+        && let Some(page) = shadow.recent(load.address / PAGE)
+        && page.fits(load.address, size)
+    {
+        let loader = Loader::new(load.point, start + load.index);
+        let (changed, Loader { number: other, time }) =
+            page.exchange_stretch((load.address, size, load.value), loader);
+        found[count % STRETCH] = Repeat { load: number as u32, other, time, traits: 0 };
+        (number, count) = (number + 1, count + usize::from((changed == 0) & (other != 0)));
+    }
+    (number, count)
+}
+
 /// Counts the repeats that start in some pages.
 #[inline(never)]
 fn tally(found: &[Repeat], loads: &[Load], nest: &mut Nest, pages: Range<u64>, tally: &mut Tally) {
+    let width = pages.end.saturating_sub(pages.start);
     for repeat in found {
         let load = &loads[repeat.load as usize];
-        if !pages.contains(&(load.address / PAGE)) {
+        if (load.address / PAGE).wrapping_sub(pages.start) >= width {
             continue;
         }
         nest.advance(load.index);
-        let is_reused = nest.is_reused(load.address, repeat.time);
+        let (is_reused, scope) = nest.relate(load.address, repeat.time);
         let traits = repeat.traits | (Traits::REUSED * u8::from(is_reused));
-        let scope = std::hint::select_unpredictable(is_reused, 0, nest.scope(repeat.time));
         let points = u64::from(load.point) << 32 | u64::from(repeat.other);
         let rest = u64::from(scope) << 32 | u64::from(load.object.0 << 8 | u32::from(traits));
         tally.add((points, rest), Amount { count: 1, bytes: load.size.into() });
@@ -213,8 +237,12 @@ impl Matcher<'_> {
         start: u32,
         found: &mut [Repeat; STRETCH],
     ) -> usize {
-        let (mut count, is_exact) = (0, self.tolerance.is_exact());
-        for (number, load) in (0..).zip(loads) {
+        let (mut count, mut number, is_exact) = (0, 0, self.tolerance.is_exact());
+        while let Some(load) = loads.get(number) {
+            if is_exact && load.size as usize <= Access::NARROW {
+                (number, count) = find_fitting(shadow, loads, start, found, (number, count));
+            }
+            let Some(load) = loads.get(number) else { break };
             let (loader, pass) = (Loader::new(load.point, start + load.index), &mut self.pass);
             let (address, size) = (load.address, load.size as usize);
             let page = shadow.get(address / PAGE).filter(|_| is_exact);
@@ -235,8 +263,8 @@ impl Matcher<'_> {
                 _ => self.match_pieces(shadow, batch, &batch.accesses[load.index as usize], loader),
             };
             let (other, time) = (earlier.number, earlier.time);
-            found[count % STRETCH] = Repeat { load: number, other, time, traits };
-            count += usize::from(matches & (other != 0));
+            found[count % STRETCH] = Repeat { load: number as u32, other, time, traits };
+            (number, count) = (number + 1, count + usize::from(matches & (other != 0)));
         }
         count
     }

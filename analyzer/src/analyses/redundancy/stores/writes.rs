@@ -167,15 +167,16 @@ pub struct Writes {
 impl Writes {
     #[inline(always)]
     pub fn read(&mut self, address: u64, size: u64) {
-        if size > GROUP || address % PAGE + size > PAGE {
-            return self.read_in_pieces(address, size);
-        }
-        let Some(page) = self.shadow.get(address / PAGE) else { return };
         let (index, offset) = ((address / GROUP) as usize, address % GROUP);
-        let bytes = u64::MAX >> (GROUP - size);
-        page.unread[index % PAGE_GROUPS] &= !(bytes << offset);
-        if offset + size > GROUP {
-            page.unread[(index + 1) % PAGE_GROUPS] &= !(bytes >> (GROUP - offset));
+        if offset + size <= GROUP {
+            let Some(page) = self.shadow.get(address / PAGE) else { return };
+            page.unread[index % PAGE_GROUPS] &= !Piece { address, size }.mask();
+        } else if size <= GROUP && address % PAGE + size <= PAGE {
+            let Some(page) = self.shadow.get(address / PAGE) else { return };
+            page.unread[index % PAGE_GROUPS] &= !(u64::MAX << offset);
+            page.unread[(index + 1) % PAGE_GROUPS] &= u64::MAX << (offset + size - GROUP);
+        } else {
+            self.read_in_pieces(address, size);
         }
     }
 
