@@ -4,6 +4,7 @@ use rewake_formats::{
     tables::TableError,
     trace::{Segment, Trace},
 };
+use rustc_hash::FxHashSet;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::Output;
@@ -136,6 +137,12 @@ impl<'a> Subject<'a> {
         has_values: bool,
     ) -> Self {
         Self { trace, program, options, has_values, cut: Cut::default(), sampling: None }
+    }
+
+    /// Whether any threads share an address space.
+    pub fn has_threads(&self) -> bool {
+        let mut spaces = FxHashSet::default();
+        !self.trace.threads().iter().all(|thread| spaces.insert(thread.start.space))
     }
 
     /// The obstacle of an analysis that needs values, if they are missing.

@@ -1,11 +1,11 @@
 //! What every run reports: how often each site ran, and the figures that findings are fractions of.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, mem::replace};
 
 use rewake_formats::{
     sources::digest_text,
     tables::{SiteRow, SourceRow, TableError, metric},
-    trace::{AccessKind, Segment, SiteId},
+    trace::{Segment, SiteId},
 };
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::{Analysis, Output, State, Subject, Worker, Workers};
 use crate::{
     disassembly::{Disassembler, Syntax},
-    events::{Batch, Block, Wants},
+    events::{Access, Batch, Block, Wants},
     maps::DenseMap,
 };
 
@@ -137,28 +137,38 @@ struct Counter {
     counts: Counts,
 }
 
+/// Counts blocks as long as each is as long as it last was, and says how many.
+#[inline(never)]
+fn count_known(recent: &mut DenseMap<(u32, u64)>, blocks: &[Block]) -> usize {
+    let count = |block: &Block| {
+        let known = recent.existing(block.first.0).filter(|known| known.0 == block.length);
+        known.map(|known| known.1 += 1)
+    };
+    blocks.iter().map_while(count).count()
+}
+
 impl Worker<Batch, Counts> for Counter {
     fn feed(&mut self, batch: &Batch) {
         self.counts.instructions += batch.instructions;
-        for block in &batch.blocks {
-            let recent = self.recent.entry(block.first.0);
-            if recent.0 != block.length {
-                let (length, count) = std::mem::replace(recent, (block.length, 0));
-                if count > 0 {
-                    *self.counts.blocks.entry((block.first, length)).or_default() += count;
-                }
+        let mut blocks = &batch.blocks[..];
+        while let [block, later @ ..] = &blocks[count_known(&mut self.recent, blocks)..] {
+            let (length, count) = replace(self.recent.entry(block.first.0), (block.length, 1));
+            if count > 0 {
+                *self.counts.blocks.entry((block.first, length)).or_default() += count;
             }
-            recent.1 += 1;
+            blocks = later;
         }
-        // A batch is small enough for a count and its bytes to share a word.
-        let (mut all, mut stores, mut modifies) = (0, 0, 0);
-        for access in &batch.accesses {
-            let (term, kind) = (1 << 40 | u64::from(access.size), access.kind as u64);
-            all += term;
-            stores += term * (kind & AccessKind::Store as u64);
-            modifies += term * (kind / AccessKind::Modify as u64);
-        }
-        let packed = [all - stores - modifies, stores, modifies];
+        // A batch is small enough for a count and its bytes to share a word. With one sum for each
+        // kind, every addition would wait for the last.
+        let (mut sums, (fours, rest)) = ([[0; 3]; 4], batch.accesses.as_chunks::<4>());
+        let mut add = |accesses: &[Access]| {
+            for (sums, access) in sums.iter_mut().zip(accesses) {
+                sums[access.kind as usize] += 1 << 40 | u64::from(access.size);
+            }
+        };
+        fours.iter().for_each(|four| add(four));
+        add(rest);
+        let packed = (0..3).map(|kind| sums.iter().map(|sums| sums[kind]).sum::<u64>());
         for (sum, packed) in self.counts.accesses.iter_mut().zip(packed) {
             *sum = (sum.0 + (packed >> 40), sum.1 + packed % (1 << 40));
         }

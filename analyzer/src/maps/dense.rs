@@ -24,6 +24,12 @@ impl<T: Default> DenseMap<T> {
         &mut self.pages[page].get_or_insert_with(Self::new_page)[id as usize % PAGE]
     }
 
+    /// The same, unless no id near it was asked for.
+    #[inline(always)]
+    pub fn existing(&mut self, id: u32) -> Option<&mut T> {
+        Some(&mut self.pages.get_mut(id as usize / PAGE)?.as_mut()?[id as usize % PAGE])
+    }
+
     /// All values that were asked for, among some that are still the default.
     pub fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
         let pages = (0..).step_by(PAGE).zip(&self.pages);

@@ -7,9 +7,9 @@
 use std::{collections::VecDeque, ops::Range, sync::Arc};
 
 use rewake_formats::trace::{
-    self, HeapChanges, Inheritance, ModuleId, Record, Segment, SpaceId, ThreadId, Trace, TraceError,
+    self, HeapChanges, Inheritance, ModuleId, Record, Segment, SpaceId, ThreadId, TraceError,
 };
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::{
     Allocators, Catalog, Description, Family,
@@ -35,7 +35,6 @@ pub struct Tracker<'a> {
     contexts: &'a Contexts<'a>,
     scanner: Scanner<'a>,
     has_allocators: bool,
-    /// Whether any threads share an address space.
     has_threads: bool,
     catalog: &'a mut Catalog,
     threads: FxHashMap<ThreadId, Thread>,
@@ -86,7 +85,7 @@ impl<'a> Tracker<'a> {
             contexts,
             scanner: Scanner::new(subject, allocators, wants),
             has_allocators: allocators.are_known,
-            has_threads: has_threads(subject.trace),
+            has_threads: subject.has_threads(),
             catalog,
             threads: FxHashMap::default(),
             spaces: FxHashMap::default(),
@@ -229,11 +228,6 @@ fn place(space: &mut Space, guesses: &mut [u32], batch: &Batch, range: Range<usi
         }
         index += 1;
     }
-}
-
-fn has_threads(trace: &Trace) -> bool {
-    let mut spaces = FxHashSet::default();
-    !trace.threads().iter().all(|thread| spaces.insert(thread.start.space))
 }
 
 fn block(catalog: &mut Catalog, range: Range<u64>, what: Description) -> Block {

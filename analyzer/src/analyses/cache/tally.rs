@@ -1,11 +1,13 @@
 //! Counters for each pair of a site and an object.
 
+use std::ops::Range;
+
 use rewake_formats::trace::SiteId;
 
 use super::Counts;
 use crate::{
     analyses::Worker,
-    events::{ObjectKey, Slice},
+    events::{Batch, ObjectKey, Slice},
     maps::Memo,
 };
 
@@ -52,13 +54,23 @@ impl Default for Counter {
     }
 }
 
+/// Counts accesses as long as their pairs are at hand, and says how many.
+#[inline(never)]
+fn count_known(numbers: &Memo, counters: &mut [u64], batch: &Batch, range: &Range<usize>) -> usize {
+    let accesses = batch.accesses[range.clone()].iter().zip(batch.objects(range.clone()));
+    let known = accesses.map_while(|(access, object)| numbers.recall(object.0, access.site));
+    known.inspect(|&number| counters[number as usize] += 1).count()
+}
+
 impl Worker<Slice, Counts> for Counter {
     fn feed(&mut self, slice: &Slice) {
         for run in slice.by_thread(0..slice.runs.len()) {
-            let (batch, accesses) = slice.accesses(run);
-            let objects = batch.objects(run.start as usize..run.end as usize);
-            for (access, object) in accesses.iter().zip(objects) {
-                self.0.row(access.site, object)[0] += 1;
+            let (batch, mut rest) =
+                (&*slice.batches[run.batch as usize], run.start as usize..run.end as usize);
+            while let known = count_known(&self.0.numbers, &mut self.0.counters, batch, &rest)
+                && let Some(index) = rest.nth(known)
+            {
+                self.0.row(batch.accesses[index].site, batch.object(index))[0] += 1;
             }
         }
     }

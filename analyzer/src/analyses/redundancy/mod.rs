@@ -20,7 +20,6 @@ use findings::{Findings, Kind};
 use loads::{Loads, Loops, Repeats, Zeros};
 use passes::{Coverage, Pass};
 use rewake_formats::tables::TableError;
-use rustc_hash::FxHashSet;
 use stores::Stores;
 use tolerance::Tolerance;
 
@@ -117,10 +116,7 @@ impl Analysis for Redundancy {
 
     /// Where threads share a space, a store at an edge depends on the other threads' accesses before it.
     fn can_be_cut(&self, subject: &Subject) -> bool {
-        let mut spaces = FxHashSet::default();
-        let is_alone =
-            subject.trace.threads().iter().all(|thread| spaces.insert(thread.start.space));
-        is_alone && self.tolerance.is_exact() && subject.options.memory.is_none()
+        !subject.has_threads() && self.tolerance.is_exact() && subject.options.memory.is_none()
     }
 
     fn join(&self, _: &Subject, earlier: &mut Findings, mut later: Findings) {

@@ -34,12 +34,16 @@ impl Lines {
     /// A line's index. Arrays that use it must grow to it, a page at a time.
     #[inline(always)]
     pub fn index(&mut self, space: SpaceId, line: u64) -> usize {
+        let find = |this: &mut Self| this.find(space, line / PAGE as u64) as usize * PAGE;
+        self.recall(space, line).unwrap_or_else(|| find(self) + line as usize % PAGE)
+    }
+
+    /// The same, if it is at hand.
+    #[inline(always)]
+    pub fn recall(&self, space: SpaceId, line: u64) -> Option<usize> {
         let number = line / PAGE as u64;
-        let (cached, owner, mut place) = self.recent[slot(number)];
-        if (cached != number) | (owner != space) {
-            place = self.find(space, number);
-        }
-        place as usize * PAGE + line as usize % PAGE
+        let (cached, owner, place) = self.recent[slot(number)];
+        (cached == number && owner == space).then(|| place as usize * PAGE + line as usize % PAGE)
     }
 
     /// The line that has an index.

@@ -9,16 +9,9 @@ const FAN: usize = 16;
 /// Small in tests, so that they renumber often.
 const MIN_SLOTS: u64 = if cfg!(test) { 1 << 9 } else { 1 << 16 };
 
-/// For each child of a node, ones for the children before it.
-const BEFORE: [[u32; FAN]; FAN] = {
-    let mut table = [[0; FAN]; FAN];
-    let mut cell = 0;
-    while cell < FAN * FAN {
-        table[cell / FAN][cell % FAN] = (cell % FAN < cell / FAN) as u32;
-        cell += 1;
-    }
-    table
-};
+/// A window of it has ones for the children of a node before one. With a row for each child, the
+/// compiler sees that the last column is zero, and no longer loads whole vectors.
+static RAMP: [[u32; FAN]; 2] = [[1; FAN], [0; FAN]];
 
 #[derive(Clone)]
 pub struct Stack {
@@ -27,7 +20,8 @@ pub struct Stack {
     /// From the leaves up. A node has, for each child, how many bits are set in its later children.
     levels: Vec<Vec<[u32; FAN]>>,
     /// The bits of the newest slots. Between 64 and 128 of them are in use, except at the start.
-    young: u128,
+    /// As a `u128`, it is changed by a narrow store, which the next load must wait for.
+    young: [u64; 2],
     young_start: u64,
     young_count: u64,
     next: u64,
@@ -47,7 +41,7 @@ impl Stack {
         let mut stack = Self {
             words: vec![0; words],
             levels: nodes.skip(1).map(|nodes| vec![[0; FAN]; nodes]).collect(),
-            young: (1 << (entries % 64)) - 1,
+            young: [(1 << (entries % 64)) - 1, 0],
             young_start: entries / 64 * 64,
             young_count: entries % 64,
             next: entries,
@@ -68,7 +62,7 @@ impl Stack {
         if self.next - self.young_start == 128 {
             self.age();
         }
-        self.young |= 1 << (self.next - self.young_start);
+        self.flip(self.next - self.young_start);
         self.young_count += 1;
         self.next += 1;
         self.next - 1
@@ -78,7 +72,7 @@ impl Stack {
     #[inline]
     pub fn depth(&self, slot: u64) -> u64 {
         if let Some(bit) = slot.checked_sub(self.young_start) {
-            return u64::from((self.young >> bit).count_ones()) - 1;
+            return self.young_from(bit) - 1;
         }
         let mut child = (slot / 64) as usize;
         let mut above = (self.words[child] >> (slot % 64)).count_ones() - 1;
@@ -93,9 +87,9 @@ impl Stack {
     #[inline(always)]
     pub fn remove(&mut self, slot: u64) -> u64 {
         if let Some(bit) = slot.checked_sub(self.young_start) {
-            self.young ^= 1 << bit;
+            self.flip(bit);
             self.young_count -= 1;
-            return (self.young >> bit).count_ones().into();
+            return self.young_from(bit);
         }
         let word = &mut self.words[(slot / 64) as usize];
         *word ^= 1 << (slot % 64);
@@ -109,7 +103,7 @@ impl Stack {
     pub fn renumber(&mut self, cells: u64) -> impl Fn(u64) -> u64 + use<> {
         let mut words = std::mem::take(&mut self.words);
         words.truncate((self.young_start / 64) as usize);
-        words.extend([self.young as u64, (self.young >> 64) as u64]);
+        words.extend(self.young);
         let mut entries = 0;
         let mut count = |word: &u64| {
             entries += u64::from(word.count_ones());
@@ -123,12 +117,24 @@ impl Stack {
         }
     }
 
+    #[inline(always)]
+    fn flip(&mut self, bit: u64) {
+        self.young[(bit / 64 % 2) as usize] ^= 1 << (bit % 64);
+    }
+
+    /// How many young slots are in use from one on.
+    #[inline(always)]
+    fn young_from(&self, bit: u64) -> u64 {
+        let within = (self.young[(bit / 64 % 2) as usize] >> (bit % 64)).count_ones();
+        u64::from(within + std::hint::select_unpredictable(bit < 64, self.young[1], 0).count_ones())
+    }
+
     /// Moves the older half of the young slots into the tree.
     #[inline(never)]
     fn age(&mut self) {
-        let bits = self.young as u64;
+        let [bits, later] = self.young;
         self.seal((self.young_start / 64) as usize, bits);
-        self.young >>= 64;
+        self.young = [later, 0];
         self.young_start += 64;
         self.young_count -= u64::from(bits.count_ones());
     }
@@ -145,9 +151,15 @@ impl Stack {
     fn update(&mut self, mut child: usize, change: impl Fn(u32, u32) -> u32) -> u32 {
         let mut later = 0;
         for level in &mut self.levels {
-            let (node, before) = (&mut level[child / FAN], &BEFORE[child % FAN]);
+            let node = &mut level[child / FAN];
+            let before = &RAMP.as_flattened()[FAN - child % FAN..][..FAN];
             later += node[child % FAN];
-            *node = std::array::from_fn(|index| change(node[index], before[index]));
+            // A copy, so that the compiler need not fear that the two overlap.
+            let mut sums = *node;
+            for (sum, &before) in sums.iter_mut().zip(before) {
+                *sum = change(*sum, before);
+            }
+            *node = sums;
             child /= FAN;
         }
         later

@@ -19,6 +19,8 @@ use super::{
 use crate::{analyses::Subject, events::Batch, host};
 
 const GATHERED: usize = 256;
+/// Threads that run at once take turns after fewer accesses than this.
+const LONG_RUN: usize = 4;
 
 #[derive(Clone, Copy, Default)]
 struct Reference {
@@ -197,8 +199,18 @@ impl Stacks {
             Some((_, seat)) if space == self.space => seat as u32,
             _ => self.turn_to(batch.thread, space, region),
         };
-        let mut count = self.count;
-        for (object, access) in batch.objects(accesses.clone()).zip(&batch.accesses[accesses]) {
+        let (mut count, Range { start: mut next, end }) = (self.count, accesses);
+        while next < end {
+            if end - next >= LONG_RUN {
+                // One place stays free, since the loop below takes what is gathered when it fills it.
+                let room = &mut self.gathered[count..GATHERED - 1];
+                let (model, known) = (Reference { region, seat, ..<_>::default() }, &self.lines);
+                let done =
+                    gather(room, model, (known, line_bits), &self.sites, batch, next..end - 1);
+                (count, next) = (count + done, next + done);
+            }
+            let (object, access) = (batch.object(next), &batch.accesses[next]);
+            next += 1;
             let (row, writes) = (self.sites.row(access.site, object), access.kind.writes());
             let (mut number, last) = access.lines(line_bits).into_inner();
             loop {
@@ -317,4 +329,30 @@ impl Stacks {
         }
         ledger.shorten(&mut self.regions);
     }
+}
+
+/// Fills some room with references like a model, as long as each access is to one line and all is at
+/// hand. Says how many.
+#[inline(never)]
+fn gather(
+    room: &mut [Reference],
+    model: Reference,
+    (lines, line_bits): (&Lines, u32),
+    sites: &SiteTallies,
+    batch: &Batch,
+    accesses: Range<usize>,
+) -> usize {
+    let (space, mut done) = (batch.space, 0);
+    let accesses = batch.objects(accesses.clone()).zip(&batch.accesses[accesses]);
+    for (reference, (object, access)) in room.iter_mut().zip(accesses) {
+        let last = access.address.wrapping_add(access.size.into()).wrapping_sub(1);
+        let Some(row) = sites.recall(access.site, object) else { break };
+        let Some(line) = lines.recall(space, access.address >> line_bits) else { break };
+        if (access.address ^ last) >> line_bits != 0 {
+            break;
+        }
+        (*reference, done) =
+            (Reference { line, row, writes: access.kind.writes(), ..model }, done + 1);
+    }
+    done
 }

@@ -150,6 +150,12 @@ impl SiteTallies {
         })
     }
 
+    /// The same, if it is at hand.
+    #[inline(always)]
+    pub fn recall(&self, site: SiteId, object: ObjectKey) -> Option<u32> {
+        self.rows.recall(object.0, site)
+    }
+
     #[inline(always)]
     pub fn add_concurrent(&mut self, rows: impl Iterator<Item = u32>, bins: &[Bin]) {
         add(&mut self.concurrent, rows, bins);

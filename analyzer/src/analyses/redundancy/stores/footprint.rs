@@ -16,8 +16,16 @@ use crate::{events::Interval, host};
 const TILE: u64 = 8;
 const RECENT: usize = 256;
 
-/// For each of some neighbouring groups: a mask of the bytes read, and one of those written.
-type Tile = [[u64; 2]; TILE as usize];
+/// For each of some neighbouring groups: masks of the bytes loaded, stored and modified.
+type Tile = [[u64; 3]; TILE as usize];
+
+fn read([loaded, _, modified]: [u64; 3]) -> u64 {
+    loaded | modified
+}
+
+fn written([_, stored, modified]: [u64; 3]) -> u64 {
+    stored | modified
+}
 
 #[derive(Default)]
 pub struct Footprint {
@@ -36,7 +44,8 @@ impl Footprint {
             #[inline(always)]
             |footprint| footprint.add_accesses(interval),
         );
-        let is_written = |index: u32| self.tiles[index as usize].iter().any(|masks| masks[1] != 0);
+        let is_written =
+            |index: u32| self.tiles[index as usize].iter().any(|&masks| written(masks) != 0);
         let tiles = self.indices.iter().map(|(&number, &index)| (number, index));
         self.written = tiles.filter(|&(_, index)| is_written(index)).collect();
         for effect in interval.marks().iter().flat_map(|mark| kernel::effects(&mark.event)) {
@@ -51,17 +60,30 @@ impl Footprint {
     fn add_accesses(&mut self, interval: &Interval) {
         let mut recent = [(u64::MAX, 0); RECENT];
         for access in interval.accesses() {
-            let (reads, writes) = (u64::from(access.kind.reads()), u64::from(access.kind.writes()));
-            for piece in Piece::all(access.address, access.size.into()) {
-                let number = piece.group() / TILE;
-                let known = &mut recent[(number ^ number >> RECENT.ilog2()) as usize % RECENT];
-                if known.0 != number {
-                    *known = (number, self.index(number));
-                }
-                let masks = &mut self.tiles[known.1 as usize][(piece.group() % TILE) as usize];
-                *masks = [masks[0] | (piece.mask() * reads), masks[1] | (piece.mask() * writes)];
+            let (address, size, kind) = (access.address, u64::from(access.size), access.kind);
+            if size <= GROUP && address % (TILE * GROUP) + size <= TILE * GROUP {
+                // Whether it runs on into the next group is no branch, since vectors do by turns.
+                let (tile, group) = (self.tile(&mut recent, address), (address / GROUP) as usize);
+                let bytes = u128::from(u64::MAX >> (GROUP - size)) << (address % GROUP);
+                tile[group % TILE as usize][kind as usize] |= bytes as u64;
+                tile[(group + 1) % TILE as usize][kind as usize] |= (bytes >> GROUP) as u64;
+                continue;
+            }
+            for piece in Piece::all(address, size) {
+                let tile = self.tile(&mut recent, piece.address);
+                tile[(piece.group() % TILE) as usize][kind as usize] |= piece.mask();
             }
         }
+    }
+
+    #[inline(always)]
+    fn tile(&mut self, recent: &mut [(u64, u32); RECENT], address: u64) -> &mut Tile {
+        let number = address / GROUP / TILE;
+        let known = &mut recent[(number ^ number >> RECENT.ilog2()) as usize % RECENT];
+        if known.0 != number {
+            *known = (number, self.index(number));
+        }
+        &mut self.tiles[known.1 as usize]
     }
 
     #[inline(never)]
@@ -79,12 +101,12 @@ impl Footprint {
             if theirs.is_none() && other.kernel_reads.is_empty() {
                 continue;
             }
-            for (at, [_, written]) in self.tiles[index as usize].into_iter().enumerate() {
+            for (at, written) in self.tiles[index as usize].into_iter().map(written).enumerate() {
                 let group = number * TILE + at as u64;
                 let by_kernel = other.kernel_reads.iter();
                 let by_kernel =
                     by_kernel.flat_map(|range| Piece::within(range, group * GROUP, GROUP));
-                let read = theirs.map_or(0, |tile| tile[at][0]);
+                let read = theirs.map_or(0, |tile| read(tile[at]));
                 if let both @ 1.. =
                     written & by_kernel.fold(read, |read, piece| read | piece.mask())
                 {
