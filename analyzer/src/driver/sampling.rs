@@ -1,8 +1,8 @@
-//! Estimates from the representatives of phases.
+//! Estimates from samples of each phase.
 //!
-//! Replay skims most intervals, without their accesses. Those just before a representative warm the
-//! analyses' state up, and what is found in the representative counts once for each interval of its
-//! phase. State is kept across what is skimmed, where it is stale but better than none.
+//! Replay skims most intervals, without their accesses. Those just before a *sample* warm the
+//! analyses' state up, and what is found in the sample counts once for each interval that it stands
+//! for. State is kept across what is skimmed, where it is stale but better than none.
 
 use std::ops::Range;
 
@@ -15,6 +15,8 @@ use crate::{
 
 /// Warm-ups are as long as they can be with one in this many intervals analyzed.
 const BUDGET: usize = 10;
+/// Phases get further samples while each can have this many intervals, with its warm-up.
+const SAMPLE_COST: usize = 4;
 
 /// What each interval is for.
 pub struct Sampling {
@@ -25,13 +27,14 @@ pub struct Sampling {
 impl Sampling {
     pub fn new(timeline: Timeline, clusters: &Clusters) -> Self {
         let count = timeline.len();
+        let samples = clusters.samples(count / BUDGET / SAMPLE_COST);
         let with_warm_up = |length: usize| {
             let mut roles = vec![Role::Skimmed; count];
-            for &interval in &clusters.representatives {
+            for &(interval, _) in &samples {
                 roles[interval.saturating_sub(length)..interval].fill(Role::WarmUp);
             }
-            for (phase, &interval) in clusters.representatives.iter().enumerate() {
-                roles[interval] = Role::StandsFor(clusters.size(phase) as u64);
+            for &(interval, size) in &samples {
+                roles[interval] = Role::StandsFor(size as u64);
             }
             roles
         };

@@ -66,6 +66,30 @@ impl Clusters {
     pub fn size(&self, phase: usize) -> usize {
         self.phases.iter().filter(|&&other| other == phase).count()
     }
+
+    /// Intervals, each with how many it stands for: the representatives, and more up to a count.
+    ///
+    /// Data drifts while the code stays the same. So the largest phases are divided in the order of time,
+    /// and each part without the representative gives its middle.
+    pub fn samples(&self, count: usize) -> Vec<(usize, usize)> {
+        let mut members = vec![Vec::new(); self.representatives.len()];
+        self.phases.iter().enumerate().for_each(|(interval, &phase)| members[phase].push(interval));
+        let mut parts = vec![1; members.len()];
+        for _ in members.len()..count.min(self.phases.len()) {
+            let longest = |&phase: &usize| members[phase].len().div_ceil(parts[phase]);
+            let phase = (0..members.len()).max_by_key(longest).expect("there is a phase");
+            parts[phase] += 1;
+        }
+        let mut samples = Vec::new();
+        for ((members, parts), chosen) in members.iter().zip(parts).zip(&self.representatives) {
+            let start = |part| part * members.len() / parts;
+            for part in (0..parts).map(|part| &members[start(part)..start(part + 1)]) {
+                let sample = if part.contains(chosen) { *chosen } else { part[part.len() / 2] };
+                samples.push((sample, part.len()));
+            }
+        }
+        samples
+    }
 }
 
 /// The squared Euclidean distance.

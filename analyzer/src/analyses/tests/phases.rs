@@ -37,6 +37,17 @@ fn planted_phases_are_found_despite_noise_and_transitions() {
     );
 }
 
+#[test]
+fn further_samples_divide_the_largest_phases() {
+    let phases = [vec![0; 6], vec![1; 2], vec![0; 3]].concat();
+    let clusters = Clusters { phases, representatives: vec![3, 6] };
+    assert_eq!(clusters.samples(0), [(3, 9), (6, 2)]);
+    assert_eq!(clusters.samples(4), [(1, 3), (3, 3), (9, 3), (6, 2)]);
+    let mut all = clusters.samples(100);
+    all.sort();
+    assert_eq!(all, Vec::from_iter((0..11).map(|interval| (interval, 1))));
+}
+
 /// By function: the work of each outermost call, and its own instructions.
 type Expected = BTreeMap<u32, (Vec<i64>, i64)>;
 
