@@ -86,6 +86,15 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
         maps: arguments.source_map.clone(),
     };
     let options = layout(flags.top, &Term::stdout());
+    if let Some(text) = rewake_report::tuning(&selection.open(directory)?)? {
+        if arguments.json || arguments.html.is_some() {
+            bail!(
+                "results of `tune` have no page or JSON; for their table, run \
+                 `rewake query DIR 'select * from tuning' --csv`"
+            );
+        }
+        return Ok(io::stdout().write_all(text.as_bytes())?);
+    }
     if let Some(path) = &arguments.html {
         let mut file = Output::create(path, arguments.force)?;
         let curves = curves(arguments)?;
@@ -96,11 +105,6 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
         file.finish()?;
         messages::note(format_args!("wrote {}; open it in a browser", path.display()));
         return Ok(());
-    }
-    if let Some(text) =
-        rewake_report::tuning(&selection.open(directory)?)?.filter(|_| !arguments.json)
-    {
-        return Ok(io::stdout().write_all(text.as_bytes())?);
     }
     let text = view(directory, selection, sources, |run, sections, sources| {
         Ok(match arguments.json {

@@ -39,6 +39,9 @@ fn a_search_is_summed_up_and_trains_the_next() {
         ran.stderr
     );
     assert_eq!(sandbox.rewake(&["report", "out"]).success().text(), summary);
+    for form in [&["--json"][..], &["--html", "page.html"]] {
+        sandbox.rewake(&[&["report", "out"], form].concat()).refusal(1, &["from tuning"]);
+    }
     tune(&[]).refusal(1, &["already exists", "--force"]);
 
     sandbox.rewake(&["train", "out", "--keep", "1", "-o", "trained"]).success();
