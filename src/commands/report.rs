@@ -135,6 +135,7 @@ fn curves(arguments: &Arguments) -> Result<Curves> {
 }
 
 /// The summary of all results, for `terminal`.
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub fn render(directory: &Path, flags: &ReportFlags, terminal: &Term) -> Result<String> {
     view(directory, &Selection::default(), SourceOptions::default(), |run, sections, sources| {
         Ok(summary(run, sections, sources, layout(flags.top, terminal)))
