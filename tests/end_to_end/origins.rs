@@ -110,6 +110,17 @@ fn a_value_is_followed_across_key_frames_but_not_into_a_gap() {
 }
 
 #[test]
+fn a_value_made_in_start_up_is_credited_to_no_function() {
+    let sandbox = Sandbox::default();
+    sandbox.record("t.rwk", &[&sandbox.build("no_waste.c", &["-O2", "-g"])]).success();
+    let mut all =
+        rows::<TrivialityRow>(&sandbox.analyze("t.rwk", "out", &["--only", "triviality"]));
+    all.retain(|row| row.origin_kind.as_deref() == Some("library") && row.origin_site_id.is_none());
+    assert!(!all.is_empty());
+    assert!(all.iter().all(|row| row.origin_name.is_none()), "{all:#?}");
+}
+
+#[test]
 fn the_summary_tells_the_origin() {
     let sandbox = build(&["-O2"]);
     finding(&sandbox, "argument", &[]);

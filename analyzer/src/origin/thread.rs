@@ -159,7 +159,9 @@ impl Thread {
         }
         let visit = self.visits.back_mut()?;
         if plan.role == Role::Library && !visit.has_entered {
-            (visit.has_entered, visit.tag) = (true, tags.of_call(visit.call, Some(first)));
+            // Without a call, as in start-up and exit, the visit goes on through unrelated functions.
+            let entry = visit.call.and(Some(first));
+            (visit.has_entered, visit.tag) = (true, tags.of_call(visit.call, entry));
         }
         Some(visit.tag)
     }
