@@ -86,7 +86,12 @@ function teaser(finding) {
   return h(
     "a",
     { class: `card teaser ${colourOf(finding.kind)}`, href: findingAddress(finding) },
-    h("b", { class: "figure" }, percent(finding.waste.share)),
+    h(
+      "div",
+      {},
+      h("b", { class: "figure" }, percent(finding.waste.share)),
+      h("small", { class: "faint" }, `of ${finding.waste.of}`),
+    ),
     h(
       "span",
       {},

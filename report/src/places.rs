@@ -123,6 +123,18 @@ pub(crate) fn tail(path: &str, parts: usize) -> &str {
     path.rmatch_indices('/').nth(parts - 1).map_or(path, |(slash, _)| &path[slash + 1..])
 }
 
+/// An object's name, such that the allocator in it is not taken for the code that wastes.
+pub(crate) fn memory(object: &str) -> String {
+    match object.split_once(' ') {
+        Some(("malloc" | "new" | "alloc" | "mmap", rest))
+            if rest.starts_with("in ") || rest.starts_with("by ") =>
+        {
+            format!("memory from {object}")
+        }
+        _ => object.into(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::abbreviated;

@@ -1,6 +1,6 @@
 //! Lays the sections out as about one screen of text.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anstyle::{AnsiColor, Style};
 use rewake_formats::tables::SiteColumns;
@@ -8,7 +8,7 @@ use textwrap::WordSplitter;
 
 use crate::{
     model::{Finding, Section, Verdict, ranked},
-    places::{Place, abbreviated, in_c_library, tail},
+    places::{Place, abbreviated, in_c_library, memory, tail},
     run::Run,
     sources::{Sources, Withheld},
     text::{escape, percent, plural, shorten},
@@ -155,7 +155,7 @@ impl Page {
             main_function(section).filter(|_| verdict == Verdict::SpreadThin)
         {
             text += &format!(
-                "; {} of it in {}",
+                "; no line stands out, but {} of it is in {}",
                 percent(amount, section.waste.amount),
                 shorten(function, MAX_SOURCE)
             );
@@ -178,7 +178,7 @@ impl Page {
     fn title(&mut self, number: usize, kind: &str, finding: &Finding, run: &Run) {
         let mut title = format!("{kind}: {}", finding.waste.percent());
         title.extend(finding.site.map(|site| format!(" at {}", run.places.full(site))));
-        title.extend(finding.object.iter().map(|object| format!(" on {object}")));
+        title.extend(finding.object.iter().map(|object| format!(" on {}", memory(object))));
         title.extend(finding.thread.map(|thread| format!(" in thread {thread}")));
         self.line(STRONG, &format!("{number:>3}. "), &title);
     }
@@ -204,7 +204,14 @@ impl Page {
             self.line(CALM, "", "Found nothing worth acting on.");
         } else if all > shown {
             let more = plural((all - shown) as u64, "more finding");
-            self.line(PLAIN, "", &format!("{more} worth a look: list more with --top N."));
+            self.line(PLAIN, "", &format!("{more} worth a look: --top N lists N of each kind."));
+        }
+        if listed.iter().any(|finding| finding.kind != listed[0].kind) {
+            self.line(
+                FAINT,
+                "",
+                "Each percentage is of its own kind's whole, not of the run time.",
+            );
         }
         let folded: Vec<_> = sections.iter().filter_map(|s| s.folded.as_deref()).collect();
         if !folded.is_empty() {
@@ -224,11 +231,14 @@ impl Page {
                 if matches!(reason, Withheld::Missing | Withheld::Outside) { FAINT } else { ALERT };
             self.line(style, "", &format!("{} {}.", tail(file, 1), reason.words()));
         }
-        if listed.iter().any(|finding| {
-            finding.site.is_some_and(|row| matches!(Place::of(&row.site), Place::Site(_)))
-        }) {
-            let hint = "For source lines, record a build with -g, or install its debug package.";
-            self.line(FAINT, "", hint);
+        let sites = listed.iter().filter_map(|finding| Some(&finding.site?.site));
+        let modules: BTreeSet<_> = (sites.filter(|site| matches!(Place::of(site), Place::Site(_))))
+            .filter_map(|site| site.module.as_deref())
+            .collect();
+        if !modules.is_empty() {
+            let modules = Vec::from_iter(modules).join(", ");
+            let fix = "build it with -g, or install its debug package";
+            self.line(FAINT, "", &format!("Some code in {modules} has no source lines: {fix}."));
         }
     }
 

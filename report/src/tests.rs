@@ -173,6 +173,33 @@ fn a_test_that_does_not_pay_says_so_and_ranks_last() {
 }
 
 #[test]
+fn loads_of_an_iteration_are_those_of_one_loop() {
+    // Sites 0 and 1 are two loops on one line, with 50,000 iterations each.
+    let mut tables = Tables::of(&["redundant_load"]);
+    for (scope, count) in [(0, 350_000), (1, 200_000)] {
+        tables = tables.redundant("redundant_load", "data", 2, 2, count);
+        tables.redundancy.last_mut().unwrap().scope_site_id = Some(scope);
+    }
+    let text = tables.summary(WIDE);
+    assert!(text.contains("each iteration repeats about 7 loads"), "{text}");
+}
+
+#[test]
+fn a_heap_object_is_called_memory() {
+    for (object, words) in [
+        ("malloc in f (a.c:1)", "on memory from malloc in f"),
+        ("new by libstdc++.so.6 in f (a.cc:1)", "on memory from new by"),
+        ("alloc (in demo)", "on alloc (in demo)"),
+        ("stack of thread 0", "on stack of thread 0"),
+    ] {
+        let mut tables = Tables::of(&["dead_store"]).redundant("dead_store", "data", 0, 1, 30_000);
+        tables.redundancy[0].object = Some(object.into());
+        let text = tables.summary(WIDE);
+        assert!(text.contains(words), "{text}");
+    }
+}
+
+#[test]
 fn a_clean_program_has_nothing_worth_acting_on() {
     let tables = Tables::of(&["dead_store", "redundant_load"])
         .redundant("dead_store", "data", 0, 1, 20)

@@ -59,7 +59,11 @@ pub fn execute(arguments: &Arguments) -> Result<u8> {
     messages::note(format_args!(
         "for a page with all findings: rewake report {shown} --html report.html"
     ));
-    Ok(record::program_status(&recording))
+    let status = record::program_status(&recording);
+    if status != 0 {
+        messages::note(format_args!("the program ended with status {status}, and so does rewake"));
+    }
+    Ok(status)
 }
 
 /// The output directory. What was made for it is removed again if it stays empty.

@@ -11,6 +11,8 @@ fn record_and_run_exit_as_the_program_does() {
     for (argument, status) in [("0", 0), ("3", 3), ("-15", 143)] {
         let recorded = sandbox.record_checked(&format!("{status}.rwk"), &[&program, argument]);
         let analyzed = sandbox.rewake(&["run", "--", &program, argument]);
+        let is_told = analyzed.stderr.contains(&format!("ended with status {status}"));
+        assert_eq!(is_told, status != 0, "{}", analyzed.stderr);
         for ran in [recorded, analyzed] {
             assert_eq!((ran.status, &*ran.text()), (status, "to stdout\n"), "{}", ran.stderr);
             assert!(ran.stderr.starts_with("to stderr\n"), "{}", ran.stderr);
@@ -118,6 +120,12 @@ fn progress_and_colour_appear_only_on_a_terminal() {
         assert!(!piped.contains(sign) && !piped.contains(['\r', '\x1b']), "{piped:?}");
     }
     assert!(!on_terminal("report out", "NO_COLOR=1").contains('\x1b'));
+}
+
+#[test]
+fn help_names_each_analysis_once() {
+    let help = Sandbox::default().rewake(&["analyze", "--help"]).success().text();
+    assert_eq!(help.matches(" redundancy,").count(), 1, "{help}");
 }
 
 #[test]

@@ -64,9 +64,8 @@ pub enum AnalyzeError {
 /// Every name that [`Options::only`] accepts.
 pub fn analysis_names() -> Vec<&'static str> {
     let names = ALL.iter().flat_map(|listing| [&[listing.name], listing.kinds].concat());
-    let mut names: Vec<_> = names.chain([EVERYTHING]).collect();
-    names.dedup();
-    names
+    let mut seen = std::collections::BTreeSet::new();
+    names.chain([EVERYTHING]).filter(|&name| seen.insert(name)).collect()
 }
 
 /// What gives the events of a trace.

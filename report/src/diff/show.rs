@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::{Change, Diff, KindDiff, Status};
 use crate::{
     model::Finding,
+    places::memory,
     run::Run,
     terminal::{ALERT, CALM, FAINT, PLAIN, Page, STRONG, SummaryOptions},
     text::{count, escape_json, percent, plural, size},
@@ -76,7 +77,11 @@ impl<'r> Diff<'r> {
         page.gap();
         if unlisted > 0 {
             let more = plural(unlisted, "more finding");
-            page.line(PLAIN, "", &format!("{more} worth a look changed: list more with --top N."));
+            page.line(
+                PLAIN,
+                "",
+                &format!("{more} worth a look changed: --top N lists N of each kind."),
+            );
         } else if listed == 0 {
             page.line(CALM, "", "No finding that is worth a look has changed.");
         }
@@ -214,5 +219,5 @@ fn from_to([old, new]: [u64; 2], words: fn(u64) -> String) -> String {
 
 fn place(run: &Run, finding: &Finding) -> String {
     let site = finding.site.map(|site| run.places.full(site));
-    site.into_iter().chain(finding.object.clone()).collect::<Vec<_>>().join(" on ")
+    site.into_iter().chain(finding.object.as_deref().map(memory)).collect::<Vec<_>>().join(" on ")
 }

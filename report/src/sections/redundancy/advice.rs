@@ -113,8 +113,11 @@ pub fn redundant_load(evidence: &Evidence) -> Advice {
         return (text, fix.into());
     };
     let (name, iterations) = (evidence.name(scope), total([scope.executions]).max(1));
+    // Several loops can share a line, as those of an OpenMP `for` do.
+    let is_within = |sum: &&Sum| sum.scope.is_some_and(|s| s.site.site_id == scope.site.site_id);
     // By instruction, since unrolling makes several of one load.
-    let by_access = group(evidence.usual.iter().copied(), |sum| sum.access.site.site_id);
+    let by_access =
+        group(evidence.usual.iter().copied().filter(is_within), |sum| sum.access.site.site_id);
     let loads = by_access.iter().map(|sums| sum(sums, |sum| sum.count)).max().unwrap_or(0);
     let is_invariant = |sum: &&Sum| {
         sum.other.is_some_and(|other| other.site.site.site_id == sum.at.site.site.site_id)
@@ -126,8 +129,9 @@ pub fn redundant_load(evidence: &Evidence) -> Advice {
             "move the call out of that loop, or keep its result for the same arguments".into()
         }
         each @ FEW_PER_ITERATION.. => format!(
-            "each iteration reads the same {} values again: compute once what does not change, \
-             search with an index or by bisection, or work on several iterations in one sweep",
+            "each iteration repeats about {} loads of earlier ones: compute once what does not \
+             change, search with an index or by bisection, or group the iterations that read the \
+             same data",
             count(each)
         ),
         _ if invariant <= sum(evidence.usual, |sum| sum.bytes) / 2 => {
@@ -151,7 +155,10 @@ pub fn redundant_zero(evidence: &Evidence) -> Advice {
     if let Some((enough, width)) = zeros::narrower(map) {
         let (enough, width) = (8 * enough, 8 * width);
         let text = format!("get {width}-bit values that all fit in {enough} bits");
-        return (text, format!("keep them in a type of {enough} bits"));
+        return (
+            text,
+            format!("keep them in a type of {enough} bits, if no other input needs more"),
+        );
     }
     let zeros =
         total(evidence.all.iter().filter(|sum| site(sum) == site(main)).map(|sum| sum.bytes));
