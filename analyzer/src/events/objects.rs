@@ -99,7 +99,7 @@ impl Placements {
     /// Places one access.
     #[inline]
     pub fn set(&self, access: usize, object: ObjectKey, offset: u64) {
-        self.0[access].store(u64::from(object.0) << OFFSET_BITS | offset, Relaxed);
+        self.0[access].store(pack(object, offset), Relaxed);
     }
 
     /// Places accesses from one on, as long as there are objects and offsets. Says how many did.
@@ -107,11 +107,16 @@ impl Placements {
     pub fn fill(&self, first: usize, places: impl Iterator<Item = (ObjectKey, u64)>) -> usize {
         let mut count = 0;
         for (placement, (object, offset)) in self.0[first..].iter().zip(places) {
-            placement.store(u64::from(object.0) << OFFSET_BITS | offset, Relaxed);
+            placement.store(pack(object, offset), Relaxed);
             count += 1;
         }
         count
     }
+}
+
+#[inline(always)]
+fn pack(object: ObjectKey, offset: u64) -> u64 {
+    u64::from(object.0) << OFFSET_BITS | offset
 }
 
 impl Clone for Placements {
