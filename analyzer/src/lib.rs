@@ -25,8 +25,9 @@ mod walk;
 pub use analyses::Worker;
 pub use costs::Costs;
 pub use driver::{
-    AnalyzeError, Custom, Progress, Shard, ShardError, ShardFile, analysis_names, analyze,
-    analyze_shard, analyze_source, merge_shards, shard_sets, source,
+    AnalyzeError, Custom, Progress, ReplayTimes, Shard, ShardError, ShardFile, Stage,
+    analysis_names, analyze, analyze_shard, analyze_source, analyze_timed, merge_shards,
+    shard_sets, source,
 };
 pub use export::Export;
 pub use options::{Interleave, Options};

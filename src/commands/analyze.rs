@@ -1,12 +1,15 @@
 //! `rewake analyze`: replays a trace and writes the result tables.
 
 use std::{
+    io::{self, Write},
     num::NonZeroUsize,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Result, anyhow};
-use rewake_analyzer::{AnalyzeError, Interleave, Options, Shard, analysis_names};
+use rewake_analyzer::{
+    AnalyzeError, Interleave, Options, ReplayTimes, Shard, analysis_names, analyze_timed,
+};
 use rewake_formats::{
     caches::{Hierarchy, Tlb},
     tables::RunInfo,
@@ -29,6 +32,9 @@ pub struct Arguments {
     /// Replace the tables in DIR
     #[arg(long)]
     force: bool,
+    /// Print the times of each replay as JSON, for the benchmark
+    #[arg(long, hide = true, conflicts_with = "shard")]
+    timings: bool,
     #[command(flatten)]
     flags: AnalysisFlags,
 }
@@ -113,20 +119,23 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
         ));
         return Ok(());
     }
-    analyze(&arguments.file, &arguments.output, &options)?;
+    let times = analyze(&arguments.file, &arguments.output, &options)?;
+    if arguments.timings {
+        writeln!(io::stdout(), "{}", serde_json::to_string(&times)?)?;
+    }
     messages::note(format_args!("wrote the tables; read them with `rewake report {shown}`"));
     Ok(())
 }
 
-pub fn analyze(file: &Path, output: &Path, options: &Options) -> Result<()> {
+pub fn analyze(file: &Path, output: &Path, options: &Options) -> Result<Vec<ReplayTimes>> {
     let trace = super::open_trace(file)?;
     let progress = Progress::new("Analyzing");
-    let info =
-        rewake_analyzer::analyze(&trace, options, output, &|done, all| progress.set(done, all))
+    let (info, times) =
+        analyze_timed(&trace, options, output, &|done, all| progress.set(done, all))
             .map_err(|error| with_file(file, error))?;
     drop(progress);
     warn(file, &info);
-    Ok(())
+    Ok(times)
 }
 
 pub fn analyze_shard(file: &Path, output: &Path, options: &Options, shard: Shard) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use rewake_analyzer::{
+    ReplayTimes,
     events::{Batch, Program, Source, Wants},
     replay::Replay,
 };
@@ -119,4 +120,17 @@ fn a_real_program_has_the_profile_of_a_naive_stack() {
     let references: i64 = expected.values().sum();
     assert_eq!(all.iter().map(|row| row.count).sum::<i64>(), 2 * references);
     assert!(references > 100_000);
+}
+
+#[test]
+fn timings_tell_the_longest_stage_of_each_replay() {
+    let (sandbox, _) = analyzed("sweeps.s", &[], &[]);
+    let words = ["analyze", "t.rwk", "-o", "timed", "--only", "reuse", "-j", "1", "--timings"];
+    let printed = sandbox.rewake(&words).success().text();
+    let replays: Vec<ReplayTimes> = serde_json::from_str(&printed).unwrap();
+    let [ReplayTimes { elapsed, work, longest: (_, longest) }] = replays[..] else {
+        panic!("{printed}")
+    };
+    // On one core, the stages take turns.
+    assert!(!longest.is_zero() && longest < work && work <= elapsed, "{printed}");
 }

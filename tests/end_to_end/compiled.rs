@@ -1,7 +1,7 @@
 //! Compiled blocks against the interpreter, on whole programs.
 
 use rewake_analyzer::{
-    events::{Batch, Probe, Program, Source, Wants},
+    events::{Access, Batch, Probe, Program, Source, Wants},
     replay::Replay,
 };
 use rewake_formats::trace::Trace;
@@ -46,6 +46,23 @@ fn check(source: &str, flags: &[&str], arguments: &[&str]) {
         }
     }
     assert!(replays[0].compiled_blocks() > 20 && replays[1].compiled_blocks() == 0);
+    assert!(addresses(&trace, &program, 8) == addresses(&trace, &program, u32::MAX));
+}
+
+/// Every access, from a replay that wants no values.
+fn addresses(trace: &Trace, program: &Program, compile_after: u32) -> Vec<Access> {
+    let (replay, mut wants) = (Replay::compiling_after(trace, compile_after), Wants::default());
+    wants.accesses = true;
+    let mut all = Vec::new();
+    for segment in trace.segments() {
+        let (mut reader, mut more) = (replay.open(segment, program, &wants).unwrap(), true);
+        while more {
+            let mut batch = Batch::default();
+            more = reader.fill(&mut batch).unwrap();
+            all.extend(batch.accesses.iter().map(|&access| Access { value: 0, old: 0, ..access }));
+        }
+    }
+    all
 }
 
 #[test]

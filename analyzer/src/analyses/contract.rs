@@ -10,7 +10,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::Output;
 use crate::{
     Options,
-    driver::{Cut, Sampling},
+    driver::{Cut, Sampling, Timings},
     events::{Batch, ContextKey, ObjectKey, PointKey, Program, Slice, Wants},
 };
 
@@ -126,6 +126,8 @@ pub struct Subject<'a> {
     pub cut: Cut,
     /// The intervals to count, if only an estimate is wanted.
     pub sampling: Option<&'a Sampling>,
+    /// Where its replays leave their times, if anywhere.
+    pub timings: Option<&'a Timings>,
 }
 
 impl<'a> Subject<'a> {
@@ -136,7 +138,8 @@ impl<'a> Subject<'a> {
         options: &'a Options,
         has_values: bool,
     ) -> Self {
-        Self { trace, program, options, has_values, cut: Cut::default(), sampling: None }
+        let cut = Cut::default();
+        Self { trace, program, options, has_values, cut, sampling: None, timings: None }
     }
 
     /// Whether any threads share an address space.

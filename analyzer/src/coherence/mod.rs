@@ -85,11 +85,20 @@ impl<P: Private> Directory<P> {
         self.spaces.get(&space).is_some_and(|space| space.after_gap)
     }
 
+    /// Whether a write by a thread may take a line from another.
+    #[inline]
+    pub fn may_be_shared(&mut self, thread: ThreadId, local: usize) -> bool {
+        let Link { group, seat, .. } = self.core(thread).view.link(local);
+        let Group { seats, holders } = &self.groups[group];
+        holders[local % GROUP] & !(1 << (seat % 64)) != 0 || seats.len() > 64
+    }
+
     /// Gives a line to a thread that lacks it, or that writes it without being its only holder.
     /// Returns whether it is the only one now.
     ///
     /// `other` gets threads with their local ids, some of which may not have the line. For a write,
     /// they include all that lose it. For a read, they include the one that had it alone.
+    #[inline]
     pub fn acquire(
         &mut self,
         thread: ThreadId,

@@ -75,7 +75,7 @@ pub trait Job: Consumer {
     fn save(self: Box<Self>) -> Vec<u8>;
     /// Adds the saved state of the next shard.
     fn join(&mut self, subject: &Subject, saved: Vec<u8>, keys: &Keys) -> postcard::Result<()>;
-    fn write(self: Box<Self>, output: &mut Output) -> Result<(), TableError>;
+    fn write(&self, output: &mut Output) -> Result<(), TableError>;
 }
 
 pub struct Running<A: Analysis> {
@@ -161,8 +161,8 @@ impl<A: Analysis> Job for Running<A> {
         analysis.replay_again(state)
     }
 
-    fn write(mut self: Box<Self>, output: &mut Output) -> Result<(), TableError> {
-        let state = self.take_state();
+    fn write(&self, output: &mut Output) -> Result<(), TableError> {
+        let state = std::mem::take(&mut *self.state.lock().unwrap_or_else(PoisonError::into_inner));
         self.analysis.write(state, output)
     }
 }

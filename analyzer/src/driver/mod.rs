@@ -10,6 +10,7 @@ mod shards;
 mod spaces;
 #[cfg(test)]
 mod tests;
+mod timings;
 mod uniform;
 
 use std::path::Path;
@@ -17,12 +18,14 @@ use std::path::Path;
 pub use custom::Custom;
 use job::{Consumer, Job};
 pub use job::{Listing, Running};
+use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
 use rewake_formats::{
     tables::{ResultWriter, RunInfo, TableError},
     trace::Trace,
 };
 pub use sampling::Sampling;
 pub use shards::{Cut, Shard, ShardError, ShardFile, analyze_shard, merge_shards, shard_sets};
+pub use timings::{ReplayTimes, Stage, Timings};
 
 use crate::{
     Interleave, Options,
@@ -86,6 +89,18 @@ pub fn analyze(
     analyze_source(trace, &*source(trace), options, output, progress)
 }
 
+/// As [`analyze`], and also tells how long each replay and its stages took.
+pub fn analyze_timed(
+    trace: &Trace,
+    options: &Options,
+    output: &Path,
+    progress: Progress,
+) -> Result<(RunInfo, Vec<ReplayTimes>), AnalyzeError> {
+    let timings = Timings::default();
+    let info = analyze_with(trace, &*source(trace), options, output, progress, Some(&timings))?;
+    Ok((info, timings.into_replays()))
+}
+
 /// As [`analyze`], with the events that `source` gives for the trace's segments.
 pub fn analyze_source(
     trace: &Trace,
@@ -94,11 +109,23 @@ pub fn analyze_source(
     output: &Path,
     progress: Progress,
 ) -> Result<RunInfo, AnalyzeError> {
+    analyze_with(trace, source, options, output, progress, None)
+}
+
+fn analyze_with(
+    trace: &Trace,
+    source: &dyn Source,
+    options: &Options,
+    output: &Path,
+    progress: Progress,
+    timings: Option<&Timings>,
+) -> Result<RunInfo, AnalyzeError> {
     options.check().map_err(AnalyzeError::Options)?;
     let mut info = describe(trace, options);
     let tables = ResultWriter::create(output, &info.trace, options.force)?;
     let program = Program::new(trace.code().sites());
-    let subject = Subject::new(trace, &program, options, source.has_values());
+    let subject =
+        Subject { timings, ..Subject::new(trace, &program, options, source.has_values()) };
 
     let mut jobs = choose(&subject, &mut info);
     let (phases, sampling) = options
@@ -138,7 +165,7 @@ fn sample(
     Ok((Box::new(job), sampling))
 }
 
-/// Turns the jobs' final states into tables.
+/// Turns the jobs' final states into tables, several at once.
 fn write(
     subject: &Subject,
     source: &dyn Source,
@@ -151,10 +178,25 @@ fn write(
     let names = Names::new(trace);
     let contexts = &contexts.finish(&names, &mut tables)?;
     let objects = &ObjectNames::new(&catalog, trace, &names, contexts);
-    let mut output =
-        Output { subject, source, names: &names, contexts, objects, tables: &mut tables };
-    jobs.into_iter().try_for_each(|job| job.write(&mut output))?;
+    let write = |(job, mut own): (&dyn Job, ResultWriter)| {
+        let names = &names;
+        job.write(&mut Output { subject, source, names, contexts, objects, tables: &mut own })?;
+        Ok::<_, TableError>(own)
+    };
+    let tasks = Vec::from_iter(jobs.iter().map(|job| (&**job, tables.branch())));
+    let branches: Vec<_> = match subject.options.jobs.get().min(tasks.len()) {
+        ..=1 => tasks.into_iter().map(write).collect(),
+        threads => {
+            pool(threads)?.install(|| tasks.into_par_iter().with_max_len(1).map(write).collect())
+        }
+    };
+    branches.into_iter().try_for_each(|branch| tables.absorb(branch?))?;
     Ok(tables.finish(info)?)
+}
+
+fn pool(threads: usize) -> Result<ThreadPool, AnalyzeError> {
+    let pool = ThreadPoolBuilder::new().num_threads(threads).build();
+    pool.map_err(|error| AnalyzeError::Threads(error.to_string()))
 }
 
 /// Replays the trace once for all jobs, and again for those that ask. Returns what the jobs' keys of

@@ -5,14 +5,16 @@
 //! segment ─▶ batches ─┴▶ merger ─▶ objects ─▶ slices ─▶ each worker of the merged order
 //! ```
 //!
-//! A free thread takes a stage that has input, latest stage first, and gives it back after one batch
-//! or slice. No stage ever waits for another, so one thread is enough. Each segment has only a few
-//! batches to fill, and each queue of slices is short, which bounds memory.
+//! A free thread takes a stage that has input, and gives it back after one batch or slice. No stage
+//! ever waits for another, so one thread is enough. It takes the latest stage first, while the batch is
+//! in cache. Several take the earliest, so that none lacks input. Each segment has only a few batches
+//! to fill, and each queue of slices is short, which bounds memory.
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     ops::Range,
     sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
 };
 
 use super::{
@@ -20,6 +22,7 @@ use super::{
     job::Consumer,
     merge::{self, Timed},
     order::Order,
+    timings::Stage,
 };
 use crate::{
     Interleave,
@@ -42,7 +45,7 @@ pub fn replay(
     order: Interleave,
     progress: Progress,
 ) -> Result<Vec<String>, AnalyzeError> {
-    let mut wants = Wants::default();
+    let (started, mut wants) = (Instant::now(), Wants::default());
     jobs.iter().for_each(|job| job.want(&mut wants));
     let allocators = wants.objects.then(|| Allocators::new(subject));
     allocators.iter().for_each(|allocators| allocators.want(&mut wants));
@@ -52,7 +55,7 @@ pub fn replay(
     let segments = merge::by_start(subject.trace);
     let (own, skimming) = (subject.cut.segments(segments.len()), wants.for_skimming());
     let workers = jobs.iter().flat_map(|job| job.for_order(subject));
-    let ordered: Vec<_> = workers.map(|worker| Stage::new(vec![worker])).collect();
+    let ordered: Vec<_> = workers.map(|worker| Station::new(vec![worker])).collect();
     let merger = (!ordered.is_empty()).then(|| Order::new(order, subject, &segments, wants.runs));
     let threads = subject.options.jobs.get().min(2 * segments.len() + ordered.len() + 1);
     let has_order = merger.is_some();
@@ -87,23 +90,22 @@ pub fn replay(
     if threads == 1 {
         pipeline.work();
     } else {
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
-        pool.map_err(|error| AnalyzeError::Threads(error.to_string()))?
-            .broadcast(|_| pipeline.work());
+        super::pool(threads)?.broadcast(|_| pipeline.work());
     }
     let mut board = pipeline.lock();
+    subject.timings.iter().for_each(|timings| timings.add(started.elapsed(), &board.times));
     let warnings = board.merger.take().map(|merger| merger.warnings()).unwrap_or_default();
     board.failure.take().map_or(Ok(warnings), |error| Err(AnalyzeError::Replay(error)))
 }
 
 /// Workers and their input.
-struct Stage<'a, I> {
+struct Station<'a, I> {
     /// None while a thread runs them, and once they have finished.
     workers: Option<Workers<'a, I, ()>>,
     queue: VecDeque<Arc<I>>,
 }
 
-impl<'a, I> Stage<'a, I> {
+impl<'a, I> Station<'a, I> {
     fn new(workers: Workers<'a, I, ()>) -> Self {
         Self { workers: Some(workers), queue: VecDeque::new() }
     }
@@ -139,7 +141,7 @@ struct Stream<'a> {
     ended: bool,
     /// Its batches, oldest first. One that no stage holds any more is filled again.
     batches: VecDeque<Arc<Batch>>,
-    stage: Stage<'a, Batch>,
+    station: Station<'a, Batch>,
     /// Batches for the merger, each with whether it is the last.
     unmerged: VecDeque<(Arc<Batch>, bool)>,
 }
@@ -163,10 +165,11 @@ struct Board<'a> {
     /// None while a thread runs it.
     merger: Option<Box<Order<'a>>>,
     merging: bool,
-    ordered: Vec<Stage<'a, Slice>>,
+    ordered: Vec<Station<'a, Slice>>,
     busy: usize,
     idle: usize,
     instructions: u64,
+    times: BTreeMap<Stage, Duration>,
     stopped: bool,
     failure: Option<SourceError>,
 }
@@ -174,24 +177,31 @@ struct Board<'a> {
 impl<'a> Board<'a> {
     fn next_task(&mut self, threads: usize) -> Option<Task<'a>> {
         self.streams.retain(|index, stream| {
-            let has_workers = stream.stage.workers.is_some() || !stream.batches.is_empty();
+            let has_workers = stream.station.workers.is_some() || !stream.batches.is_empty();
             let stays = !stream.ended || has_workers || !stream.unmerged.is_empty();
             if !stays {
                 self.ahead.remove(index);
             }
             stays
         });
-        let merged = !self.merging;
-        let mut ordered = self.ordered.iter_mut().enumerate();
-        ordered
-            .find_map(|(index, stage)| Some(Task::Order(index, stage.take(merged)?)))
-            .or_else(|| {
-                let mut streams = self.streams.iter_mut();
-                streams.find_map(|(&index, s)| Some(Task::Segment(index, s.stage.take(s.ended)?)))
-            })
-            .or_else(|| self.merge())
-            .or_else(|| self.fill())
-            .or_else(|| self.open(threads))
+        if threads == 1 {
+            let later = self.order().or_else(|| self.segment()).or_else(|| self.merge());
+            return later.or_else(|| self.fill()).or_else(|| self.open(threads));
+        }
+        let earlier = self.fill().or_else(|| self.merge()).or_else(|| self.segment());
+        earlier.or_else(|| self.order()).or_else(|| self.open(threads))
+    }
+
+    /// A turn of the worker of the merged order that is furthest behind.
+    fn order(&mut self) -> Option<Task<'a>> {
+        let free = self.ordered.iter_mut().enumerate().filter(|(_, s)| s.workers.is_some());
+        let (index, station) = free.max_by_key(|(_, station)| station.queue.len())?;
+        Some(Task::Order(index, station.take(!self.merging)?))
+    }
+
+    fn segment(&mut self) -> Option<Task<'a>> {
+        let mut streams = self.streams.iter_mut();
+        streams.find_map(|(&index, s)| Some(Task::Segment(index, s.station.take(s.ended)?)))
     }
 
     fn needed(&self) -> Option<usize> {
@@ -281,6 +291,7 @@ impl<'a> Pipeline<'a> {
                 self.changed.notify_one();
             }
             drop(board);
+            let (stage, started) = (self.stage(&task), Instant::now());
             board = match self.run(task) {
                 Ok(board) => board,
                 Err(error) => {
@@ -289,6 +300,20 @@ impl<'a> Pipeline<'a> {
                 }
             };
             board.busy -= 1;
+            *board.times.entry(stage).or_default() += started.elapsed();
+        }
+    }
+
+    fn stage(&self, task: &Task) -> Stage {
+        let lane = |index: usize| match self.has_order {
+            true => self.segments[index].segment.thread.index(),
+            false => index,
+        };
+        match *task {
+            Task::Order(index, _) => Stage::Order(index),
+            Task::Segment(index, _) => Stage::Segment(lane(index)),
+            Task::Merge(..) => Stage::Merge,
+            Task::Fill(index, ..) | Task::Open(index) => Stage::Replay(lane(index)),
         }
     }
 
@@ -330,7 +355,7 @@ impl<'a> Pipeline<'a> {
                 if workers.is_none() {
                     stream.batches.clear();
                 }
-                stream.stage.workers = workers;
+                stream.station.workers = workers;
             }
             Task::Merge(mut merger, batch, last) => {
                 let slice = Arc::new(self.merge(&mut merger, batch, last)?);
@@ -359,7 +384,7 @@ impl<'a> Pipeline<'a> {
                 let stream = board.stream(index);
                 (stream.ended, stream.reader) = (reader.is_none(), reader);
                 stream.unmerged.extend(merging.then(|| (batch.clone(), stream.ended)));
-                stream.stage.queue.push_back(batch.clone());
+                stream.station.queue.push_back(batch.clone());
                 stream.batches.push_back(batch);
             }
             Task::Open(index) => {
@@ -379,7 +404,7 @@ impl<'a> Pipeline<'a> {
                     reader: Some(reader),
                     ended: false,
                     batches: VecDeque::new(),
-                    stage: Stage::new(workers.collect()),
+                    station: Station::new(workers.collect()),
                     unmerged: VecDeque::new(),
                 };
                 board = self.lock();

@@ -16,6 +16,8 @@ const RECENT: usize = 1 << 14;
 pub struct Plan<'a> {
     /// Whether accesses are logged.
     pub logs_accesses: bool,
+    /// Whether wide ones may lack their values.
+    pub omits_wide: bool,
     /// Whether a block may go on from one site to another.
     pub joins: Box<dyn Fn(SiteId, SiteId) -> bool + Send + 'a>,
     /// What to read before a site runs.
@@ -33,6 +35,7 @@ impl<'a> Plan<'a> {
     pub fn fastest(units: Option<&'a Units>) -> Self {
         Self {
             logs_accesses: false,
+            omits_wide: false,
             joins: Box::new(|_, _| true),
             probe: Box::new(|_| Probe::default()),
             units,

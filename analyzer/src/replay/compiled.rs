@@ -148,6 +148,7 @@ impl Blocks<'_> {
         let is_direct = instruction.op0_kind() == OpKind::NearBranch64;
         Duties {
             log_accesses: self.plan.logs_accesses,
+            omit_wide: self.plan.omits_wide,
             log_block: self.plan.logs_blocks,
             log_transfer: (self.plan.logs_transfer)(SiteId(last.tag)),
             flags_at_next: goes_on && self.may_read_flags(instruction.next_ip()),

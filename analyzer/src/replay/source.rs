@@ -92,6 +92,7 @@ impl<'a> Planner<'a> {
             (self, self.follows_blocks());
         Plan {
             logs_accesses: (wants.accesses || wants.values) && !skims,
+            omits_wide: !wants.values,
             joins: Box::new(move |site, next| !follows_blocks || program.next(site) == Some(next)),
             probe: Box::new(|site| {
                 let Probe { general, vectors, vector_words } = wants.probe(site);

@@ -29,6 +29,27 @@ fn rows_come_back_as_written() {
 }
 
 #[test]
+fn branches_add_their_rows_in_the_order_in_which_they_are_absorbed() {
+    let rows = |values: std::ops::Range<i64>| {
+        values.map(|value| MetricRow { value, ..MetricRow::default() })
+    };
+    let directory = TempDir::new().unwrap();
+    let mut writer = ResultWriter::create(directory.path(), "a", false).unwrap();
+    let (mut first, mut second) = (writer.branch(), writer.branch());
+    second.write(rows(2000..2001)).unwrap();
+    second.write([RedundancyRow::default()]).unwrap();
+    first.write(rows(3..2000)).unwrap();
+    writer.write(rows(0..3)).unwrap();
+    [first, second].into_iter().for_each(|branch| writer.absorb(branch).unwrap());
+    writer.finish(RunInfo { trace: "a".into(), ..RunInfo::default() }).unwrap();
+
+    let results = Results::open(directory.path()).unwrap();
+    assert!(results.read().unwrap() == Some(Vec::from_iter(rows(0..2001))));
+    assert_eq!(results.read().unwrap(), Some(vec![RedundancyRow::default()]));
+    assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 2);
+}
+
+#[test]
 fn an_unfinished_run_leaves_nothing() {
     let directory = TempDir::new().unwrap();
     let mut writer = ResultWriter::create(directory.path(), "a", false).unwrap();

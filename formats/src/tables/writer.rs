@@ -8,7 +8,7 @@ use std::{
 
 use arrow_array::{ArrayRef, RecordBatch, StringArray};
 use parquet::{
-    arrow::ArrowWriter,
+    arrow::{ArrowWriter, arrow_reader::ParquetRecordBatchReader},
     basic::{Compression, ZstdLevel},
     errors::ParquetError,
     file::{metadata::KeyValue, properties::WriterProperties},
@@ -20,7 +20,8 @@ use super::{
     table_names, table_path,
 };
 
-const ROWS_AT_ONCE: usize = 1 << 14;
+/// Few enough to stay in cache while one column after another is taken from them.
+const ROWS_AT_ONCE: usize = 1 << 9;
 
 /// Collects tables in hidden files, and gives them their names only when all are whole.
 pub struct ResultWriter {
@@ -62,6 +63,30 @@ impl ResultWriter {
                 return Ok(());
             }
         }
+    }
+
+    /// A writer without tables for the same directory, which another thread can fill.
+    pub fn branch(&self) -> Self {
+        let (directory, trace) = (self.directory.clone(), self.trace.clone());
+        Self { directory, force: self.force, trace, tables: Vec::new() }
+    }
+
+    /// Takes over the rows of a [`branch`](Self::branch), after its own. Only a table that both have
+    /// is copied.
+    pub fn absorb(&mut self, branch: Self) -> Result<(), TableError> {
+        for (name, table) in branch.tables {
+            if self.tables.iter().all(|(known, _)| *known != name) {
+                self.tables.push((name, table));
+                continue;
+            }
+            let copy = || {
+                let file = table.into_inner()?.into_file();
+                ParquetRecordBatchReader::try_new(file, ROWS_AT_ONCE)?
+                    .try_for_each(|batch| self.append(name, &batch?))
+            };
+            copy().map_err(|error| self.failure(io::Error::other(error)))?;
+        }
+        Ok(())
     }
 
     /// Puts the tables in place of any earlier ones, and returns `info` with their names filled in.

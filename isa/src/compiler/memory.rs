@@ -117,7 +117,8 @@ impl Emitter<'_> {
     }
 
     pub fn store(&mut self, place: Place, new: &[Value]) {
-        let old = if self.duties.log_accesses { self.peek(place) } else { Vec::new() };
+        let is_kept = self.duties.log_accesses && (place.size <= 8 || !self.duties.omit_wide);
+        let old = if is_kept { self.peek(place) } else { Vec::new() };
         self.replace(place, AccessKind::Store, &old, new);
     }
 
@@ -152,6 +153,9 @@ impl Emitter<'_> {
     fn keep(&mut self, place: Place, content: &[Value]) -> Value {
         if place.size <= 8 {
             return self.resized(content[0], I64);
+        }
+        if self.duties.omit_wide {
+            return self.constant(I64, 0);
         }
         let start = self.logged.wide;
         self.append(

@@ -34,6 +34,8 @@ use crate::{Routine, Step};
 pub struct Duties {
     /// Fill [`Log::accesses`](crate::Log::accesses).
     pub log_accesses: bool,
+    /// Leave [`Log::wide`](crate::Log::wide) out, so that wide accesses have no values.
+    pub omit_wide: bool,
     /// Fill [`Log::blocks`](crate::Log::blocks).
     pub log_block: bool,
     /// Put its last instruction in [`Log::transfers`](crate::Log::transfers).

@@ -13,7 +13,7 @@ use crate::{Log, Machine, Routine, machine::Block};
 pub const LINKS: usize = 1 << 15;
 
 /// The most instructions in one run. The log has room for them, so that units need not check.
-const BUDGET: usize = 1024;
+const BUDGET: usize = 4096;
 /// Each unit is added by making its chunk writable for a moment, which costs more for a large one.
 const CHUNK: usize = 1 << 17;
 /// Enough for a unit's constants.

@@ -68,6 +68,7 @@ impl Bench {
         let bit = |index: usize| self.cases >> index & 1 != 0;
         let duties = Duties {
             log_accesses: bit(0),
+            omit_wide: false,
             log_block: bit(1),
             log_transfer: bit(1),
             flags_at_next: bit(2),

@@ -67,6 +67,6 @@ fn run(plan: &Plan, task: Task, options: &Options) -> Result<()> {
         Some(shard) => {
             analyze::analyze_shard(&entry.file, &entry.shard_directory(), options, shard)
         }
-        None => analyze::analyze(&entry.file, &entry.directory, options),
+        None => analyze::analyze(&entry.file, &entry.directory, options).map(drop),
     }
 }

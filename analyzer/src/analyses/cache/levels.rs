@@ -3,6 +3,7 @@
 use rewake_formats::caches::Geometry;
 
 use super::recency::Recency;
+use crate::{coherence::View, events::Access, host};
 
 /// Why a reference missed.
 #[derive(Clone, Copy, PartialEq)]
@@ -60,6 +61,12 @@ impl Sets {
     #[inline(always)]
     fn touch(&mut self, line: u64, id: usize) -> bool {
         unrolled!(self.of(line), |set| {
+            // A search without an early end takes a few vector instructions, and so does the shift.
+            if !set.iter().fold(false, |found, &way| found | (way == id + 1)) {
+                set.copy_within(..set.len() - 1, 1);
+                set[0] = id + 1;
+                return false;
+            }
             let mut moved = id + 1;
             set.iter_mut().any(|way| {
                 std::mem::swap(way, &mut moved);
@@ -111,19 +118,36 @@ impl First {
         Self { sets: Sets::new(geometry), twin: Recency::new([geometry.entries()]) }
     }
 
-    /// Makes references as long as they hit and concern no other thread, and says how many did.
-    /// `line` gives an id, and whether the reference writes.
+    /// Makes accesses as long as they hit and concern no other thread, and says how many did. It may
+    /// stop early. The next access may have touched its first line, which does no harm.
     #[inline(always)]
-    pub fn touch_hits<const COHERENT: bool, T>(
+    pub fn touch_hits<const COHERENT: bool>(
         &mut self,
-        items: &[T],
-        line: impl Fn(&T) -> Option<(usize, bool)>,
+        accesses: &[Access],
+        view: &View,
+        bits: u32,
     ) -> usize {
         let exclusive = if COHERENT { Self::EXCLUSIVE } else { 0 };
-        self.twin.touch_hits(items, exclusive, |item| {
-            let (id, writes) = line(item)?;
-            Some((id, Self::RESIDENT | (u64::from(writes) * exclusive)))
-        })
+        self.twin.with_hits(
+            exclusive,
+            #[inline(always)]
+            |hits| {
+                let accesses = &accesses[..accesses.len().min(hits.room() / 2)];
+                for (done, access) in accesses.iter().enumerate() {
+                    let flags = Self::RESIDENT | (u64::from(access.kind.writes()) * exclusive);
+                    let end = access.address.wrapping_add(access.size.into()).wrapping_sub(1);
+                    let (first, last) = (access.address >> bits, end >> bits);
+                    let mut touch =
+                        |line| view.recall(line).is_some_and(|id| hits.touch(id, flags));
+                    if !(touch(first)
+                        && (first == last || last.checked_sub(first) == Some(1) && touch(last)))
+                    {
+                        return done;
+                    }
+                }
+                accesses.len()
+            },
+        )
     }
 
     /// Whether the thread touched a line, and nobody took it since.
@@ -197,11 +221,21 @@ impl Siblings {
         let absent = (!self.twins.knows(id)).then_some(absent);
         for (index, sets) in self.sets.iter_mut().enumerate() {
             let twin_hits = self.twins.holds(index, id);
-            if !sets.as_mut().map_or(twin_hits, |sets| sets.touch(line, id)) {
+            let hits = if let Some(sets) = sets { sets.touch(line, id) } else { twin_hits };
+            if !hits {
                 miss(index, absent.unwrap_or(Class::of_eviction(twin_hits)));
             }
         }
         self.twins.touch(id, 0);
+    }
+
+    /// Asks for what a reference will need.
+    #[inline(always)]
+    pub fn prefetch(&mut self, line: u64, id: usize) {
+        self.twins.prefetch(id);
+        for set in self.sets.iter_mut().flatten().map(|sets| sets.of(line)) {
+            [0, set.len() / 2, set.len() - 1].into_iter().for_each(|way| host::prefetch(&set[way]));
+        }
     }
 
     pub fn remove(&mut self, line: u64, id: usize) {

@@ -26,7 +26,7 @@ use crate::{
 
 pub struct Cache(Plan);
 
-/// The counters of a site and object in each tree. Under no tree, the one counter is of accesses.
+/// The counters of a site and object in each tree. Under no tree are those of the [`Counter`].
 #[derive(Default, Serialize, Deserialize)]
 pub struct Counts(FxHashMap<(Option<usize>, SiteId, ObjectKey), Vec<u64>>);
 
@@ -90,7 +90,7 @@ impl Analysis for Cache {
     fn for_order<'a>(&'a self, _: &'a Subject) -> Workers<'a, Slice, Counts> {
         let trees = self.0.trees.iter().enumerate();
         let simulators = trees.map(|(index, tree)| Box::new(Simulator::new(index, tree)) as _);
-        simulators.chain([Box::<Counter>::default() as _]).collect()
+        simulators.chain([Box::new(Counter::new(&self.0.trees)) as _]).collect()
     }
 
     fn write(&self, counts: Counts, output: &mut Output) -> Result<(), TableError> {

@@ -4,12 +4,17 @@
 //! a hit is one comparison and one store. A calendar says which line has which time, to find the next
 //! one to evict. Hits may leave it out of date: an entry is moved when eviction gets to it.
 
+use crate::host;
+
 /// The low bits of a cell, which are the owner's to use.
 pub const FLAGS: u64 = 7;
 const TICK: u64 = FLAGS + 1;
 
 /// The calendar's spare days grow from the first to the second, so that short threads stay small.
 const SPARE: (usize, usize) = (128, 16384);
+
+/// How many days ahead of an eviction a line's cell is fetched.
+const AHEAD: usize = 16;
 
 #[derive(Clone, Copy)]
 struct Cache {
@@ -48,6 +53,11 @@ impl Calendar {
             day += later.trailing_zeros() as usize;
             let (id, listed_at) = (self.ids[day], self.start + day as u64 * TICK);
             let time = cells[id] & !FLAGS;
+            self.ids
+                .get(day + AHEAD)
+                .and_then(|&id| cells.get(id))
+                .into_iter()
+                .for_each(host::prefetch);
             if time == listed_at {
                 return Some((time, id));
             }
@@ -70,6 +80,37 @@ pub struct Recency {
     caches: Vec<Cache>,
     /// The latest of their oldest times.
     held_by_all: u64,
+}
+
+/// All that a hit needs, as values that can stay in registers.
+pub struct Hits<'r> {
+    cells: &'r mut [u64],
+    oldest: u64,
+    now: u64,
+    end: u64,
+    kept: u64,
+}
+
+impl Hits<'_> {
+    /// How many more touches there is time for.
+    #[inline(always)]
+    pub fn room(&self) -> usize {
+        ((self.end - self.now) / TICK) as usize
+    }
+
+    /// Touches a line if every cache holds it and it has some flags, and says whether it did. There
+    /// must be [`room`](Self::room).
+    #[inline(always)]
+    pub fn touch(&mut self, id: usize, flags: u64) -> bool {
+        match self.cells.get_mut(id) {
+            Some(cell) if *cell >= self.oldest && !*cell & flags == 0 => {
+                *cell = self.now + (flags | *cell & self.kept);
+                self.now += TICK;
+                true
+            }
+            _ => false,
+        }
+    }
 }
 
 impl Recency {
@@ -112,28 +153,21 @@ impl Recency {
         }
     }
 
-    /// Touches the lines of some items as long as they hit, and says how many did. It may stop early.
-    /// `line` gives an id and the flags that the line must have. Its other flags are cleared, unless
-    /// they are `kept`.
+    /// Lets `work` touch lines that hit. Flags that a touch does not ask for are cleared, unless they
+    /// are `kept`.
     #[inline(always)]
-    pub fn touch_hits<T>(
-        &mut self,
-        items: &[T],
-        kept: u64,
-        line: impl Fn(&T) -> Option<(usize, u64)>,
-    ) -> usize {
-        let (oldest, mut now, cells) = (self.held_by_all, self.now, &mut self.cells[..]);
-        for item in &items[..items.len().min(((self.end - now) / TICK) as usize)] {
-            let Some((id, flags)) = line(item) else { break };
-            match cells.get_mut(id) {
-                Some(cell) if *cell >= oldest && !*cell & flags == 0 => {
-                    *cell = now + (flags | *cell & kept);
-                }
-                _ => break,
-            }
-            now += TICK;
-        }
-        ((now - std::mem::replace(&mut self.now, now)) / TICK) as usize
+    pub fn with_hits<R>(&mut self, kept: u64, work: impl FnOnce(&mut Hits) -> R) -> R {
+        let Self { held_by_all: oldest, now, end, .. } = *self;
+        let mut hits = Hits { cells: &mut self.cells, oldest, now, end, kept };
+        let result = work(&mut hits);
+        self.now = hits.now;
+        result
+    }
+
+    /// Asks for a line's cell ahead of its use.
+    #[inline(always)]
+    pub fn prefetch(&self, id: usize) {
+        self.cells.get(id).into_iter().for_each(host::prefetch);
     }
 
     /// Makes a line the newest in every cache, with these flags.

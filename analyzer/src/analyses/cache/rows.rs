@@ -71,7 +71,7 @@ fn at_level(config: &Config, level: usize, counters: &Counters) -> MissCounts {
     };
     let accesses = match level.checked_sub(1) {
         Some(above) => classes(above).iter().sum(),
-        None => get(0, 0) + get(config.tree + 1, 0),
+        None => get(0, 0) + get(0, config.tree + 1),
     };
     let all @ [cold, capacity, conflict, coherence, unknown] = classes(level);
     MissCounts { accesses, misses: all.iter().sum(), cold, capacity, conflict, coherence, unknown }

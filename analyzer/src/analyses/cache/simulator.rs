@@ -1,6 +1,6 @@
 //! Runs the merged order through one tree of caches.
 
-use rewake_formats::caches::Geometry;
+use rewake_formats::{caches::Geometry, trace::ThreadId};
 
 use super::{
     Counts,
@@ -44,10 +44,20 @@ fn siblings(families: &[Family]) -> Vec<Siblings> {
     families.iter().map(|family| Siblings::new(family.members.iter().map(|m| m.1))).collect()
 }
 
-/// The counters of a site and object are the references beyond one for each access, and then for
-/// each cache its misses by class.
+/// The counters of a site and object are, for each cache, its misses by class.
 pub fn counter(cache: usize, class: Class) -> usize {
-    1 + cache * Class::COUNT + class as usize
+    cache * Class::COUNT + class as usize
+}
+
+/// A reference that missed the first level.
+struct Miss {
+    thread: ThreadId,
+    line: u64,
+    /// Its id, and its class if it is absent: in private caches, and in shared ones.
+    private: (usize, Class),
+    shared: (usize, Class),
+    /// In the tally.
+    row: usize,
 }
 
 pub struct Simulator<'a> {
@@ -57,7 +67,9 @@ pub struct Simulator<'a> {
     directory: Directory<Caches>,
     /// One for each of [`Tree::shared`].
     shared: Vec<Siblings>,
-    /// By cache: the number of the last reference that missed it, among those that missed the first.
+    /// What the later levels have yet to see. They must see it before anything takes a line from them.
+    waiting: Vec<Miss>,
+    /// By cache: a bit for each of those that missed it.
     missed: Vec<u64>,
     tally: Tally,
     /// Whether any accesses were left out, so that no line is known to be new.
@@ -71,6 +83,7 @@ impl<'a> Simulator<'a> {
             tree,
             directory: Directory::new(tree.line_bits),
             shared: siblings(&tree.shared),
+            waiting: Vec::new(),
             missed: vec![0; tree.caches],
             has_skimmed: false,
             tally: Tally::new(counter(tree.caches, Class::Cold)),
@@ -85,6 +98,7 @@ impl<'a> Simulator<'a> {
             #[inline(always)]
             move |this| this.take::<COHERENT, BITS>(slice, runs),
         );
+        self.pass_on();
     }
 
     #[inline(always)]
@@ -96,12 +110,8 @@ impl<'a> Simulator<'a> {
             while next < end {
                 let Core { view, private } =
                     self.directory.enter(batch.thread, || Caches::new(tree));
-                let accesses = &batch.accesses[next..end];
-                next += private.first.touch_hits::<COHERENT, _>(accesses, |access| {
-                    let last = access.address.wrapping_add(access.size.into()).wrapping_sub(1);
-                    let local = view.recall(access.address >> bits)?;
-                    (access.address ^ last < 1 << bits).then_some((local, access.kind.writes()))
-                });
+                next +=
+                    private.first.touch_hits::<COHERENT>(&batch.accesses[next..end], view, bits);
                 if next < end {
                     self.access::<COHERENT>(batch, next, bits);
                     next += 1;
@@ -110,83 +120,130 @@ impl<'a> Simulator<'a> {
         }
     }
 
-    /// An access that may miss, or that spans lines.
-    #[inline(always)]
+    /// An access that may miss.
+    #[inline(never)]
     fn access<const COHERENT: bool>(&mut self, batch: &Batch, index: usize, bits: u32) {
-        let access = &batch.accesses[index];
-        let (mut line, last) = access.lines(bits).into_inner();
-        if line < last {
-            self.tally.row(access.site, batch.object(index))[0] += last - line;
-            loop {
-                let Core { view, private } = self.directory.core(batch.thread);
-                let locate = |&line: &u64| Some((view.recall(line)?, access.kind.writes()));
-                if private.first.touch_hits::<COHERENT, _>(&[line], locate) == 0 {
-                    self.reference::<COHERENT>(batch, index, line);
-                }
-                if line == last {
-                    return;
-                }
-                line += 1;
+        let (mut line, last) = batch.accesses[index].lines(bits).into_inner();
+        loop {
+            self.reference::<COHERENT>(batch, index, line);
+            if line == last {
+                return;
             }
+            line += 1;
         }
-        self.reference::<COHERENT>(batch, index, line);
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn reference<const COHERENT: bool>(&mut self, batch: &Batch, index: usize, line: u64) {
-        let Self { tree, directory, missed, .. } = self;
         let (access, thread) = (&batch.accesses[index], batch.thread);
-        let local = directory.locate(batch.space, thread, line);
-        let (first, writes) = (&mut directory.core(thread).private.first, access.kind.writes());
+        let local = self.directory.locate(batch.space, thread, line);
+        let (first, writes) =
+            (&mut self.directory.core(thread).private.first, access.kind.writes());
         let (had_line, was_invalidated) = (first.has(local), first.was_invalidated(local));
-        let has_first = !COHERENT || tree.first.is_some();
+        let has_first = !COHERENT || self.tree.first.is_some();
         let evicted = if has_first { first.touch(line, local) } else { Some(Class::Cold) };
         if COHERENT && has_first && (!had_line || writes && !first.is_exclusive(local)) {
-            let is_exclusive = directory.acquire(thread, local, writes, |other, id| match writes {
-                true if other.first.has(id) => other.remove(line, id, true),
-                _ => other.first.set_exclusive(id, false),
-            });
-            directory.core(thread).private.first.set_exclusive(local, is_exclusive);
+            self.acquire(thread, (line, local), writes);
         }
         let Some(evicted) = evicted else { return };
 
         // A line that the thread has had is new to no level.
-        let new = if !had_line && (self.has_skimmed || directory.is_after_gap(batch.space)) {
+        let new = if !had_line && (self.has_skimmed || self.directory.is_after_gap(batch.space)) {
             Class::Unknown
         } else {
             Class::Cold
         };
         let absent = if was_invalidated { Class::Coherence } else { new };
-        let counters = self.tally.row(access.site, batch.object(index));
-        counters[counter(0, if had_line { evicted } else { absent })] += 1;
-        missed[0] += 1;
-        let Core { view, private } = directory.core(thread);
-        pass(&tree.private, &mut private.later, (line, local, absent), missed, counters);
-        if COHERENT {
-            pass(&tree.shared, &mut self.shared, (line, view.global(local), new), missed, counters);
+        let row = self.tally.row(access.site, batch.object(index));
+        self.tally.count(row, counter(0, if had_line { evicted } else { absent }));
+        let global = if COHERENT { self.directory.core(thread).view.global(local) } else { 0 };
+        self.waiting.push(Miss {
+            thread,
+            line,
+            private: (local, absent),
+            shared: (global, new),
+            row,
+        });
+        if self.waiting.len() == u64::BITS as usize {
+            self.pass_on();
         }
+    }
+
+    #[inline(never)]
+    fn acquire(&mut self, thread: ThreadId, (line, local): (u64, usize), writes: bool) {
+        if writes && self.directory.may_be_shared(thread, local) {
+            self.pass_on();
+        }
+        let is_exclusive =
+            self.directory.acquire(thread, local, writes, |other, id| match writes {
+                true if other.first.has(id) => other.remove(line, id, true),
+                _ => other.first.set_exclusive(id, false),
+            });
+        self.directory.core(thread).private.first.set_exclusive(local, is_exclusive);
+    }
+
+    /// Gives the waiting misses to the later levels, one level after another. Their state is large, and
+    /// so the waits for it overlap.
+    #[inline(never)]
+    fn pass_on(&mut self) {
+        let Some(all) = u64::MAX.checked_shr(u64::BITS - self.waiting.len() as u32) else { return };
+        self.missed.fill(0);
+        self.missed[0] = all;
+        host::tuned(
+            self,
+            #[inline(always)]
+            |this| {
+                let Self { tree, directory, shared, waiting, missed, tally, .. } = this;
+                for (index, family) in tree.private.iter().enumerate() {
+                    pass(family, waiting, missed, tally, directory, |directory, miss| {
+                        (&mut directory.core(miss.thread).private.later[index], miss.private)
+                    });
+                }
+                for (family, caches) in tree.shared.iter().zip(shared) {
+                    pass(family, waiting, missed, tally, caches, |caches, miss| {
+                        (caches, miss.shared)
+                    });
+                }
+            },
+        );
+        self.waiting.clear();
     }
 }
 
-/// Gives a line, with its id and its class if it is absent, to the families whose parent missed it.
+/// Gives a family the references that missed its parent. `find` picks their caches from `owner`.
 #[inline(always)]
-fn pass(
-    families: &[Family],
-    caches: &mut [Siblings],
-    (line, id, absent): (u64, usize, Class),
+fn pass<O>(
+    family: &Family,
+    waiting: &[Miss],
     missed: &mut [u64],
-    counters: &mut [u64],
+    tally: &mut Tally,
+    owner: &mut O,
+    find: impl for<'o> Fn(&'o mut O, &Miss) -> (&'o mut Siblings, (usize, Class)),
 ) {
-    let number = missed[0];
-    for (family, caches) in families.iter().zip(caches) {
-        if missed[family.parent] == number {
-            caches.touch(line, id, absent, |member, class| {
-                let cache = family.members[member].0;
-                counters[counter(cache, class)] += 1;
-                missed[cache] = number;
-            });
-        }
+    let arrived = missed[family.parent];
+    for miss in ones(arrived).map(|number| &waiting[number]) {
+        let (caches, (id, _)) = find(owner, miss);
+        caches.prefetch(miss.line, id);
     }
+    for number in ones(arrived) {
+        let miss = &waiting[number];
+        let (caches, (id, absent)) = find(owner, miss);
+        caches.touch(miss.line, id, absent, |member, class| {
+            let cache = family.members[member].0;
+            tally.count(miss.row, counter(cache, class));
+            missed[cache] |= 1 << number;
+        });
+    }
+}
+
+/// The positions of the set bits, lowest first.
+#[inline(always)]
+fn ones(mut bits: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lowest = (bits != 0).then(|| bits.trailing_zeros() as usize);
+        bits &= bits.wrapping_sub(1);
+        lowest
+    })
 }
 
 impl Worker<Slice, Counts> for Simulator<'_> {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rewake_formats::trace::SiteId;
 
-use super::Counts;
+use super::{Counts, plan::Tree};
 use crate::{
     analyses::Worker,
     events::{Batch, ObjectKey, Slice},
@@ -29,15 +29,21 @@ impl Tally {
         std::mem::replace(self, Self::new(self.width))
     }
 
-    /// The counters of a pair, followed by those of others.
+    /// Where the counters of a pair start.
     #[inline(always)]
-    pub fn row(&mut self, site: SiteId, object: ObjectKey) -> &mut [u64] {
+    pub fn row(&mut self, site: SiteId, object: ObjectKey) -> usize {
         let number = self.numbers.get(object.0, site, || {
             self.pairs.push((site, object));
             self.counters.resize(self.counters.len() + self.width, 0);
             self.pairs.len() as u32 - 1
         });
-        &mut self.counters[number as usize * self.width..]
+        number as usize * self.width
+    }
+
+    /// Adds one to a counter of a row.
+    #[inline(always)]
+    pub fn count(&mut self, row: usize, counter: usize) {
+        self.counters[row + counter] += 1;
     }
 
     pub fn rows(&self) -> impl Iterator<Item = ((SiteId, ObjectKey), &[u64])> {
@@ -45,38 +51,60 @@ impl Tally {
     }
 }
 
-/// Counts the accesses that are in the merged order.
-pub struct Counter(Tally);
-
-impl Default for Counter {
-    fn default() -> Self {
-        Self(Tally::new(1))
-    }
+/// Counts the references of the merged order: the accesses, and for each tree the further lines that
+/// they touch.
+pub struct Counter {
+    tally: Tally,
+    /// By tree, and the least of them.
+    line_bits: Vec<u32>,
+    least_bits: u32,
 }
 
-/// Counts accesses as long as their pairs are at hand, and says how many.
-#[inline(never)]
-fn count_known(numbers: &Memo, counters: &mut [u64], batch: &Batch, range: &Range<usize>) -> usize {
-    let accesses = batch.accesses[range.clone()].iter().zip(batch.objects(range.clone()));
-    let known = accesses.map_while(|(access, object)| numbers.recall(object.0, access.site));
-    known.inspect(|&number| counters[number as usize] += 1).count()
+impl Counter {
+    pub fn new(trees: &[Tree]) -> Self {
+        let line_bits = Vec::from_iter(trees.iter().map(|tree| tree.line_bits));
+        let least_bits = line_bits.iter().copied().min().unwrap_or(0);
+        Self { tally: Tally::new(1 + trees.len()), line_bits, least_bits }
+    }
+
+    /// Counts accesses as long as their pairs are at hand, and says how many.
+    #[inline(never)]
+    fn count_known(&mut self, batch: &Batch, range: Range<usize>) -> usize {
+        let (numbers, counters) = (&self.tally.numbers, &mut self.tally.counters[..]);
+        let (width, line, mut done) = (self.tally.width, 1 << self.least_bits, 0);
+        for (access, object) in batch.accesses[range.clone()].iter().zip(batch.objects(range)) {
+            let Some(number) = numbers.recall(object.0, access.site) else { break };
+            let row = number as usize * width;
+            counters[row] += 1;
+            if (access.address & (line - 1)) + u64::from(access.size) > line {
+                for (count, &bits) in counters[row + 1..].iter_mut().zip(&self.line_bits) {
+                    let (first, last) = access.lines(bits).into_inner();
+                    *count += last - first;
+                }
+            }
+            done += 1;
+        }
+        done
+    }
 }
 
 impl Worker<Slice, Counts> for Counter {
     fn feed(&mut self, slice: &Slice) {
         for run in slice.by_thread(0..slice.runs.len()) {
-            let (batch, mut rest) =
-                (&*slice.batches[run.batch as usize], run.start as usize..run.end as usize);
-            while let known = count_known(&self.0.numbers, &mut self.0.counters, batch, &rest)
-                && let Some(index) = rest.nth(known)
-            {
-                self.0.row(batch.accesses[index].site, batch.object(index))[0] += 1;
+            let (batch, mut next) = (&*slice.batches[run.batch as usize], run.start as usize);
+            loop {
+                next += self.count_known(batch, next..run.end as usize);
+                if next == run.end as usize {
+                    break;
+                }
+                // This brings the pair to hand, unless it makes the memo start afresh.
+                self.tally.row(batch.accesses[next].site, batch.object(next));
             }
         }
     }
 
     fn harvest(&mut self) -> Counts {
-        Counts::of(None, &mut self.0)
+        Counts::of(None, &mut self.tally)
     }
 
     fn finish(mut self: Box<Self>) -> Counts {

@@ -205,9 +205,9 @@ impl Stacks {
                 // One place stays free, since the loop below takes what is gathered when it fills it.
                 let room = &mut self.gathered[count..GATHERED - 1];
                 let (model, known) = (Reference { region, seat, ..<_>::default() }, &self.lines);
-                let done =
+                let (filled, done) =
                     gather(room, model, (known, line_bits), &self.sites, batch, next..end - 1);
-                (count, next) = (count + done, next + done);
+                (count, next) = (count + filled, next + done);
             }
             let (object, access) = (batch.object(next), &batch.accesses[next]);
             next += 1;
@@ -331,8 +331,8 @@ impl Stacks {
     }
 }
 
-/// Fills some room with references like a model, as long as each access is to one line and all is at
-/// hand. Says how many.
+/// Fills some room with references like a model, as long as each access is to one line or two and all
+/// is at hand. Says how many references and accesses that took.
 #[inline(never)]
 fn gather(
     room: &mut [Reference],
@@ -341,18 +341,23 @@ fn gather(
     sites: &SiteTallies,
     batch: &Batch,
     accesses: Range<usize>,
-) -> usize {
-    let (space, mut done) = (batch.space, 0);
-    let accesses = batch.objects(accesses.clone()).zip(&batch.accesses[accesses]);
-    for (reference, (object, access)) in room.iter_mut().zip(accesses) {
-        let last = access.address.wrapping_add(access.size.into()).wrapping_sub(1);
+) -> (usize, usize) {
+    let (space, mut filled, mut done) = (batch.space, 0, 0);
+    for (object, access) in batch.objects(accesses.clone()).zip(&batch.accesses[accesses]) {
+        let [reference, second, ..] = &mut room[filled..] else { break };
+        let end = access.address.wrapping_add(access.size.into()).wrapping_sub(1);
+        let (first, last) = (access.address >> line_bits, end >> line_bits);
         let Some(row) = sites.recall(access.site, object) else { break };
-        let Some(line) = lines.recall(space, access.address >> line_bits) else { break };
-        if (access.address ^ last) >> line_bits != 0 {
-            break;
+        let Some(line) = lines.recall(space, first) else { break };
+        *reference = Reference { line, row, writes: access.kind.writes(), ..model };
+        if first != last {
+            if first.checked_add(1) != Some(last) || last.is_multiple_of(lines::PAGE as u64) {
+                break;
+            }
+            *second = Reference { line: line + 1, row, writes: access.kind.writes(), ..model };
+            filled += 1;
         }
-        (*reference, done) =
-            (Reference { line, row, writes: access.kind.writes(), ..model }, done + 1);
+        (filled, done) = (filled + 1, done + 1);
     }
-    done
+    (filled, done)
 }

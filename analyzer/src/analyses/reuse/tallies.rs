@@ -121,31 +121,80 @@ impl RegionTallies {
     }
 }
 
-type Row = [u64; COARSE_BINS];
+/// Small in tests, so that counts overflow.
+#[cfg(test)]
+type Low = u8;
+#[cfg(not(test))]
+type Low = u32;
+
+/// The low bits of a site's counts. Those of the usual, near reuses share a cache line.
+#[derive(Clone)]
+#[repr(align(64))]
+struct Row([Low; COARSE_BINS]);
+
+/// One profile's counts, by row and coarse bin.
+#[derive(Clone, Default)]
+struct Rows {
+    low: Vec<Row>,
+    high: FxHashMap<(u32, usize), u64>,
+}
+
+impl Rows {
+    fn push(&mut self) {
+        self.low.push(Row([0; _]));
+    }
+
+    #[inline(always)]
+    fn add(&mut self, rows: impl Iterator<Item = u32>, bins: &[Bin]) {
+        let low = &mut self.low[..];
+        for (row, bin) in rows.zip(bins.iter().map(|bin| bin.coarse())) {
+            let count = &mut low[row as usize].0[bin];
+            *count = count.wrapping_add(1);
+            if *count == 0 {
+                carry(&mut self.high, (row, bin));
+            }
+        }
+    }
+
+    fn of(&self, row: u32) -> impl Iterator<Item = u64> {
+        let high = move |bin| self.high.get(&(row, bin)).copied().unwrap_or(0);
+        (0..).zip(self.low[row as usize].0).map(move |(bin, low)| high(bin) + u64::from(low))
+    }
+
+    fn clear(&mut self) {
+        self.low.fill(Row([0; _]));
+        self.high.clear();
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn carry(high: &mut FxHashMap<(u32, usize), u64>, place: (u32, usize)) {
+    *high.entry(place).or_default() += 1 << Low::BITS;
+}
 
 #[derive(Default)]
 pub struct SiteTallies {
     rows: Memo,
     /// By row.
     pub keys: Vec<(SiteId, ObjectKey)>,
-    concurrent: Vec<Row>,
-    /// Empty while it would be the same.
-    private: Vec<Row>,
-    is_split: bool,
+    concurrent: Rows,
+    /// None while it would be the same.
+    private: Option<Rows>,
 }
 
 impl SiteTallies {
     /// Counts the two profiles apart from now on.
     pub fn split(&mut self) {
-        (self.private, self.is_split) = (self.concurrent.clone(), true);
+        self.private = Some(self.concurrent.clone());
     }
 
     #[inline(always)]
     pub fn row(&mut self, site: SiteId, object: ObjectKey) -> u32 {
         self.rows.get(object.0, site, || {
             self.keys.push((site, object));
-            self.concurrent.push([0; _]);
-            self.private.extend(self.is_split.then_some([0; _]));
+            self.concurrent.push();
+            self.private.iter_mut().for_each(Rows::push);
             self.keys.len() as u32 - 1
         })
     }
@@ -158,32 +207,27 @@ impl SiteTallies {
 
     #[inline(always)]
     pub fn add_concurrent(&mut self, rows: impl Iterator<Item = u32>, bins: &[Bin]) {
-        add(&mut self.concurrent, rows, bins);
+        self.concurrent.add(rows, bins);
     }
 
     #[inline(always)]
     pub fn add_private(&mut self, rows: impl Iterator<Item = u32>, bins: &[Bin]) {
-        add(&mut self.private, rows, bins);
+        self.private.as_mut().expect("the profiles were split").add(rows, bins);
     }
 
     /// Lists the counts, and starts again from none.
     pub fn drain(&mut self) -> Vec<((SiteId, ObjectKey, Bin), Pair)> {
-        let private = if self.is_split { &self.private } else { &self.concurrent };
+        let private = self.private.as_ref().unwrap_or(&self.concurrent);
         let mut list = Vec::new();
-        for (row, &(site, object)) in self.keys.iter().enumerate() {
-            let pairs = self.concurrent[row].into_iter().zip(private[row]);
+        for (row, &(site, object)) in (0..).zip(&self.keys) {
+            let pairs = self.concurrent.of(row).zip(private.of(row));
             let found = pairs.enumerate().filter(|(_, pair)| *pair != (0, 0));
             list.extend(
                 found.map(|(bin, pair)| ((site, object, Bin::of_coarse(bin)), pair.into())),
             );
         }
-        self.concurrent.fill([0; _]);
-        self.private.fill([0; _]);
+        self.concurrent.clear();
+        self.private.iter_mut().for_each(Rows::clear);
         list
     }
-}
-
-#[inline(always)]
-fn add(counts: &mut [Row], rows: impl Iterator<Item = u32>, bins: &[Bin]) {
-    rows.zip(bins).for_each(|(row, bin)| counts[row as usize][bin.coarse()] += 1);
 }
