@@ -9,12 +9,23 @@ use crate::{
     cases::Case,
     estimates::{self, Estimates},
     process::{self, Usage},
+    serial::Split,
 };
 
 pub const REWAKE: &str = env!("CARGO_BIN_EXE_rewake");
 const TRACE: &str = "trace.rwk";
 const SHARDS: usize = 8;
 const KEY_FRAMES: f64 = 32.0;
+/// The analyses that no other measurement runs alone on all cores.
+const OTHERS: [&str; 7] = [
+    "reuse",
+    "sharing",
+    "objects",
+    "phases",
+    "spatial_load",
+    "redundant_computation",
+    "repeated_call",
+];
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Measurement {
@@ -36,6 +47,8 @@ pub enum Measurement {
     Cache,
     /// `rewake analyze --only reuse -j 1`
     Reuse,
+    /// Each other analysis alone on all cores, for its serial share
+    Others,
     /// The default analyses in 8 shards of a trace with 32 key frames
     Shards,
     /// `valgrind --tool=cachegrind --cache-sim=yes`
@@ -71,6 +84,8 @@ pub struct Figures {
     pub shards: Option<f64>,
     pub cachegrind: Option<Usage>,
     pub estimates: Option<Estimates>,
+    /// One for each analysis that ran on all cores.
+    pub splits: Vec<(&'static str, Split)>,
 }
 
 pub fn measure(case: &Case, plan: &Plan) -> Result<Figures> {
@@ -113,17 +128,23 @@ pub fn measure(case: &Case, plan: &Plan) -> Result<Figures> {
         shards: None,
         cachegrind: None,
         estimates: None,
+        splits: Vec::new(),
     };
 
+    let mut analyze = |only: Option<&'static str>| -> Result<Usage> {
+        let mut words = vec![REWAKE, "analyze", "--force", "--timings", "-o", "results", TRACE];
+        words.extend(only.into_iter().flat_map(|analysis| ["--only", analysis]));
+        let name = only.unwrap_or("default");
+        let (usage, timings) = run(&words).with_context(|| format!("analyze, {name}"))?;
+        let replays: Vec<_> = serde_json::from_slice(&timings)?;
+        figures.splits.push((name, Split::new(usage.seconds, &replays)));
+        Ok(usage)
+    };
     let record = figures.record;
-    let record_and = |analysis: &'static str| -> Result<Usage> {
-        let analyze = [REWAKE, "analyze", "--force", "--only", analysis, "-o", "results", TRACE];
-        let (Usage { seconds, cpu_seconds, mebibytes }, _) = run(&analyze).context(analysis)?;
-        Ok(Usage {
-            seconds: record.seconds + seconds,
-            cpu_seconds: record.cpu_seconds + cpu_seconds,
-            mebibytes: record.mebibytes.max(mebibytes),
-        })
+    let and_record = |Usage { seconds, cpu_seconds, mebibytes }| Usage {
+        seconds: record.seconds + seconds,
+        cpu_seconds: record.cpu_seconds + cpu_seconds,
+        mebibytes: record.mebibytes.max(mebibytes),
     };
     for measurement in &plan.measurements {
         match measurement {
@@ -139,8 +160,7 @@ pub fn measure(case: &Case, plan: &Plan) -> Result<Figures> {
                 figures.verify = Some(run(&verify).context("verify")?.0);
             }
             Measurement::Analyze => {
-                let analyze = [REWAKE, "analyze", "--force", "-o", "results", TRACE];
-                figures.analyze = Some(run(&analyze).context("analyze")?.0);
+                figures.analyze = Some(analyze(None)?);
                 let mut lines = 0;
                 Results::open(&directory.path().join("results"))?.visit(|row: ReuseRow| {
                     lines += row.count * i64::from(row.profile == "prd" && row.outcome == "cold");
@@ -151,9 +171,13 @@ pub fn measure(case: &Case, plan: &Plan) -> Result<Figures> {
                 let analyze = [REWAKE, "analyze", "--force", "-j", "1", "-o", "results", TRACE];
                 figures.serial = Some(run(&analyze).context("analyze -j 1")?.0);
             }
-            Measurement::Triviality => figures.triviality = Some(record_and("triviality")?),
-            Measurement::Redundancy => figures.redundancy = Some(record_and("redundancy")?),
-            Measurement::Cache => figures.cache = Some(record_and("cache")?),
+            Measurement::Triviality => {
+                figures.triviality = Some(and_record(analyze(Some("triviality"))?))
+            }
+            Measurement::Redundancy => {
+                figures.redundancy = Some(and_record(analyze(Some("redundancy"))?))
+            }
+            Measurement::Cache => figures.cache = Some(and_record(analyze(Some("cache"))?)),
             Measurement::Reuse => {
                 let analyze = [
                     REWAKE, "analyze", "--force", "--only", "reuse", "-j", "1", "-o", "results",
@@ -163,6 +187,9 @@ pub fn measure(case: &Case, plan: &Plan) -> Result<Figures> {
                 let results = Results::open(&directory.path().join("results"))?;
                 figures.reuse =
                     Some(estimates::figure(&results, metric::REFERENCES)? / usage.cpu_seconds);
+            }
+            Measurement::Others => {
+                OTHERS.into_iter().try_for_each(|name| analyze(Some(name)).map(drop))?
             }
             Measurement::Shards => {
                 let spacing = format!("{:.0}", figures.instructions / KEY_FRAMES);

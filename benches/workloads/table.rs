@@ -91,7 +91,7 @@ impl Table {
 }
 
 /// Three significant digits, or a dash for what was not measured.
-fn number(value: Option<f64>) -> String {
+pub fn number(value: Option<f64>) -> String {
     let Some(value) = value else { return "-".into() };
     let decimals = (2.0 - value.log10().floor()).clamp(0.0, 6.0) as usize;
     format!("{value:.decimals$}")
