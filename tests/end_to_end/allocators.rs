@@ -1,0 +1,1 @@
+//! Heap blocks of the allocators that programs link.

@@ -1,0 +1,1 @@
+//! Programs that run under limits, with rights, or in crowded address spaces.

@@ -1,0 +1,1 @@
+//! What results say of the parts of a run that they miss.

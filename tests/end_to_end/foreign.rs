@@ -1,0 +1,1 @@
+//! What survives the import and export of other tools' traces.

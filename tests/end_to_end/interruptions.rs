@@ -1,0 +1,1 @@
+//! What a command leaves behind, and says, when it is stopped.

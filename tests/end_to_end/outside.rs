@@ -1,0 +1,1 @@
+//! Memory that the kernel, other processes and MPI read or write.

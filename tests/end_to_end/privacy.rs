@@ -1,0 +1,1 @@
+//! Who may read what is made from a trace, and what it leaves out.

@@ -1,0 +1,1 @@
+//! The names that findings show, and that options take.
