@@ -66,6 +66,7 @@ pub(super) struct Catalog {
     pub clock: Option<ClockTie>,
     pub outcome: Option<Outcome>,
     pub derivation: Derivation,
+    pub filter: Option<String>,
     pub instructions: u64,
 }
 
@@ -114,6 +115,11 @@ impl Catalog {
             }
             (kind::OUTCOME, _) => {
                 self.outcome = Some(frame()?.value(budget)?);
+                Ok(())
+            }
+            (kind::FILTER, _) => {
+                let kept: String = frame()?.value(budget)?;
+                self.filter = Some(kept.replace(char::is_control, " "));
                 Ok(())
             }
             (kind::DERIVATION, _) if self.code.space_count() == 0 => {

@@ -38,6 +38,7 @@ pub(super) mod kind {
     pub const TRAILER: u32 = 14;
     pub const DERIVATION: u32 = 15;
     pub const SOURCES: u32 = OPTIONAL | 1;
+    pub const FILTER: u32 = OPTIONAL | 2;
 }
 
 /// The content of an index frame.

@@ -460,4 +460,6 @@ pub enum Metadata {
     Outcome(Outcome),
     /// How the trace was made. It comes before any address space.
     Derivation(Derivation),
+    /// Which references an import holds, if its source had only some. The last such frame counts.
+    Filter(String),
 }

@@ -92,7 +92,14 @@ impl Trace {
         &self.catalog.derivation
     }
 
-    /// The frames that describe the program, in their order: address spaces, modules, sources and code.
+    /// What it holds, if it was imported from a source with only some of the run's references. That is
+    /// a phrase such as "only the references that missed the first-level cache".
+    pub fn filtered(&self) -> Option<&str> {
+        self.catalog.filter.as_deref()
+    }
+
+    /// The frames that hold for any part of the run, in their order: address spaces, modules, sources,
+    /// code and the filter.
     pub fn program_frames(&self) -> impl Iterator<Item = Result<Metadata, TraceError>> {
         let read = |entry: &IndexEntry| {
             let frame = || Frame::listed(&self.file, entry.offset);
@@ -104,6 +111,7 @@ impl Trace {
                 kind::LINES => Metadata::Lines(frame()?.value(budget)?),
                 kind::SOURCES => Metadata::Sources(frame()?.value(budget)?),
                 kind::CODE => Metadata::Code(frame()?.value(budget)?),
+                kind::FILTER => Metadata::Filter(frame()?.value(budget)?),
                 _ => return Ok(None),
             }))
         };

@@ -60,6 +60,7 @@ impl<W: Write> TraceWriter<W> {
             Metadata::Gap(gap) => self.value(kind::GAP, gap, Summary::None),
             Metadata::Clock(clock) => self.value(kind::CLOCK, clock, Summary::None),
             Metadata::Derivation(how) => self.value(kind::DERIVATION, how, Summary::None),
+            Metadata::Filter(kept) => self.value(kind::FILTER, kept, Summary::None),
             Metadata::Outcome(outcome) => self.value(kind::OUTCOME, outcome, Summary::None),
         }
     }
