@@ -1,6 +1,12 @@
 //! Shards, `merge` and `batch` on this machine.
 
-use std::fs;
+use std::{
+    env, fs,
+    os::unix::fs::symlink,
+    process::{Command, Stdio},
+    thread,
+    time::{Duration, Instant},
+};
 
 use rewake_formats::tables::{MetricRow, Results, TraceRow};
 
@@ -161,4 +167,181 @@ fn slurm_is_asked_for_where_it_is_missing() {
     let sandbox = two_traces();
     let mut batch = sandbox.command(&[REWAKE, "batch", "a.rwk", "-o", "all", "--slurm"]);
     run(batch.env("PATH", "")).refusal(1, &["not installed", "--slurm"]);
+}
+
+#[test]
+fn shards_merge_only_if_memory_gave_them_the_same_share_of_the_work() {
+    let sandbox = Sandbox::default();
+    record(&sandbox, "t.rwk", "analyses/sweeps.s", &[]);
+    let merge = |a, b, output| sandbox.rewake(&["merge", a, b, "-o", output]);
+    sandbox.analyze("t.rwk", "whole", &[]);
+    shard(&sandbox, "t.rwk", "0/2", "free-0", &[]);
+    shard(&sandbox, "t.rwk", "1/2", "free-1", &[]);
+    shard(&sandbox, "t.rwk", "0/2", "bounded-0", &["--memory", "1G"]);
+    shard(&sandbox, "t.rwk", "1/2", "bounded-1", &["--memory", "2G"]);
+    merge("free-0", "bounded-1", "out").refusal(1, &["free-0/", "bounded-1/", "--memory"]);
+    merge("bounded-0", "free-1", "out").refusal(1, &["bounded-0/", "free-1/", "--memory"]);
+    merge("bounded-0", "bounded-1", "out").success();
+    assert_same_files(&sandbox, "whole", "out");
+
+    sandbox.analyze("t.rwk", "reuse", &["--only", "reuse"]);
+    shard(&sandbox, "t.rwk", "0/2", "a", &["--only", "reuse"]);
+    shard(&sandbox, "t.rwk", "1/2", "b", &["--only", "reuse", "--memory", "1G"]);
+    merge("a", "b", "mixed").success();
+    assert_same_files(&sandbox, "reuse", "mixed");
+}
+
+/// Two traces, and Slurm's commands as mocks.
+struct Cluster(Sandbox);
+
+impl Cluster {
+    fn new() -> Self {
+        let sandbox = Sandbox::default();
+        record(&sandbox, "a.rwk", "counts/loop.s", &[]);
+        record(&sandbox, "b.rwk", "counts/stack.s", &[]);
+        fs::create_dir(sandbox.path("mock")).unwrap();
+        fs::write(sandbox.path("mock/submitted"), "").unwrap();
+        for tool in ["sbatch", "squeue", "scancel", "scontrol"] {
+            symlink(source_path("mock_slurm.sh"), sandbox.path("mock").join(tool)).unwrap();
+        }
+        Self(sandbox)
+    }
+
+    /// A batch of four tasks.
+    fn batch(&self, flags: &[&str]) -> Command {
+        let words = [REWAKE, "batch", "a.rwk", "b.rwk", "-o", "all", "--shards", "2", "--slurm"];
+        let mut batch = self.0.command(&[&words, flags].concat());
+        let mock = self.0.path("mock");
+        batch.env("PATH", format!("{}:{}", mock.display(), env::var("PATH").unwrap()));
+        batch.env("MOCK", mock);
+        batch
+    }
+
+    fn lines(&self, file: &str) -> usize {
+        fs::read_to_string(self.0.path("mock").join(file)).unwrap().lines().count()
+    }
+}
+
+#[test]
+fn queued_jobs_are_found_whatever_slurm_is_told() {
+    // With how many jobs each takes: the far cluster needs two arrays.
+    for (options, variables, jobs) in [
+        (&["--clusters=far"][..], &[][..], 3),
+        (&["-M", "far,near"], &[], 3),
+        (&[], &[("SBATCH_CLUSTERS", "far")], 3),
+        (&[], &[("SLURM_CLUSTERS", "near,far")], 3),
+        (&[], &[("SQUEUE_STATES", "RUNNING"), ("SQUEUE_PARTITION", "gpu")], 2),
+        (&[], &[("SBATCH_WAIT", "1"), ("SBATCH_ARRAY_INX", "0-1")], 2),
+        (&["--quiet", "--wait", "-QWv", "--uid=colleague"], &[], 2),
+    ] {
+        let cluster = Cluster::new();
+        let flags: Vec<_> = options.iter().flat_map(|&option| ["--sbatch", option]).collect();
+        let said = run(cluster.batch(&flags).envs(variables.iter().copied())).success().stderr;
+        assert!(said.contains("2 of 2 traces") && !said.contains("error"), "{said}");
+        assert_eq!(cluster.lines("submitted"), jobs, "{options:?} {variables:?}");
+    }
+}
+
+#[test]
+fn a_second_batch_waits_for_the_first_one_s_jobs_on_their_cluster() {
+    for (first, second) in [("SBATCH_CLUSTERS", "SQUEUE_NAMES"), ("SQUEUE_QOS", "SLURM_CLUSTERS")] {
+        let cluster = Cluster::new();
+        run(cluster.batch(&["--no-wait"]).env(first, "far")).success();
+        let submitted = cluster.lines("submitted");
+        let said = run(cluster.batch(&[]).env(second, "far")).success().stderr;
+        assert!(said.contains("waiting for the earlier jobs 100, 101"), "{said}");
+        assert_eq!(cluster.lines("submitted"), submitted);
+        assert_eq!(files_of(&cluster.0, "all"), ["a.rwk", "b.rwk"]);
+    }
+}
+
+#[test]
+fn a_submission_that_fails_leaves_no_jobs() {
+    let cluster = Cluster::new();
+    let mut batch = cluster.batch(&["--sbatch", "--clusters=far"]);
+    run(batch.env("MOCK_LIMIT", "2").env("SCANCEL_STATE", "RUNNING"))
+        .refusal(1, &["limit on jobs"]);
+    assert_eq!((cluster.lines("submitted"), cluster.lines("far")), (2, 0));
+    run(&mut cluster.batch(&["--sbatch", "--array=1-9"])).refusal(1, &["--array=1-9"]);
+}
+
+#[test]
+fn a_batch_that_is_resumed_with_or_without_memory_counts_right() {
+    let bounded = &["--memory", "4G"][..];
+    for (first, second) in [(&[][..], bounded), (bounded, &[])] {
+        let cluster = Cluster::new();
+        let sandbox = &cluster.0;
+        run(cluster.batch(first).arg("--no-wait")).success();
+        // One shard of each trace is made, and the jobs are then lost.
+        for task in ["0", "3"] {
+            let memory = first.first().map(|_| "--memory=4000000000");
+            run(sandbox.command(&[REWAKE, "batch-task", "all/logs/1", task]).args(memory))
+                .success();
+        }
+        fs::write(sandbox.path("mock/near"), "").unwrap();
+        let said = run(&mut cluster.batch(second)).success().stderr;
+        assert!(said.contains("all of a.rwk are made again"), "{said}");
+        for trace in ["a", "b"] {
+            let alone = sandbox.analyze(&format!("{trace}.rwk"), trace, &[]);
+            let parts = sandbox.list("all/parts");
+            let part = parts.iter().find(|name| name.starts_with(&alone.info().trace)).unwrap();
+            assert_same_files(sandbox, trace, &format!("all/parts/{part}"));
+        }
+    }
+}
+
+#[track_caller]
+fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(started.elapsed() < TIME_OUT, "{what}");
+        thread::sleep(Duration::from_millis(2));
+    }
+}
+
+#[test]
+fn tasks_end_with_their_batch() {
+    let sandbox = Sandbox::default();
+    record(&sandbox, "a.rwk", "counts/loop.s", &[]);
+    let preload = sandbox.build("hang_in_task.c", &["-shared", "-fPIC"]);
+    for (signal, trap) in [("KILL", ""), ("TERM", ""), ("HUP", ""), ("KILL", "trap '' TERM;")] {
+        let script = format!("{trap} LD_PRELOAD={preload} exec \"$0\" batch a.rwk -o all");
+        let mut batch = sandbox.command(&["sh", "-c", &script, REWAKE]);
+        let mut batch = batch.stderr(Stdio::null()).spawn().unwrap();
+        let task: u32 = eventually("no task starts", || {
+            fs::read_to_string(sandbox.path("task.pid")).ok()?.trim().parse().ok()
+        });
+        sandbox.native(&["sh", "-c", &format!("kill -{signal} {}", batch.id())]).success();
+        batch.wait().unwrap();
+        eventually("the task runs on", || {
+            let status = fs::read_to_string(format!("/proc/{task}/stat"));
+            status.ok().is_none_or(|status| status.contains(") Z ")).then_some(())
+        });
+        fs::remove_file(sandbox.path("task.pid")).unwrap();
+    }
+}
+
+#[test]
+fn the_rank_is_that_of_the_innermost_launcher() {
+    let sandbox = Sandbox::default();
+    let program = sandbox.build("counts/loop.s", &[]);
+    // Each launcher's variable, with those that an outer one leaves behind.
+    for (own, outer) in [
+        ("PMI_RANK", &["PMIX_RANK", "SLURM_PROCID", "PALS_RANKID", "FLUX_TASK_RANK"][..]),
+        ("PMI_ID", &["PMI_RANK", "PMIX_RANK", "SLURM_PROCID"]),
+        ("OMPI_COMM_WORLD_RANK", &["PMI_RANK", "ALPS_APP_PE", "SLURM_PROCID"]),
+        ("MV2_COMM_WORLD_RANK", &["PMI_RANK", "PMIX_RANK", "SLURM_PROCID"]),
+        ("FLUX_TASK_RANK", &["PMIX_RANK", "SLURM_PROCID"]),
+        ("PMIX_RANK", &["ALPS_APP_PE", "SLURM_PROCID"]),
+        ("PALS_RANKID", &["SLURM_PROCID"]),
+        ("ALPS_APP_PE", &["SLURM_PROCID"]),
+    ] {
+        let mut record =
+            sandbox.command(&[REWAKE, "record", "-o", &format!("{own}.%r"), "--", &program]);
+        run(record.env_clear().env(own, "5").envs(outer.iter().map(|name| (name, "1")))).success();
+        assert!(sandbox.path(&format!("{own}.5")).exists(), "{own}");
+    }
 }

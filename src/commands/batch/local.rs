@@ -2,7 +2,7 @@
 
 use std::{
     env, fs,
-    process::{Command, Stdio},
+    process::Command,
     sync::{
         Mutex, PoisonError,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -13,7 +13,7 @@ use std::{
 use anyhow::{Context, Result};
 
 use super::{
-    collect,
+    collect, lifeline,
     plan::{Plan, Saved},
     task,
 };
@@ -74,7 +74,8 @@ enum Outcome {
 fn start(saved: &Saved, number: usize, (jobs, bytes): (usize, Option<u64>)) -> Result<Outcome> {
     let mut command = Command::new(env::current_exe()?);
     command.arg(task::NAME).arg(&saved.0).arg(number.to_string()).arg(format!("--jobs={jobs}"));
-    command.args(bytes.map(|bytes| format!("--memory={bytes}"))).stdin(Stdio::null());
+    command.args(bytes.map(|bytes| format!("--memory={bytes}")));
+    let _lifeline = lifeline::tie(command.arg("--local")).context("cannot start a task")?;
     let failure = saved.failure(number);
     let _ = fs::remove_file(&failure);
     let ended = command.output().context("cannot start a task; pass a smaller -j")?;

@@ -4,7 +4,9 @@
 //! [here](local) or by [`slurm`], and leaves a file only when it is whole. So a run can be cut at any
 //! point, and the next one goes on from there.
 
+mod cluster;
 mod collect;
+mod lifeline;
 mod local;
 mod plan;
 mod slurm;

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use rewake_analyzer::Options;
 
 use super::{
-    collect,
+    collect, lifeline,
     plan::{Plan, Saved, Task},
 };
 use crate::{commands::analyze, memory};
@@ -26,6 +26,9 @@ pub struct Arguments {
     /// Add the number of this task in its Slurm array
     #[arg(long)]
     in_array: bool,
+    /// End when standard input does
+    #[arg(long)]
+    local: bool,
     /// The most threads that work at once
     #[arg(long)]
     jobs: Option<NonZeroUsize>,
@@ -35,6 +38,9 @@ pub struct Arguments {
 }
 
 pub fn execute(arguments: &Arguments) -> Result<()> {
+    if arguments.local {
+        lifeline::watch().context("cannot start a thread; pass a smaller -j")?;
+    }
     let saved = Saved(arguments.directory.clone());
     let plan = saved.read()?;
     let Some(mut number) = arguments.task else {

@@ -11,9 +11,23 @@ use std::{
 
 use crate::messages;
 
-/// MPI's come first: under `mpirun` in a Slurm job, Slurm numbers the nodes, not the ranks.
-const RANK_VARIABLES: [&str; 5] =
-    ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK", "SLURM_PROCID"];
+/// A launcher that another one starts passes on that one's variables, which then number the nodes
+/// and not the ranks. So those of the launchers that run inside others come first.
+const RANK_VARIABLES: [&str; 9] = [
+    "OMPI_COMM_WORLD_RANK",
+    "MV2_COMM_WORLD_RANK",
+    // Hydra, which MPICH and Intel MPI use, sets this in place of the next one under `-pmi-port`.
+    "PMI_ID",
+    // Slurm sets it too with `--mpi=pmi2`, and Hydra then replaces it.
+    "PMI_RANK",
+    "FLUX_TASK_RANK",
+    // Slurm sets it with `--mpi=pmix`, and Hydra leaves it as it is.
+    "PMIX_RANK",
+    // Cray's `mpiexec` and `aprun`.
+    "PALS_RANKID",
+    "ALPS_APP_PE",
+    "SLURM_PROCID",
+];
 
 /// The path with its placeholders filled in. `%%` is a percent sign.
 pub fn expand(pattern: &Path) -> PathBuf {

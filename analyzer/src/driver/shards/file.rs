@@ -54,12 +54,20 @@ pub struct Manifest {
     pub path: String,
     pub options: Options,
     pub shard: Shard,
+    /// The jobs that are cut in time. All shards must agree, or some work is done twice or never.
+    pub cut_jobs: Vec<usize>,
 }
 
 impl Manifest {
-    pub fn new(trace: &Trace, path: &Path, options: &Options, shard: Shard) -> Self {
+    pub fn new(
+        trace: &Trace,
+        path: &Path,
+        options: &Options,
+        shard: Shard,
+        cut_jobs: Vec<usize>,
+    ) -> Self {
         let path = path::absolute(path).unwrap_or_else(|_| path.into()).to_string_lossy().into();
-        Self { identity: trace.identity(), path, options: options.for_results(), shard }
+        Self { identity: trace.identity(), path, options: options.for_results(), shard, cut_jobs }
     }
 }
 

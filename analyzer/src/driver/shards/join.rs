@@ -66,6 +66,7 @@ fn difference(a: &ShardFile, b: &ShardFile) -> Option<&'static str> {
         (a.identity != b.identity, "another trace"),
         (a.shard.count != b.shard.count, "another number of shards"),
         (a.options != b.options, "other options"),
+        (a.cut_jobs != b.cut_jobs, "another share of the work, as only one of them had --memory"),
     ];
     differences.into_iter().find_map(|(differs, what)| differs.then_some(what))
 }

@@ -122,6 +122,7 @@ pub fn analyze_shard(
 
     let jobs = choose(&whole, &mut describe(trace, options)).into_iter().enumerate();
     let (mut sliced, others): (Vec<_>, Vec<_>) = jobs.partition(|(_, job)| job.can_be_cut(&whole));
+    let cut_jobs = sliced.iter().map(|&(index, _)| index).collect();
     if cut.cut.segments(0).is_empty() {
         sliced.clear();
     }
@@ -142,5 +143,5 @@ pub fn analyze_shard(
             });
         }
     }
-    Ok(writer.finish(&Manifest::new(trace, path, options, shard), &parts)?)
+    Ok(writer.finish(&Manifest::new(trace, path, options, shard, cut_jobs), &parts)?)
 }
