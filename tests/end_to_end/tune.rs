@@ -52,6 +52,33 @@ fn a_search_is_summed_up_and_trains_the_next() {
 }
 
 #[test]
+fn the_original_is_compiled_with_all_its_options() {
+    let sandbox = project();
+    fs::write(sandbox.path("mine"), "-Wp,-UCOST,-DCOST=25\n").unwrap();
+    sandbox.native(&["cc", "-O2", "-rdynamic", "-DCOST=50", "own_clock.c", "-o", "app"]).success();
+    fs::write(sandbox.path("rest"), "-DCOST=50 -MMD -MF own.d -o own.o").unwrap();
+    for options in
+        ["--sysroot / -DCOST=50", "-iprefix /opt/ -DCOST=50", "-Wp,-MD,own.d,-DCOST=50", "@rest"]
+    {
+        let compile = format!("cc -O2 {options} -c own_clock.c");
+        let mut tune = sandbox.command(&[REWAKE, "tune", "--function", "step", "-o", "out"]);
+        tune.args([
+            "--compile",
+            &compile,
+            "--time-from",
+            "ticks",
+            "--candidates",
+            "mine",
+            "--force",
+        ]);
+        run(tune.arg("./app").stdin(fs::File::open(sandbox.path("input")).unwrap())).success();
+        let table = rows::<TuningRow>(&Results::open(&sandbox.path("out")).unwrap());
+        assert!((table[0].speedup.unwrap() - 2.0).abs() < 1e-9, "{options}: {table:?}");
+        assert!(!sandbox.path("own.d").exists() && !sandbox.path("own.o").exists());
+    }
+}
+
+#[test]
 fn options_that_do_not_go_together_are_wrong_usage() {
     let sandbox = Sandbox::default();
     for options in

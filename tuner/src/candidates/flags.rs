@@ -43,9 +43,18 @@ pub fn changes_math(flags: &str) -> Option<String> {
 
 /// Whether a compile command lets the compiler fuse multiplications and additions.
 pub fn fuses(command: &str) -> bool {
-    const WITHOUT_FMA: [&str; 5] = ["x86-64", "x86-64-v2", "nocona", "core2", "nehalem"];
-    command.split([' ', '"', '\'']).any(|option| match option.split_once("-march=") {
-        Some((_, machine)) => !WITHOUT_FMA.contains(&machine),
-        None => option == "-mfma",
-    })
+    const WITHOUT_FMA: &str = "x86-64 x86-64-v2 nocona core2 penryn nehalem corei7 westmere \
+        sandybridge corei7-avx ivybridge core-avx-i atom bonnell silvermont slm goldmont \
+        goldmont-plus tremont k8 k8-sse3 opteron opteron-sse3 athlon64 athlon64-sse3 athlon-fx \
+        amdfam10 barcelona btver1 btver2";
+    // The last of each kind counts, and a feature's own option outweighs the machine.
+    let options = || command.rsplit([' ', '"', '\'', '=']);
+    let feature = options().find_map(|option| match option {
+        "-mno-fma" | "-mno-avx" => Some(false),
+        "-mfma" | "-mfma4" => Some(true),
+        _ => option.starts_with("-mavx512").then_some(true),
+    });
+    let machine = options().zip(options().skip(1)).find(|&(_, before)| before == "-march");
+    let has_fma = |(name, _)| WITHOUT_FMA.split(' ').all(|old| old != name);
+    feature.unwrap_or_else(|| machine.is_some_and(has_fma))
 }

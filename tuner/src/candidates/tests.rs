@@ -74,6 +74,8 @@ fn built_in_candidates_keep_floating_point_results_unless_asked() {
             fitted.flags().any(|flags| flags.contains("-ffp-contract=off"))
         };
         assert!(forbids("-O2 -march=x86-64") && !forbids("make CFLAGS='-march=haswell'"));
+        assert!(forbids("-march=native -march=ivybridge") && forbids("-march=haswell -mno-fma"));
+        assert!(!forbids("-march=x86-64 -mfma") && !forbids("make CFLAGS=-mavx512f"));
         let inexact = Candidates::built_in(family, false, true);
         assert!(inexact.flags().any(|flags| changes_math(flags).is_some()));
     }

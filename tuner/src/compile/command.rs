@@ -8,40 +8,8 @@ use std::{
 
 use serde::Deserialize;
 
+use super::words::{Language, Source, Words, is_source};
 use crate::{Compile, TuneError, error::refuse, run::tool, text};
-
-/// Options whose value may be the next word.
-const WITH_VALUE: [&str; 18] = [
-    "-B",
-    "-D",
-    "-I",
-    "-U",
-    "-Xassembler",
-    "-Xclang",
-    "-Xpreprocessor",
-    "-idirafter",
-    "-imacros",
-    "-include",
-    "-include-pch",
-    "-iquote",
-    "-isysroot",
-    "-isystem",
-    "-mllvm",
-    "-target",
-    "-x",
-    "--param",
-];
-/// The same for those that only name outputs or concern the linker.
-const UNWANTED_WITH_VALUE: [&str; 10] =
-    ["-L", "-MF", "-MJ", "-MQ", "-MT", "-T", "-Xlinker", "-l", "-u", "-z"];
-const UNWANTED_PREFIXES: [&str; 8] =
-    ["-M", "-L", "-l", "-Wl,", "-Wp,-M", "-save-temps", "-gsplit-dwarf", "-shared"];
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Language {
-    C,
-    Fortran,
-}
 
 /// How one source file is compiled.
 #[derive(Clone)]
@@ -49,13 +17,15 @@ pub struct CompileCommand {
     pub directory: PathBuf,
     /// The compiler, after any launcher such as `ccache`.
     pub compiler: Vec<String>,
-    /// Without inputs and outputs.
+    /// Without sources and outputs.
     pub options: Vec<String>,
     /// As it is written in the command.
     pub source: String,
     /// C stands for C++ too.
     pub language: Language,
     pub output: Option<PathBuf>,
+    /// Whether the output is a program or a library.
+    links: bool,
 }
 
 /// An entry of `compile_commands.json`.
@@ -92,7 +62,9 @@ impl CompileCommand {
             let is_file = !word.starts_with('-');
             is_file && word.contains(['&', '|', ';', '>', '*', '`', '$'])
         };
-        if let Some(word) = words.iter().find(needs_shell) {
+        let mut plain =
+            words.array_windows().filter(|[before, _]| before != "-D").map(|[_, word]| word);
+        if let Some(word) = plain.find(needs_shell) {
             refuse!("no shell reads --compile, so {word:?} does not work there; spell it out");
         }
         Ok(Self::of_words(words, Path::new(".")))
@@ -117,8 +89,7 @@ impl CompileCommand {
     fn of_words(words: Vec<String>, directory: &Path) -> Vec<Self> {
         let mut words = words.into_iter().peekable();
         let is_file = |word: &str| {
-            language(word).is_some()
-                || [".o", ".a", ".so", ".s", ".S"].iter().any(|end| word.ends_with(end))
+            is_source(word) || [".o", ".a", ".so"].iter().any(|end| word.ends_with(end))
         };
         let is_compiler = |word: &String| !word.starts_with(['-', '@']) && !is_file(word);
         let mut compiler: Vec<_> = std::iter::from_fn(|| words.next_if(is_compiler)).collect();
@@ -127,33 +98,20 @@ impl CompileCommand {
             Some(first) if first.contains('=') => compiler.insert(0, "env".into()),
             Some(_) => {}
         }
-        let (mut options, mut sources, mut output) = (Vec::new(), Vec::new(), None);
-        while let Some(word) = words.next() {
-            let mut value = |option| match &word[str::len(option)..] {
-                "" => words.next(),
-                attached => Some(attached.to_owned()),
-            };
-            match word.as_str() {
-                "-c" | "--" => {}
-                _ if word.starts_with("-o") => {
-                    output = value("-o").map(|file| directory.join(file))
-                }
-                // Fortran's modules are read from there, but ours must not be written there.
-                _ if word.starts_with("-J") => {
-                    options.extend(value("-J").map(|to| format!("-I{to}")))
-                }
-                option if WITH_VALUE.contains(&option) => {
-                    options.extend([word].into_iter().chain(words.next()));
-                }
-                option if UNWANTED_WITH_VALUE.contains(&option) => drop(words.next()),
-                _ if UNWANTED_PREFIXES.iter().any(|prefix| word.starts_with(prefix)) => {}
-                _ if word.starts_with(['-', '@']) => options.push(word),
-                _ => sources.extend(language(&word).map(|language| (word, language))),
+        let Words { options, sources, output, only_compiles } =
+            Words::sort(words.collect(), directory);
+        let command = |Source { file, language, dialect }| {
+            let mut options = options.clone();
+            options.extend(dialect.into_iter().flat_map(|name| ["-x".into(), name]));
+            Self {
+                directory: directory.into(),
+                compiler: compiler.clone(),
+                options,
+                source: file,
+                language,
+                output: output.as_ref().map(|file| directory.join(file)),
+                links: !only_compiles,
             }
-        }
-        let command = |(source, language)| {
-            let (compiler, options, output) = (compiler.clone(), options.clone(), output.clone());
-            Self { directory: directory.into(), compiler, options, source, language, output }
         };
         sources.into_iter().map(command).collect()
     }
@@ -181,36 +139,81 @@ pub fn build_if_missing(compile: &Compile, parsed: &CompileCommand) -> Result<()
     let Compile::Command(line) = compile else { return Ok(()) };
     let words = shlex::split(line).unwrap_or_default();
     let is_missing = parsed.output.as_ref().is_some_and(|file| file.symlink_metadata().is_err());
-    if is_missing && words.iter().all(|word| word != "-c") {
+    if is_missing && parsed.links {
         tool(Command::new("env").args(words), None)
             .map_err(|failure| failure.fatal(|why| format!("--compile fails: {why}")))?;
     }
     Ok(())
 }
 
-fn language(file: &str) -> Option<Language> {
-    match &*file.rsplit_once('.')?.1.to_ascii_lowercase() {
-        "c" | "cc" | "cp" | "cpp" | "cxx" | "c++" => Some(Language::C),
-        "f" | "for" | "ftn" | "fpp" | "f77" | "f90" | "f95" | "f03" | "f08" => {
-            Some(Language::Fortran)
-        }
-        _ => None,
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn options(line: &str) -> String {
+        let commands = CompileCommand::of_line(line).unwrap();
+        assert_eq!(Vec::from_iter(commands.iter().map(|command| &*command.source)), ["a.c"]);
+        commands[0].options.join(" ")
+    }
+
     #[test]
-    fn inputs_outputs_and_linker_options_are_taken_out() {
-        let line = "ccache g++ -O2 -MD -MF a.d -include x.c -D 'A=b c' a.cc b.o c.F90 -Jmods \
+    fn sources_and_outputs_are_taken_out() {
+        let line = "ccache g++ -O2 -MD -MF a.d -include x.c -D 'A=b * c' a.cc b.o c.F90 d.S -Jmods \
                     -oapp -L lib -lm -Wl,-z,now";
         let commands = CompileCommand::of_line(line).unwrap();
         let sources: Vec<_> = commands.iter().map(|command| &*command.source).collect();
         assert_eq!(sources, ["a.cc", "c.F90"]);
         assert_eq!(commands[0].compiler, ["ccache", "g++"]);
-        assert_eq!(commands[0].options, ["-O2", "-include", "x.c", "-D", "A=b c", "-Imods"]);
+        let kept = "-O2|-include|x.c|-D|A=b * c|b.o|-Imods|-L|lib|-lm|-Wl,-z,now";
+        assert_eq!(commands[0].options.join("|"), kept);
         assert_eq!(commands[0].output, Some("./app".into()));
+    }
+
+    #[test]
+    fn every_other_word_stays() {
+        for kept in [
+            "--sysroot / -O2",
+            "-iprefix /opt/ -iwithprefix include -O2",
+            "--unheard-of value -O2 -arch x86_64",
+            "--include other.c -imacros more.c",
+            "-Xlinker -o -Xclang -MT -Xarch_host -c",
+            "-Mvect=simd -Mfree -lineinfo -shared-intel -xHost -xcore-avx2",
+            "-openmp -opt-report -objcmt-migrate-all",
+            "-Wp,-D_FORTIFY_SOURCE=2 -dumpbase-ext .c @missing",
+        ] {
+            assert_eq!(options(&format!("cc {kept} -c a.c -o a.o")), kept);
+        }
+    }
+
+    #[test]
+    fn outputs_go_in_every_spelling() {
+        for output in [
+            "-MMD -MP -MFa.d -MT a.c -MQ a.o -MJ a.json",
+            "--write-dependencies --output a.o",
+            "--output=a.o -save-temps=obj -gsplit-dwarf",
+            "-Wp,-MMD,a.d -dumpbase b.c --serialize-diagnostics a.dia",
+        ] {
+            assert_eq!(options(&format!("cc {output} -O2 -c -- a.c")), "-O2");
+        }
+        assert_eq!(options("cc -Wp,-MD,a.d,-DN=4,-MP a.c"), "-Wp,-DN=4");
+    }
+
+    #[test]
+    fn a_language_holds_for_the_sources_after_it() {
+        let commands = CompileCommand::of_line("cc a.c -xc++ b.c -x none c.c d.o").unwrap();
+        let options: Vec<_> = commands.iter().map(|command| command.options.join(" ")).collect();
+        assert_eq!(options, ["d.o", "d.o -x c++", "d.o"]);
+    }
+
+    #[test]
+    fn response_files_are_read() {
+        let directory = tempfile::tempdir().unwrap();
+        fs::write(directory.path().join("outer"), "-O2 @inner\n-o 'a b.o'").unwrap();
+        fs::write(directory.path().join("inner"), "-c -MD a.c -march=haswell").unwrap();
+        let commands =
+            CompileCommand::of_words(vec!["cc".into(), "@outer".into()], directory.path());
+        assert_eq!(commands[0].options, ["-O2", "-march=haswell"]);
+        assert_eq!(commands[0].output, Some(directory.path().join("a b.o")));
+        assert!(commands[0].source == "a.c" && !commands[0].links);
     }
 }

@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use rewake_formats::{FunctionSearch, demangle};
 
-use super::{CompileCommand, Compiler, Shape, command::Language};
+use super::{CompileCommand, Compiler, Language, Shape};
 use crate::{
     Compile, TuneError,
     error::refuse,

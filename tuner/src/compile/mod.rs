@@ -4,6 +4,7 @@ mod command;
 mod expose;
 mod find;
 mod keep;
+mod words;
 
 use std::{
     ffi::OsString,
@@ -14,10 +15,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use command::Language;
 pub use command::{CompileCommand, build_if_missing};
 pub use find::{Found, find, inlining_advice};
 use keep::Keep;
+use words::Language;
 
 use crate::{
     TuneError,
@@ -52,7 +53,10 @@ pub struct Compiler<'a> {
 
 impl<'a> Compiler<'a> {
     fn new(command: CompileCommand, scratch: &'a Path) -> Result<Self, TuneError> {
-        let lto = command.options.iter().rfind(|o| o.starts_with("-flto") || *o == "-fno-lto");
+        let lto = command
+            .options
+            .iter()
+            .rfind(|option| matches!(option.split('=').next(), Some("-flto" | "-fno-lto")));
         if lto.is_some_and(|option| option != "-fno-lto") {
             refuse!("one file cannot be replaced after -flto; build without it, or use --build");
         }
