@@ -2,7 +2,7 @@
 
 use rewake_formats::{
     tables::{ContextRow, RedundancyRow, ReuseRow},
-    trace::Trace,
+    trace::{Site, Trace},
 };
 
 use crate::{
@@ -140,4 +140,79 @@ fn addresses_only_hides_the_input_and_keeps_the_locality() {
         ["t", "s"].map(|name| sandbox.analyze(&format!("{name}.rwk"), name, &["--only", "reuse"]));
     assert!(rows::<ReuseRow>(&whole) == rows::<ReuseRow>(&bare));
     sandbox.rewake(&["report", "s"]).success();
+}
+
+const SECRET: &[u8] = b"hunter22";
+
+fn holds(sandbox: &Sandbox, file: &str, bytes: &[u8]) -> bool {
+    let all = unpacked(&std::fs::read(sandbox.path(file)).unwrap());
+    all.windows(bytes.len()).any(|window| window == bytes)
+}
+
+/// How many instructions of the modules whose paths have `name` have their bytes, and how many have not.
+fn code_of(sandbox: &Sandbox, trace: &str, name: &str) -> (usize, usize) {
+    let trace = Trace::open(&sandbox.path(trace)).unwrap();
+    let path =
+        |site: &Site| String::from_utf8_lossy(&trace.modules()[site.module.unwrap().index()].path);
+    let sites = trace.code().sites().iter().filter(|site| path(site).contains(name));
+    let (without, with): (Vec<&Site>, _) = sites.partition(|site| site.bytes().is_empty());
+    (with.len(), without.len())
+}
+
+fn secret_in_code() -> (Sandbox, String) {
+    let sandbox = Sandbox::default();
+    let include = format!("-I{}", source_path("").display());
+    sandbox.build("changing_code/secret_library.c", &["-shared", "-fPIC", "-g"]);
+    let program = sandbox.build("changing_code/secret_in_code.c", &[&include]);
+    std::fs::write(sandbox.path("secret"), SECRET).unwrap();
+    (sandbox, program)
+}
+
+#[test]
+fn addresses_only_hides_the_input_that_got_into_code() {
+    for how in ["before", "after", "proc", "anonymous", "memfd", "file"] {
+        let (sandbox, program) = secret_in_code();
+        sandbox.record("t.rwk", &[&program, how]).success();
+        assert!(holds(&sandbox, "t.rwk", &[b"\x48\xb8", SECRET].concat()), "{how}");
+        slice(&sandbox, "t.rwk", &["--addresses-only"]);
+        assert!(!holds(&sandbox, "s.rwk", SECRET), "{how}");
+        let is_patched = ["before", "after", "proc"].contains(&how);
+        assert_eq!(
+            code_of(&sandbox, "s.rwk", "secret_in_code").1,
+            usize::from(is_patched),
+            "{how}"
+        );
+        assert_eq!(code_of(&sandbox, "s.rwk", "libc.so"), code_of(&sandbox, "t.rwk", "libc.so"));
+
+        // Without the files, only the trace can tell.
+        std::fs::remove_file(sandbox.path(&program)).unwrap();
+        _ = std::fs::remove_file(sandbox.path("hunter22.so"));
+        slice(&sandbox, "t.rwk", &["--addresses-only", "--limit", "9"]);
+        assert!(!holds(&sandbox, "s.rwk", SECRET), "{how}, without the files");
+        assert_eq!(code_of(&sandbox, "s.rwk", "secret_in_code").0 == 0, is_patched, "{how}");
+    }
+}
+
+#[test]
+fn addresses_only_hides_a_patch_from_before_the_window() {
+    let (sandbox, program) = secret_in_code();
+    sandbox.rewake(&["record", "-o", "t.rwk", "--function", "slot", &program, "before"]).success();
+    assert!(holds(&sandbox, "t.rwk", SECRET));
+    slice(&sandbox, "t.rwk", &["--addresses-only"]);
+    assert!(!holds(&sandbox, "s.rwk", SECRET));
+    std::fs::remove_file(sandbox.path(&program)).unwrap();
+    slice(&sandbox, "t.rwk", &["--addresses-only"]);
+    assert!(!holds(&sandbox, "s.rwk", SECRET));
+}
+
+#[test]
+fn addresses_only_hides_relocated_text() {
+    let sandbox = Sandbox::default();
+    let program = sandbox.build("changing_code/relocated_text.c", &["-pie", "-Wl,-z,notext"]);
+    let address: u64 = sandbox.record("t.rwk", &[&program]).success().text().parse().unwrap();
+    let instruction = [&b"\x48\xb8"[..], &address.to_le_bytes()].concat();
+    assert!(holds(&sandbox, "t.rwk", &instruction));
+    slice(&sandbox, "t.rwk", &["--addresses-only"]);
+    assert!(!holds(&sandbox, "s.rwk", &instruction));
+    assert_eq!(code_of(&sandbox, "s.rwk", "relocated_text").1, 1);
 }

@@ -5,8 +5,11 @@
 
 mod calls;
 pub mod marks;
+mod originals;
 mod plan;
 mod private;
+mod provenance;
+mod suspects;
 
 use std::{io::Write, ops::Range};
 
@@ -55,7 +58,7 @@ pub fn slice(
     }
     calls::find_open_calls(&walks, &mut plan)?;
     let addresses_only = options.addresses_only || trace.derivation().addresses_only;
-    let (mut writer, ids) = write_metadata(trace, &plan, &chosen, addresses_only, out)?;
+    let (mut writer, ids) = write_metadata(&walks, &plan, &chosen, addresses_only, out)?;
 
     let size = |piece: &Piece| piece.positions.end - piece.positions.start;
     let (total, mut done) = (plan.pieces.iter().flatten().map(size).sum(), 0);
@@ -83,12 +86,13 @@ pub fn slice(
 
 /// Writes all but the chunks, and gives each kept thread's new id.
 fn write_metadata<'w>(
-    trace: &Trace,
+    walks: &Walks,
     plan: &Plan,
     chosen: &[bool],
     addresses_only: bool,
     out: &'w mut dyn Write,
 ) -> Result<(TraceWriter<&'w mut dyn Write>, NewIds), ConvertError> {
+    let trace = walks.trace;
     let (mut ids, mut processes, mut frames) = (Vec::new(), FxHashMap::default(), Vec::new());
     for (thread, pieces) in trace.threads().iter().zip(&plan.pieces) {
         let id = (!pieces.is_empty()).then_some(ThreadId(frames.len() as u32));
@@ -126,8 +130,12 @@ fn write_metadata<'w>(
     let mut writer = TraceWriter::new(out, header)?;
     writer.metadata(&Metadata::Derivation(derivation))?;
     let layouts = plan.layouts.values().cloned().map(Metadata::Layout);
+    let mut filter = addresses_only.then(|| private::FrameFilter::new(walks));
     for frame in trace.program_frames().chain(frames.into_iter().chain(layouts).map(Ok)) {
-        let kept = if addresses_only { private::frame(trace, frame?) } else { Some(frame?) };
+        let kept = match &mut filter {
+            Some(filter) => filter.keep(frame?),
+            None => Some(frame?),
+        };
         kept.map_or(Ok(()), |frame| writer.metadata(&frame))?;
     }
     Ok((writer, ids))

@@ -1,6 +1,12 @@
 //! Takes out of a trace's metadata whatever may tell of the program's input.
 
-use rewake_formats::trace::{GENERATED, GapReason, Header, Mapping, Metadata, ModuleId, Trace};
+use rewake_formats::trace::{
+    CodeRun, GENERATED, GapReason, Header, Mapping, Metadata, Module, ModuleId,
+};
+use rustc_hash::FxHashSet;
+
+use super::provenance::Provenance;
+use crate::walk::Walks;
 
 /// The kernel's names for its own mappings. A program can name others.
 const PUBLIC_NAMES: [&[u8]; 5] = [b"[heap]", b"[stack]", b"[vdso]", b"[vvar]", b"[vsyscall]"];
@@ -23,29 +29,71 @@ pub fn mapping(mut mapping: Mapping) -> Mapping {
     mapping
 }
 
-/// What may stay of a frame.
-pub fn frame(trace: &Trace, mut frame: Metadata) -> Option<Metadata> {
-    // A compiler in the program builds data into its code, and names functions as the input does.
-    let is_generated = |module: ModuleId| trace.modules()[module.index()].path == GENERATED;
-    match &mut frame {
-        Metadata::Outcome(_) => return None,
-        Metadata::Symbols(symbols) if is_generated(symbols.module) => return None,
-        Metadata::Module(module) if module.path == GENERATED => module.symbols.clear(),
-        Metadata::Code(code) => {
-            for run in &mut code.runs {
-                run.captures.clear();
-                if run.module.is_some_and(|(module, _)| is_generated(module)) {
-                    run.bytes.clear();
-                }
-            }
-        }
-        Metadata::Layout(layout) => {
-            layout.mappings = layout.mappings.drain(..).map(mapping).collect();
-        }
-        Metadata::Gap(gap) if gap.reason != GapReason::OutsideWindow => {
-            gap.reason = GapReason::Untraceable(String::new());
-        }
-        _ => {}
+/// Says what may stay of a trace's frames, which it must be given in their order.
+pub struct FrameFilter {
+    provenance: Provenance,
+    next_module: ModuleId,
+    /// The functions and source files that the lines of public modules name.
+    public_names: FxHashSet<String>,
+}
+
+impl FrameFilter {
+    pub fn new(walks: &Walks) -> Self {
+        let provenance = Provenance::find(walks);
+        let lines = walks.trace.lines().iter();
+        let public = lines.filter(|lines| !provenance.has_private_names(lines.module));
+        let public_names = public.flat_map(|lines| lines.names.iter().cloned()).collect();
+        Self { provenance, next_module: ModuleId(0), public_names }
     }
-    Some(frame)
+
+    pub fn keep(&mut self, mut frame: Metadata) -> Option<Metadata> {
+        let has_private_names = |module| self.provenance.has_private_names(module);
+        match &mut frame {
+            Metadata::Outcome(_) => return None,
+            Metadata::Symbols(symbols) if has_private_names(symbols.module) => return None,
+            Metadata::Lines(lines) if has_private_names(lines.module) => return None,
+            Metadata::Module(module) => {
+                if has_private_names(self.next_module) {
+                    *module = Module { path: GENERATED.into(), ..Module::default() };
+                }
+                self.next_module.0 += 1;
+            }
+            Metadata::Sources(files) => files.retain(|file| self.public_names.contains(&file.path)),
+            Metadata::Code(code) => {
+                code.runs = code.runs.iter().flat_map(|run| self.public_runs(run)).collect();
+            }
+            Metadata::Layout(layout) => {
+                layout.mappings = layout.mappings.drain(..).map(mapping).collect();
+            }
+            Metadata::Gap(gap) if gap.reason != GapReason::OutsideWindow => {
+                gap.reason = GapReason::Untraceable(String::new());
+            }
+            _ => {}
+        }
+        Some(frame)
+    }
+
+    /// The run without captures, and in parts, of which the private ones have only lengths.
+    fn public_runs(&self, run: &CodeRun) -> Vec<CodeRun> {
+        let mut parts: Vec<CodeRun> = Vec::new();
+        let mut offset = 0;
+        for &length in &run.lengths {
+            let moved = |address: u64| address.wrapping_add(offset as u64);
+            let module = run.module.map(|(module, address)| (module, moved(address)));
+            let is_private =
+                module.is_some_and(|(id, address)| self.provenance.is_private(id, address));
+            let bytes = run.bytes.get(offset..offset + usize::from(length)).filter(|_| !is_private);
+            let bytes = bytes.unwrap_or_default();
+            if parts.last().is_none_or(|last| last.bytes.is_empty() != bytes.is_empty()) {
+                let (address, version) = (moved(run.address), run.version);
+                parts.push(CodeRun { address, version, module, ..CodeRun::default() });
+            }
+            if let Some(part) = parts.last_mut() {
+                part.lengths.push(length);
+                part.bytes.extend_from_slice(bytes);
+            }
+            offset += usize::from(length);
+        }
+        parts
+    }
 }
