@@ -13,6 +13,10 @@ behaviours! {
     rewrite_by_read;
     rewrite_in_another_thread.threads(2);
     rewrite_after_fork.processes(2);
+    rewrite_file.processes(3);
+    rewrite_through_proc.processes(2);
+    discard_by_madvise.processes(2);
+    open_is_interrupted;
     replace_mapping;
     flags_in_generated_code;
 }

@@ -16,6 +16,7 @@ macro_rules! behaviours {
 }
 
 mod changing_code;
+mod confinement;
 mod instructions;
 mod nothing_lost;
 mod options;
@@ -109,6 +110,13 @@ impl Behaviour {
         let (topic, _) = self.source.split_once('/').unwrap();
         self.launcher.push(build(&self.sandbox, &format!("{topic}/{launcher}.c"), &[]));
         self.launcher.extend(arguments.iter().chain(&["--"]).map(|&word| word.into()));
+        self
+    }
+
+    /// Runs the command under these options of `ulimit`.
+    fn limited(mut self, limits: &[&str]) -> Self {
+        let setup: String = limits.iter().map(|limit| format!("ulimit {limit} && ")).collect();
+        self.launcher = ["sh", "-c", &format!("{setup}exec \"$@\""), "sh"].map(Into::into).into();
         self
     }
 

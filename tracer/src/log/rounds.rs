@@ -16,7 +16,7 @@ use rewake_formats::trace::{MIRROR_PAGE, Registers, SegmentDigest};
 
 use super::{Heap, ThreadLog, lock};
 use crate::{
-    runtime::state::{self, Area, MIRROR_BITS},
+    runtime::state::{self, Area},
     sys::memory::Memory,
 };
 
@@ -130,7 +130,8 @@ impl SpaceLog {
         for run in self.mirror_pages(area)? {
             // The mirror's pages straddle the machine's.
             next = next.max(run.start.saturating_sub(area.base()) / page);
-            let end = (run.end - area.base()).div_ceil(page).min((1 << MIRROR_BITS) / page + 1);
+            let end =
+                (run.end - area.base()).div_ceil(page).min((1 << area.mirror_bits()) / page + 1);
             while next < end {
                 let pages = &mut buffer[..BATCH.min((end - next) as usize)];
                 self.memory.read(area.base() + next * page, pages.as_flattened_mut())?;

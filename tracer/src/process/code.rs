@@ -6,12 +6,7 @@ use iced_x86::Instruction;
 use rewake_formats::trace::MAX_INSTRUCTION;
 use rustc_hash::FxHashMap;
 
-use super::{
-    Handled, Supervisor, Trouble,
-    mappings::{self, Mappings},
-    space::Space,
-    thread::Thread,
-};
+use super::{Handled, Supervisor, Trouble, mappings::Mappings, space::Space, thread::Thread};
 use crate::{
     log::{self, CodeLog, Modules, Output},
     runtime::{Mode, emitter::Gpr, state::Parked},
@@ -33,14 +28,17 @@ pub struct SpaceCode {
     lookahead: Lookahead,
     /// Pages of trusted code, as last read.
     pages: Pages,
+    /// Whether blocks allow for mirrors of less than 4 GiB.
+    masks_addresses: bool,
 }
 
 type Pages = FxHashMap<u64, Option<Box<[u8]>>>;
 
 impl SpaceCode {
-    pub fn new() -> io::Result<Self> {
+    pub fn new(cache_size: usize) -> io::Result<Self> {
         Ok(Self {
-            cache: CodeCache::new()?,
+            cache: CodeCache::new(cache_size)?,
+            masks_addresses: false,
             log: CodeLog::default(),
             lookahead: Lookahead::default(),
             pages: Pages::default(),
@@ -51,10 +49,35 @@ impl SpaceCode {
     pub fn copy(&self) -> io::Result<Self> {
         Ok(Self {
             cache: self.cache.copy()?,
+            masks_addresses: self.masks_addresses,
             log: self.log.clone(),
             lookahead: Lookahead::default(),
             pages: Pages::default(),
         })
+    }
+
+    /// The cache's size, and the least that it needs.
+    pub fn sizes(&self) -> (usize, usize) {
+        (self.cache.size(), self.cache.needed_size())
+    }
+
+    /// Prepares for a mirror of less than 4 GiB. A thread with a full one can run either kind of block.
+    pub fn mask_addresses(&mut self) {
+        if !std::mem::replace(&mut self.masks_addresses, true) {
+            self.cache.remove(0..u64::MAX);
+        }
+    }
+
+    /// Drops every block that relies on the part of `region` in `range`.
+    fn drop_blocks(&mut self, region: Region, range: &Range<u64>) {
+        if region.trusted {
+            // Blocks look ahead anywhere in such a mapping.
+            self.lookahead.clear();
+            self.pages.clear();
+            self.cache.remove(region.range);
+        } else {
+            self.cache.remove(region.range.start.max(range.start)..region.range.end.min(range.end));
+        }
     }
 }
 
@@ -79,7 +102,7 @@ impl CodeSource for Reader<'_> {
         while done < bytes.len() {
             let at = address.wrapping_add(done as u64);
             let page = self.pages.entry(at / PAGE).or_insert_with(|| {
-                let region = self.mappings.at(at).and_then(mappings::region);
+                let region = self.mappings.region_at(at);
                 self.read_untrusted |= !region.as_ref().is_some_and(|region| region.trusted);
                 region?;
                 let mut page = vec![0; PAGE as usize].into_boxed_slice();
@@ -96,7 +119,7 @@ impl CodeSource for Reader<'_> {
 
 impl Space {
     fn region(&self, address: u64) -> Option<Region> {
-        self.mappings.borrow().at(address).and_then(mappings::region)
+        self.mappings.borrow().region_at(address)
     }
 
     pub fn decode(&self, address: u64) -> Option<Instruction> {
@@ -127,16 +150,16 @@ impl Space {
 
     /// Takes a range out of the mappings, and with it every block that relies on its code.
     pub fn forget(&self, range: &Range<u64>) {
-        let mut code = self.code.borrow_mut();
-        for region in self.mappings.borrow_mut().remove(range).iter().filter_map(mappings::region) {
-            if region.trusted {
-                // Blocks look ahead anywhere in such a mapping.
-                code.lookahead.clear();
-                code.pages.clear();
-                code.cache.remove(region.range);
-            } else {
-                code.cache
-                    .remove(region.range.start.max(range.start)..region.range.end.min(range.end));
+        self.forget_code(range);
+        self.mappings.borrow_mut().remove(range);
+    }
+
+    /// Drops every block that relies on the code in a range.
+    pub fn forget_code(&self, range: &Range<u64>) {
+        let mappings = self.mappings.borrow();
+        for mapping in mappings.overlapping(range) {
+            if let Some(region) = mappings.region(&mapping) {
+                self.code.borrow_mut().drop_blocks(region, range);
             }
         }
     }
@@ -186,7 +209,7 @@ impl BlockMaker<'_> {
         reach: Reach,
     ) -> Result<Option<(u64, Plan)>, CacheError> {
         let mapping = self.reader.mappings.at(ip);
-        let Some((mapping, region)) = mapping.zip(mapping.and_then(mappings::region)) else {
+        let Some((mapping, region)) = mapping.zip(self.reader.mappings.region_at(ip)) else {
             return Ok(None);
         };
         let SpaceCode { cache, log, lookahead, .. } = &mut *self.code;
@@ -227,7 +250,8 @@ impl Supervisor<'_> {
         let pages = if is_trusted { std::mem::take(&mut code.pages) } else { Pages::default() };
         let reader =
             Reader { memory: &space.log.memory, mappings: &mappings, pages, read_untrusted: false };
-        let policy = Policy { mode, follows_calls, ..self.policy };
+        let policy =
+            Policy { mode, follows_calls, masks_addresses: code.masks_addresses, ..self.policy };
         let (modules, output) = (&self.modules, &self.output);
         let mut maker = BlockMaker { space, reader, code: &mut code, policy, modules, output };
         let result = work(&mut maker);

@@ -1,8 +1,9 @@
-//! Makes a new, stopped thread run system calls for the recorder.
+//! Makes a stopped thread run system calls for the recorder.
 
-use std::{collections::VecDeque, io};
+use std::{collections::VecDeque, io, ops::Range};
 
-use super::{Handled, Trouble, space::no_shared_memory};
+use super::{Handled, Trouble};
+use crate::runtime::CACHE_ADDRESS;
 use crate::sys::{
     host,
     ptrace::{self, KernelRegisters, Status, Tid},
@@ -63,6 +64,21 @@ impl<'a> Injector<'a> {
         result.map(drop).map_err(no_shared_memory)
     }
 
+    /// Attaches a code cache.
+    pub fn attach_cache(&mut self, memory: &SharedMemory, size: usize, flags: i32) -> Handled {
+        self.attach(memory, CACHE_ADDRESS, libc::SHM_RDONLY | libc::SHM_EXEC | flags)?;
+        let arguments = [CACHE_ADDRESS, size as u64, libc::MADV_DONTDUMP as u64];
+        self.call(libc::SYS_madvise, &arguments).map(drop)
+    }
+
+    /// Unmaps some of the recorder's memory. If that is refused, it merely stays.
+    pub fn unmap(&mut self, range: Range<u64>) -> Handled {
+        if range.is_empty() {
+            return Ok(());
+        }
+        self.call(libc::SYS_munmap, &[range.start, range.end - range.start]).map(drop)
+    }
+
     fn effective_user(&self) -> Option<u32> {
         self.tid.status_field("Uid")?.split_whitespace().nth(1)?.parse().ok()
     }
@@ -100,6 +116,13 @@ pub fn run_to_syscall_stop(tid: Tid, postponed: &mut VecDeque<(Tid, Status)>) ->
             }
         }
     }
+}
+
+pub fn no_shared_memory(error: io::Error) -> Trouble {
+    Trouble::Untraceable(format!(
+        "System V shared memory was refused ({error}); raise kernel.shmmni, kernel.shmmax and \
+         `ulimit -v`, and keep the program in the recorder's IPC namespace"
+    ))
 }
 
 /// What a value of rax after a system call means.

@@ -1,6 +1,6 @@
 //! How threads, processes and programs begin and end.
 
-use std::{ffi::OsString, fs, ops::Range, path::Path, rc::Rc, sync::Arc};
+use std::{ffi::OsString, ops::Range, rc::Rc, sync::Arc};
 
 use rewake_formats::trace::{
     EndReason, Inheritance, Metadata, Parent, ProcessId, SpaceId, SpaceStart, ThreadId, ThreadStart,
@@ -9,20 +9,21 @@ use rewake_formats::trace::{
 use super::{
     Handled, Supervisor, Trouble,
     code::SpaceCode,
-    inject::{Injector, run_to_syscall_stop},
+    inject::{Injector, no_shared_memory, run_to_syscall_stop},
     mappings::{self, Mappings},
+    rights,
+    room::first_cache_size,
     signals::Signals,
-    space::{Space, no_shared_memory},
-    syscalls::gains_rights,
+    space::Space,
     thread::{Phase, Thread},
     windows::ThreadWindow,
 };
 use crate::{
     RecordError,
     log::{Heap, SpaceLog, ThreadLog, lock},
-    runtime::{CACHE_ADDRESS, CACHE_SIZE, routines::routines, state, syscall},
+    runtime::{routines::routines, state, syscall},
     sys::{
-        host,
+        limits::Limits,
         memory::Memory,
         ptrace::{self, KernelRegisters, Status, Tid},
     },
@@ -109,10 +110,8 @@ struct Newcomer {
 
 impl Supervisor<'_> {
     pub(super) fn start_first_program(&mut self, program: OsString) -> Result<(), RecordError> {
-        let (tid, (user, group)) = (self.root, host::effective_ids());
-        if gains_rights(Path::new(&format!("/proc/{}/exe", tid.0)), user, group) {
-            self.warn(format!("{program:?} is set-uid or set-gid, and ran without those rights"));
-        }
+        let tid = self.root;
+        self.writers.add_inherited(tid);
         let mut newcomer = Newcomer {
             tid,
             pid: tid.0,
@@ -243,6 +242,7 @@ impl Supervisor<'_> {
     fn new_space(&mut self, newcomer: &mut Newcomer) -> Handled<Rc<Space>> {
         let tid = newcomer.tid;
         run_to_syscall_stop(tid, &mut self.postponed)?;
+        rights::withheld(tid).into_iter().for_each(|warning| self.warn(warning));
         let registers = tid.registers()?;
         if registers.cs != CODE_SEGMENT_64 {
             return Err(Trouble::Untraceable(NOT_64_BIT.into()));
@@ -251,7 +251,8 @@ impl Supervisor<'_> {
             Memory::open(tid).map_err(unreadable)?,
             mappings::from_kernel(tid).map_err(unreadable)?,
         );
-        let code = SpaceCode::new().map_err(no_shared_memory)?;
+        let limits = Limits::of(tid);
+        let code = SpaceCode::new(first_cache_size(limits)).map_err(no_shared_memory)?;
 
         // Until the cache is attached, the program's first instruction lends its place to a `syscall`.
         let mut original = SYSCALL_INSTRUCTION;
@@ -261,11 +262,17 @@ impl Supervisor<'_> {
         memory.write(registers.rip, &original).map_err(|_| Trouble::Gone)?;
         attached?;
 
-        let space =
-            self.add_space(None, SpaceLog::new(memory, Heap::default()), Mappings::default(), code);
+        let space = self.add_space(
+            None,
+            SpaceLog::new(memory, Heap::default()),
+            Mappings::default(),
+            code,
+            limits,
+        );
         for mapping in loaded {
             if mapping.name == b"[stack]" {
-                newcomer.stack = mapping.end.saturating_sub(stack_limit(tid))..mapping.end;
+                newcomer.stack =
+                    mapping.end.saturating_sub(limits.stack.min(MAX_STACK))..mapping.end;
             }
             self.add_mapping(&space, tid, mapping, None);
         }
@@ -282,24 +289,16 @@ impl Supervisor<'_> {
             SpaceLog::new(memory, parent.log.current_heap().copy()),
             parent.mappings.borrow().clone(),
             code,
+            Limits::of(tid),
         );
+        space.has_written_code.set(parent.has_written_code.get());
         space.generated.set(parent.generated.get());
         Ok(space)
     }
 
     fn attach_cache(&mut self, tid: Tid, site: u64, code: &SpaceCode, flags: i32) -> Handled {
         let mut injector = Injector::new(tid, site, &mut self.postponed)?;
-        injector.attach(
-            &code.cache.memory,
-            CACHE_ADDRESS,
-            libc::SHM_RDONLY | libc::SHM_EXEC | flags,
-        )?;
-        injector
-            .call(
-                libc::SYS_madvise,
-                &[CACHE_ADDRESS, CACHE_SIZE as u64, libc::MADV_DONTDUMP as u64],
-            )
-            .map(drop)
+        injector.attach_cache(&code.cache.memory, code.cache.size(), flags)
     }
 
     fn add_space(
@@ -308,22 +307,23 @@ impl Supervisor<'_> {
         log: SpaceLog,
         mappings: Mappings,
         code: SpaceCode,
+        limits: Limits,
     ) -> Rc<Space> {
         let log = Arc::new(log);
         self.shared.watch(&log);
-        Rc::new(Space::new(self.log_space(copy_of), log, mappings, code))
+        Rc::new(Space::new(self.log_space(copy_of), log, mappings, code, limits))
     }
 
     /// Gives a newcomer its area and its first key frame, and lets it run.
     fn welcome(&mut self, newcomer: &mut Newcomer, space: Rc<Space>) -> Handled {
         let tid = newcomer.tid;
         let registers = tid.registers()?;
-        let (area, mirror_is_stale) = space.take_area(&mut Injector::new(
+        let (area, mirror_is_stale) = space.take_area(
             tid,
-            routines().bare_syscall,
-            &mut self.postponed,
-        )?)?;
+            &mut Injector::new(tid, routines().bare_syscall, &mut self.postponed)?,
+        )?;
         area.reset();
+        self.writers.instruct(&area, &space);
         area.set(state::MIRROR_IS_STALE, mirror_is_stale.into());
         newcomer.calls_of.iter().for_each(|parent| area.inherit_calls(&parent.area));
         let (id, process) = self.log_thread(newcomer, space.id, registers.fs_base);
@@ -344,6 +344,7 @@ impl Supervisor<'_> {
             signals: std::mem::take(&mut newcomer.signals),
             window: ThreadWindow::default(),
             round: 0,
+            mirror_bits: 0,
             has_unlogged_progress: false,
             is_leaving: newcomer.is_leaving,
             resolving: None,
@@ -357,7 +358,11 @@ impl Supervisor<'_> {
     pub(super) fn on_exiting(&mut self, thread: &mut Thread) -> Handled {
         // The kernel may have changed registers for whatever else the thread was in the middle of.
         let is_as_parked = match thread.phase {
-            Phase::Running | Phase::Waiting | Phase::Entering | Phase::Forcing => true,
+            Phase::Running
+            | Phase::Waiting
+            | Phase::AwaitingRoom
+            | Phase::Entering
+            | Phase::Forcing => true,
             Phase::Delivering(_) => thread.settle_fatal_delivery()?,
             _ => false,
         };
@@ -380,7 +385,7 @@ impl Supervisor<'_> {
         thread.leave_windows(is_last, &self.output);
         space.end_turn(thread.tid);
         lock(&space.log.threads).retain(|log| !Arc::ptr_eq(log, &thread.log));
-        space.give_back(thread.log.area.clone());
+        space.areas.borrow_mut().give_back(thread.log.area.clone());
         if let Some(module) = space.generated.get().filter(|_| is_last) {
             self.modules.name_generated_code(module, thread.pid);
         }
@@ -402,12 +407,4 @@ fn unreadable(error: std::io::Error) -> Trouble {
     Trouble::Untraceable(format!(
         "its memory cannot be reached through /proc ({error}); its file must be readable"
     ))
-}
-
-fn stack_limit(tid: Tid) -> u64 {
-    let limits = fs::read_to_string(format!("/proc/{}/limits", tid.0)).unwrap_or_default();
-    let line = limits.lines().find_map(|line| line.strip_prefix("Max stack size"));
-    line.and_then(|line| line.split_whitespace().next()?.parse().ok())
-        .unwrap_or(MAX_STACK)
-        .min(MAX_STACK)
 }

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, fs, io, ops::Range};
 
 use rewake_formats::trace::Mapping;
+use rustc_hash::FxHashSet;
 
 use crate::{sys::ptrace::Tid, translate::Region};
 
@@ -12,21 +13,12 @@ pub struct Mappings {
     by_start: BTreeMap<u64, Mapping>,
     /// The end of the heap, once `brk` has told it.
     pub program_break: Option<u64>,
+    /// The inodes of mapped files that a process can write. Such writes show in private mappings too.
+    pub writable_files: FxHashSet<u64>,
 }
 
 pub fn is_executable(mapping: &Mapping) -> bool {
     i32::from(mapping.protection) & libc::PROT_EXEC != 0
-}
-
-/// How the translator may treat a mapping's code, if it is executable.
-pub fn region(mapping: &Mapping) -> Option<Region> {
-    let volatile = mapping.shared || i32::from(mapping.protection) & libc::PROT_WRITE != 0;
-    let trusted = !volatile && (mapping.inode != 0 || mapping.name == b"[vdso]");
-    is_executable(mapping).then_some(Region {
-        range: mapping.start..mapping.end,
-        trusted,
-        volatile,
-    })
 }
 
 /// The part of a mapping in `range`, which may also lie beyond it.
@@ -48,6 +40,21 @@ impl Mappings {
     pub fn at(&self, address: u64) -> Option<&Mapping> {
         let (_, mapping) = self.by_start.range(..=address).next_back()?;
         (address < mapping.end).then_some(mapping)
+    }
+
+    /// How the translator may treat a mapping's code, if it is executable.
+    pub fn region(&self, mapping: &Mapping) -> Option<Region> {
+        let allows = |access| i32::from(mapping.protection) & access != 0;
+        let volatile = mapping.shared
+            || allows(libc::PROT_WRITE)
+            || allows(libc::PROT_READ) && self.writable_files.contains(&mapping.inode);
+        let trusted = !volatile && (mapping.inode != 0 || mapping.name == b"[vdso]");
+        let range = mapping.start..mapping.end;
+        is_executable(mapping).then_some(Region { range, trusted, volatile })
+    }
+
+    pub fn region_at(&self, address: u64) -> Option<Region> {
+        self.region(self.at(address)?)
     }
 
     /// The mappings that have a part in `range`, ascending.

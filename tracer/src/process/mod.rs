@@ -4,13 +4,18 @@
 //! at an instruction boundary, with its registers in its slots. Whatever the recorder wants of a
 //! running thread waits for its next stamp or system call, where it parks itself.
 
+mod areas;
 mod code;
 mod housekeeping;
 mod inject;
 mod lifecycle;
 mod mappings;
+mod paths;
 mod release;
 mod remap;
+mod rewrites;
+mod rights;
+mod room;
 mod signals;
 mod space;
 mod stepping;
@@ -77,11 +82,12 @@ struct Supervisor<'a> {
     postponed: VecDeque<(Tid, Status)>,
     /// New threads that reported before their parents did.
     early: FxHashMap<Tid, Status>,
-    /// Threads whose managed system call must wait for another thread.
+    /// Threads that must wait for another thread.
     waiting: Vec<Tid>,
     /// The processes that go on untraced.
     released: FxHashSet<ProcessId>,
     counts: lifecycle::Counts,
+    writers: rewrites::Writers,
     windows: &'a Windows,
     /// The counts of the threads that are gone.
     ended: windows::Totals,
@@ -113,6 +119,7 @@ pub fn supervise(
         waiting: Vec::new(),
         released: FxHashSet::default(),
         counts: lifecycle::Counts::default(),
+        writers: rewrites::Writers::default(),
         policy: Policy {
             native_cpu: options.native_cpu,
             capture_all: options.capture_all,
@@ -270,6 +277,9 @@ impl Supervisor<'_> {
             return thread.proceed();
         };
         thread.is_at_own_stop = true;
+        if reason == Parked::AfterWatchedSyscall {
+            self.follow_watched_call(thread);
+        }
         match reason {
             _ if thread.is_leaving => thread.settle_string(),
             Parked::Lookup | Parked::Stale => return self.on_unknown_code(thread, reason),
@@ -310,6 +320,11 @@ impl Supervisor<'_> {
             thread.end_segment(EndReason::KeyFrame)?;
             thread.area().set(state::MIRROR_IS_STALE, 1);
             thread.start_segment(&self.output)?;
+        }
+        if !self.resize_memory(thread)? {
+            thread.phase = Phase::AwaitingRoom;
+            self.waiting.push(thread.tid);
+            return Ok(());
         }
         if !thread.is_at_own_stop {
             thread.jump(routines().resume)?;

@@ -6,11 +6,15 @@ use rewake_formats::trace::{EndReason, Gap, GapReason, Metadata, ProcessId};
 
 use super::{
     Handled, Supervisor,
+    lifecycle::CODE_SEGMENT_64,
     thread::{Phase, Thread},
 };
 use crate::{
     runtime::{emitter::Gpr, routines::routines, state, syscall},
-    sys::{host, ptrace::KernelRegisters},
+    sys::{
+        host,
+        ptrace::{KernelRegisters, Status},
+    },
 };
 
 pub const STEPS_ITSELF: &str = "it single-steps itself";
@@ -98,6 +102,13 @@ impl Supervisor<'_> {
     ) -> Handled {
         let registers = in_call.map_or_else(|| thread.program_registers(), Ok)?;
         thread.end_segment(EndReason::Gap)?;
+        let can_make_calls = in_call.is_none()
+            && thread.stop != Status::GroupStop
+            && registers.cs == CODE_SEGMENT_64
+            && registers.eflags & state::TRAP_FLAG == 0;
+        if can_make_calls && thread.space.limits.get().exist() {
+            self.unmap_for_leaving(thread)?;
+        }
         thread.tid.set_registers(&KernelRegisters { gs_base: 0, ..registers })?;
         thread.tid.detach()?;
         thread.phase = Phase::Released;

@@ -17,6 +17,7 @@ use rewake_formats::trace::{Event, Mapping, ModuleId};
 use super::{
     Supervisor,
     mappings::{self, is_executable, part},
+    paths::descriptor_link,
     space::Space,
     syscalls::Call,
     thread::Thread,
@@ -46,9 +47,8 @@ impl Supervisor<'_> {
                 let protection = (third & PROTECTION_BITS) as u8;
                 let shared = flags as i32 & libc::MAP_SHARED != 0;
                 let mut mapping = Mapping { start, end, protection, shared, ..Mapping::default() };
-                let link = (flags as i32 & libc::MAP_ANONYMOUS == 0).then(|| {
-                    PathBuf::from(format!("/proc/{}/fd/{}", thread.tid.0, descriptor as i32))
-                });
+                let link = (flags as i32 & libc::MAP_ANONYMOUS == 0)
+                    .then(|| descriptor_link(thread.tid, descriptor as i32));
                 if let Some(link) = &link
                     && let Some(status) = fs::metadata(link).ok()
                 {
@@ -119,6 +119,9 @@ impl Supervisor<'_> {
     fn protect(&mut self, thread: &Thread, range: Range<u64>, protection: u8) {
         let mut changed = thread.space.mappings.borrow().overlapping(&range);
         changed.retain(|mapping| mapping.protection != protection);
+        if !changed.is_empty() && i32::from(protection) & libc::PROT_EXEC != 0 {
+            self.note_written_code(&thread.space);
+        }
         for old in changed {
             let within = old.start.max(range.start)..old.end.min(range.end);
             self.add_mapping(
@@ -147,6 +150,9 @@ impl Supervisor<'_> {
         mapping.module =
             is_executable(&mapping).then(|| self.module_of(space, tid, &mapping, file));
         space.forget(&(mapping.start..mapping.end));
+        if is_executable(&mapping) {
+            self.check_for_writers(space, tid, mapping.inode);
+        }
         space.mappings.borrow_mut().insert(mapping.clone());
         mapping
     }

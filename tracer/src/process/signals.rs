@@ -130,6 +130,9 @@ impl Supervisor<'_> {
         // It has not run since the recorder sent it on its way.
         let is_parked = registers.rip == routines.resume && thread.area().parked().is_some();
         if signal.code > 0 && FAULTS.contains(&signal.number) && !is_parked {
+            if self.needs_room_for_stack(thread, &signal) && thread.undo_for_retry(registers)? {
+                return self.go_on(thread);
+            }
             return thread.on_fault(signal, registers);
         }
         if !matches!(thread.phase, Phase::Running) {
@@ -197,6 +200,7 @@ impl Supervisor<'_> {
             let result = saved(libc::REG_RAX).ok().filter(|_| returns);
             thread.retire_syscall(result.unwrap_or(delivery.registers.rax), delivery.registers.r11);
             thread.stamp_syscall_exit();
+            self.follow_watched_call(thread);
         }
         if thread.follows_calls(self.windows)
             && let Ok(return_address) = memory.read_word(registers.rsp)
@@ -376,14 +380,39 @@ impl Thread {
                 return Err(Trouble::Fatal(RecordError::Internal(message)));
             }
         };
-        self.undo_displacement(&point, &mut registers)?;
-        self.area().add(state::BUDGET, point.index.into());
-        self.park(registers);
-        self.interrupt_instruction(accesses.into());
+        self.park_at_fault(&point, &mut registers, accesses)?;
         if matches!(signal.number, libc::SIGFPE | libc::SIGILL) {
             signal.detail = point.ip;
         }
         self.deliver(signal, registers, false, was_store && signal.code != libc::SI_KERNEL)
+    }
+
+    /// Parks the thread so that the instruction that faulted runs again, if the fault is the program's.
+    fn undo_for_retry(&mut self, mut registers: KernelRegisters) -> Handled<bool> {
+        let Some(point) = self.space.code.borrow().cache.fault_point(registers.rip) else {
+            return Ok(false);
+        };
+        let (Recovery::Deliver { accesses } | Recovery::DeliverAsStore { accesses }) =
+            point.recovery
+        else {
+            return Ok(false);
+        };
+        self.park_at_fault(&point, &mut registers, accesses)?;
+        self.tid.set_registers(&registers)?;
+        Ok(true)
+    }
+
+    fn park_at_fault(
+        &mut self,
+        point: &FaultPoint,
+        registers: &mut KernelRegisters,
+        accesses: u8,
+    ) -> Handled {
+        self.undo_displacement(point, registers)?;
+        self.area().add(state::BUDGET, point.index.into());
+        self.park(*registers);
+        self.interrupt_instruction(accesses.into());
+        Ok(())
     }
 
     fn skip_to(&mut self, rip: u64, registers: KernelRegisters) -> Handled {

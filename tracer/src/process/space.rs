@@ -9,19 +9,17 @@ use std::{
 use rewake_formats::trace::{Layout, Metadata, ModuleId, SpaceId};
 
 use super::{
-    Handled, Trouble, code::SpaceCode, inject::Injector, mappings::Mappings, windows::SpaceWindow,
+    Handled, areas::Areas, code::SpaceCode, inject::Injector, mappings::Mappings,
+    windows::SpaceWindow,
 };
 use crate::{
     log::{Output, SpaceLog},
     runtime::{
         CACHE_ADDRESS, CACHE_SIZE,
-        state::{AREA_SIZE, Area, MIRROR_PAGES_SIZE},
+        state::{Area, FULL_MIRROR_BITS},
     },
-    sys::{ptrace::Tid, shared::SharedMemory},
+    sys::{limits::Limits, ptrace::Tid},
 };
-
-/// Threads' areas follow the cache at this distance from each other, if those places are free.
-const AREA_STRIDE: u64 = 8 << 30;
 
 pub struct Space {
     pub id: SpaceId,
@@ -34,15 +32,24 @@ pub struct Space {
     /// sees changes in the kernel's order.
     pub changed_by: Cell<Option<Tid>>,
     pub window: Cell<SpaceWindow>,
-    areas: RefCell<Vec<Arc<Area>>>,
-    /// Areas of threads that have ended.
-    spare_areas: RefCell<Vec<Arc<Area>>>,
+    pub areas: RefCell<Areas>,
+    pub limits: Cell<Limits>,
+    /// Whether the unused part of the cache is to be unmapped.
+    pub cache_is_too_large: Cell<bool>,
+    /// Whether it may have code that does not check itself, and that is not as a file has it.
+    pub has_written_code: Cell<bool>,
     /// The first round whose layout is not in the trace.
     next_layout: Cell<u32>,
 }
 
 impl Space {
-    pub fn new(id: SpaceId, log: Arc<SpaceLog>, mappings: Mappings, code: SpaceCode) -> Self {
+    pub fn new(
+        id: SpaceId,
+        log: Arc<SpaceLog>,
+        mappings: Mappings,
+        code: SpaceCode,
+        limits: Limits,
+    ) -> Self {
         Self {
             id,
             log,
@@ -52,43 +59,25 @@ impl Space {
             changed_by: Cell::new(None),
             window: Cell::default(),
             areas: RefCell::default(),
-            spare_areas: RefCell::default(),
+            limits: Cell::new(limits),
+            cache_is_too_large: Cell::new(false),
+            has_written_code: Cell::new(false),
             next_layout: Cell::new(0),
         }
     }
 
     /// An area for a new thread, and whether its mirror has been used before.
-    pub fn take_area(&self, injector: &mut Injector) -> Handled<(Arc<Area>, bool)> {
-        if let Some(area) = self.spare_areas.borrow_mut().pop() {
+    pub fn take_area(&self, tid: Tid, injector: &mut Injector) -> Handled<(Arc<Area>, bool)> {
+        let mut areas = self.areas.borrow_mut();
+        if let Some(area) = areas.take_spare() {
             return Ok((area, true));
         }
-        let size = AREA_SIZE as u64 + MIRROR_PAGES_SIZE;
-        let wish =
-            CACHE_ADDRESS + AREA_STRIDE * (self.areas.borrow().len() as u64 + 1) - AREA_SIZE as u64;
-        let (protection, flags) = (
-            libc::PROT_READ | libc::PROT_WRITE,
-            libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE,
-        );
-        let start = injector
-            .call(libc::SYS_mmap, &[wish, size, protection as u64, flags as u64, u64::MAX, 0])?
-            .map_err(|error| {
-                Trouble::Untraceable(format!(
-                    "each thread needs 4 GiB of address space, which was refused ({error}); raise \
-                     `ulimit -v` and `ulimit -d`, and do not set vm.overcommit_memory to 2"
-                ))
-            })?;
-        let memory = SharedMemory::new(AREA_SIZE).map_err(no_shared_memory)?;
-        injector.attach(&memory, start, libc::SHM_REMAP)?;
-        for advice in [libc::MADV_DONTFORK, libc::MADV_DONTDUMP] {
-            let _ = injector.call(libc::SYS_madvise, &[start, size, advice as u64])?;
+        let limits = self.limits.get();
+        let area = areas.add(injector, limits.exist().then(|| limits.room(tid).least()))?;
+        if area.mirror_bits() < FULL_MIRROR_BITS {
+            self.code.borrow_mut().mask_addresses();
         }
-        let area = Arc::new(Area { memory, start });
-        self.areas.borrow_mut().push(area.clone());
         Ok((area, false))
-    }
-
-    pub fn give_back(&self, area: Arc<Area>) {
-        self.spare_areas.borrow_mut().push(area);
     }
 
     /// Lets other threads change the mappings, if it was this one's turn.
@@ -100,8 +89,7 @@ impl Space {
     pub fn holds_own_memory(&self, range: &Range<u64>) -> bool {
         let overlaps = |own: Range<u64>| own.start < range.end && range.start < own.end;
         overlaps(CACHE_ADDRESS..CACHE_ADDRESS + CACHE_SIZE as u64)
-            || (self.areas.borrow().iter())
-                .any(|area| overlaps(area.start..area.mirror_pages().end))
+            || self.areas.borrow().ranges().any(overlaps)
     }
 
     /// Puts the mappings into the trace, if this is the round's first key frame.
@@ -112,11 +100,4 @@ impl Space {
             output.metadata(Metadata::Layout(Layout { space: self.id, round, mappings }));
         }
     }
-}
-
-pub fn no_shared_memory(error: std::io::Error) -> Trouble {
-    Trouble::Untraceable(format!(
-        "System V shared memory was refused ({error}); raise kernel.shmmni, kernel.shmmax and \
-         `ulimit -v`, and keep the program in the recorder's IPC namespace"
-    ))
 }

@@ -1,12 +1,6 @@
 //! The system calls that the recorder manages: it looks before each, runs it, and looks after.
 
-use std::{
-    ffi::OsStr,
-    fs,
-    os::unix::{ffi::OsStrExt, fs::MetadataExt},
-    path::Path,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use libc::c_long;
 use rewake_formats::trace::{EndReason, RegistersCause, StampKind};
@@ -16,6 +10,7 @@ use super::{
     inject::syscall_result,
     release::{STEPS_ITSELF, TRACED_BY_ANOTHER},
     remap::pages,
+    rights::Rights,
     thread::{Phase, Thread},
 };
 use crate::{
@@ -25,10 +20,7 @@ use crate::{
         state::{self, Parked, home},
         syscall,
     },
-    sys::{
-        host,
-        ptrace::{KernelRegisters, Tid},
-    },
+    sys::ptrace::{KernelRegisters, Tid},
     translate::USES_GS,
 };
 
@@ -50,7 +42,7 @@ impl Call {
         matches!(self.number, libc::SYS_exit | libc::SYS_exit_group) || self.is_exec()
     }
 
-    fn is_exec(&self) -> bool {
+    pub fn is_exec(&self) -> bool {
         matches!(self.number, libc::SYS_execve | libc::SYS_execveat)
     }
 
@@ -106,6 +98,16 @@ impl Thread {
         self.log.drained().stamp(StampKind::SyscallExit);
     }
 
+    /// Whether the call asks for free addresses, of which only the recorder has taken any.
+    fn is_blocked_by_recorder(&self, call: &Call) -> bool {
+        let [address, size, _, flags, ..] = call.arguments;
+        let range = pages(address, size);
+        call.number == libc::SYS_mmap
+            && flags as i32 & libc::MAP_FIXED_NOREPLACE != 0
+            && self.space.holds_own_memory(&range)
+            && self.space.mappings.borrow().overlapping(&range).is_empty()
+    }
+
     /// Whether it stays parked until the recorder answers or its system call returns.
     fn is_settled(&self) -> bool {
         match self.area().parked() {
@@ -113,30 +115,12 @@ impl Thread {
             _ => self.area().get(state::WAITING) != 0 || !matches!(self.phase, Phase::Running),
         }
     }
-
-    /// Whether the program that `execve` names would get rights that tracing withholds.
-    fn would_gain_rights(&self, call: &Call) -> bool {
-        let (user, group) = host::effective_ids();
-        let path = self.space.log.memory.read_path(call.arguments[0]).unwrap_or_default();
-        let base = if path.starts_with(b"/") { "root" } else { "cwd/" };
-        let path = [format!("/proc/{}/{base}", self.tid.0).as_bytes(), &path].concat();
-        call.number == libc::SYS_execve
-            && gains_rights(Path::new(OsStr::from_bytes(&path)), user, group)
-    }
-}
-
-/// Whether running the file would change the user or group of one who is not root.
-pub fn gains_rights(file: &Path, user: u32, group: u32) -> bool {
-    user != 0
-        && fs::metadata(file).is_ok_and(|status| {
-            status.mode() & libc::S_ISUID != 0 && status.uid() != user
-                || status.mode() & libc::S_ISGID != 0 && status.gid() != group
-        })
 }
 
 impl Supervisor<'_> {
     pub(super) fn retry_syscall(&mut self, thread: &mut Thread) -> Handled {
         match thread.phase {
+            Phase::AwaitingRoom => self.go_on(thread),
             Phase::Waiting if thread.is_leaving => self.go_on(thread),
             Phase::Waiting => self.begin_syscall(thread),
             _ => Ok(()),
@@ -158,10 +142,19 @@ impl Supervisor<'_> {
         if let Some(reason) = refusal(thread, &call) {
             return Err(Trouble::Untraceable(reason.into()));
         }
+        if self.needs_room_for(thread, &call) {
+            return self.go_on(thread);
+        }
         if self.must_wait(thread, &call) {
             thread.phase = Phase::Waiting;
             self.waiting.push(thread.tid);
             return Ok(());
+        }
+        if thread.is_blocked_by_recorder(&call) {
+            self.warn(format!(
+                "the program could not map memory at {:#x}, where the recorder keeps its own",
+                call.arguments[0]
+            ));
         }
         thread.log.drained().stamp(StampKind::SyscallEntry);
         let registers =
@@ -266,7 +259,9 @@ impl Supervisor<'_> {
             if registers.eflags & state::TRAP_FLAG != 0 {
                 return Err(Trouble::Untraceable(STEPS_ITSELF.into()));
             }
-        } else if !RESTART_CODES.contains(&(registers.rax as i64)) {
+        } else if !RESTART_CODES.contains(&(registers.rax as i64))
+            && !self.follow_limits(thread, &call, registers.rax)
+        {
             thread.retire_syscall(registers.rax, registers.r11);
             if let Ok(result) = syscall_result(registers.rax) {
                 self.follow_mapping_call(thread, &call, result);
@@ -301,9 +296,7 @@ fn refusal(thread: &Thread, call: &Call) -> Option<&'static str> {
         (libc::SYS_ptrace, request) if request == u64::from(libc::PTRACE_TRACEME) => {
             Some(TRACED_BY_ANOTHER)
         }
-        _ if call.is_exec() && thread.would_gain_rights(call) => {
-            Some("it starts a set-uid or set-gid program")
-        }
+        _ if call.is_exec() => thread.rights_to_gain(call).map(Rights::reason_to_leave),
         _ if thread.clone_request().is_some_and(|request| request.has(libc::CLONE_UNTRACED)) => {
             Some("it starts a thread that must not be traced")
         }

@@ -17,7 +17,7 @@ use crate::{
     runtime::{
         Mode,
         emitter::Gpr,
-        state::{self, Area, MIRROR_BITS, Parked, STATUS_FLAGS, home},
+        state::{self, Area, Parked, STATUS_FLAGS, home},
     },
     sys::{
         host,
@@ -32,6 +32,8 @@ pub enum Phase {
     Running,
     /// Parked before a managed system call that must wait.
     Waiting,
+    /// Parked until other threads have let go of memory that is to be unmapped.
+    AwaitingRoom,
     /// On its way into a managed system call.
     Entering,
     /// In a managed system call. Before `exec`, its segment's digest is taken.
@@ -65,6 +67,8 @@ pub struct Thread {
     pub window: ThreadWindow,
     /// The round of its current segment.
     pub round: u32,
+    /// The size of mirror that its current segment began with.
+    pub mirror_bits: u8,
     /// Whether an interrupted instruction has changed registers that the trace has not been given.
     pub has_unlogged_progress: bool,
     /// Whether it is to go on untraced as soon as it can.
@@ -193,7 +197,10 @@ impl Thread {
         let (round, time, registers) = (self.round, host::now(), self.trace_registers()?);
         self.area().set(state::FS_BASE, registers.fs_base);
         self.has_unlogged_progress = false;
-        let key_frame = KeyFrame { round, time, mirror_bits: MIRROR_BITS, code_version, registers };
+        let mirror_bits = self.space.areas.borrow().wanted_bits(self.area());
+        self.mirror_bits = mirror_bits;
+        self.area().set_mirror_bits(mirror_bits);
+        let key_frame = KeyFrame { round, time, mirror_bits, code_version, registers };
         self.log.drained().start_segment(key_frame);
         Ok(())
     }
@@ -202,6 +209,8 @@ impl Thread {
     pub fn digest(&self, registers: &Registers) -> Option<u64> {
         match self.area().get(state::MIRROR_IS_STALE) != 0 {
             true => Some(SegmentDigest::new(registers).finish()),
+            // Part of the mirror was unmapped while the thread slept.
+            false if self.mirror_bits != self.area().mirror_bits() => None,
             false => self.space.log.digest(self.area(), registers).ok(),
         }
     }

@@ -7,12 +7,16 @@
 pub mod calls;
 pub mod emitter;
 pub mod routines;
+mod screen;
 pub mod state;
 pub mod syscall;
 
-/// Where the code cache lies in every address space: far from all that Linux places by default.
-pub const CACHE_ADDRESS: u64 = 0x3c00_0000_0000;
-/// Its size. Offsets in it fit a 32-bit immediate.
+/// Where the code cache lies in every address space, with the threads' areas below it.
+///
+/// That is just under the lowest place of a position-independent executable. Linux puts nothing there,
+/// the largest free range stays whole, and the sanitizers count it as the program's own memory.
+pub const CACHE_ADDRESS: u64 = 0x5554_0000_0000;
+/// Its largest size. Offsets in it fit a 32-bit immediate.
 pub const CACHE_SIZE: usize = 1 << 30;
 /// It starts with a look-up table for each mode: for the low 16 bits of a branch target, the first
 /// entry to try.

@@ -10,6 +10,7 @@ use super::{
     CACHE_ADDRESS, Mode, ROUTINES_OFFSET,
     calls::{self, Calls},
     emitter::{Emitted, Emitter, Gpr},
+    screen,
     state::*,
     syscall::{self, SyscallRoutine},
 };
@@ -38,6 +39,8 @@ pub struct Routines {
     pub resume: u64,
     /// A lone `syscall`, for the recorder's own use.
     pub bare_syscall: u64,
+    /// The way into `syscall` for the program's own calls.
+    pub screen: u64,
     pub syscall: SyscallRoutine,
     pub calls: Calls,
 }
@@ -83,7 +86,8 @@ fn generate() -> Emitted<Routines> {
     let clear_mirror = e.here()?;
     e.mov(eax, libc::SYS_madvise as i32)?;
     e.mov(rdi, MIRROR_PAGES.q())?;
-    e.mov(rsi, MIRROR_PAGES_SIZE)?;
+    e.mov(rsi, MIRROR_MASK.q())?;
+    e.add(rsi, 1 + MIRROR_OVERHANG as i32)?;
     e.mov(edx, libc::MADV_DONTNEED)?;
     e.syscall()?;
     e.mov(MIRROR_IS_STALE.q(), 0)?;
@@ -122,7 +126,9 @@ fn generate() -> Emitted<Routines> {
     let bare_syscall = e.here()?;
     e.syscall()?;
     e.ud2()?;
+    let poll = screen::after_call(e, park_saved, poll)?;
     let syscall = syscall::generate(e, &Parts { append, stamp: take_stamp, park_saved, poll })?;
+    let screen = screen::before_call(e, park, syscall.start)?;
     let calls = calls::generate(e, take_stamp)?;
     Ok(Routines {
         code: emitter.finish()?.to_vec(),
@@ -137,6 +143,7 @@ fn generate() -> Emitted<Routines> {
         stopped,
         resume,
         bare_syscall,
+        screen,
         syscall,
     })
 }

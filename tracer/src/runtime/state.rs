@@ -1,17 +1,21 @@
 //! A thread's state inside the program. `gs` points between two parts:
 //!
 //! ```text
-//! | log ring | stack | slots |  mirror, 4 GiB and a page  |
+//! | log ring | stack | slots |  mirror, and one more page |
 //!  shared with the recorder  ^gs    private, sparse
 //! ```
 //!
 //! With 32-bit addressing, `gs:[operand]` is the operand's place in the mirror, so a check needs
-//! neither a register nor arithmetic.
+//! neither a register nor arithmetic. That takes a mirror of 4 GiB. Where limits do not allow so much,
+//! blocks mask the address, and each thread has a size of its own.
 
 use std::{
     mem::offset_of,
     ops::Range,
-    sync::atomic::Ordering::{Acquire, Release},
+    sync::atomic::{
+        AtomicU8,
+        Ordering::{Acquire, Release},
+    },
 };
 
 use iced_x86::{
@@ -22,9 +26,10 @@ use rewake_formats::trace::{MAX_RECORD_DISTANCE, MIRROR_PAGE};
 
 use crate::sys::shared::SharedMemory;
 
-pub const MIRROR_BITS: u8 = 32;
-/// The private pages that hold the mirror, the page after it and the skew.
-pub const MIRROR_PAGES_SIZE: u64 = (1 << MIRROR_BITS) + 2 * MIRROR_PAGE as u64;
+/// The address bits of a mirror that needs no mask.
+pub const FULL_MIRROR_BITS: u8 = 32;
+/// What a mirror's pages have beside it: the page after it and the skew.
+pub const MIRROR_OVERHANG: u64 = 2 * MIRROR_PAGE as u64;
 /// How far into its first page the mirror starts. If a byte and its twin had the same low address
 /// bits, the CPU would take loads of one to depend on stores to the other, and AMD's first-level
 /// cache could not hold both.
@@ -120,6 +125,14 @@ slots! {
     MIRROR_IS_STALE: 8,
     /// The address of the mirror's first page.
     MIRROR_PAGES: 8,
+    /// The mirror's size, less 1.
+    MIRROR_MASK: 8,
+    /// The number of the current system call if the thread is to park after it, else 0.
+    WATCHED_CALL: 8,
+    /// Set once a write to a descriptor may be one to a process's memory.
+    WATCHES_WRITES: 8,
+    /// Set once `madvise` may discard code that was written into memory.
+    WATCHES_ADVICE: 8,
     /// The address of the look-up table for the thread's mode, over 8.
     TABLE: 8,
     /// The thread parks at the last stamp that is safely before this position.
@@ -227,6 +240,8 @@ numbered! {
         MidString,
         /// The next instruction is a system call that the recorder must manage.
         ManagedSyscall,
+        /// The last instruction was a system call that may have changed code.
+        AfterWatchedSyscall,
         /// The next instruction starts the function that opens windows.
         FunctionEntry,
         /// The thread is in an ordinary system call.
@@ -329,9 +344,29 @@ pub struct Area {
     pub memory: SharedMemory,
     /// Where the program has it.
     pub start: u64,
+    mirror_bits: AtomicU8,
+}
+
+/// The size of the private pages that hold a mirror.
+pub const fn mirror_pages_size(bits: u8) -> u64 {
+    (1 << bits) + MIRROR_OVERHANG
 }
 
 impl Area {
+    pub fn new(memory: SharedMemory, start: u64, mirror_bits: u8) -> Self {
+        Self { memory, start, mirror_bits: mirror_bits.into() }
+    }
+
+    pub fn mirror_bits(&self) -> u8 {
+        self.mirror_bits.load(Acquire)
+    }
+
+    /// Only for a thread that will take a key frame before it uses the mirror again.
+    pub fn set_mirror_bits(&self, bits: u8) {
+        self.mirror_bits.store(bits, Release);
+        self.set(MIRROR_MASK, (1 << bits) - 1);
+    }
+
     /// The thread's `gs` base, which is where its mirror starts.
     pub fn base(&self) -> u64 {
         self.mirror_pages().start + SKEW as u64
@@ -339,13 +374,14 @@ impl Area {
 
     pub fn mirror_pages(&self) -> Range<u64> {
         let start = self.start + AREA_SIZE as u64;
-        start..start + MIRROR_PAGES_SIZE
+        start..start + mirror_pages_size(self.mirror_bits())
     }
 
     /// Prepares it for a new thread.
     pub fn reset(&self) {
         self.memory.write(GENERAL.in_area(), &vec![0; TAIL.in_area() + 8 - GENERAL.in_area()]);
         self.set(MIRROR_PAGES, self.mirror_pages().start);
+        self.set_mirror_bits(self.mirror_bits());
         self.set(STACK_TOP, self.base().wrapping_add_signed(STASH.0.into()));
         self.set(DEADLINE, u64::MAX);
         self.set(REPEATS, REPEAT_INTERVAL);

@@ -2,12 +2,19 @@
 
 use std::{
     arch::x86_64::{__cpuid_count, __rdtscp},
+    ffi::CString,
     fs,
+    mem::MaybeUninit,
+    os::unix::ffi::OsStrExt,
+    path::Path,
+    ptr,
     sync::LazyLock,
     time::SystemTime,
 };
 
 use rewake_formats::trace::{ClockTie, Cpu, CpuCache};
+
+use super::cgroup;
 
 /// Stamps drop the counter's low bits, which are noise and would not compress.
 pub const CLOCK_SHIFT: u32 = 4;
@@ -83,16 +90,27 @@ fn describe_cache(index: u32) -> Option<CpuCache> {
 pub fn memory_size() -> u64 {
     // SAFETY: the call takes a plain number.
     let physical = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) } as u64 * 4096;
-    let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let group = groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
-    let limit = |folder: &std::path::Path| {
-        fs::read_to_string(folder.join("memory.max")).ok()?.trim().parse::<u64>().ok()
-    };
-    std::path::Path::new("/sys/fs/cgroup")
-        .join(group)
-        .ancestors()
-        .filter_map(limit)
-        .fold(physical, u64::min)
+    cgroup::memory_limit().map_or(physical, |limit| limit.min(physical))
+}
+
+/// Whether running the file grants capabilities.
+pub fn has_capabilities(file: &Path) -> bool {
+    let Ok(path) = CString::new(file.as_os_str().as_bytes()) else { return false };
+    // SAFETY: both strings end in a zero, and with a size of 0 nothing is written.
+    unsafe {
+        libc::getxattr(path.as_ptr(), c"security.capability".as_ptr(), ptr::null_mut(), 0) > 0
+    }
+}
+
+/// Whether the file is on a mount that ignores set-uid bits and capabilities.
+pub fn ignores_rights(file: &Path) -> bool {
+    let Ok(path) = CString::new(file.as_os_str().as_bytes()) else { return false };
+    let mut disk = MaybeUninit::<libc::statvfs>::zeroed();
+    // SAFETY: the string ends in a zero, and `disk` is plain data that the call fills in.
+    unsafe {
+        libc::statvfs(path.as_ptr(), disk.as_mut_ptr()) == 0
+            && disk.assume_init().f_flag & libc::ST_NOSUID != 0
+    }
 }
 
 /// The user and group that this process acts as.

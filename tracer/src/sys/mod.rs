@@ -1,7 +1,9 @@
 //! Safe wrappers around Linux and the CPU. All of the tracer's `unsafe` is here.
 #![allow(unsafe_code)]
 
+mod cgroup;
 pub mod host;
+pub mod limits;
 pub mod memory;
 pub mod ptrace;
 pub mod shared;

@@ -82,6 +82,16 @@ impl SharedMemory {
     }
 }
 
+/// The size of the segment with this id, if there is one that may be read.
+pub fn segment_size(id: i32) -> Option<u64> {
+    let mut status = MaybeUninit::<libc::shmid_ds>::zeroed();
+    // SAFETY: `status` is plain data that the call fills in.
+    unsafe {
+        check(libc::shmctl(id, libc::IPC_STAT, status.as_mut_ptr())).ok()?;
+        Some(status.assume_init().shm_segsz as u64)
+    }
+}
+
 impl Drop for SharedMemory {
     fn drop(&mut self) {
         // SAFETY: nothing borrows the memory any more.

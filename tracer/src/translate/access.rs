@@ -22,24 +22,23 @@ pub(super) struct Address {
     pub mirror: MemoryOperand,
 }
 
-impl Address {
-    /// For an operand that has a base or an index, and no segment.
-    pub fn new(real: MemoryOperand) -> Self {
-        let low = |part: Register| if part.is_gpr() { Gpr::of(part).sized(4) } else { part };
-        let displacement = i64::from(real.displacement as i32);
-        let mirror = MemoryOperand {
-            base: low(real.base),
-            index: low(real.index),
-            displacement,
-            displ_size: u32::from(displacement != 0),
-            segment_prefix: Register::GS,
-            ..real
-        };
-        Self { real, mirror }
+/// The place in a mirror of 4 GiB for an operand that has a base or an index, and no segment.
+fn in_full_mirror(real: MemoryOperand) -> MemoryOperand {
+    let low = |part: Register| if part.is_gpr() { Gpr::of(part).sized(4) } else { part };
+    let displacement = i64::from(real.displacement as i32);
+    MemoryOperand {
+        base: low(real.base),
+        index: low(real.index),
+        displacement,
+        displ_size: u32::from(displacement != 0),
+        segment_prefix: Register::GS,
+        ..real
     }
+}
 
-    pub fn at(base: Gpr, offset: i64) -> Self {
-        Self::new(base.at(offset))
+impl Address {
+    fn new(real: MemoryOperand) -> Self {
+        Self { real, mirror: in_full_mirror(real) }
     }
 }
 
@@ -156,8 +155,43 @@ impl Translator<'_> {
         self.scratch_among(if has_high_byte(&self.step().instruction) { 0xff } else { u16::MAX })
     }
 
-    /// The step's memory operand. Most are used as they are.
+    /// The step's memory operand.
     pub fn address(&mut self) -> Emitted<Address> {
+        let address = self.operand_address()?;
+        let register = self.mirror_scratch()?;
+        self.masked(address, register)
+    }
+
+    /// The place `[base + offset]`, for as long as `base` keeps its value.
+    pub fn address_at(&mut self, base: Gpr, offset: i64) -> Emitted<Address> {
+        let register = self.mirror_scratch()?;
+        self.masked(Address::new(base.at(offset)), register)
+    }
+
+    /// The place `[base]`, within a loop. The register must have been taken before the loop.
+    pub fn address_in_loop(&mut self, base: Gpr, register: Option<Gpr>) -> Emitted<Address> {
+        self.masked(Address::new(base.at(0)), register)
+    }
+
+    /// A register for a place in the mirror, if mirrors may be smaller than 4 GiB.
+    pub fn mirror_scratch(&mut self) -> Emitted<Option<Gpr>> {
+        let is_needed = self.plan.policy.masks_addresses && self.records();
+        is_needed.then(|| self.address_scratch()).transpose()
+    }
+
+    /// Reduces the place in the mirror to the thread's own size of mirror.
+    fn masked(&mut self, address: Address, register: Option<Gpr>) -> Emitted<Address> {
+        let Some(register) = register else { return Ok(address) };
+        self.free_flags()?;
+        let low_half = MemoryOperand { segment_prefix: Register::None, ..address.mirror };
+        self.e.load_address(register, low_half)?;
+        self.e.and(register.d(), state::MIRROR_MASK.d())?;
+        let mirror = MemoryOperand { segment_prefix: Register::GS, ..register.at(0) };
+        Ok(Address { mirror, ..address })
+    }
+
+    /// The step's memory operand, for a mirror of 4 GiB. Most are used as they are.
+    fn operand_address(&mut self) -> Emitted<Address> {
         let instruction = &self.step().instruction;
         let operand = operand_of(instruction);
         let has_registers = operand.base != Register::None || operand.index != Register::None;
@@ -167,7 +201,7 @@ impl Translator<'_> {
             let base = self.address_scratch()?;
             if !has_registers && constant == operand.displacement as u64 {
                 self.e.load(8, base, state::FS_BASE)?;
-                return Ok(Address::at(base, operand.displacement));
+                return Ok(Address::new(base.at(operand.displacement)));
             }
             let offset = self.scratch()?;
             match is_constant {
@@ -176,7 +210,7 @@ impl Translator<'_> {
             }
             self.e.load(8, base, state::FS_BASE)?;
             self.e.lea(base.q(), base.q() + offset.q())?;
-            return Ok(Address::at(base, 0));
+            return Ok(Address::new(base.at(0)));
         }
         if !is_constant {
             return Ok(Address::new(operand));
@@ -193,7 +227,7 @@ impl Translator<'_> {
 
     /// The step's address in a register of its own, which the step cannot change.
     pub fn address_in_register(&mut self) -> Emitted<Gpr> {
-        let real = self.address()?.real;
+        let real = self.operand_address()?.real;
         let is_scratch = register_bits(real.base).0 & self.taken.0 != 0;
         let base = if is_scratch { Gpr::of(real.base) } else { self.address_scratch()? };
         self.e.load_address(base, real)?;
@@ -396,7 +430,8 @@ impl Translator<'_> {
         let (address, instruction) = if has_bit_offset(&step.instruction) || step.capture.is_some()
         {
             let base = self.address_in_register()?;
-            (Address::at(base, 0), self.reach_bit(base, size)?)
+            let instruction = self.reach_bit(base, size)?;
+            (self.address_at(base, 0)?, instruction)
         } else {
             (self.address()?, step.instruction)
         };
@@ -411,7 +446,8 @@ impl Translator<'_> {
     pub fn store_form(&mut self, size: usize) -> Emitted {
         let step = self.step();
         if step.capture.is_some() {
-            let address = Address::at(self.address_in_register()?, 0);
+            let base = self.address_in_register()?;
+            let address = self.address_at(base, 0)?;
             self.check(size, address, Access::STORE)?;
             self.run(Some(redirect(&step.instruction, address.real)))?;
             return self.read_back(size, address);

@@ -26,6 +26,10 @@ use crate::{
 const ALIGNMENT: u64 = 16;
 /// More than any block or entry needs.
 const HEADROOM: u64 = 1 << 20;
+/// More than is translated in one stop of a thread, with the headroom.
+const RESERVE: usize = 4 << 20;
+/// The size that a cache starts with where address space is scarce.
+pub const SMALL_CACHE: usize = 2 * RESERVE;
 const ENCODABLE: &str = "an entry uses only encodable instructions";
 
 /// Why a block was not added.
@@ -76,6 +80,8 @@ struct Directory {
 
 pub struct CodeCache {
     pub memory: SharedMemory,
+    /// How much of that memory the program has mapped.
+    size: usize,
     top: u64,
     emitter: Emitter,
     modes: [Directory; 2],
@@ -83,13 +89,14 @@ pub struct CodeCache {
 }
 
 impl CodeCache {
-    pub fn new() -> io::Result<Self> {
-        let memory = SharedMemory::new(CACHE_SIZE)?;
+    pub fn new(size: usize) -> io::Result<Self> {
+        let memory = SharedMemory::new(size)?;
         memory.write(0, &routines().unknown_target.to_le_bytes().repeat(ROUTINES_OFFSET / 8));
         memory.write(ROUTINES_OFFSET, &routines().code);
         let top = CACHE_ADDRESS + (ROUTINES_OFFSET + routines().code.len()) as u64;
         Ok(Self {
             memory,
+            size,
             top,
             emitter: Emitter::new(top),
             modes: Default::default(),
@@ -99,15 +106,41 @@ impl CodeCache {
 
     /// A cache with the same blocks, for a forked child.
     pub fn copy(&self) -> io::Result<Self> {
-        let memory = SharedMemory::new(CACHE_SIZE)?;
-        memory.copy_from(&self.memory, offset(self.top));
         Ok(Self {
-            memory,
+            memory: self.copy_memory(self.size)?,
+            size: self.size,
             top: self.top,
             emitter: Emitter::new(self.top),
             modes: self.modes.clone(),
             faults: self.faults.clone(),
         })
+    }
+
+    /// A new segment of `size` bytes with the same code.
+    pub fn copy_memory(&self, size: usize) -> io::Result<SharedMemory> {
+        let memory = SharedMemory::new(size)?;
+        memory.copy_from(&self.memory, offset(self.top));
+        Ok(memory)
+    }
+
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// The least size with which translation can go on.
+    pub fn needed_size(&self) -> usize {
+        (offset(self.top) + RESERVE).next_multiple_of(SMALL_CACHE).min(CACHE_SIZE)
+    }
+
+    /// Notes that the program now has only this much of it.
+    pub fn shrink(&mut self, size: usize) {
+        self.size = size;
+    }
+
+    /// Goes on in a copy of its memory, which the program now has in place of the old.
+    pub fn move_to(&mut self, memory: SharedMemory, size: usize) {
+        self.memory = memory;
+        self.size = size;
     }
 
     pub fn has_block(&self, mode: Mode, ip: u64) -> bool {
@@ -198,7 +231,7 @@ impl CodeCache {
     fn begin(&mut self) -> Result<u64, CacheError> {
         let address = self.top.next_multiple_of(ALIGNMENT);
         self.emitter.restart(address);
-        if offset(address + HEADROOM) < CACHE_SIZE { Ok(address) } else { Err(CacheError::Full) }
+        if offset(address + HEADROOM) < self.size { Ok(address) } else { Err(CacheError::Full) }
     }
 
     /// Copies in what was emitted for `address`.

@@ -98,27 +98,31 @@ impl Translator<'_> {
     pub fn save_or_restore(&mut self, size: usize) -> Emitted {
         let step = self.step();
         let is_save = !matches!(step.form, Form::Access(AccessKind::Load, _));
-        let address = Address::at(self.address_in_register()?, 0);
+        let base = self.address_in_register()?;
+        let address = self.address_at(base, 0)?;
         self.check(size, address, if is_save { Access::STORE } else { Access::LOAD })?;
         self.run(Some(redirect(&step.instruction, address.real)))?;
         if is_save { self.read_back(size, address) } else { Ok(()) }
     }
 
     pub fn push_flags(&mut self) -> Emitted {
-        self.check(8, Address::at(Gpr::RSP, -8), Access::STORE)?;
+        let slot = self.address_at(Gpr::RSP, -8)?;
+        self.check(8, slot, Access::STORE)?;
         self.run(None)?;
-        self.read_back(8, Address::at(Gpr::RSP, 0))
+        let top = self.address_at(Gpr::RSP, 0)?;
+        self.read_back(8, top)
     }
 
     pub fn pop_flags(&mut self) -> Emitted {
         let (ip, value) = (self.step().instruction.ip(), self.scratch()?);
+        let top = self.address_at(Gpr::RSP, 0)?;
         self.may_fault(Access::LOAD.recovery())?;
-        self.e.load(8, value, Gpr::RSP.at(0))?;
+        self.e.load(8, value, top.real)?;
         self.free_flags()?;
         self.e.test(value.d(), state::TRAP_FLAG as i32)?;
         let steps_itself = self.out_of_line(move |t| t.park(Parked::SingleStepping, ip));
         self.e.jump_if(If::ne, steps_itself)?;
-        self.check_value(value, 8, Address::at(Gpr::RSP, 0).mirror, Access::LOAD)?;
+        self.check_value(value, 8, top.mirror, Access::LOAD)?;
         self.run(None)
     }
 

@@ -19,6 +19,8 @@ pub struct Policy {
     pub mode: Mode,
     /// Whether a window may still open, and will need the shadow stack and the heap.
     pub follows_calls: bool,
+    /// Whether a thread's mirror may be smaller than 4 GiB.
+    pub masks_addresses: bool,
 }
 
 /// The capture of an instruction that the recorder single-steps.

@@ -6,7 +6,7 @@
 use iced_x86::{ConditionCode as If, OpKind, code_asm::*};
 
 use super::{
-    access::{Access, Address},
+    access::Access,
     block::{Link, Translator, call_routine},
     classify::Form,
     flags::FlagNeeds,
@@ -117,7 +117,8 @@ impl Translator<'_> {
     pub fn ret(&mut self) -> Emitted {
         let instruction = &self.step().instruction;
         self.borrow(Gpr::RCX)?;
-        self.checked_load(Gpr::RCX, 8, Address::at(Gpr::RSP, 0), Access::LOAD)?;
+        let top = self.address_at(Gpr::RSP, 0)?;
+        self.checked_load(Gpr::RCX, 8, top, Access::LOAD)?;
         let bytes = instruction.stack_pointer_increment().into();
         if self.plan.policy.follows_calls {
             self.pop_frame(bytes)?
@@ -129,7 +130,7 @@ impl Translator<'_> {
 
     pub fn syscall(&mut self) -> Emitted {
         self.leave_for(Destination::Constant(self.step().instruction.ip()), self.index)?;
-        self.e.jump(routines().syscall.start)
+        self.e.jump(routines().screen)
     }
 
     /// Leaves the block before this step, and parks the thread at `ip`.

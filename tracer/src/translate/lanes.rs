@@ -8,7 +8,7 @@ use iced_x86::{Code, ConditionCode as If, Instruction, MemoryOperand, Mnemonic, 
 use rewake_formats::trace::AccessKind;
 
 use super::{
-    access::{Access, Address, operand_of, redirect},
+    access::{Access, operand_of, redirect},
     block::{Recovery, Translator},
     scratch::vector,
 };
@@ -37,6 +37,7 @@ impl Translator<'_> {
         self.free_flags()?;
         let lanes = self.describe_lanes()?;
         let Lanes { size, lane, address, value, .. } = lanes;
+        let in_mirror = self.mirror_scratch()?;
         self.find_active_lanes(lanes)?;
         let old = state::LANE_OLD.indexed(lane.sized(8), size);
         let new = state::LANE_NEW.indexed(lane.sized(8), size);
@@ -67,7 +68,7 @@ impl Translator<'_> {
             if listed {
                 return t.list_lane(kind, lanes);
             }
-            let mirror = Address::at(address, 0).mirror;
+            let mirror = t.address_in_loop(address, in_mirror)?.mirror;
             t.e.store(8, state::ACCESS, lane)?;
             t.check_value(value, size, mirror, Access::LOAD)?;
             if kind.writes() {

@@ -21,7 +21,7 @@ mod tests;
 mod update;
 
 pub use block::{FaultPoint, Recovery};
-pub use cache::{CacheError, CodeCache, Reach};
+pub use cache::{CacheError, CodeCache, Reach, SMALL_CACHE};
 pub use classify::{Policy, STEPPED, USES_GS, Unusual, unusual};
 pub use flags::Lookahead;
 pub use plan::{CodeSource, Hook, MAX_STEPS, Plan, Region, Successor, plan};

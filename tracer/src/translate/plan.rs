@@ -30,7 +30,7 @@ pub struct Region {
     pub range: Range<u64>,
     /// Whether it is a file's code that changes only through a system call that the recorder sees.
     pub trusted: bool,
-    /// Whether a plain store can change it, so that its blocks must check their bytes.
+    /// Whether it can change unnoticed, as by a plain store, so that its blocks must check their bytes.
     pub volatile: bool,
 }
 

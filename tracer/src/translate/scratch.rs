@@ -225,6 +225,9 @@ impl Translator<'_> {
                 _ => {}
             }
         }
+        if self.plan.policy.masks_addresses && steps.iter().any(|step| step.has_access) {
+            general += 1;
+        }
         let unused = !steps.iter().fold(Gpr::RSP.bit(), |used, step| used | step.uses);
         for register in Gpr::each(unused).take(general) {
             self.borrow(register)?;

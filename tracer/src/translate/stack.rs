@@ -3,7 +3,7 @@
 use iced_x86::{Code, Instruction, OpKind, Register};
 
 use super::{
-    access::{Access, Address, offset_by},
+    access::Access,
     block::{Recovery, Translator},
 };
 use crate::runtime::emitter::{Emitted, Gpr};
@@ -38,7 +38,7 @@ impl Translator<'_> {
     }
 
     pub fn push_value(&mut self, value: Pushed, access: Access) -> Emitted {
-        let (slot, old) = (Address::at(Gpr::RSP, -8), self.scratch()?);
+        let (slot, old) = (self.address_at(Gpr::RSP, -8)?, self.scratch()?);
         if self.records() {
             self.checked_load(old, 8, slot, access)?;
         }
@@ -67,7 +67,7 @@ impl Translator<'_> {
 
     pub fn pop(&mut self) -> Emitted {
         let instruction = &self.step().instruction;
-        let top = Address::at(Gpr::RSP, 0);
+        let top = self.address_at(Gpr::RSP, 0)?;
         if instruction.op0_kind() == OpKind::Register && instruction.op0_register() != Register::RSP
         {
             let value = Gpr::of(instruction.op0_register());
@@ -85,7 +85,7 @@ impl Translator<'_> {
         // The operand's address counts from the stack pointer after the pop.
         let moved = if instruction.memory_base().full_register() == Register::RSP { 8 } else { 0 };
         let base = self.address_in_register()?;
-        let (address, old) = (Address::new(offset_by(base.at(0), moved)), self.scratch()?);
+        let (address, old) = (self.address_at(base, moved)?, self.scratch()?);
         self.checked_load(old, 8, address, Access::STORE.second())?;
         self.may_fault(Recovery::Deliver { accesses: 1 })?;
         self.e.store(8, address.real, value)?;
@@ -95,7 +95,8 @@ impl Translator<'_> {
 
     pub fn leave(&mut self) -> Emitted {
         let value = self.scratch()?;
-        self.checked_load(value, 8, Address::at(Gpr::RBP, 0), Access::LOAD)?;
+        let frame = self.address_at(Gpr::RBP, 0)?;
+        self.checked_load(value, 8, frame, Access::LOAD)?;
         self.e.load_address(Gpr::RSP, Gpr::RBP.at(8))?;
         self.e.mov(Gpr::RBP.q(), value.q())
     }

@@ -3,7 +3,7 @@
 use iced_x86::{Code, ConditionCode as If, Instruction, Mnemonic, OpKind, code_asm::*};
 
 use super::{
-    access::{Access, Address},
+    access::Access,
     block::{Recovery, Translator},
     flags::is_repeated,
     scratch::FlagsAt,
@@ -24,6 +24,7 @@ impl Translator<'_> {
 
         self.free_flags()?;
         let (first, second, stride) = (self.scratch()?, self.scratch()?, self.scratch()?);
+        let in_mirror = self.mirror_scratch()?;
         self.find_stride(stride, size)?;
         let done = self.e.label();
         if repeats {
@@ -35,12 +36,13 @@ impl Translator<'_> {
         }
 
         let next_element = self.e.here()?;
-        let (source, destination) = (Address::at(Gpr::RSI, 0), Address::at(Gpr::RDI, 0));
         if has_source {
+            let source = self.address_in_loop(Gpr::RSI, in_mirror)?;
             self.checked_load(first, size, source, Access::LOAD)?;
         }
         let value = if has_source { first } else { Gpr::RAX };
         if has_destination {
+            let destination = self.address_in_loop(Gpr::RDI, in_mirror)?;
             let access = Access { second: has_source, is_store: !compares };
             self.checked_load(second, size, destination, access)?;
             if !compares {

@@ -51,6 +51,7 @@ fn every_kind_of_instruction_can_be_rewritten() {
             mode,
             capture_all: random.bool(),
             follows_calls: random.bool(),
+            masks_addresses: random.bool(),
             native_cpu: false,
         };
         let Some((plan, emitted)) = translated(&code, policy) else { continue };

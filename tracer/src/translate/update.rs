@@ -31,7 +31,8 @@ impl Translator<'_> {
         self.free_flags()?;
         self.reserved = Gpr::RAX.bit();
         let base = self.address_in_register()?;
-        let (address, instruction) = (Address::at(base, 0), self.reach_bit(base, size)?);
+        let instruction = self.reach_bit(base, size)?;
+        let address = self.address_at(base, 0)?;
         if is_atomic {
             self.stamp_atomic(0)?;
         }
