@@ -24,6 +24,16 @@ behaviours! {
     thread_sanitizer = busy_threads.flags(&["-fsanitize=thread"]);
 }
 
+#[test]
+fn mirrors_shrink_among_windows() {
+    let sandbox = Sandbox::default();
+    let program = build(&sandbox, "confinement/most_of_limit.c", &[]);
+    let options = ["record", "-o", TRACE, "--sample", "20k:60k"];
+    let ran = sandbox.rewake(&[&options[..], &[&program, "malloc", "v"]].concat()).success();
+    assert!(!ran.stderr.contains("warning"), "{}", ran.stderr);
+    sandbox.rewake(&["verify", TRACE]).success();
+}
+
 /// Blocks for small mirrors compute each place in the mirror anew.
 #[test]
 fn every_form_of_access_works_with_a_small_mirror() {

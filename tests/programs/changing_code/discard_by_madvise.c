@@ -18,9 +18,12 @@ int main(void) {
     generate(pages + PAGE, 4);
     protect(pages, 2 * PAGE, RX);
     CHECK(call(function) == 3);
+    CHECK(madvise(pages, PAGE, MADV_WIPEONFORK) == 0);
     pid_t child = fork();
-    if (child != 0) return status_of(child);
-    CHECK(madvise(pages, PAGE, MADV_DONTNEED) == 0);
+    if (child != 0) {
+        CHECK(status_of(child) == 0 && call(function) == 3);
+        CHECK(madvise(pages, PAGE, MADV_DONTNEED) == 0);
+    }
     static char target;
     long result = (long)&target;
     asm volatile("call *%1" : "+a"(result) : "r"(function) : "memory", "cc");

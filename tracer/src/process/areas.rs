@@ -18,8 +18,8 @@ use crate::{
 const STRIDE: u64 = 8 << 30;
 const LEAST_MIRROR_BITS: u8 = 16;
 /// Under a limit, the first mirror takes this part of the room, and each later one a smaller part.
-const FIRST_SHARE: i64 = 8;
-const LATER_SHARE: i64 = 64;
+const FIRST_SHARE: i64 = 4;
+const LATER_SHARE: i64 = 32;
 
 /// An area. Its mirror shrinks in three steps: it is wanted smaller, used smaller, and mapped smaller.
 struct Placed {

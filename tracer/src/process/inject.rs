@@ -56,7 +56,7 @@ impl<'a> Injector<'a> {
         let mut result = self.call(libc::SYS_shmat, &arguments)?;
         if result.is_err()
             && let Some(user) =
-                self.effective_user().filter(|user| *user != host::effective_ids().0)
+                self.tid.effective_id("Uid").filter(|user| *user != host::effective_user())
             && memory.give_to(user).is_ok()
         {
             result = self.call(libc::SYS_shmat, &arguments)?;
@@ -77,10 +77,6 @@ impl<'a> Injector<'a> {
             return Ok(());
         }
         self.call(libc::SYS_munmap, &[range.start, range.end - range.start]).map(drop)
-    }
-
-    fn effective_user(&self) -> Option<u32> {
-        self.tid.status_field("Uid")?.split_whitespace().nth(1)?.parse().ok()
     }
 }
 

@@ -292,6 +292,7 @@ impl Supervisor<'_> {
             Limits::of(tid),
         );
         space.has_written_code.set(parent.has_written_code.get());
+        space.forget_anonymous_code();
         space.generated.set(parent.generated.get());
         Ok(space)
     }

@@ -1,11 +1,27 @@
 //! The recorder's picture of what an address space has mapped.
 
-use std::{collections::BTreeMap, fs, io, ops::Range};
+use std::{collections::BTreeMap, fs, io, ops::Range, os::unix::fs::MetadataExt};
 
 use rewake_formats::trace::Mapping;
 use rustc_hash::FxHashSet;
 
 use crate::{sys::ptrace::Tid, translate::Region};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct FileId {
+    device: u64,
+    inode: u64,
+}
+
+impl FileId {
+    pub fn of(status: &fs::Metadata) -> Self {
+        Self { device: status.dev(), inode: status.ino() }
+    }
+
+    pub fn mapped_by(mapping: &Mapping) -> Self {
+        Self { device: mapping.device, inode: mapping.inode }
+    }
+}
 
 #[derive(Clone, Default)]
 pub struct Mappings {
@@ -13,8 +29,8 @@ pub struct Mappings {
     by_start: BTreeMap<u64, Mapping>,
     /// The end of the heap, once `brk` has told it.
     pub program_break: Option<u64>,
-    /// The inodes of mapped files that a process can write. Such writes show in private mappings too.
-    pub writable_files: FxHashSet<u64>,
+    /// The mapped files that a process can write. Such writes show in private mappings too.
+    pub writable_files: FxHashSet<FileId>,
 }
 
 pub fn is_executable(mapping: &Mapping) -> bool {
@@ -47,7 +63,7 @@ impl Mappings {
         let allows = |access| i32::from(mapping.protection) & access != 0;
         let volatile = mapping.shared
             || allows(libc::PROT_WRITE)
-            || allows(libc::PROT_READ) && self.writable_files.contains(&mapping.inode);
+            || allows(libc::PROT_READ) && self.writable_files.contains(&FileId::mapped_by(mapping));
         let trusted = !volatile && (mapping.inode != 0 || mapping.name == b"[vdso]");
         let range = mapping.start..mapping.end;
         is_executable(mapping).then_some(Region { range, trusted, volatile })

@@ -16,7 +16,7 @@ use rewake_formats::trace::{Event, Mapping, ModuleId};
 
 use super::{
     Supervisor,
-    mappings::{self, is_executable, part},
+    mappings::{self, FileId, is_executable, part},
     paths::descriptor_link,
     space::Space,
     syscalls::Call,
@@ -151,7 +151,7 @@ impl Supervisor<'_> {
             is_executable(&mapping).then(|| self.module_of(space, tid, &mapping, file));
         space.forget(&(mapping.start..mapping.end));
         if is_executable(&mapping) {
-            self.check_for_writers(space, tid, mapping.inode);
+            self.check_for_writers(space, tid, FileId::mapped_by(&mapping));
         }
         space.mappings.borrow_mut().insert(mapping.clone());
         mapping

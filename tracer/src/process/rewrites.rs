@@ -15,8 +15,13 @@ use std::{
 use rustc_hash::FxHashSet;
 
 use super::{
-    Supervisor, inject::syscall_result, mappings::is_executable, paths::descriptor_link,
-    remap::pages, space::Space, thread::Thread,
+    Supervisor,
+    inject::syscall_result,
+    mappings::{FileId, is_executable},
+    paths::descriptor_link,
+    remap::pages,
+    space::Space,
+    thread::Thread,
 };
 use crate::{
     runtime::{
@@ -39,18 +44,17 @@ const DISCARDING: [i32; 5] = [
 /// What the traced processes have had open for writing.
 #[derive(Default)]
 pub struct Writers {
-    /// Only inodes, since `stat` and the list of mappings give different devices on some disks.
-    files: FxHashSet<u64>,
+    files: FxHashSet<FileId>,
     has_opened_memory: bool,
 }
 
 impl Writers {
-    /// Notes a descriptor, and gives its file's inode if that can be written through it.
-    fn add(&mut self, link: &Path) -> Option<u64> {
-        let inode = writable_file(link)?;
+    /// Notes a descriptor, and gives its file if that can be written through it.
+    fn add(&mut self, link: &Path) -> Option<FileId> {
+        let file = writable_file(link)?;
         self.has_opened_memory |= is_memory(link);
-        self.files.insert(inode);
-        Some(inode)
+        self.files.insert(file);
+        Some(file)
     }
 
     /// Notes the descriptors that the first program starts with.
@@ -73,11 +77,11 @@ fn descriptor_links(thread: Tid) -> impl Iterator<Item = PathBuf> {
     entries.into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-/// The inode of the regular file that a descriptor is open on, if it is open for writing.
-fn writable_file(link: &Path) -> Option<u64> {
+/// The regular file that a descriptor is open on, if it is open for writing.
+fn writable_file(link: &Path) -> Option<FileId> {
     let can_write = fs::symlink_metadata(link).ok()?.mode() & libc::S_IWUSR != 0;
     let status = can_write.then(|| fs::metadata(link))?.ok()?;
-    status.is_file().then(|| status.ino())
+    status.is_file().then(|| FileId::of(&status))
 }
 
 fn is_memory(link: &Path) -> bool {
@@ -92,16 +96,27 @@ fn file_position(thread: Tid, descriptor: i32) -> Option<u64> {
 
 impl Space {
     /// Drops the blocks of a file's code, and says whether it has any mapped.
-    fn forget_file(&self, inode: u64) -> bool {
+    fn forget_file(&self, file: FileId) -> bool {
         let mappings = self.mappings.borrow();
-        let code = mappings.iter().filter(|found| found.inode == inode && is_executable(found));
+        let code = mappings
+            .iter()
+            .filter(|found| FileId::mapped_by(found) == file && is_executable(found));
         code.map(|found| self.forget_code(&(found.start..found.end))).count() > 0
     }
 
+    /// In a forked child, drops the code in no file: `madvise` may have had it wiped or left out.
+    pub fn forget_anonymous_code(&self) {
+        let mappings = self.mappings.borrow();
+        let code = mappings.iter().filter(|found| is_executable(found) && found.name.is_empty());
+        for mapping in code {
+            self.forget_code(&(mapping.start..mapping.end));
+        }
+    }
+
     /// Has a file's code check its own bytes from now on.
-    fn distrust_file(&self, inode: u64) {
-        if self.forget_file(inode) {
-            self.mappings.borrow_mut().writable_files.insert(inode);
+    fn distrust_file(&self, file: FileId) {
+        if self.forget_file(file) {
+            self.mappings.borrow_mut().writable_files.insert(file);
         }
     }
 }
@@ -142,9 +157,9 @@ impl Supervisor<'_> {
     fn follow_open(&mut self, thread: &Thread, descriptor: i32) {
         let link = descriptor_link(thread.tid, descriptor);
         let had_opened_memory = self.writers.has_opened_memory;
-        let Some(inode) = self.writers.add(&link) else { return };
+        let Some(file) = self.writers.add(&link) else { return };
         for space in self.spaces(&thread.space) {
-            space.distrust_file(inode);
+            space.distrust_file(file);
             if self.writers.has_opened_memory && !had_opened_memory {
                 self.instruct_threads(space);
             }
@@ -154,7 +169,7 @@ impl Supervisor<'_> {
     fn follow_truncation(&self, thread: &Thread, file: Option<PathBuf>) {
         let Some(status) = file.and_then(|file| fs::metadata(file).ok()) else { return };
         for space in self.spaces(&thread.space) {
-            space.forget_file(status.ino());
+            space.forget_file(FileId::of(&status));
         }
     }
 
@@ -181,20 +196,24 @@ impl Supervisor<'_> {
 
     /// Before a thread's space gets a file's code: has it check itself if the file is still open for
     /// writing, or has a shared mapping.
-    pub(super) fn check_for_writers(&self, space: &Space, tid: Tid, inode: u64) {
-        if !self.writers.files.contains(&inode) {
+    pub(super) fn check_for_writers(&self, space: &Space, tid: Tid, file: FileId) {
+        if !self.writers.files.contains(&file) {
             return;
         }
         let shares = |space: &Space| {
-            space.mappings.borrow().iter().any(|found| found.shared && found.inode == inode)
+            space
+                .mappings
+                .borrow()
+                .iter()
+                .any(|found| found.shared && FileId::mapped_by(found) == file)
         };
         let mut processes = FxHashSet::default();
         let others = self.threads.values().filter(|other| other.is_live());
         let others = others.filter(|other| processes.insert(other.pid)).map(|other| other.tid);
         let mut links = [tid].into_iter().chain(others).flat_map(descriptor_links);
-        if self.spaces(space).any(shares) || links.any(|link| writable_file(&link) == Some(inode)) {
-            space.forget_file(inode);
-            space.mappings.borrow_mut().writable_files.insert(inode);
+        if self.spaces(space).any(shares) || links.any(|link| writable_file(&link) == Some(file)) {
+            space.forget_file(file);
+            space.mappings.borrow_mut().writable_files.insert(file);
         }
     }
 }

@@ -23,17 +23,19 @@ pub enum Rights {
 impl Rights {
     /// What a thread would gain by running a binary, and can only while it is not traced.
     fn of(binary: &Path, thread: Tid) -> Option<Self> {
-        let (user, group) = host::effective_ids();
-        let status = fs::metadata(binary).ok().filter(|_| user != 0)?;
+        let status = fs::metadata(binary).ok()?;
         let has = |bits| status.mode() & bits == bits;
-        let changes_ids = has(libc::S_ISUID) && status.uid() != user
-            || has(libc::S_ISGID | libc::S_IXGRP) && status.gid() != group;
+        let differs = |field, owner| thread.effective_id(field) != Some(owner);
+        let changes_ids = has(libc::S_ISUID) && differs("Uid", status.uid())
+            || has(libc::S_ISGID | libc::S_IXGRP) && differs("Gid", status.gid());
         let rights = match changes_ids {
             true => Self::UserOrGroup,
             false => host::has_capabilities(binary).then_some(Self::Capabilities)?,
         };
         let renounces = thread.status_field("NoNewPrivs").is_some_and(|value| value == "1");
-        (!renounces && !host::ignores_rights(binary)).then_some(rights)
+        let gains_none = renounces || host::ignores_rights(binary);
+        let keeps_them = !differs("Uid", 0) || may_trace_any_process();
+        (!gains_none && !keeps_them).then_some(rights)
     }
 
     pub fn reason_to_leave(self) -> &'static str {
@@ -42,6 +44,13 @@ impl Rights {
             Self::Capabilities => "it starts a program that has file capabilities",
         }
     }
+}
+
+/// Whether the recorder has `CAP_SYS_PTRACE`, which root lacks in most containers.
+fn may_trace_any_process() -> bool {
+    const CAP_SYS_PTRACE: u64 = 1 << 19;
+    let own = Tid(std::process::id() as i32).status_field("CapEff").unwrap_or_default();
+    u64::from_str_radix(&own, 16).is_ok_and(|own| own & CAP_SYS_PTRACE != 0)
 }
 
 /// The warning for a program that a traced thread has just started, if it lacks its rights.

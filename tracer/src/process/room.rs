@@ -159,14 +159,15 @@ impl Supervisor<'_> {
     /// Says whether the fault may be that of a stack which has no room to grow, and room will be made.
     pub(super) fn needs_room_for_stack(&mut self, thread: &Thread, signal: &Signal) -> bool {
         let (limits, address) = (thread.space.limits.get(), signal.detail);
-        let is_in_stack = (signal.number, signal.code) == (libc::SIGSEGV, SEGV_MAPERR)
-            && thread.stack.contains(&address);
+        let Some(depth) = thread.stack.end.checked_sub(address) else { return false };
+        let is_in_stack =
+            (signal.number, signal.code) == (libc::SIGSEGV, SEGV_MAPERR) && depth <= limits.stack;
         if !is_in_stack || !limits.count_shared_memory() {
             return false;
         }
         let mapped = thread.tid.status_field("VmStk");
         let mapped = mapped.and_then(|text| text.strip_suffix(" kB")?.parse::<u64>().ok());
-        let growth = (thread.stack.end - address).saturating_sub(mapped.unwrap_or(0) << 10);
+        let growth = depth.saturating_sub(mapped.unwrap_or(0) << 10);
         self.plan_room(&thread.space, thread.tid, limits, Amount::of_address_space(growth));
         thread.space.has_surplus()
     }

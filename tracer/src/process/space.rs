@@ -73,7 +73,7 @@ impl Space {
             return Ok((area, true));
         }
         let limits = self.limits.get();
-        let area = areas.add(injector, limits.exist().then(|| limits.room(tid).least()))?;
+        let area = areas.add(injector, limits.exist().then(|| limits.own_room(tid)))?;
         if area.mirror_bits() < FULL_MIRROR_BITS {
             self.code.borrow_mut().mask_addresses();
         }

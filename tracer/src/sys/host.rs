@@ -113,10 +113,10 @@ pub fn ignores_rights(file: &Path) -> bool {
     }
 }
 
-/// The user and group that this process acts as.
-pub fn effective_ids() -> (u32, u32) {
-    // SAFETY: neither call has arguments or can fail.
-    unsafe { (libc::geteuid(), libc::getegid()) }
+/// The user that this process acts as.
+pub fn effective_user() -> u32 {
+    // SAFETY: the call has no arguments and cannot fail.
+    unsafe { libc::geteuid() }
 }
 
 /// Lets this process open as many files as it may: it holds two for each address space.

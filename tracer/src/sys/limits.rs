@@ -96,6 +96,12 @@ impl Limits {
         self.room_given(&read(&format!("/proc/{}/status", thread.0)), &system)
     }
 
+    /// The room that the process need not share. Under strict overcommit, all processes have the same.
+    pub fn own_room(self, thread: Tid) -> i64 {
+        const SHARERS: i64 = 16;
+        self.room(thread).least() / if self.is_strict { SHARERS } else { 1 }
+    }
+
     fn room_given(self, status: &str, system: &str) -> Amount {
         let bytes = |text, name| bounded(number_after(text, name).unwrap_or(0) << 10);
         let used =

@@ -178,6 +178,11 @@ impl Tid {
         Some(value.trim().to_owned())
     }
 
+    /// The user or group that the thread acts as, for the field `Uid` or `Gid`.
+    pub fn effective_id(self, field: &str) -> Option<u32> {
+        self.status_field(field)?.split_whitespace().nth(1)?.parse().ok()
+    }
+
     /// The blocked signals; signal n is bit n - 1.
     pub fn signal_mask(self) -> io::Result<u64> {
         self.get(PTRACE_GETSIGMASK, 8)
