@@ -1,5 +1,6 @@
 //! Bytes on disk: the trace container, other tools' traces, and the result tables.
 
+pub mod allocators;
 pub mod caches;
 pub mod calls;
 mod demangle;

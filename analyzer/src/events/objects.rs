@@ -2,14 +2,12 @@
 
 use std::{
     ops::Range,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
 };
 
 use serde::{Deserialize, Serialize};
 
 use super::Batch;
-
-const OFFSET_BITS: u32 = 40;
 
 /// A provisional name for a data object. It is as provisional as a [`ContextKey`](super::ContextKey).
 #[derive(
@@ -20,8 +18,8 @@ pub struct ObjectKey(pub u32);
 impl ObjectKey {
     /// Memory that belongs to no known object, such as an allocator's own.
     pub const NONE: Self = Self(0);
-    /// How many keys there can be.
-    pub const LIMIT: usize = 1 << (64 - OFFSET_BITS);
+    /// How many keys there can be. An analysis may pack one with another byte.
+    pub const LIMIT: usize = 1 << 24;
 
     /// The key as an index: keys count up from that of no object.
     pub fn index(self) -> usize {
@@ -60,7 +58,8 @@ pub struct Life {
     /// Whether the block is born, not ended.
     pub born: bool,
     /// Whether a block that is born has a past that was not seen: it is older than the window or
-    /// the process, or is the rest of a larger one.
+    /// the process, or is the rest of a larger one. For one that ends: whether its memory goes to
+    /// an allocator, so that its later use is not seen as its own.
     pub has_past: bool,
     /// Whether its contents are defined at birth, as all are but those from `malloc` and its like.
     pub filled: bool,
@@ -76,52 +75,52 @@ pub struct Life {
     pub kind: ObjectKind,
 }
 
-impl Life {
-    /// The largest size of a block.
-    pub const MAX_SIZE: u64 = 1 << OFFSET_BITS;
-}
-
 /// Each access's object and offset.
 ///
 /// They are only known in the merged order, when the batch is shared already. So they are set through
 /// a shared reference, an interval at a time, before any worker hears of that interval.
 #[derive(Debug, Default)]
-pub struct Placements(Vec<AtomicU64>);
+pub struct Placements {
+    objects: Vec<AtomicU32>,
+    offsets: Vec<AtomicU64>,
+}
 
 impl Placements {
     /// Makes room for a batch's accesses. What the room holds is stale until it is set.
     pub fn reserve(&mut self, accesses: usize) {
-        if self.0.len() < accesses {
-            self.0.resize_with(accesses, AtomicU64::default);
+        if self.objects.len() < accesses {
+            self.objects.resize_with(accesses, AtomicU32::default);
+            self.offsets.resize_with(accesses, AtomicU64::default);
         }
     }
 
     /// Places one access.
     #[inline]
     pub fn set(&self, access: usize, object: ObjectKey, offset: u64) {
-        self.0[access].store(pack(object, offset), Relaxed);
+        self.objects[access].store(object.0, Relaxed);
+        self.offsets[access].store(offset, Relaxed);
     }
 
     /// Places accesses from one on, as long as there are objects and offsets. Says how many did.
     #[inline(always)]
     pub fn fill(&self, first: usize, places: impl Iterator<Item = (ObjectKey, u64)>) -> usize {
         let mut count = 0;
-        for (placement, (object, offset)) in self.0[first..].iter().zip(places) {
-            placement.store(pack(object, offset), Relaxed);
+        let slots = self.objects[first..].iter().zip(&self.offsets[first..]);
+        for ((object_slot, offset_slot), (object, offset)) in slots.zip(places) {
+            object_slot.store(object.0, Relaxed);
+            offset_slot.store(offset, Relaxed);
             count += 1;
         }
         count
     }
 }
 
-#[inline(always)]
-fn pack(object: ObjectKey, offset: u64) -> u64 {
-    u64::from(object.0) << OFFSET_BITS | offset
-}
-
 impl Clone for Placements {
     fn clone(&self) -> Self {
-        Self(self.0.iter().map(|placement| placement.load(Relaxed).into()).collect())
+        Self {
+            objects: self.objects.iter().map(|object| object.load(Relaxed).into()).collect(),
+            offsets: self.offsets.iter().map(|offset| offset.load(Relaxed).into()).collect(),
+        }
     }
 }
 
@@ -129,19 +128,18 @@ impl Batch {
     /// The object that holds the first byte of an access whose interval has opened.
     #[inline]
     pub fn object(&self, access: usize) -> ObjectKey {
-        ObjectKey((self.placements.0[access].load(Relaxed) >> OFFSET_BITS) as u32)
+        ObjectKey(self.placements.objects[access].load(Relaxed))
     }
 
     /// The same for several accesses.
     #[inline]
     pub fn objects(&self, accesses: Range<usize>) -> impl Iterator<Item = ObjectKey> {
-        let key = |placement: &AtomicU64| (placement.load(Relaxed) >> OFFSET_BITS) as u32;
-        self.placements.0[accesses].iter().map(key).map(ObjectKey)
+        self.placements.objects[accesses].iter().map(|object| ObjectKey(object.load(Relaxed)))
     }
 
     /// How far into its block that byte lies; 0 if there is no object.
     #[inline]
     pub fn offset(&self, access: usize) -> u64 {
-        self.placements.0[access].load(Relaxed) % Life::MAX_SIZE
+        self.placements.offsets[access].load(Relaxed)
     }
 }

@@ -1,8 +1,13 @@
 //! Finds the allocators among a trace's symbols, and asks for the registers that tell what they do.
 
-use iced_x86::{Code, Instruction, Mnemonic, Register};
-use rewake_formats::trace::{SiteId, SymbolKind};
-use rustc_hash::{FxHashMap, FxHashSet};
+use std::ops::Range;
+
+use iced_x86::{Code, FlowControl, Instruction, Mnemonic, Register};
+use rewake_formats::{
+    allocators::{self, Allocator, Delivery, Language, Libraries},
+    trace::{Module, SiteId, SymbolKind},
+};
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -12,11 +17,8 @@ use crate::{
 
 pub const RESULT: usize = 0;
 pub const STACK_POINTER: usize = 4;
-/// The registers of the first four arguments.
-pub const ARGUMENTS: [usize; 4] = [7, 6, 2, 1];
-
-/// What glibc, jemalloc, mimalloc, tcmalloc and TBB put before the standard names.
-const PREFIXES: [&str; 7] = ["__libc_", "je_", "_rjem_", "mi_", "tc_", "scalable_", ""];
+/// The registers of the first arguments.
+pub const ARGUMENTS: [usize; allocators::ARGUMENTS] = [7, 6, 2, 1];
 
 /// How a program asked for a block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -42,121 +44,123 @@ impl Family {
     }
 }
 
-/// What a function of an allocator does with its arguments.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Signature {
-    pub family: Family,
-    /// Whether the first is a block that ends.
-    pub frees: bool,
-    /// The numbers of those whose product is the new block's size; none if it makes no block.
-    pub size: &'static [usize],
-    /// Whether it stores the new block's address through the first, and does not return it.
-    pub stores_result: bool,
-    /// Whether it fills the new block with zeros.
-    pub zeroes: bool,
+impl From<Language> for Family {
+    fn from(language: Language) -> Self {
+        match language {
+            Language::C => Self::Malloc,
+            Language::Cxx => Self::New,
+            Language::Rust => Self::Rust,
+        }
+    }
 }
 
-impl Signature {
-    fn of(symbol: &str) -> Option<Self> {
-        let standard = |prefix| Self::standard(symbol.strip_prefix(prefix)?);
-        let (family, (frees, size)) = (PREFIXES.iter().find_map(standard))
-            .map(|found| (Family::Malloc, found))
-            .or_else(|| Some((Family::New, Self::operator(symbol)?)))
-            .or_else(|| Some((Family::Rust, Self::rust(symbol)?)))?;
-        let zeroes = ["calloc", "zalloc", "zeroed"].iter().any(|end| symbol.ends_with(end));
-        Some(Self {
-            family,
-            frees,
-            size,
-            stores_result: symbol.ends_with("posix_memalign"),
-            zeroes,
-        })
-    }
+/// An instruction that may tell a part of an allocator's result that no register holds at its return.
+/// Memory would tell it too, but a skim has no accesses.
+#[derive(Clone, Copy)]
+pub enum Clue {
+    /// `mov [address], value`, with the numbers of those registers.
+    Store([usize; 2]),
+    /// A call, which may be that of `memcpy` for a string.
+    Copy,
+    /// The store of a zero byte, which ends a string that was copied without one.
+    Terminator,
+}
 
-    fn standard(name: &str) -> Option<(bool, &'static [usize])> {
-        Some(match name {
-            "malloc" | "valloc" | "pvalloc" | "zalloc" | "malloc_aligned" => (false, &[0]),
-            "calloc" => (false, &[0, 1]),
-            "memalign" | "aligned_alloc" => (false, &[1]),
-            "posix_memalign" => (false, &[2]),
-            "realloc" => (true, &[1]),
-            "reallocarray" => (true, &[1, 2]),
-            "free" | "free_sized" | "free_aligned_sized" => (true, &[]),
-            _ => return None,
-        })
-    }
+impl Clue {
+    /// The registers of the destination and the size of a [`Clue::Copy`].
+    pub const COPIED: [usize; 2] = [ARGUMENTS[0], ARGUMENTS[2]];
 
-    fn operator(symbol: &str) -> Option<(bool, &'static [usize])> {
-        let starts = |names: [&str; 2]| names.iter().any(|name| symbol.starts_with(name));
-        // Placement `new` and `delete` allocate and free nothing, and `.cold` parts are no entries.
-        if symbol.contains(['@', '.']) || symbol.ends_with("mPv") || symbol.ends_with("PvS_") {
-            None
-        } else if starts(["_Znwm", "_Znam"]) {
-            Some((false, &[0]))
-        } else {
-            starts(["_ZdlPv", "_ZdaPv"]).then_some((true, &[]))
+    fn of(instruction: &Instruction, delivery: Delivery) -> Option<Self> {
+        match (delivery, instruction.code()) {
+            (Delivery::Pointer, Code::Mov_rm64_r64) => {
+                let base = instruction.memory_base();
+                let is_plain = base.is_gpr64()
+                    && instruction.memory_index() == Register::None
+                    && instruction.memory_displacement64() == 0;
+                is_plain.then(|| Self::Store([base.number(), instruction.op1_register().number()]))
+            }
+            (Delivery::String, Code::Mov_rm8_imm8) => {
+                (instruction.immediate8() == 0).then_some(Self::Terminator)
+            }
+            (Delivery::String, _) => {
+                matches!(instruction.mnemonic(), Mnemonic::Call | Mnemonic::Jmp)
+                    .then_some(Self::Copy)
+            }
+            _ => None,
         }
     }
 
-    /// Newer compilers mangle these names, which leaves their ends as they were.
-    fn rust(symbol: &str) -> Option<(bool, &'static [usize])> {
-        Some(match symbol.rsplit_once("__rust_")?.1 {
-            "alloc" | "alloc_zeroed" => (false, &[0]),
-            "realloc" => (true, &[3]),
-            "dealloc" => (true, &[]),
-            _ => return None,
-        })
+    fn registers(&self) -> &[usize] {
+        match self {
+            Self::Store(registers) => registers,
+            Self::Copy => &Self::COPIED,
+            Self::Terminator => &[],
+        }
     }
 }
 
 /// The allocators' code in a trace.
+#[derive(Default)]
 pub struct Allocators {
     /// Whether any has a symbol. In a window, it need not run.
     pub(super) are_known: bool,
     /// By first instruction.
-    pub(super) entries: FxHashMap<SiteId, Signature>,
-    /// The stores that may hand over the result of `posix_memalign`, with the registers of their
-    /// address and value.
-    pub(super) stores: FxHashMap<SiteId, [usize; 2]>,
+    pub(super) entries: FxHashMap<SiteId, Allocator>,
+    pub(super) clues: FxHashMap<SiteId, Clue>,
     /// An allocator may return from any function that it has jumped to.
     returns: Vec<SiteId>,
 }
 
 impl Allocators {
     pub fn new(subject: &Subject) -> Self {
-        let (mut starts, mut modules, mut storing) =
-            (FxHashMap::default(), FxHashSet::default(), FxHashMap::default());
-        for (index, module) in subject.trace.modules().iter().enumerate() {
-            for symbol in &module.symbols {
-                if matches!(symbol.kind, SymbolKind::Function | SymbolKind::Resolved)
-                    && let Some(signature) = Signature::of(&symbol.name)
-                {
-                    starts.entry((index, symbol.address)).or_insert(signature);
-                    modules.insert(index);
-                    if signature.stores_result {
-                        storing.insert(index, (symbol.address, symbol.size));
-                    }
-                }
-            }
-        }
-        let (entries, stores, returns) = Default::default();
-        let mut found = Self { are_known: !starts.is_empty(), entries, stores, returns };
+        let modules = subject.trace.modules();
+        let starts = |module: &Module| Libraries::of(&module.symbols).allocators(&module.symbols);
+        let starts: Vec<_> = modules.iter().map(starts).collect();
+        let mut found =
+            Self { are_known: starts.iter().any(|own| !own.is_empty()), ..Self::default() };
+        let mut code = vec![Vec::new(); modules.len()];
         for (id, instruction) in subject.program.instructions().filter(|_| subject.has_values) {
             let site = &subject.trace.code().sites()[id.index()];
-            let Some(module) = site.module.map(|module| module.index()) else { continue };
-            if !modules.contains(&module) {
+            let module = site.module.map(|module| module.index());
+            let Some(module) = module.filter(|&module| !starts[module].is_empty()) else {
                 continue;
-            }
-            found.entries.extend(starts.get(&(module, site.address)).map(|&found| (id, found)));
+            };
+            found.entries.extend(starts[module].get(&site.address).map(|&found| (id, found)));
             if instruction.mnemonic() == Mnemonic::Ret {
                 found.returns.push(id);
             }
-            if storing.get(&module).is_some_and(|&(at, size)| site.address.wrapping_sub(at) < size)
-            {
-                found.stores.extend(stored_registers(instruction).map(|registers| (id, registers)));
+            code[module].push(Located { id, address: site.address, instruction });
+        }
+        for ((module, starts), code) in modules.iter().zip(&starts).zip(&mut code) {
+            code.sort_by_key(|located| located.address);
+            for (&start, allocator) in starts {
+                if let Some(delivery @ (Delivery::Pointer | Delivery::String)) =
+                    allocator.delivery()
+                {
+                    found.find_clues(module, code, start, delivery);
+                }
             }
         }
         found
+    }
+
+    /// Looks in the function at `start`, and in those that it jumps to. `code` is by address.
+    fn find_clues(&mut self, module: &Module, code: &[Located], start: u64, delivery: Delivery) {
+        let mut functions = Vec::from_iter(function_at(module, start));
+        let mut done = 0;
+        while let Some(function) = functions.get(done).cloned() {
+            done += 1;
+            let first = code.partition_point(|located| located.address < function.start);
+            for located in code[first..].iter().take_while(|own| own.address < function.end) {
+                self.clues
+                    .extend(Clue::of(located.instruction, delivery).map(|clue| (located.id, clue)));
+                if let Some(target) = located.jump_target()
+                    && !functions.iter().any(|known| known.contains(&target))
+                {
+                    functions.extend(function_at(module, target));
+                }
+            }
+        }
     }
 
     /// Asks for what the scanner reads. That does not include accesses.
@@ -170,38 +174,33 @@ impl Allocators {
             probe(site, &ARGUMENTS);
             probe(site, &[STACK_POINTER]);
         }
-        self.stores.iter().for_each(|(&site, registers)| probe(site, registers));
+        self.clues.iter().for_each(|(&site, clue)| probe(site, clue.registers()));
         self.returns.iter().for_each(|&site| probe(site, &[RESULT]));
     }
 }
 
-/// The two registers of `mov [address], value`.
-fn stored_registers(instruction: &Instruction) -> Option<[usize; 2]> {
-    let is_plain = instruction.code() == Code::Mov_rm64_r64
-        && instruction.memory_base().is_gpr64()
-        && instruction.memory_index() == Register::None
-        && instruction.memory_displacement64() == 0;
-    is_plain.then(|| [instruction.memory_base().number(), instruction.op1_register().number()])
+/// An instruction, with its address in its module.
+#[derive(Clone)]
+struct Located<'a> {
+    id: SiteId,
+    address: u64,
+    instruction: &'a Instruction,
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn allocators_are_known_by_their_symbols() {
-        let of = |symbol| Signature::of(symbol).map(|s| (s.family, s.frees, s.size.to_vec()));
-        assert_eq!(of("calloc"), Some((Family::Malloc, false, vec![0, 1])));
-        assert_eq!(of("je_realloc"), Some((Family::Malloc, true, vec![1])));
-        assert_eq!(of("_ZnamSt11align_val_t"), Some((Family::New, false, vec![0])));
-        assert_eq!(of("_ZdlPvm"), Some((Family::New, true, vec![])));
-        assert_eq!(of("__rust_alloc"), Some((Family::Rust, false, vec![0])));
-        let mangled = "_RNvCs1a_7___rustc14___rust_realloc";
-        assert_eq!(of(mangled), Some((Family::Rust, true, vec![3])));
-        for other in
-            ["_ZnwmPv", "_Znwm.cold", "malloc@plt", "xmalloc", "__rust_alloc_error_handler"]
-        {
-            assert_eq!(of(other), None, "{other}");
-        }
+impl Located<'_> {
+    fn jump_target(&self) -> Option<u64> {
+        let jumps = [FlowControl::UnconditionalBranch, FlowControl::ConditionalBranch];
+        let distance = self.instruction.near_branch_target().wrapping_sub(self.instruction.ip());
+        jumps
+            .contains(&self.instruction.flow_control())
+            .then(|| self.address.wrapping_add(distance))
     }
+}
+
+/// The bounds of the function that holds an address.
+fn function_at(module: &Module, address: u64) -> Option<Range<u64>> {
+    let symbols = module.symbols.iter().filter(|symbol| symbol.kind == SymbolKind::Function);
+    let named = symbols.map(|symbol| (symbol.address, symbol.size));
+    let bounds = module.functions.iter().copied().chain(named);
+    bounds.map(|(start, size)| start..start.saturating_add(size)).find(|all| all.contains(&address))
 }

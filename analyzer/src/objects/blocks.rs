@@ -85,7 +85,7 @@ impl Blocks {
 
     /// Adds a block in place of whatever it overlaps.
     pub fn add(&mut self, mut block: Block, has_past: bool) {
-        block.size = block.size.min(Life::MAX_SIZE).min(u64::MAX - block.start);
+        block.size = block.size.min(u64::MAX - block.start);
         if block.size > 0 && block.object != ObjectKey::NONE {
             self.clear(block.start..block.end(), |_| true);
             self.insert(block, has_past);
@@ -99,6 +99,17 @@ impl Blocks {
         self.free_slots.push(slot);
         self.news.push(block.life(false, false));
         Some(block)
+    }
+
+    /// Ends the block that holds an address, if it is `chosen`, though its memory stays in use.
+    pub fn hand_over(&mut self, address: u64, chosen: impl FnOnce(&Block) -> bool) {
+        let below = self.by_start.range(..=address).next_back();
+        let Some(block) = below.map(|(_, &slot)| self.slots[slot as usize]) else { return };
+        if address < block.end() && chosen(&block) {
+            self.remove(block.start);
+            self.news.pop();
+            self.news.push(block.life(false, true));
+        }
     }
 
     /// Takes a range away from the blocks that are `chosen`.

@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// How the names of the runtimes' libraries, of their sources and of their functions start.
-const RUNTIME_MODULES: [&str; 10] = [
+const RUNTIME_MODULES: [&str; 14] = [
     "libc.",
     "libc-",
     "ld-",
@@ -27,6 +27,10 @@ const RUNTIME_MODULES: [&str; 10] = [
     "libomp",
     "libgcc",
     "libstd-",
+    "libjemalloc",
+    "libmimalloc",
+    "libtcmalloc",
+    "libtbb",
 ];
 const RUNTIME_FILES: [&str; 4] = ["/usr/include/", "/usr/lib/", "/rustc/", "/rust/deps/"];
 const RUNTIME_FUNCTIONS: [&str; 8] = [

@@ -2,11 +2,14 @@
 
 use std::{collections::VecDeque, ops::Range};
 
-use rewake_formats::trace::{ModuleId, SiteId};
+use rewake_formats::{
+    allocators::{self, Allocation, Delivery, Outcome, Pool, PoolEnd, Returned},
+    trace::{ModuleId, SiteId},
+};
 
 use super::{
     Allocators, Description, Family,
-    allocators::{ARGUMENTS, RESULT, STACK_POINTER, Signature},
+    allocators::{ARGUMENTS, Clue, RESULT, STACK_POINTER},
 };
 use crate::{
     analyses::Subject,
@@ -28,17 +31,13 @@ const BINDING_CALLS: usize = 512;
 pub enum Change {
     /// The kernel gave a block.
     Map(Range<u64>, Description),
-    /// An allocator did. It may be zeroed, or take the place of the block that was freed last.
-    Allocate {
-        range: Range<u64>,
-        description: Description,
-        zeroed: bool,
-        resized: bool,
-    },
+    /// An allocator did. If it replaces a block, that is the one that was freed last.
+    Allocate(Allocation, Description),
     /// The program gives the block at this address back.
     Free(u64),
     /// That block lives on, since `realloc` failed.
     Keep(u64),
+    EndPool(PoolEnd),
     /// New memory is mapped over a range.
     Replace(Range<u64>),
     Unmap(Range<u64>),
@@ -61,12 +60,27 @@ pub struct Placed {
 
 /// The outermost call of an allocator that has not returned. Allocators call each other.
 struct Pending {
-    signature: Signature,
-    arguments: [u64; 4],
+    call: allocators::Call,
     slot: u64,
     description: Description,
     /// What it has stored through its first argument.
     stored: u64,
+    /// The last bytes that it has copied, with any zero that it put after them.
+    copied: Range<u64>,
+}
+
+impl Pending {
+    /// What the call has handed over, given the result register at its return.
+    fn returned(&self, result: u64) -> Returned {
+        match self.call.allocator().delivery() {
+            Some(Delivery::Pointer) if result as u32 != 0 => Returned::default(),
+            Some(Delivery::Pointer) => Returned { value: self.stored, string_size: 0 },
+            Some(Delivery::String) if self.copied.start == result => {
+                Returned { value: result, string_size: self.copied.end - result }
+            }
+            _ => Returned { value: result, string_size: 0 },
+        }
+    }
 }
 
 /// What the scanner knows of one thread.
@@ -74,6 +88,7 @@ struct Pending {
 pub struct Scan {
     pub changes: VecDeque<Placed>,
     pending: Option<Pending>,
+    default_pool: Option<Pool>,
     /// The last call of the batch before, and the last system call with its context.
     call: Option<Call>,
     syscall: Option<(Syscall, ContextKey)>,
@@ -177,9 +192,10 @@ impl<'a> Scanner<'a> {
                 at.entry = self.next_entry(batch, at.block + 1);
             }
             if let Some(pending) = &mut scan.pending
-                && pending.signature.stores_result
+                && let Some(Delivery::Pointer | Delivery::String) =
+                    pending.call.allocator().delivery()
             {
-                self.watch_stores(pending, block, &batch.operands[at.operand..]);
+                self.read_clues(pending, block, &batch.operands[at.operand..]);
             }
             at.operand += self.operands.of_block(block);
             at.block += 1;
@@ -189,12 +205,17 @@ impl<'a> Scanner<'a> {
     fn enter(&self, scan: &mut Scan, batch: &Batch, at: &Position, entry: SiteId) {
         let register = |number| self.operands.general(entry, number, &batch.operands[at.operand..]);
         let (arguments, slot) = (ARGUMENTS.map(register), register(STACK_POINTER));
-        if scan.pending.as_ref().is_some_and(|outer| outer.slot >= slot) {
+        let allocator = self.allocators.entries[&entry];
+        let entered = allocators::Call::new(allocator, arguments, &mut scan.default_pool);
+        if let Some(outer) = scan.pending.as_mut().filter(|outer| outer.slot >= slot) {
+            outer.call.include(&entered);
             return;
         }
-        let signature = self.allocators.entries[&entry];
-        if signature.frees && arguments[0] != 0 {
-            scan.push(at, Change::Free(arguments[0]));
+        if let Some(block) = entered.given_back() {
+            scan.push(at, Change::Free(block));
+        }
+        if let Some(end) = entered.pool_end() {
+            scan.push(at, Change::EndPool(end));
         }
         let calls = batch.calls[..at.call].iter().rev().chain(&scan.call);
         let mut calls = calls.take(if self.subject.options.contexts { 0 } else { BINDING_CALLS });
@@ -202,18 +223,27 @@ impl<'a> Scanner<'a> {
         let description = Description::Allocation {
             context: batch.context_of_block(at.block),
             call: call.map(|call| call.site),
-            family: signature.family,
+            family: allocator.language().into(),
         };
-        scan.pending = Some(Pending { signature, arguments, slot, description, stored: 0 });
+        scan.pending = Some(Pending { call: entered, slot, description, stored: 0, copied: 0..0 });
     }
 
     #[cold]
-    fn watch_stores(&self, pending: &mut Pending, block: Block, mut words: &[u64]) {
+    fn read_clues(&self, pending: &mut Pending, block: Block, mut words: &[u64]) {
         for site in self.subject.program.sites(block) {
-            if let Some(&[address, value]) = self.allocators.stores.get(&site)
-                && self.operands.general(site, address, words) == pending.arguments[0]
-            {
-                pending.stored = self.operands.general(site, value, words);
+            let register = |number| self.operands.general(site, number, words);
+            match self.allocators.clues.get(&site) {
+                Some(&Clue::Store([address, value]))
+                    if register(address) == pending.call.result_pointer() =>
+                {
+                    pending.stored = register(value);
+                }
+                Some(Clue::Copy) => {
+                    let [start, size] = Clue::COPIED.map(register);
+                    pending.copied = start..start.saturating_add(size);
+                }
+                Some(Clue::Terminator) => pending.copied.end = pending.copied.end.saturating_add(1),
+                _ => {}
             }
             words = &words[self.operands.of_site(site)..];
         }
@@ -228,22 +258,23 @@ impl<'a> Scanner<'a> {
             CallKind::LongJump => call.slot > pending.slot,
         };
         let Some(pending) = scan.pending.take_if(ends) else { return };
-        let Pending { signature, arguments, slot, description, stored } = pending;
-        if !returns || call.slot != slot || signature.size.is_empty() {
-            return;
-        }
-        let words = &batch.operands[at.operand - self.operands.of_site(call.site)..];
-        let start = match signature.stores_result {
-            true => stored,
-            false => self.operands.general(call.site, RESULT, words),
+        let returned = if returns && call.slot == pending.slot {
+            let words = &batch.operands[at.operand - self.operands.of_site(call.site)..];
+            pending.returned(self.operands.general(call.site, RESULT, words))
+        } else {
+            Returned::default()
         };
-        let size = signature.size.iter().fold(1u64, |size, &n| size.saturating_mul(arguments[n]));
-        if start != 0 {
-            let (zeroed, resized) = (signature.zeroes, signature.frees && arguments[0] != 0);
-            let range = start..start.saturating_add(size);
-            scan.push(at, Change::Allocate { range, description, zeroed, resized });
-        } else if signature.frees && size != 0 {
-            scan.push(at, Change::Keep(arguments[0]));
+        match pending.call.outcome(returned) {
+            Outcome::Nothing => {}
+            Outcome::Kept(block) => scan.push(at, Change::Keep(block)),
+            Outcome::PoolEnded(end) => scan.push(at, Change::EndPool(end)),
+            Outcome::Allocated(new) => {
+                // One that is resized where it is has not ended yet.
+                if let Some(old) = new.replaces.filter(|_| pending.call.given_back().is_none()) {
+                    scan.push(at, Change::Free(old));
+                }
+                scan.push(at, Change::Allocate(new, pending.description));
+            }
         }
     }
 
@@ -270,7 +301,10 @@ impl<'a> Scanner<'a> {
                 }
             }
             Event::Unmap { start, end } => scan.push(at, Change::Unmap(start..end)),
-            Event::Gap => scan.pending = None,
+            Event::Gap => {
+                scan.pending = None;
+                scan.default_pool = None;
+            }
             Event::Exit => scan.push(at, Change::Exit),
             _ => {}
         }

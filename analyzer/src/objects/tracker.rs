@@ -6,8 +6,11 @@
 
 use std::{collections::VecDeque, ops::Range, sync::Arc};
 
-use rewake_formats::trace::{
-    self, HeapChanges, Inheritance, ModuleId, Record, Segment, SpaceId, ThreadId, TraceError,
+use rewake_formats::{
+    allocators::{PoolEnd, Pools},
+    trace::{
+        self, HeapChanges, Inheritance, ModuleId, Record, Segment, SpaceId, ThreadId, TraceError,
+    },
 };
 use rustc_hash::FxHashMap;
 
@@ -59,6 +62,7 @@ struct Thread {
 #[derive(Default)]
 struct Space {
     blocks: Blocks,
+    pools: Pools,
     /// The modules that are loaded, each with its bias and the start of its first block.
     modules: Vec<(ModuleId, u64, u64)>,
     /// Fixed once a thread has a thread pointer.
@@ -138,6 +142,9 @@ impl<'a> Tracker<'a> {
     pub fn open_window(&mut self, window: &Window) {
         let space = self.spaces.entry(window.space).or_default();
         space.has_past |= window.after_gap;
+        if window.after_gap {
+            space.pools = Pools::default();
+        }
         let mut unmapped = 0;
         for mapping in window.mappings.iter().filter(|_| window.after_gap) {
             space.blocks.clear(unmapped..mapping.start, |block| block.kind != ObjectKind::Stack);
@@ -240,6 +247,17 @@ fn block(catalog: &mut Catalog, range: Range<u64>, what: Description) -> Block {
     Block { start, size, object, kind: what.kind(), is_divisible, filled: true, copied: 0 }
 }
 
+/// Whether an allocator has cut a block out of memory that the program gave it to manage.
+fn is_host(host: &Block, block: &Block, is_pooled: bool) -> bool {
+    host.size > block.size
+        && match host.kind {
+            ObjectKind::Stack => false,
+            ObjectKind::Static => !host.is_divisible,
+            // Else it may be one whose end has not been seen yet.
+            ObjectKind::Heap => host.is_divisible || is_pooled,
+        }
+}
+
 /// What the recorder saw the allocator do before a window.
 fn inherited(
     contexts: &Contexts,
@@ -260,6 +278,7 @@ impl Space {
         let (modules, thread_locals) = (self.modules.clone(), self.thread_locals.clone());
         Self {
             blocks: self.blocks.copy(),
+            pools: self.pools.clone(),
             modules,
             thread_locals,
             has_past: self.has_past,
@@ -268,7 +287,6 @@ impl Space {
     }
 
     fn apply(&mut self, subject: &Subject, catalog: &mut Catalog, by: &mut Thread, change: Change) {
-        let is_heap = |block: &Block| block.kind == ObjectKind::Heap;
         match change {
             Change::Map(range, stack @ Description::Stack(_)) => {
                 // The child of `fork` or `vfork` goes on with its parent's stack.
@@ -279,16 +297,24 @@ impl Space {
                 }
             }
             Change::Map(range, description) => self.add(catalog, range, description, false),
-            Change::Allocate { range, description, zeroed, resized } => {
-                let block = block(catalog, range, description);
-                let old = by.freed.take().filter(|_| resized).map_or(0, |old| old.size);
-                let (filled, copied) = (zeroed || resized, old.min(block.size));
+            Change::Allocate(new, description) => {
+                let block =
+                    block(catalog, new.start..new.start.saturating_add(new.size), description);
+                let old = by.freed.take().filter(|_| new.replaces.is_some());
+                let copied = old.map_or(0, |old| old.size.min(block.size));
+                let filled = new.is_zeroed || new.replaces.is_some();
+                if new.replaces != Some(new.start) {
+                    self.pools.set(new.start, new.pool);
+                }
+                self.blocks.hand_over(new.start, |host| is_host(host, &block, new.pool.is_some()));
                 self.blocks.add(Block { filled, copied, ..block }, false);
             }
             Change::Inherit(range, description) => self.add(catalog, range, description, true),
-            Change::Free(start) => {
-                let block = self.blocks.starting_at(start).filter(|block| !block.is_divisible);
-                by.freed = block.filter(is_heap).and_then(|_| self.blocks.remove(start));
+            Change::Free(start) => by.freed = self.free(start),
+            Change::EndPool(PoolEnd { pool, frees_blocks }) => {
+                for start in self.pools.take(pool).into_iter().filter(|_| frees_blocks) {
+                    self.free(start);
+                }
             }
             Change::Keep(start) => {
                 if let Some(block) = by.freed.take_if(|block| block.start == start) {
@@ -313,6 +339,12 @@ impl Space {
             }
             Change::Exit => by.own.drain(..).for_each(|start| _ = self.blocks.remove(start)),
         }
+    }
+
+    fn free(&mut self, start: u64) -> Option<Block> {
+        let block = self.blocks.starting_at(start)?;
+        (block.kind == ObjectKind::Heap && !block.is_divisible)
+            .then(|| self.blocks.remove(start))?
     }
 
     fn add(&mut self, catalog: &mut Catalog, range: Range<u64>, what: Description, has_past: bool) {
