@@ -2,8 +2,8 @@
 
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess};
 use rewake_formats::{
-    exchange::export::{Accessed, Executed, Exporter, Facts, Flow, RegisterSet},
-    trace::{Site, Step, ThreadId, Trace},
+    exchange::export::{Accessed, Executed, Exporter, Facts, RegisterSet},
+    trace::{EndReason, Flow, Note, Segment, Site, Step, ThreadId, Trace, Traits},
 };
 
 use crate::walk::{ConvertError, Seen, Walks, chosen_threads};
@@ -15,6 +15,8 @@ const STRIDE: u64 = 1 << 20;
 pub struct Export<'t> {
     walks: Walks<'t>,
     facts: Vec<Facts<'t>>,
+    /// By process: the times at which its gaps began, ascending.
+    gap_starts: Vec<Vec<u64>>,
 }
 
 impl<'t> Export<'t> {
@@ -23,7 +25,14 @@ impl<'t> Export<'t> {
         let (walks, mut uses) = (Walks::new(trace), InstructionInfoFactory::new());
         let sites = trace.code().sites().iter().zip(walks.program.instructions());
         let facts = sites.map(|(site, (_, decoded))| facts(site, decoded, &mut uses)).collect();
-        Self { walks, facts }
+        let mut gap_starts = vec![Vec::new(); trace.process_count()];
+        for gap in trace.gaps() {
+            if let Some(starts) = gap_starts.get_mut(gap.process.index()) {
+                starts.push(gap.start_time);
+            }
+        }
+        gap_starts.iter_mut().for_each(|starts| starts.sort_unstable());
+        Self { walks, facts, gap_starts }
     }
 
     /// The threads that the user has named, or else all, less those that the trace has nothing of.
@@ -45,16 +54,30 @@ impl<'t> Export<'t> {
         exporter: &mut dyn Exporter<'a>,
         progress: &mut dyn FnMut(u64),
     ) -> Result<Vec<String>, ConvertError> {
+        let trace = self.walks.trace;
         for &id in threads {
-            let thread = &self.walks.trace.threads()[id.index()];
+            let thread = &trace.threads()[id.index()];
             exporter.thread(id, &thread.start)?;
+            let mut window = None;
+            let mut least_window = 0;
             for segment in &thread.segments {
                 exporter.stamp(segment.start_time)?;
+                if let Some(gaps) = self.gaps_before(segment) {
+                    least_window = least_window.max(gaps);
+                    if window.replace(least_window) != Some(least_window) {
+                        exporter.window(least_window)?;
+                    }
+                }
+                let mut version = 0;
                 let (mut position, mut reported) = (segment.start, segment.start);
                 let mut sink = |Seen { step, site, old, new }: Seen| match *step {
                     Step::Instruction(ip) | Step::At(ip) => {
                         let (retires, facts) = (*step != Step::At(ip), &self.facts[site.index()]);
-                        let executed = Executed { ip, position, retires, facts };
+                        let traits = match facts.bytes {
+                            [] => trace.traits(thread.start.space, ip, version),
+                            _ => Traits::default(),
+                        };
+                        let executed = Executed { ip, position, retires, facts, traits };
                         position += u64::from(retires);
                         if position - reported == STRIDE {
                             progress(STRIDE);
@@ -66,7 +89,16 @@ impl<'t> Export<'t> {
                         exporter.access(Accessed { kind, address, size, old, new })
                     }
                     Step::Stamp(time) => exporter.stamp(time),
-                    Step::Call { .. } | Step::Note(_) => Ok(()),
+                    Step::Note(ref note) => {
+                        match **note {
+                            Note::CodeVersion(new) => version = new,
+                            // Windows can be closer than the clock tells apart.
+                            Note::End(EndReason::Gap) => least_window += 1,
+                            _ => {}
+                        }
+                        Ok(())
+                    }
+                    Step::Call { .. } => Ok(()),
                 };
                 self.walks.start(segment)?.walk(u64::MAX, &mut sink)?;
                 progress(position - reported);
@@ -74,6 +106,13 @@ impl<'t> Export<'t> {
             exporter.end_thread()?;
         }
         Ok(exporter.finish()?)
+    }
+
+    /// How many gaps of its process began before a segment, if the process has any.
+    fn gaps_before(&self, segment: &Segment) -> Option<u64> {
+        let process = self.walks.trace.threads()[segment.thread.index()].start.process;
+        let starts = Some(&self.gap_starts[process.index()]).filter(|all| !all.is_empty())?;
+        Some(starts.partition_point(|&start| start < segment.start_time) as u64)
     }
 }
 

@@ -6,7 +6,7 @@ use rewake_analyzer::{
     DumpOptions, Export, Options, ReplayError, SliceOptions, analyze, dump, slice, verify,
 };
 use rewake_formats::{
-    exchange::export::{Champsim, Drmemtrace},
+    exchange::export::{Champsim, Drmemtrace, RecordLayout},
     trace::Trace,
 };
 
@@ -65,7 +65,11 @@ pub fn exercise(file: Vec<u8>, analyzes: bool) -> Verdict {
 fn convert(trace: &Trace, replays: bool) {
     let export = Export::new(trace);
     if let Some(threads) = checked(export.threads(&[])) {
-        checked(export.write(&threads, &mut Champsim::new(io::sink()), &mut |_| ()));
+        checked(export.write(
+            &threads,
+            &mut Champsim::new(io::sink(), RecordLayout::Standard),
+            &mut |_| (),
+        ));
         checked(export.write(&threads, &mut Drmemtrace::new(io::sink(), trace), &mut |_| ()));
     }
     for addresses_only in [false, true] {

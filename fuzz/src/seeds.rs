@@ -119,6 +119,11 @@ fn description() -> Vec<Metadata> {
             digest: 1,
             newer_than_module: false,
         }]),
+        Metadata::Filter("only some references".into()),
+        Metadata::Traits(vec![(
+            CodeKey { space: SpaceId(0), address: 4, version: 0 },
+            Traits { flow: Flow::Conditional, taken: Some(true), champsim: None },
+        )]),
         Metadata::Layout(Layout { mappings: vec![mapping()], ..Layout::default() }),
         Metadata::Gap(Gap {
             process: ProcessId(0),

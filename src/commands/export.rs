@@ -23,7 +23,7 @@ pub struct Arguments {
     /// The format to write
     #[arg(long, value_name = "F")]
     format: Format,
-    /// The file to write; a trace is compressed if it ends in .gz, .xz, .bz2, .zst, .lz4 or .sz
+    /// The file to write; a trace is compressed as its ending says, such as .gz, if its tool can read that
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     /// Replace the file if it exists
@@ -42,6 +42,8 @@ enum Format {
     Parquet,
     /// A trace, for ChampSim
     Champsim,
+    /// A trace, for ChampSim with --cloudsuite
+    Cloudsuite,
     /// A trace, for DynamoRIO's tools
     Drmemtrace,
     /// A trace, for Dinero IV

@@ -13,7 +13,8 @@ use crate::{messages, output::Output, units};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   rewake import drmemtrace.app.1234.dir -o app.rwk
-  rewake import accesses.csv.gz --radix 10 -o accesses.rwk")]
+  rewake import accesses.csv.gz --radix 10 -o accesses.rwk
+  rewake import gcc.trace --columns kind,address,skip -o gcc.rwk")]
 pub struct Arguments {
     /// The trace, compressed or not, or - for standard input
     #[arg(value_name = "FILE|DIR")]
@@ -21,9 +22,12 @@ pub struct Arguments {
     /// The trace to write
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
-    /// drmemtrace, champsim, lackey, dinero, pinatrace, csv or parquet [default: detected]
+    /// drmemtrace, champsim, lackey, dinero, pinatrace, text, csv or parquet [default: detected]
     #[arg(long, value_name = "F")]
     format: Option<Format>,
+    /// What the columns of text without a header hold: kind, address, size, ip, thread, process, time or skip [default: detected]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    columns: Vec<String>,
     /// How a table writes addresses that have no 0x: 10 or 16 [default: detected]
     #[arg(long, value_name = "N")]
     radix: Option<Radix>,
@@ -37,7 +41,7 @@ pub struct Arguments {
 
 pub fn execute(arguments: &Arguments) -> Result<()> {
     let &Arguments { ref input, format, radix, max_size, .. } = arguments;
-    let options = ImportOptions { format, radix, max_size };
+    let options = ImportOptions { format, radix, columns: arguments.columns.clone(), max_size };
     let mut output = Output::create_from(input, &arguments.output, arguments.force)?;
     let (name, imported) = if input.as_os_str() == "-" {
         if io::IsTerminal::is_terminal(&io::stdin()) {
@@ -57,6 +61,9 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
             0 => messages::note(remark),
             _ => messages::note(format_args!("{remark}: {count}")),
         }
+    }
+    if let Some(kept) = imported.filtered {
+        messages::note(format_args!("the trace holds {kept}"));
     }
     let counts = [
         (imported.threads, "thread"),

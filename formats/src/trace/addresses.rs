@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use super::{
-    ChunkHeader, CodeRun, CodeRuns, EndReason, Metadata, Note, SpaceId, Step, ThreadId,
-    TraceWriter, steps::StepEncoder,
+    ChunkHeader, CodeKey, CodeRun, CodeRuns, EndReason, Metadata, Note, SpaceId, Step, ThreadId,
+    TraceWriter, Traits, steps::StepEncoder,
 };
 
 /// A thread's chunk goes out when it has this many bytes.
@@ -34,12 +34,13 @@ pub struct AddressWriter<W> {
     held_steps: usize,
     /// Code that must go out before the next chunk.
     code: Vec<(SpaceId, CodeRun)>,
+    traits: Vec<(CodeKey, Traits)>,
 }
 
 impl<W: Write> AddressWriter<W> {
     /// Goes on with a trace whose derivation says that it is address-only.
     pub fn new(writer: TraceWriter<W>) -> Self {
-        Self { writer, streams: Vec::new(), held_steps: 0, code: Vec::new() }
+        Self { writer, streams: Vec::new(), held_steps: 0, code: Vec::new(), traits: Vec::new() }
     }
 
     /// Appends a frame of metadata.
@@ -47,8 +48,12 @@ impl<W: Write> AddressWriter<W> {
         self.writer.metadata(metadata)
     }
 
-    /// Adds code, before any step that names it.
-    pub fn code(&mut self, space: SpaceId, run: CodeRun) -> io::Result<()> {
+    /// Adds code, before any step that names it. The traits are those of its first instruction.
+    pub fn code(&mut self, space: SpaceId, run: CodeRun, traits: Traits) -> io::Result<()> {
+        if traits != Traits::default() {
+            let key = CodeKey { space, address: run.address, version: run.version };
+            self.traits.push((key, traits));
+        }
         self.code.push((space, run));
         if self.code.len() >= HELD_RUNS { self.write_code() } else { Ok(()) }
     }
@@ -148,6 +153,9 @@ impl<W: Write> AddressWriter<W> {
         for same in std::mem::take(&mut self.code).chunk_by(|a, b| a.0 == b.0) {
             let runs = same.iter().map(|(_, run)| run.clone()).collect();
             self.writer.metadata(&Metadata::Code(CodeRuns { space: same[0].0, runs }))?;
+        }
+        if !self.traits.is_empty() {
+            self.writer.metadata(&Metadata::Traits(std::mem::take(&mut self.traits)))?;
         }
         Ok(())
     }

@@ -5,8 +5,8 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::{
-    ChunkHeader, ClockTie, Code, CodeRuns, Derivation, Gap, Lines, Module, ModuleId, MoreSymbols,
-    Outcome, SourceFile, SpaceId, ThreadId, ThreadStart,
+    ChunkHeader, ClockTie, Code, CodeKey, CodeRuns, Derivation, Gap, Lines, Module, ModuleId,
+    MoreSymbols, Outcome, SourceFile, SpaceId, ThreadId, ThreadStart, Traits,
     error::{Breach, TraceError, damaged},
     frame::{Frame, IndexEntry, Summary, kind},
     limits::least_chunk_size,
@@ -66,6 +66,7 @@ pub(super) struct Catalog {
     pub clock: Option<ClockTie>,
     pub outcome: Option<Outcome>,
     pub derivation: Derivation,
+    pub traits: FxHashMap<CodeKey, Traits>,
     pub filter: Option<String>,
     pub instructions: u64,
 }
@@ -115,6 +116,10 @@ impl Catalog {
             }
             (kind::OUTCOME, _) => {
                 self.outcome = Some(frame()?.value(budget)?);
+                Ok(())
+            }
+            (kind::TRAITS, _) => {
+                self.traits.extend(frame()?.value::<Vec<(CodeKey, Traits)>>(budget)?);
                 Ok(())
             }
             (kind::FILTER, _) => {

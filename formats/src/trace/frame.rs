@@ -39,6 +39,7 @@ pub(super) mod kind {
     pub const DERIVATION: u32 = 15;
     pub const SOURCES: u32 = OPTIONAL | 1;
     pub const FILTER: u32 = OPTIONAL | 2;
+    pub const TRAITS: u32 = OPTIONAL | 3;
 }
 
 /// The content of an index frame.

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::{CodeKey, Traits};
+
 macro_rules! id {
     ($(#[$doc:meta] $name:ident),*) => {$(
         #[$doc]
@@ -462,4 +464,6 @@ pub enum Metadata {
     Derivation(Derivation),
     /// Which references an import holds, if its source had only some. The last such frame counts.
     Filter(String),
+    /// What an import knows of instructions without encodings.
+    Traits(Vec<(CodeKey, Traits)>),
 }

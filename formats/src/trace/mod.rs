@@ -17,6 +17,7 @@ mod reader;
 mod record;
 mod segment;
 mod steps;
+mod traits;
 mod writer;
 
 pub use addresses::AddressWriter;
@@ -30,6 +31,7 @@ pub use reader::Trace;
 pub use record::*;
 pub use segment::SegmentReader;
 pub use steps::{CallKind, Note, Step, StepReader};
+pub use traits::{ChampsimFields, CodeKey, Flow, Traits};
 pub use writer::TraceWriter;
 
 /// The format version that this crate writes, and the newest that it reads.

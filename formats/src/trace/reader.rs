@@ -3,8 +3,9 @@
 use std::{fs::File, io, ops::Deref, path::Path};
 
 use super::{
-    ClockTie, Code, Derivation, FORMAT_VERSION, Gap, Header, Inheritance, Layout, Lines, Metadata,
-    Module, Outcome, Segment, SegmentReader, SourceFile, SpaceId, StepReader, Thread,
+    ClockTie, Code, CodeKey, Derivation, FORMAT_VERSION, Gap, Header, Inheritance, Layout, Lines,
+    Metadata, Module, Outcome, Segment, SegmentReader, SourceFile, SpaceId, StepReader, Thread,
+    Traits,
     catalog::Catalog,
     error::{TraceError, damaged},
     frame::{Frame, IndexEntry, IndexPiece, MAGIC, PREAMBLE_SIZE, TRAILER_SIZE, kind},
@@ -99,7 +100,7 @@ impl Trace {
     }
 
     /// The frames that hold for any part of the run, in their order: address spaces, modules, sources,
-    /// code and the filter.
+    /// code, its traits, and the filter.
     pub fn program_frames(&self) -> impl Iterator<Item = Result<Metadata, TraceError>> {
         let read = |entry: &IndexEntry| {
             let frame = || Frame::listed(&self.file, entry.offset);
@@ -111,6 +112,7 @@ impl Trace {
                 kind::LINES => Metadata::Lines(frame()?.value(budget)?),
                 kind::SOURCES => Metadata::Sources(frame()?.value(budget)?),
                 kind::CODE => Metadata::Code(frame()?.value(budget)?),
+                kind::TRAITS => Metadata::Traits(frame()?.value(budget)?),
                 kind::FILTER => Metadata::Filter(frame()?.value(budget)?),
                 _ => return Ok(None),
             }))
@@ -194,6 +196,14 @@ impl Trace {
     /// The instructions.
     pub fn code(&self) -> &Code {
         &self.catalog.code
+    }
+
+    /// What an import knows of the instruction at `address`, for a thread that sees code `version`.
+    pub fn traits(&self, space: SpaceId, address: u64, version: u32) -> Traits {
+        let placed = self.code().find(space, address, version);
+        let key =
+            placed.map(|placed| CodeKey { space, address, version: *placed.versions.start() });
+        key.and_then(|key| self.catalog.traits.get(&key)).copied().unwrap_or_default()
     }
 
     /// What was not recorded.

@@ -61,6 +61,7 @@ impl<W: Write> TraceWriter<W> {
             Metadata::Clock(clock) => self.value(kind::CLOCK, clock, Summary::None),
             Metadata::Derivation(how) => self.value(kind::DERIVATION, how, Summary::None),
             Metadata::Filter(kept) => self.value(kind::FILTER, kept, Summary::None),
+            Metadata::Traits(all) => self.value(kind::TRAITS, all, Summary::None),
             Metadata::Outcome(outcome) => self.value(kind::OUTCOME, outcome, Summary::None),
         }
     }

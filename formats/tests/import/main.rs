@@ -3,6 +3,7 @@
 mod binary;
 #[path = "../../../fuzz/src/import/exercise.rs"]
 mod exercise;
+mod headerless;
 mod limits;
 #[path = "../../../fuzz/src/import/samples.rs"]
 mod samples;
@@ -67,7 +68,8 @@ fn every_format_is_detected_in_every_compression() {
         let sized = |(ip, kind, address, size)| {
             (ip, kind, address, if format == Format::Champsim { 1 } else { size })
         };
-        let instructions = if matches!(format, Format::Pinatrace | Format::Csv) { 0 } else { 3 };
+        let instructions =
+            if matches!(format, Format::Pinatrace | Format::Text | Format::Csv) { 0 } else { 3 };
         // In two parts, as parallel compressors write them.
         let (first, second) = plain.split_at(plain.len() / 2);
         let packed =

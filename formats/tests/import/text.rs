@@ -9,7 +9,7 @@ use crate::{SAMPLE, accesses, assert_refused, import, import_with, samples::samp
 
 #[test]
 fn however_it_is_saved_it_gives_the_same() {
-    for format in [Format::Lackey, Format::Dinero, Format::Pinatrace, Format::Csv] {
+    for format in [Format::Lackey, Format::Dinero, Format::Pinatrace, Format::Text, Format::Csv] {
         let clean = String::from_utf8(sample(format)).unwrap();
         let utf16 = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
         let texts = [

@@ -7,7 +7,7 @@ use rewake_formats::{
 
 /// Says whether the input was accepted. Without a format, it is detected. Panics on any fault.
 pub fn exercise(format: Option<Format>, input: &[u8]) -> bool {
-    let options = ImportOptions { format, radix: None, max_size: Some(1 << 20) };
+    let options = ImportOptions { format, max_size: Some(1 << 20), ..ImportOptions::default() };
     let mut file = Vec::new();
     let imported = match import_stream(input, &options, &mut file) {
         Ok(imported) => imported,

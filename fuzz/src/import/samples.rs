@@ -4,10 +4,13 @@ use std::{io::Write, path::Path};
 
 use rewake_formats::{
     exchange::{
-        export::{Accessed, Champsim, Compressor, Events, Executed, Exporter, Facts},
+        export::{
+            Accessed, Champsim, Compression, Compressor, Events, Executed, Exporter, Facts,
+            RecordLayout,
+        },
         import::Format,
     },
-    trace::AccessKind,
+    trace::{AccessKind, Traits},
 };
 
 /// The endings of the names of compressed files.
@@ -26,6 +29,9 @@ pub fn sample(format: Format) -> Vec<u8> {
         ),
         Format::Pinatrace => file.extend(
             b"0x40a000: W 0x7ffc10 8\n0x40a003: R 0x60a040 4\n0x40a006: R 0x7ffc10 8\n0x40a006: W 0x7ffc10 8\n#eof\n",
+        ),
+        Format::Text => file.extend(
+            b"0x40a000: store 0x7ffc10 8 TID: 4\n0x40a003: load 0x60a040 4 TID: 4\n0x40a006: modify 0x7ffc10 8 TID: 4\n",
         ),
         Format::Csv => file.extend(
             b"thread,time,ip,kind,address,size\n4,10,0x40a000,store,0x7ffc10,8\n4,12,0x40a003,load,0x60a040,4\n4,15,0x40a006,modify,0x7ffc10,8\n",
@@ -47,7 +53,7 @@ pub fn sample(format: Format) -> Vec<u8> {
             (23, 4, 41),          // thread exit
             (26, 0, 0),           // footer
         ])),
-        Format::Champsim => run(Champsim::new(&mut file), &facts),
+        Format::Champsim => run(Champsim::new(&mut file, RecordLayout::Standard), &facts),
         Format::Parquet => run(Events::new(&mut file).unwrap(), &facts),
     }
     file
@@ -66,7 +72,8 @@ fn run<'a>(mut exporter: impl Exporter<'a>, facts: &'a Facts) {
     let accesses = [(Store, 0x7f_fc10, 8), (Load, 0x60_a040, 4), (Modify, 0x7f_fc10, 8)];
     for (position, (kind, address, size)) in (0..).zip(accesses) {
         let ip = 0x40_a000 + 3 * position;
-        exporter.instruction(Executed { ip, position, retires: true, facts }).unwrap();
+        let traits = Traits::default();
+        exporter.instruction(Executed { ip, position, retires: true, facts, traits }).unwrap();
         exporter.access(Accessed { kind, address, size, old: &[], new: &[] }).unwrap();
     }
     exporter.end_thread().unwrap();
@@ -75,7 +82,8 @@ fn run<'a>(mut exporter: impl Exporter<'a>, facts: &'a Facts) {
 
 pub fn compressed(bytes: &[u8], ending: &str) -> Vec<u8> {
     let mut file = Vec::new();
-    let mut out = Compressor::new(&Path::new("file").with_extension(ending), &mut file).unwrap();
+    let how = Compression::of_name(&Path::new("file").with_extension(ending), &Compression::ALL);
+    let mut out = Compressor::new(how.unwrap(), &mut file).unwrap();
     out.write_all(bytes).unwrap();
     out.finish().unwrap();
     file

@@ -2,10 +2,12 @@
 
 use std::{fs, num::NonZeroU64, path::Path};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use rewake_analyzer::Export;
 use rewake_formats::{
-    exchange::export::{Bbv, Champsim, Compressor, Dinero, Drmemtrace, Events, Exporter},
+    exchange::export::{
+        Bbv, Champsim, Compression, Compressor, Dinero, Drmemtrace, Events, Exporter, RecordLayout,
+    },
     trace::ThreadId,
 };
 use rewake_report::Filter;
@@ -15,6 +17,25 @@ use crate::{commands, messages, output::Output, progress::Progress};
 
 /// What SimPoint's authors use.
 const DEFAULT_INTERVAL: NonZeroU64 = NonZeroU64::new(100_000_000).unwrap();
+
+/// The compression that a name asks for, if the format's tool can read it.
+fn compression(format: Format, path: &Path) -> Result<Option<Compression>> {
+    use Compression::*;
+    let (cause, usable): (_, &[_]) = match format {
+        Format::Parquet => ("Parquet is compressed within, and its readers take nothing else", &[]),
+        Format::Champsim | Format::Cloudsuite => {
+            ("ChampSim cannot read that compression", &[Gzip, Xz, Bzip2])
+        }
+        Format::Drmemtrace if path.extension().is_some_and(|ending| ending == "zip") => {
+            ("cannot write zip archives", &[Gzip, Lz4, Snappy])
+        }
+        Format::Drmemtrace => ("DynamoRIO cannot read that compression", &[Gzip, Lz4, Snappy]),
+        Format::Bbv => ("SimPoint cannot read that compression", &[Gzip]),
+        // Dinero opens no file. It reads a pipe, which any unpacker can fill.
+        _ => ("cannot write that compression", &Compression::ALL),
+    };
+    Compression::of_name(path, usable).map_err(|fix| anyhow!("{}: {cause}; {fix}", path.display()))
+}
 
 pub fn execute(arguments: &Arguments) -> Result<()> {
     let &Arguments { ref input, ref output, format, force, .. } = arguments;
@@ -38,14 +59,16 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
     let (progress, mut done, mut remarks) = (Progress::new("Exporting"), 0, Vec::new());
 
     let mut write = |path: &Path, threads: &[ThreadId]| {
+        let compression = compression(format, path)?;
         let mut output = Output::create_from(input, path, force)?;
         if format == Format::Parquet {
             output.restrict_like(input)?;
         }
-        let mut out = Compressor::new(path, &mut output)?;
+        let mut out = Compressor::new(compression, &mut output)?;
         let mut exporter: Box<dyn Exporter> = match format {
             Format::Parquet => Box::new(Events::new(&mut out)?),
-            Format::Champsim => Box::new(Champsim::new(&mut out)),
+            Format::Champsim => Box::new(Champsim::new(&mut out, RecordLayout::Standard)),
+            Format::Cloudsuite => Box::new(Champsim::new(&mut out, RecordLayout::CloudSuite)),
             Format::Drmemtrace => Box::new(Drmemtrace::new(&mut out, &trace)),
             Format::Dinero => Box::new(Dinero(&mut out)),
             Format::Bbv => {
@@ -86,6 +109,7 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
         }
     }
     drop(progress);
+    remarks.extend(trace.filtered().map(|kept| format!("the trace holds {kept}")));
     remarks.iter().for_each(messages::note);
     commands::warn_if_cut(&trace, input);
     Ok(())

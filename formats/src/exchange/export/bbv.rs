@@ -7,8 +7,8 @@ use std::{
 
 use rustc_hash::FxHashMap;
 
-use super::{Executed, Exporter, Flow};
-use crate::trace::{SpaceId, ThreadId, ThreadStart};
+use super::{Executed, Exporter};
+use crate::trace::{Flow, SpaceId, ThreadId, ThreadStart};
 
 /// The exporter for `simpoint -loadFVFile`.
 pub struct Bbv<'a, W> {
@@ -62,12 +62,18 @@ impl<'a, W: Write> Exporter<'a> for Bbv<'a, W> {
         Ok(())
     }
 
+    fn window(&mut self, _: u64) -> io::Result<()> {
+        self.last = None;
+        Ok(())
+    }
+
     fn instruction(&mut self, next: Executed<'a>) -> io::Result<()> {
         if !next.retires {
             return Ok(());
         }
-        let goes_on = |Executed { ip, facts, .. }: Executed| {
-            matches!(facts.flow, Flow::Next | Flow::Unknown) && facts.is_followed(ip, next.ip)
+        let goes_on = |last: Executed| {
+            matches!(last.flow(), Flow::Next | Flow::Unknown)
+                && last.facts.is_followed(last.ip, next.ip)
         };
         let block = match self.last {
             Some((last, block)) if goes_on(last) => block,

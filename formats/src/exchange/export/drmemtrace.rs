@@ -4,10 +4,10 @@ use std::io::{self, Write};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Accessed, Executed, Exporter, Flow};
+use super::{Accessed, Executed, Exporter, UNKNOWN_FLOW, counted};
 use crate::{
-    exchange::drmemtrace::{Entry, VERSION, file_type, kind, marker},
-    trace::{ClockTie, ThreadId, ThreadStart, Trace},
+    exchange::drmemtrace::{Entry, FILTERS, VERSION, file_type, kind, marker},
+    trace::{ClockTie, Flow, ThreadId, ThreadStart, Trace},
 };
 
 /// DynamoRIO counts microseconds since 1601.
@@ -21,6 +21,9 @@ const FIRST_FREE_ID: u64 = 1 << 30;
 pub struct Drmemtrace<'a, W> {
     out: W,
     has_encodings: bool,
+    /// The bits of the file type that say what the trace lacks.
+    filter: u64,
+    unknown_flows: u64,
     clocks: (ClockTie, ClockTie),
     /// The process and thread id that each thread gets.
     ids: Vec<(u64, u64)>,
@@ -48,12 +51,20 @@ fn ids(trace: &Trace) -> Vec<(u64, u64)> {
     ids.collect()
 }
 
+fn filter(trace: &Trace) -> u64 {
+    let found = FILTERS.iter().find(|(_, kept)| Some(*kept) == trace.filtered());
+    // The trace does not keep where a warm-up ends.
+    found.map_or(0, |(bits, _)| bits & !file_type::FILTERED_WARM_UP)
+}
+
 impl<W: Write> Drmemtrace<'_, W> {
     /// An exporter for threads of `trace`.
     pub fn new(out: W, trace: &Trace) -> Self {
         Self {
             out,
             has_encodings: trace.code().sites().iter().all(|site| !site.bytes().is_empty()),
+            filter: filter(trace),
+            unknown_flows: 0,
             clocks: (trace.header().clock, trace.last_clock()),
             ids: ids(trace),
             thread: None,
@@ -74,22 +85,21 @@ impl<W: Write> Drmemtrace<'_, W> {
 
     /// Writes what is held, given the address of the next instruction.
     fn release(&mut self, next: Option<u64>) -> io::Result<()> {
-        if let Some(Executed { ip, retires, facts, .. }) = self.held.take() {
+        if let Some(held @ Executed { ip, retires, facts, .. }) = self.held.take() {
             if self.has_encodings && self.encodings.insert(ip, facts.bytes) != Some(facts.bytes) {
                 for part in facts.bytes.chunks(8) {
                     let value = part.iter().rev().fold(0, |sum, &byte| sum << 8 | u64::from(byte));
                     self.write(kind::ENCODING, part.len() as u16, value)?;
                 }
             }
-            let kind = match facts.flow_to(ip, next) {
+            self.unknown_flows += u64::from(retires && held.flow() == Flow::Unknown);
+            let kind = match held.flow() {
                 _ if !retires => kind::NO_FETCH,
-                Flow::Next | Flow::Unknown => kind::INSTRUCTION,
+                Flow::Next | Flow::Unknown | Flow::OtherBranch => kind::INSTRUCTION,
                 Flow::Jump => kind::DIRECT_JUMP,
                 Flow::IndirectJump => kind::INDIRECT_JUMP,
-                Flow::Conditional if next.is_none_or(|next| facts.is_followed(ip, next)) => {
-                    kind::UNTAKEN_JUMP
-                }
-                Flow::Conditional => kind::TAKEN_JUMP,
+                Flow::Conditional if held.is_taken(next) => kind::TAKEN_JUMP,
+                Flow::Conditional => kind::UNTAKEN_JUMP,
                 Flow::Call => kind::DIRECT_CALL,
                 Flow::IndirectCall => kind::INDIRECT_CALL,
                 Flow::Return => kind::RETURN,
@@ -116,7 +126,7 @@ impl<'a, W: Write> Exporter<'a> for Drmemtrace<'a, W> {
         let file_type =
             if self.has_encodings { file_type::X86_64 | file_type::ENCODINGS } else { 0 };
         self.write(kind::MARKER, marker::VERSION, VERSION)?;
-        self.write(kind::MARKER, marker::FILE_TYPE, file_type)?;
+        self.write(kind::MARKER, marker::FILE_TYPE, file_type | self.filter)?;
         self.write(kind::MARKER, marker::LINE_SIZE, 64)?;
         self.write(kind::MARKER, marker::PAGE_SIZE, 4096)
     }
@@ -135,6 +145,11 @@ impl<'a, W: Write> Exporter<'a> for Drmemtrace<'a, W> {
         self.append(kind::MARKER, marker::TIME, time)?;
         // All ones stands for an unknown CPU.
         self.append(kind::MARKER, marker::CPU, u64::MAX)
+    }
+
+    fn window(&mut self, number: u64) -> io::Result<()> {
+        self.release(None)?;
+        self.write(kind::MARKER, marker::WINDOW, number)
     }
 
     fn instruction(&mut self, next: Executed<'a>) -> io::Result<()> {
@@ -160,6 +175,6 @@ impl<'a, W: Write> Exporter<'a> for Drmemtrace<'a, W> {
 
     fn finish(&mut self) -> io::Result<Vec<String>> {
         self.write(kind::FOOTER, 0, 0)?;
-        Ok(Vec::new())
+        Ok(counted([(self.unknown_flows, UNKNOWN_FLOW)]))
     }
 }

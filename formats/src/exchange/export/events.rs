@@ -6,10 +6,11 @@ use std::{
 };
 
 use arrow_array::{ArrayRef, BinaryArray, Int64Array, RecordBatch, StringArray, UInt64Array};
+use arrow_schema::{DataType, Schema};
 use parquet::{
     arrow::{ArrowWriter, arrow_writer::ArrowWriterOptions},
     basic::{Compression, Encoding, ZstdLevel},
-    file::properties::WriterProperties,
+    file::{metadata::KeyValue, properties::WriterProperties},
 };
 
 use super::{Accessed, Executed, Exporter};
@@ -73,6 +74,32 @@ fn batch(rows: &[Row], wide: &[u8], (thread, space): (ThreadId, u32)) -> io::Res
     .map_err(io::Error::other)
 }
 
+/// pandas reads integers with nulls among them as floats, which round, unless its own metadata names
+/// its nullable types.
+fn pandas_types(schema: &Schema) -> KeyValue {
+    let nullable = schema.fields().iter().filter(|field| field.is_nullable());
+    let columns = nullable.filter_map(|field| {
+        let type_name = match field.data_type() {
+            DataType::Int64 => "Int64",
+            DataType::UInt64 => "UInt64",
+            _ => return None,
+        };
+        Some(serde_json::json!({
+            "name": field.name(),
+            "field_name": field.name(),
+            "pandas_type": type_name.to_lowercase(),
+            "numpy_type": type_name,
+            "metadata": null,
+        }))
+    });
+    let table = serde_json::json!({
+        "index_columns": [],
+        "column_indexes": [],
+        "columns": Vec::from_iter(columns),
+    });
+    KeyValue::new("pandas".into(), table.to_string())
+}
+
 impl<W: Write + Send> Events<W> {
     /// An exporter that writes to `out`.
     pub fn new(out: W) -> io::Result<Self> {
@@ -83,10 +110,11 @@ impl<W: Write + Send> Events<W> {
                 .set_column_dictionary_enabled(rising.into(), false)
                 .set_column_encoding(rising.into(), Encoding::DELTA_BINARY_PACKED);
         }
+        let schema = batch(&[], &[], Default::default())?.schema();
+        properties = properties.set_key_value_metadata(Some(vec![pandas_types(&schema)]));
         let options = ArrowWriterOptions::new()
             .with_properties(properties.build())
             .with_skip_arrow_metadata(true);
-        let schema = batch(&[], &[], Default::default())?.schema();
         Ok(Self {
             writer: ArrowWriter::try_new_with_options(out, schema, options)?,
             thread: Default::default(),
@@ -143,7 +171,7 @@ impl<W: Write + Send> Exporter<'_> for Events<W> {
 
     fn instruction(
         &mut self,
-        Executed { ip, position, retires, facts }: Executed,
+        Executed { ip, position, retires, facts, .. }: Executed,
     ) -> io::Result<()> {
         self.instruction = (position, ip);
         if retires {

@@ -13,34 +13,13 @@ use std::io;
 
 pub use bbv::Bbv;
 pub use champsim::Champsim;
-pub use compression::Compressor;
+pub use compression::{Compression, Compressor};
 pub use dinero::Dinero;
 pub use drmemtrace::Drmemtrace;
 pub use events::Events;
 
-use crate::trace::{AccessKind, ThreadId, ThreadStart};
-
-/// Where an instruction goes next.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Flow {
-    /// The trace lacks its encoding.
-    #[default]
-    Unknown,
-    /// To the next one.
-    Next,
-    /// To a fixed address.
-    Jump,
-    /// To a computed address.
-    IndirectJump,
-    /// To a fixed address or the next one.
-    Conditional,
-    /// Into a fixed function.
-    Call,
-    /// Into a computed function.
-    IndirectCall,
-    /// Out of a function.
-    Return,
-}
+pub use super::champsim::RecordLayout;
+use crate::trace::{AccessKind, Flow, ThreadId, ThreadStart, Traits};
 
 /// The registers that an instruction reads or writes, each at its full size.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -76,17 +55,6 @@ impl Facts<'_> {
             (length, distance) => distance == u64::from(length),
         }
     }
-
-    /// Its flow, given where it went. Without an encoding, a step aside counts as a jump.
-    fn flow_to(&self, ip: u64, next: Option<u64>) -> Flow {
-        match self.flow {
-            Flow::Unknown if next.is_none_or(|next| next == ip || self.is_followed(ip, next)) => {
-                Flow::Next
-            }
-            Flow::Unknown => Flow::Jump,
-            known => known,
-        }
-    }
 }
 
 /// One execution of an instruction.
@@ -100,7 +68,33 @@ pub struct Executed<'a> {
     pub retires: bool,
     /// What it is.
     pub facts: &'a Facts<'a>,
+    /// What the trace says of it in place of an encoding.
+    pub traits: Traits,
 }
+
+impl Executed<'_> {
+    fn flow(&self) -> Flow {
+        match self.facts.flow {
+            Flow::Unknown => self.traits.flow,
+            known => known,
+        }
+    }
+
+    /// Whether a conditional branch was taken, given the address of the next instruction.
+    fn is_taken(&self, next: Option<u64>) -> bool {
+        let steps_aside = || next.is_some_and(|next| !self.facts.is_followed(self.ip, next));
+        self.traits.taken.unwrap_or_else(steps_aside)
+    }
+}
+
+/// The remarks whose counts are not 0, each after its count.
+fn counted<const N: usize>(remarks: [(u64, &str); N]) -> Vec<String> {
+    let remarks = remarks.into_iter().filter(|(count, _)| *count > 0);
+    remarks.map(|(count, what)| format!("{count} {what}")).collect()
+}
+
+const UNKNOWN_FLOW: &str =
+    "instructions are written as no branches, since the trace does not say what they are";
 
 /// One access by the last instruction.
 #[derive(Clone, Copy, Debug)]
@@ -126,6 +120,11 @@ pub trait Exporter<'a> {
 
     /// Its clock reads `time`. Each thread starts with that.
     fn stamp(&mut self, _time: u64) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// It is in the window with this number from that stamp on. A trace without gaps has none.
+    fn window(&mut self, _number: u64) -> io::Result<()> {
         Ok(())
     }
 

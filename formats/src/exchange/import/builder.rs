@@ -4,11 +4,11 @@ use std::{collections::hash_map::Entry, io::Write};
 
 use rustc_hash::FxHashMap;
 
-use super::{Format, Imported, Result, refuse};
+use super::{Format, Imported, Result, gaps::Gaps, refuse};
 use crate::trace::{
     AccessKind, AddressWriter, CodeRun, Derivation, EndReason, Header, Inheritance, MAX_ACCESS,
     MAX_INSTRUCTION, Metadata, Note, ProcessId, SpaceId, SpaceStart, Step, ThreadId, ThreadStart,
-    TraceWriter,
+    TraceWriter, Traits,
 };
 
 pub const MAX_THREADS: usize = 1 << 16;
@@ -18,18 +18,49 @@ const MAX_SIZE: u64 = 1 << 16;
 const TICK: u32 = 1 << 13;
 
 /// What is known of the instruction at an address.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 struct Shape {
     length: u8,
     bytes: Option<[u8; MAX_INSTRUCTION]>,
+    traits: Traits,
+}
+
+impl Shape {
+    /// DynamoRIO gives an encoding once, and an access alone gives not even a length.
+    #[inline]
+    fn adds_nothing_to(&self, known: &Self) -> bool {
+        self == known
+            || self.bytes.is_none()
+                && [0, known.length].contains(&self.length)
+                && (known.bytes.is_some() || self.traits == Traits::default())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Place {
+    space: SpaceId,
+    ip: u64,
+}
+
+/// The instruction that ran last at an address. The n-th different one there has code version n.
+#[derive(Clone, Copy)]
+struct Latest {
+    shape: Shape,
+    version: u32,
+    highest_version: u32,
 }
 
 #[derive(Default)]
 struct Thread {
     id: ThreadId,
     space: SpaceId,
-    /// Its last stamp. None until it has started.
+    /// Its last stamp, if it has had one.
     time: Option<u64>,
+    position: u64,
+    window: u32,
+    /// Whether it has done anything in that window, and whether in any.
+    is_open: bool,
+    has_run: bool,
     version: u32,
     /// The instruction that accesses are charged to, if any, and whether the input named it.
     ip: Option<u64>,
@@ -47,10 +78,11 @@ pub struct Builder<'w> {
     indices: FxHashMap<(u64, u64), usize>,
     threads: Vec<Thread>,
     spaces: FxHashMap<u64, SpaceId>,
-    /// The latest instruction at each address, with its code version.
-    code: FxHashMap<(SpaceId, u64), (Shape, u32)>,
-    version: u32,
+    code: FxHashMap<Place, Latest>,
+    /// The code versions of the instructions that share their address with another.
+    versions: FxHashMap<(Place, Shape), u32>,
     sites: usize,
+    gaps: Gaps,
     /// Until the input gives a time, a clock of our own keeps its order.
     is_timed: bool,
     clock: u64,
@@ -75,8 +107,9 @@ impl<'w> Builder<'w> {
             threads: Vec::new(),
             spaces: FxHashMap::default(),
             code: FxHashMap::default(),
-            version: 0,
+            versions: FxHashMap::default(),
             sites: 0,
+            gaps: Gaps::default(),
             is_timed: false,
             clock: 1,
             since_tick: 0,
@@ -89,6 +122,28 @@ impl<'w> Builder<'w> {
             Some(sum) => *sum += count,
             None => drop(self.imported.remarks.insert(what.into(), count)),
         }
+    }
+
+    /// Says that the input holds only some of the run's references, and which. The first call counts.
+    pub fn filter(&mut self, kept: &'static str) {
+        self.imported.filtered.get_or_insert(kept);
+    }
+
+    /// The thread ran so many instructions that the input does not list.
+    pub fn unlisted(&mut self, instructions: u64) -> Result<()> {
+        let index = self.index()?;
+        self.gaps.add_unlisted(ProcessId(self.threads[index].space.0), instructions);
+        Ok(())
+    }
+
+    /// The thread's next steps are in the window with this number, unless it has been in a later one.
+    pub fn enter_window(&mut self, window: u32) -> Result<()> {
+        let index = self.index()?;
+        if self.threads[index].window < window {
+            self.close(index, EndReason::Gap)?;
+            self.threads[index].window = window;
+        }
+        Ok(())
     }
 
     /// Goes on with another thread.
@@ -114,21 +169,36 @@ impl<'w> Builder<'w> {
         self.jump(index, time)
     }
 
-    /// An instruction runs. `length` is 0 and `bytes` are empty where the input does not give them.
+    /// An instruction runs. `length` is 0 where the input does not give it.
     #[inline]
-    pub fn instruction(&mut self, ip: u64, length: u64, bytes: &[u8]) -> Result<()> {
+    pub fn instruction(&mut self, ip: u64, length: u64) -> Result<()> {
+        self.described_instruction(ip, length, &[], Traits::default())
+    }
+
+    /// The same, with its encoding, or else with its traits.
+    #[inline]
+    pub fn described_instruction(
+        &mut self,
+        ip: u64,
+        length: u64,
+        bytes: &[u8],
+        traits: Traits,
+    ) -> Result<()> {
         if length > MAX_SIZE {
             return refuse(format!(
                 "an instruction of {length} bytes is impossible; check the size"
             ));
         }
         // Valgrind lists a client request as one instruction that is longer than any real one.
-        let mut shape = Shape { length: length.min(MAX_INSTRUCTION as u64) as u8, bytes: None };
+        let length = length.min(MAX_INSTRUCTION as u64) as u8;
+        let mut shape = Shape { length, bytes: None, traits };
         if !bytes.is_empty() && bytes.len() == usize::from(shape.length) {
             shape.bytes.insert([0; MAX_INSTRUCTION])[..bytes.len()].copy_from_slice(bytes);
+            shape.traits = Traits::default();
         }
         let index = self.running()?;
         self.imported.instructions += 1;
+        self.threads[index].position += 1;
         self.go_to(index, ip, shape, Step::Instruction)
     }
 
@@ -172,10 +242,23 @@ impl<'w> Builder<'w> {
 
     pub fn finish(mut self) -> Result<Imported> {
         for index in 0..self.threads.len() {
-            self.push(index, &Note::End(EndReason::Exit).into())?;
+            if !self.threads[index].has_run {
+                self.open(index);
+            }
+        }
+        for index in 0..self.threads.len() {
+            let Thread { space, window, .. } = self.threads[index];
+            let is_last = self.gaps.is_last_window(ProcessId(space.0), window);
+            self.close(index, if is_last { EndReason::Exit } else { EndReason::Gap })?;
         }
         if self.sites == 0 {
             return refuse("it has no instructions or accesses; check the command that made it");
+        }
+        for gap in self.gaps.all() {
+            self.writer.metadata(&Metadata::Gap(gap))?;
+        }
+        if let Some(kept) = self.imported.filtered {
+            self.writer.metadata(&Metadata::Filter(kept.into()))?;
         }
         self.writer.finish()?;
         Ok(Imported { threads: self.threads.len() as u64, ..self.imported })
@@ -222,20 +305,13 @@ impl<'w> Builder<'w> {
 
     #[inline]
     fn go_to(&mut self, index: usize, ip: u64, shape: Shape, step: fn(u64) -> Step) -> Result<()> {
-        let space = self.threads[index].space;
-        let version = match self.code.get(&(space, ip)) {
-            // DynamoRIO gives an encoding once, and an access alone gives not even a length.
-            Some(&(known, version))
-                if shape == known
-                    || shape.bytes.is_none() && [0, known.length].contains(&shape.length) =>
-            {
-                version
-            }
-            _ => self.add_code(space, ip, shape)?,
+        let place = Place { space: self.threads[index].space, ip };
+        let version = match self.code.get(&place) {
+            Some(latest) if shape.adds_nothing_to(&latest.shape) => latest.version,
+            _ => self.replace_code(place, shape)?,
         };
-        if self.threads[index].version < version {
-            self.threads[index].version = self.version;
-            self.push(index, &Note::CodeVersion(self.version).into())?;
+        if std::mem::replace(&mut self.threads[index].version, version) != version {
+            self.push(index, &Note::CodeVersion(version).into())?;
         }
         self.push(index, &step(ip))?;
         let thread = &mut self.threads[index];
@@ -243,23 +319,36 @@ impl<'w> Builder<'w> {
         Ok(())
     }
 
+    /// Makes an instruction the latest at its address, and gives its code version.
+    fn replace_code(&mut self, place: Place, shape: Shape) -> Result<u32> {
+        let mut latest = Latest { shape, version: 0, highest_version: 0 };
+        let mut is_new = true;
+        if let Some(last) = self.code.get(&place) {
+            self.versions.insert((place, last.shape), last.version);
+            let known = self.versions.get(&(place, shape)).copied();
+            is_new = known.is_none();
+            latest.version = known.unwrap_or(last.highest_version + 1);
+            latest.highest_version = last.highest_version.max(latest.version);
+        }
+        self.code.insert(place, latest);
+        if is_new {
+            self.add_code(place, shape, latest.version)?;
+        }
+        Ok(latest.version)
+    }
+
     #[cold]
-    fn add_code(&mut self, space: SpaceId, address: u64, shape: Shape) -> Result<u32> {
+    fn add_code(&mut self, place: Place, shape: Shape, version: u32) -> Result<()> {
         self.sites += 1;
         if self.sites > MAX_SITES {
             return refuse(format!(
                 "it has over {MAX_SITES} different instructions; import a part"
             ));
         }
-        let is_replaced = self.code.contains_key(&(space, address));
-        self.version += u32::from(is_replaced);
-        let version = if is_replaced { self.version } else { 0 };
-        self.code.insert((space, address), (shape, version));
         let bytes = shape.bytes.map_or(Vec::new(), |bytes| bytes[..shape.length.into()].into());
-        let run =
-            CodeRun { address, version, lengths: vec![shape.length], bytes, ..CodeRun::default() };
-        self.writer.code(space, run)?;
-        Ok(version)
+        let lengths = vec![shape.length];
+        let run = CodeRun { address: place.ip, version, lengths, bytes, ..CodeRun::default() };
+        Ok(self.writer.code(place.space, run, shape.traits)?)
     }
 
     /// The current thread, ready for a step.
@@ -274,7 +363,33 @@ impl<'w> Builder<'w> {
             (self.clock, self.since_tick) = (self.clock + 1, 0);
             self.jump(index, self.clock)?;
         }
+        if !self.threads[index].is_open {
+            self.open(index);
+        }
         Ok(index)
+    }
+
+    /// Starts the thread's part of its window, at its last stamp.
+    #[cold]
+    fn open(&mut self, index: usize) {
+        let thread = &mut self.threads[index];
+        let time = *thread.time.get_or_insert(self.clock);
+        thread.is_open = true;
+        thread.has_run = true;
+        self.writer.start(thread.id, thread.window, thread.position, time);
+        self.gaps.cover(ProcessId(thread.space.0), thread.window, time);
+    }
+
+    fn close(&mut self, index: usize, reason: EndReason) -> Result<()> {
+        if !self.threads[index].is_open {
+            return Ok(());
+        }
+        self.push(index, &Note::End(reason).into())?;
+        let Thread { id, space, time, position, window, .. } = self.threads[index];
+        self.gaps.cover(ProcessId(space.0), window, time.unwrap_or_default());
+        self.threads[index] =
+            Thread { id, space, time, position, window, has_run: true, ..Thread::default() };
+        Ok(())
     }
 
     #[inline]
@@ -295,13 +410,8 @@ impl<'w> Builder<'w> {
 
     fn stamp_thread(&mut self, index: usize, time: u64) -> Result<()> {
         let thread = &mut self.threads[index];
-        let last = thread.time;
-        thread.time = last.max(Some(time));
-        if last.is_none() {
-            self.writer.start(thread.id, 0, 0, time);
-            return Ok(());
-        }
-        self.push(index, &Step::Stamp(time))
+        thread.time = thread.time.max(Some(time));
+        if thread.is_open { self.push(index, &Step::Stamp(time)) } else { Ok(()) }
     }
 
     #[inline]

@@ -29,6 +29,29 @@ pub enum Column {
     Position,
 }
 
+impl Column {
+    pub const ALL: [Self; NAMES.len()] = {
+        use Column::*;
+        [Address, Ip, Kind, Size, Thread, Process, Time, Position]
+    };
+
+    pub fn name(self) -> &'static str {
+        NAMES[self as usize][0]
+    }
+
+    /// The one that has this among its names.
+    pub fn named(word: &[u8]) -> Option<Self> {
+        Self::ALL.into_iter().find(|&column| is_among(word, NAMES[column as usize]))
+    }
+}
+
+/// Whether a word is one of some that are in lower case. Its own case and underscores do not matter.
+#[inline]
+fn is_among(word: &[u8], known: &[&str]) -> bool {
+    let letters = || word.iter().filter(|&&byte| byte != b'_').map(u8::to_ascii_lowercase);
+    known.iter().any(|known| known.len() <= word.len() && known.bytes().eq(letters()))
+}
+
 /// Each column's names, in the order of the enum. The first is our own.
 const NAMES: [&[&str]; 8] = [
     &["address", "addr", "vaddr", "ea", "memoryaddress", "dataaddress"],
@@ -50,6 +73,10 @@ pub enum Cell<'a> {
 }
 
 impl<'a> Cell<'a> {
+    pub fn is_empty(self) -> bool {
+        matches!(self, Self::Empty)
+    }
+
     #[inline]
     pub fn text(text: &'a [u8]) -> Self {
         match text.trim_ascii() {
@@ -169,9 +196,7 @@ impl Rows {
     }
 
     pub fn take(&mut self, row: Row, builder: &mut Builder) -> Result<()> {
-        use Column::*;
-        let [address, ip, kind, size, thread, process, time, position] =
-            [Address, Ip, Kind, Size, Thread, Process, Time, Position].map(|at| row[at as usize]);
+        let [address, ip, kind, size, thread, process, time, position] = row;
         let missing = |what| refuse(format!("the {what} is missing; add it or remove the row"));
         let thread = match self.label(thread)? {
             None if self.has_threads => missing("thread")?,
@@ -194,7 +219,7 @@ impl Rows {
         let kind = if self.has_kinds { access_kind(kind)? } else { Some(AccessKind::Load) };
         let Some(kind) = kind else {
             let ip = ip.or(address).map_or_else(|| missing("address"), Ok)?;
-            return builder.instruction(ip, size.unwrap_or(0), &[]);
+            return builder.instruction(ip, size.unwrap_or(0));
         };
         let address = address.map_or_else(|| missing("address"), Ok)?;
         if is_later {
@@ -246,24 +271,31 @@ fn decimal(cell: Cell, what: &str) -> Result<Option<u64>> {
     }
 }
 
+/// The kind that a word stands for, if any. The inner `None` is an instruction.
+#[inline]
+pub fn kind_of(word: &[u8]) -> Option<Option<AccessKind>> {
+    const LOADS: &[&str] =
+        &["load", "r", "l", "read", "ld", "rd", "lw", "ldr", "memread", "readreq", "pmemrd"];
+    const STORES: &[&str] =
+        &["store", "w", "s", "write", "st", "wr", "sw", "str", "memwrite", "writereq", "pmemwr"];
+    const FETCHES: &[&str] =
+        &["instruction", "i", "instr", "inst", "insn", "fetch", "ifetch", "pfetch"];
+    const WORDS: [(Option<AccessKind>, &[&str]); 4] = [
+        (Some(AccessKind::Load), LOADS),
+        (Some(AccessKind::Store), STORES),
+        (None, FETCHES),
+        (Some(AccessKind::Modify), &["modify", "m", "rmw", "rw"]),
+    ];
+    WORDS.iter().find(|(_, words)| is_among(word, words)).map(|&(kind, _)| kind)
+}
+
 /// None for an instruction.
 fn access_kind(cell: Cell) -> Result<Option<AccessKind>> {
-    const WORDS: [(Option<AccessKind>, &[&str]); 4] = [
-        (None, &["instruction", "i", "instr", "fetch", "ifetch"]),
-        (Some(AccessKind::Load), &["load", "l", "ld", "read", "r", "rd"]),
-        (Some(AccessKind::Store), &["store", "s", "st", "write", "w", "wr"]),
-        (Some(AccessKind::Modify), &["modify", "m", "rmw"]),
-    ];
     let shown = match cell {
         Cell::Empty => "missing".into(),
         Cell::Number(number) => number.to_string(),
-        Cell::Text(word) => {
-            let is_it = |known: &&str| known.as_bytes().eq_ignore_ascii_case(word);
-            if let Some(&(kind, _)) = WORDS.iter().find(|(_, words)| words.iter().any(is_it)) {
-                return Ok(kind);
-            }
-            quoted(word)
-        }
+        Cell::Text(word) if let Some(kind) = kind_of(word) => return Ok(kind),
+        Cell::Text(word) => quoted(word),
     };
     refuse(format!("the kind is {shown}; write instruction, load, store or modify"))
 }

@@ -94,7 +94,6 @@ impl Splitter {
 /// How a table is written.
 pub struct Layout {
     separator: u8,
-    /// The header's line; 0 for a bare list of addresses.
     line: u64,
     names: Vec<Vec<u8>>,
     header: Header,
@@ -135,13 +134,26 @@ impl Layout {
         })
     }
 
+    /// The header's line; 0 for a bare list of addresses.
+    pub fn line(&self) -> u64 {
+        self.line
+    }
+
+    /// Whether its header names both the kind and the address.
+    pub fn names_references(&self) -> bool {
+        self.header.has(Column::Kind) && self.header.has(Column::Address)
+    }
+
     /// Whether nothing but a table would start so.
     pub fn is_certain(&self) -> bool {
         // A listing with a heading would start with its label or its instruction.
         let places = self.header.places;
         let leads = |column: Column| places[column as usize] == Some(0);
         let is_table = places.iter().flatten().count() > 1 && places.contains(&Some(0));
+        let lacks_listing = [Column::Thread, Column::Process, Column::Time];
         self.separator != b' ' && self.names.len() > 1
+            || self.names_references()
+                && lacks_listing.iter().any(|&column| self.header.has(column))
             || is_table && !leads(Column::Kind) && !leads(Column::Ip)
     }
 

@@ -158,27 +158,51 @@ impl<'a> Input<'a> {
         Ok(file)
     }
 
-    /// Gives each record of a binary format to `take`. An error gets the record's place.
-    pub fn records<const SIZE: usize>(
-        self,
-        mut take: impl FnMut(&[u8; SIZE]) -> Result<()>,
-    ) -> Result<()> {
-        let (mut bytes, mut buffer, mut offset) = (self.bytes(), Vec::new(), 0u64);
-        loop {
-            buffer.clear();
-            bytes.by_ref().take(1024 * SIZE as u64).read_to_end(&mut buffer).map_err(unreadable)?;
-            let (records, rest) = buffer.as_chunks();
-            for record in records {
-                take(record).map_err(|error| error.at(format_args!("byte {offset}")))?;
-                offset += SIZE as u64;
-            }
-            if !rest.is_empty() {
-                return refuse(format!("byte {offset}: it is cut within a record; copy it again"));
-            }
-            if records.is_empty() {
-                return Ok(());
+    /// For a binary format whose records all have this size.
+    pub fn records(self, size: usize) -> Records<'a> {
+        let bytes = Box::new(Cursor::new(self.head).chain(self.rest));
+        Records { bytes, size, buffer: Vec::new(), used: 0, passed: 0 }
+    }
+}
+
+/// The records of a binary format, one at a time.
+pub struct Records<'a> {
+    bytes: Box<dyn Read + 'a>,
+    size: usize,
+    buffer: Vec<u8>,
+    /// How much of the buffer has been given out, and how many bytes came before it.
+    used: usize,
+    passed: u64,
+}
+
+impl Records<'_> {
+    #[inline]
+    pub fn read(&mut self) -> Result<Option<&[u8]>> {
+        if self.used == self.buffer.len() && !self.refill()? {
+            return Ok(None);
+        }
+        let start = self.used;
+        self.used += self.size;
+        match self.buffer.get(start..self.used) {
+            Some(record) => Ok(Some(record)),
+            None => {
+                Err(self
+                    .locate(ImportError::Input("it is cut within a record; copy it again".into())))
             }
         }
+    }
+
+    /// Adds the last record's place to an error.
+    pub fn locate(&self, error: ImportError) -> ImportError {
+        let offset = (self.passed + self.used as u64).saturating_sub(self.size as u64);
+        error.at(format_args!("byte {offset}"))
+    }
+
+    fn refill(&mut self) -> Result<bool> {
+        self.passed += std::mem::take(&mut self.used) as u64;
+        self.buffer.clear();
+        let mut some = self.bytes.by_ref().take(4096 * self.size as u64);
+        Ok(some.read_to_end(&mut self.buffer).map_err(unreadable)? > 0)
     }
 }
 

@@ -91,6 +91,16 @@ pub fn is_comment(line: &[u8]) -> bool {
     }
 }
 
+/// The words of a line with a fixed record, less any comment.
+#[inline]
+pub fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let is_separator = |byte: &u8| {
+        matches!(byte, b' ' | b'\t' | b',' | b';' | b':' | b'"' | b'=' | b'|' | b'[' | b']')
+    };
+    let words = line.split(is_separator).filter(|word| !word.is_empty());
+    words.take_while(|word| !matches!(word, [b'#', ..] | [b'/', b'/', ..])).fuse()
+}
+
 /// The first lines, with their numbers.
 #[derive(Default)]
 pub struct Sample {
@@ -98,6 +108,8 @@ pub struct Sample {
     pub lines: Vec<(u64, Vec<u8>)>,
     /// The last comment above them, less its `#`. NumPy writes a header so.
     pub heading: Option<(u64, Vec<u8>)>,
+    /// Whether Valgrind's own lines are among them.
+    pub is_from_valgrind: bool,
 }
 
 impl Sample {
@@ -109,6 +121,8 @@ impl Sample {
                 all.lines.push((lines.number, lines.line().to_vec()));
             } else if let ([], [b'#', text @ ..]) = (&all.lines[..], lines.line()) {
                 all.heading = Some((lines.number, text.to_vec()));
+            } else if lines.line().starts_with(b"==") {
+                all.is_from_valgrind = true;
             }
         }
         all

@@ -4,8 +4,9 @@ use super::{
     Format, Result,
     builder::Builder,
     input::Input,
-    lines::{Lines, MAX_TITLE, Sample, is_comment, number},
+    lines::{self, Lines, MAX_TITLE, Sample, is_comment, number},
     quoted, refuse,
+    text::{ANNOTATIONS_LEFT_OUT, is_annotation},
 };
 use crate::trace::AccessKind::{self, Load, Modify, Store};
 
@@ -18,15 +19,10 @@ enum Line {
     LeftOut(&'static str),
 }
 
-fn is_separator(byte: &u8) -> bool {
-    matches!(byte, b' ' | b'\t' | b',' | b';' | b':' | b'"')
-}
-
 /// A line's first words, less any comment. Those that are missing are empty.
 #[inline]
 fn words(line: &[u8]) -> [&[u8]; 4] {
-    let words = line.split(is_separator).filter(|word| !word.is_empty());
-    let mut words = words.take_while(|word| !matches!(word, [b'#', ..] | [b'/', b'/', ..])).fuse();
+    let mut words = lines::words(line);
     std::array::from_fn(|_| words.next().unwrap_or_default())
 }
 
@@ -140,7 +136,7 @@ pub fn read(format: Format, input: Input, builder: &mut Builder) -> Result<()> {
             continue;
         }
         let done = match parse(format, words) {
-            Ok(Line::Instruction { ip, length }) => builder.instruction(ip, length, &[]),
+            Ok(Line::Instruction { ip, length }) => builder.instruction(ip, length),
             Ok(Line::Access { ip, kind, address, size }) => {
                 lacks_sizes |= size.is_none();
                 let placed = ip.map_or(Ok(()), |ip| builder.at(ip));
@@ -153,6 +149,10 @@ pub fn read(format: Format, input: Input, builder: &mut Builder) -> Result<()> {
             }
             Ok(Line::LeftOut(what)) => {
                 builder.remark(what, 1);
+                continue;
+            }
+            Err(_) if format == Format::Pinatrace && is_annotation(lines.line()) => {
+                builder.remark(ANNOTATIONS_LEFT_OUT, 1);
                 continue;
             }
             Err(_) if titles_left > 0 && is_title(format, words) => {

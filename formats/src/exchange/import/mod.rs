@@ -9,10 +9,12 @@ mod columns;
 mod csv;
 mod detect;
 mod drmemtrace;
+mod gaps;
 mod input;
 mod lines;
 mod listings;
 mod parquet;
+mod text;
 mod zip;
 
 use std::{
@@ -32,7 +34,7 @@ use input::Input;
 pub enum Format {
     /// DynamoRIO's.
     Drmemtrace,
-    /// ChampSim's.
+    /// ChampSim's, with standard or CloudSuite records.
     Champsim,
     /// That of Valgrind's `lackey --trace-mem=yes`.
     Lackey,
@@ -40,6 +42,8 @@ pub enum Format {
     Dinero,
     /// That of Pin's example tool.
     Pinatrace,
+    /// Lines with a kind and an address, and no header.
+    Text,
     /// A table as text.
     Csv,
     /// A table in Parquet.
@@ -48,12 +52,13 @@ pub enum Format {
 
 impl Format {
     /// All of them.
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Drmemtrace,
         Self::Champsim,
         Self::Lackey,
         Self::Dinero,
         Self::Pinatrace,
+        Self::Text,
         Self::Csv,
         Self::Parquet,
     ];
@@ -66,6 +71,7 @@ impl Format {
             Self::Lackey => "lackey",
             Self::Dinero => "dinero",
             Self::Pinatrace => "pinatrace",
+            Self::Text => "text",
             Self::Csv => "csv",
             Self::Parquet => "parquet",
         }
@@ -80,6 +86,7 @@ impl FromStr for Format {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        let text = if text.eq_ignore_ascii_case("cloudsuite") { "champsim" } else { text };
         let found = Self::ALL.into_iter().find(|format| format.name().eq_ignore_ascii_case(text));
         found.ok_or_else(|| format!("expected one of {}", Self::names()))
     }
@@ -107,12 +114,14 @@ impl FromStr for Radix {
 }
 
 /// The user's choices.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct ImportOptions {
     /// The format, if it is not to be detected.
     pub format: Option<Format>,
     /// The radix, if it is not to be detected.
     pub radix: Option<Radix>,
+    /// The names of the columns of headerless text, if they are not to be detected.
+    pub columns: Vec<String>,
     /// The most bytes that a file may unpack to, in place of a limit by its size.
     pub max_size: Option<u64>,
 }
@@ -130,6 +139,8 @@ pub struct Imported {
     pub loads: u64,
     /// How many write.
     pub stores: u64,
+    /// What it holds, if that is only some of the run's references.
+    pub filtered: Option<&'static str>,
     /// What was left out or assumed, and how often; 0 if it is no matter of counting.
     pub remarks: BTreeMap<String, u64>,
 }
@@ -168,21 +179,22 @@ fn quoted(text: &[u8]) -> String {
     format!("`{}{}`", start.escape_debug(), if text.len() > SHOWN { "..." } else { "" })
 }
 
-/// Imports a file, a named pipe, or a directory with a drmemtrace file for each thread.
+/// Imports a file, a named pipe, or a directory of drmemtrace files.
 pub fn import(path: &Path, options: &ImportOptions, out: &mut dyn Write) -> Result<Imported> {
-    let open = |path: &Path| Input::of_file(File::open(path).map_err(unopened)?, options);
     if !path.is_dir() {
-        return convert(open(path)?, options, out);
+        return convert(
+            Input::of_file(File::open(path).map_err(unopened)?, options)?,
+            options,
+            out,
+        );
     }
-    if options.format.is_some_and(|format| format != Format::Drmemtrace) {
+    if options.format.is_some_and(|format| format != Format::Drmemtrace)
+        || !options.columns.is_empty()
+    {
         return refuse("only a drmemtrace trace can be a directory; name a file");
     }
     let mut builder = Builder::new(Format::Drmemtrace, out)?;
-    for file in drmemtrace::files(path)? {
-        let name = quoted(file.file_name().unwrap_or_default().as_encoded_bytes());
-        let read = open(&file).and_then(|input| drmemtrace::read(input, &mut builder));
-        read.map_err(|error| error.at(name))?;
-    }
+    drmemtrace::read_directory(path, options, &mut builder)?;
     builder.finish()
 }
 
@@ -200,7 +212,7 @@ fn unopened(error: io::Error) -> ImportError {
 }
 
 fn convert(input: Input, options: &ImportOptions, out: &mut dyn Write) -> Result<Imported> {
-    let format = options.format.map_or_else(|| detect::format(input.head()), Ok)?;
+    let format = detect::format(input.head(), options)?;
     let mut builder = Builder::new(format, out)?;
     match format {
         Format::Drmemtrace => drmemtrace::read(input, &mut builder),
@@ -208,6 +220,7 @@ fn convert(input: Input, options: &ImportOptions, out: &mut dyn Write) -> Result
         Format::Lackey | Format::Dinero | Format::Pinatrace => {
             listings::read(format, input, &mut builder)
         }
+        Format::Text => text::read(input, options, &mut builder),
         Format::Csv => csv::read(input, options.radix, &mut builder),
         Format::Parquet => parquet::read(input, options, &mut builder),
     }?;
