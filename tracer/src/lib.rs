@@ -105,6 +105,8 @@ pub fn record(options: &RecordOptions, output: File) -> Result<Recording, Record
         clock: host::clock_tie(),
     };
 
+    #[cfg(target_env = "gnu")]
+    host::share_heap_if_confined();
     let signals = BlockedSignals::new();
     let (output, writer) = Output::start(output, &header).map_err(RecordError::Output)?;
     let child = Child::spawn(&words, &signals.before)?;

@@ -8,6 +8,7 @@ const DATA: &[&str] = &["-d 2000000"];
 behaviours! {
     threads_in_8_gb = busy_threads.limited(&["-v 8000000"]).threads(16);
     threads_in_1_gb = busy_threads.limited(&["-v 1000000"]).threads(16);
+    threads_in_400_mb = busy_threads.limited(&["-v 400000", "-s 8192"]).threads(16);
     threads_with_little_data = busy_threads.limited(&["-d 1000000"]).threads(16);
     most_by_malloc = most_of_limit.arguments(&["malloc"]).limited(SPACE).threads(4);
     most_by_brk = most_of_limit.arguments(&["brk"]).limited(DATA).threads(4);

@@ -119,6 +119,18 @@ pub fn effective_user() -> u32 {
     unsafe { libc::geteuid() }
 }
 
+/// Under a tight limit on address space, keeps glibc from reserving 64 MiB for each thread's heap.
+#[cfg(target_env = "gnu")]
+pub fn share_heap_if_confined() {
+    use super::{limits::Limits, ptrace::Tid};
+    const TIGHT: i64 = 1 << 30;
+    let own = Tid(std::process::id() as i32);
+    if Limits::of(own).room(own).address_space < TIGHT {
+        // SAFETY: the call takes plain numbers.
+        unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
+    }
+}
+
 /// Lets this process open as many files as it may: it holds two for each address space.
 pub fn raise_file_limit() {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };

@@ -4,6 +4,9 @@ use std::fs;
 
 use super::ptrace::Tid;
 
+// The kernel's numbers. C libraries differ in their type.
+const RLIMIT_DATA: u32 = 2;
+const RLIMIT_AS: u32 = 9;
 /// What strict overcommit holds back for the administrator and for other processes, by default.
 const COMMIT_RESERVE: i64 = (8 + 128) << 20;
 /// Stands for no limit. It is far above any address space, and sums of a few do not overflow.
@@ -72,8 +75,8 @@ impl Limits {
     /// The limits once `setrlimit` has made one lower, if it does that.
     pub fn lowered(mut self, resource: u32, soft: u64) -> Self {
         let limit = match resource {
-            _ if resource == libc::RLIMIT_AS as u32 => &mut self.most.address_space,
-            _ if resource == libc::RLIMIT_DATA as u32 => &mut self.most.data,
+            RLIMIT_AS => &mut self.most.address_space,
+            RLIMIT_DATA => &mut self.most.data,
             _ => return self,
         };
         *limit = bounded(soft).min(*limit);
@@ -132,9 +135,9 @@ mod tests {
         let text = "Max data size  5000  unlimited  bytes\nMax address space  2000  9000  bytes\n";
         let limits = Limits::parse(text, "0\n");
         assert_eq!(limits.room_given(STATUS, ""), Amount { address_space: -1072, data: 3976 });
-        let lowered = limits.lowered(libc::RLIMIT_DATA as u32, 1024);
+        let lowered = limits.lowered(RLIMIT_DATA, 1024);
         assert_eq!(lowered.room_given(STATUS, "").data, 0);
-        assert_eq!(limits.lowered(libc::RLIMIT_AS as u32, u64::MAX), limits);
+        assert_eq!(limits.lowered(RLIMIT_AS, u64::MAX), limits);
         assert!(!Limits::parse("Max data size  unlimited  unlimited  bytes\n", "1\n").exist());
     }
 

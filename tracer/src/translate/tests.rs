@@ -51,13 +51,17 @@ fn every_kind_of_instruction_can_be_rewritten() {
             mode,
             capture_all: random.bool(),
             follows_calls: random.bool(),
-            masks_addresses: random.bool(),
+            masks_addresses: false,
             native_cpu: false,
         };
         let Some((plan, emitted)) = translated(&code, policy) else { continue };
+        let (_, masked) = translated(&code, Policy { masks_addresses: true, ..policy }).unwrap();
         let step = &plan.steps[0];
         assert!(
-            emitted.iter().all(|new| !new.is_invalid() && !new.is_ip_rel_memory_operand()),
+            emitted
+                .iter()
+                .chain(&masked)
+                .all(|new| !new.is_invalid() && !new.is_ip_rel_memory_operand()),
             "{code:02x?}"
         );
         assert!(step.capture.is_none_or(|capture| capture.size() <= STASH_SIZE));
