@@ -3,7 +3,7 @@
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess};
 use rewake_formats::{
     exchange::export::{Accessed, Executed, Exporter, Facts, RegisterSet},
-    trace::{EndReason, Flow, Note, Segment, Site, Step, ThreadId, Trace, Traits},
+    trace::{EndReason, Flow, Note, Segment, Site, Step, ThreadId, Trace},
 };
 
 use crate::walk::{ConvertError, Seen, Walks, chosen_threads};
@@ -73,10 +73,7 @@ impl<'t> Export<'t> {
                 let mut sink = |Seen { step, site, old, new }: Seen| match *step {
                     Step::Instruction(ip) | Step::At(ip) => {
                         let (retires, facts) = (*step != Step::At(ip), &self.facts[site.index()]);
-                        let traits = match facts.bytes {
-                            [] => trace.traits(thread.start.space, ip, version),
-                            _ => Traits::default(),
-                        };
+                        let traits = trace.traits(thread.start.space, ip, version);
                         let executed = Executed { ip, position, retires, facts, traits };
                         position += u64::from(retires);
                         if position - reported == STRIDE {

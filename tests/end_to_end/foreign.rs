@@ -219,6 +219,22 @@ fn champsim_records_come_back_as_they_were() {
 }
 
 #[test]
+fn a_branch_keeps_its_direction_where_a_signal_follows() {
+    let sandbox = Sandbox::default();
+    // `jne +2`, and a `nop` in the handler. Each encoding comes once.
+    let first =
+        vec![(47, 2, 0x0275), (49, 2, 0x100), (28, 0, 0x102), (47, 1, 0x90), (10, 1, 0x500)];
+    let later = vec![(48, 2, 0x100), (28, 0, 0x104), (10, 1, 0x500), (49, 2, 0x100)];
+    write(&sandbox, "in", &[header(0x200), thread(7), stamp(5), first, later, exit(7)]);
+    let trace = import(&sandbox, "in", "t.rwk");
+    assert!(trace.code().sites().iter().all(|site| !site.bytes().is_empty()));
+    assert_eq!(instruction_types(&export(&sandbox, "t.rwk", "drmemtrace")), [49, 10, 48, 10, 49]);
+    let taken =
+        Vec::from_iter(export(&sandbox, "t.rwk", "champsim").chunks(64).map(|record| record[9]));
+    assert_eq!(taken, [0, 0, 1, 0, 0]);
+}
+
+#[test]
 fn cloudsuite_records_are_told_from_standard_ones() {
     let sandbox = Sandbox::default();
     let turn = [

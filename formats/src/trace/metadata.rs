@@ -464,6 +464,6 @@ pub enum Metadata {
     Derivation(Derivation),
     /// Which references an import holds, if its source had only some. The last such frame counts.
     Filter(String),
-    /// What an import knows of instructions without encodings.
+    /// What an import knows of instructions, beside their encodings.
     Traits(Vec<(CodeKey, Traits)>),
 }

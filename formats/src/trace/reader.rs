@@ -200,6 +200,9 @@ impl Trace {
 
     /// What an import knows of the instruction at `address`, for a thread that sees code `version`.
     pub fn traits(&self, space: SpaceId, address: u64, version: u32) -> Traits {
+        if self.catalog.traits.is_empty() {
+            return Traits::default();
+        }
         let placed = self.code().find(space, address, version);
         let key =
             placed.map(|placed| CodeKey { space, address, version: *placed.versions.start() });

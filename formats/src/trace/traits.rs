@@ -1,4 +1,4 @@
-//! What another tool's trace says of an instruction whose encoding it lacks. Field and variant order is
+//! What another tool's trace says of an instruction, beside any encoding. Field and variant order is
 //! the wire format.
 
 use serde::{Deserialize, Serialize};
@@ -29,7 +29,7 @@ pub enum Flow {
     OtherBranch,
 }
 
-/// What stands in for an encoding. The default says nothing.
+/// What is known of an instruction. The default says nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Traits {
     /// Where it goes.

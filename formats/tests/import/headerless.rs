@@ -48,6 +48,9 @@ fn what_can_only_be_a_size_is_one() {
         "0x7f00 R 16\n0x7f40 W 8\n",
         "L 7f00 16\nS 7f40 8\n",
         " L 7f00,16\n S 7f40,8\n",
+        " L 7f00;16\n S 7f40;8\n",
+        "\u{a0}L\u{a0}7f00,16\n S 7f40,8\n",
+        "read,0x7f00,16.0\nwrite,0x7f40,8.0\n",
         "read,0x7f00,0x10\nwrite,0x7f40,0x8\n",
         "ADDR: 0x7f00, SIZE: 16, R\nADDR: 0x7f40, SIZE: 8, W\n",
         "op=read addr=0x7f00 size=16\nop=write addr=0x7f40 size=8\n",
@@ -126,4 +129,7 @@ fn a_bad_line_is_not_passed_over() {
     assert_refused("r 0x7f00\nw 0x7f40\nx 0x7f80\n", "line 3: the kind is `x`");
     assert_refused("x 0x7f00\nw 0x7f40\nr 0x7f80\n", "line 1: the kind is `x`");
     assert_refused("r 0x7f00\nw\nr 0x7f80\n", "line 2: the address is missing");
+    assert_refused("read 0x7f00 8\nread 0x7f40\n", "line 2: the size is missing");
+    assert_refused("read 0x7f00 8E+00\nread 0x7f40 4E+00\n", "line 1: column 3");
+    assert_refused("<b>S</b> 7ffc10,8\n L 7ffc18,8\n", "line 1: `<b>S</b>` is not");
 }

@@ -68,7 +68,7 @@ pub struct Executed<'a> {
     pub retires: bool,
     /// What it is.
     pub facts: &'a Facts<'a>,
-    /// What the trace says of it in place of an encoding.
+    /// What the trace says of it beside its encoding.
     pub traits: Traits,
 }
 

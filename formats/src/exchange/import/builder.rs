@@ -26,13 +26,21 @@ struct Shape {
 }
 
 impl Shape {
+    /// An encoding tells all traits but the direction of a branch.
+    fn with_bytes(self, bytes: [u8; MAX_INSTRUCTION]) -> Self {
+        let traits = Traits { taken: self.traits.taken, ..Traits::default() };
+        Self { bytes: Some(bytes), traits, ..self }
+    }
+
     /// DynamoRIO gives an encoding once, and an access alone gives not even a length.
     #[inline]
-    fn adds_nothing_to(&self, known: &Self) -> bool {
-        self == known
-            || self.bytes.is_none()
-                && [0, known.length].contains(&self.length)
-                && (known.bytes.is_some() || self.traits == Traits::default())
+    fn completed_by(self, known: Self) -> Self {
+        let may_be_same = self.bytes.is_none() && [0, known.length].contains(&self.length);
+        match known.bytes {
+            _ if may_be_same && self.traits == Traits::default() => known,
+            Some(bytes) if may_be_same => Self { length: known.length, ..self }.with_bytes(bytes),
+            _ => self,
+        }
     }
 }
 
@@ -175,7 +183,7 @@ impl<'w> Builder<'w> {
         self.described_instruction(ip, length, &[], Traits::default())
     }
 
-    /// The same, with its encoding, or else with its traits.
+    /// The same, with its traits and perhaps its encoding.
     #[inline]
     pub fn described_instruction(
         &mut self,
@@ -193,8 +201,9 @@ impl<'w> Builder<'w> {
         let length = length.min(MAX_INSTRUCTION as u64) as u8;
         let mut shape = Shape { length, bytes: None, traits };
         if !bytes.is_empty() && bytes.len() == usize::from(shape.length) {
-            shape.bytes.insert([0; MAX_INSTRUCTION])[..bytes.len()].copy_from_slice(bytes);
-            shape.traits = Traits::default();
+            let mut padded = [0; MAX_INSTRUCTION];
+            padded[..bytes.len()].copy_from_slice(bytes);
+            shape = shape.with_bytes(padded);
         }
         let index = self.running()?;
         self.imported.instructions += 1;
@@ -306,8 +315,10 @@ impl<'w> Builder<'w> {
     #[inline]
     fn go_to(&mut self, index: usize, ip: u64, shape: Shape, step: fn(u64) -> Step) -> Result<()> {
         let place = Place { space: self.threads[index].space, ip };
-        let version = match self.code.get(&place) {
-            Some(latest) if shape.adds_nothing_to(&latest.shape) => latest.version,
+        let latest = self.code.get(&place);
+        let shape = latest.map_or(shape, |latest| shape.completed_by(latest.shape));
+        let version = match latest {
+            Some(latest) if latest.shape == shape => latest.version,
             _ => self.replace_code(place, shape)?,
         };
         if std::mem::replace(&mut self.threads[index].version, version) != version {

@@ -16,6 +16,9 @@ pub const MAX_TITLE: usize = 32;
 const CELL_ERRORS: [&str; 8] =
     ["N/A", "VALUE!", "DIV/0!", "REF!", "NAME?", "NUM!", "NULL!", "SPILL!"];
 
+/// Text from a web page has these. No number or kind has either byte.
+const NO_BREAK_SPACE: &[u8] = "\u{a0}".as_bytes();
+
 pub struct Lines<'a> {
     bytes: Box<dyn BufRead + 'a>,
     line: Vec<u8>,
@@ -96,9 +99,20 @@ pub fn is_comment(line: &[u8]) -> bool {
 pub fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
     let is_separator = |byte: &u8| {
         matches!(byte, b' ' | b'\t' | b',' | b';' | b':' | b'"' | b'=' | b'|' | b'[' | b']')
+            || NO_BREAK_SPACE.contains(byte)
     };
     let words = line.split(is_separator).filter(|word| !word.is_empty());
     words.take_while(|word| !matches!(word, [b'#', ..] | [b'/', b'/', ..])).fuse()
+}
+
+/// Whether a line ends in a hexadecimal address and a number, as a record does and a title does not.
+pub fn ends_like_record(line: &[u8]) -> bool {
+    let is_address = |word: &[u8]| {
+        let has_both = word.iter().any(u8::is_ascii_digit) && digits(word, 10).is_none();
+        word.len() > 4 && has_both && number(word, 16, "").is_ok()
+    };
+    let words = Vec::from_iter(words(line));
+    matches!(words[..], [.., address, last] if is_address(address) && digits(last, 10).is_some())
 }
 
 /// The first lines, with their numbers.

@@ -4,7 +4,7 @@ use super::{
     Format, Result,
     builder::Builder,
     input::Input,
-    lines::{self, Lines, MAX_TITLE, Sample, is_comment, number},
+    lines::{self, Lines, MAX_TITLE, Sample, ends_like_record, is_comment, number},
     quoted, refuse,
     text::{ANNOTATIONS_LEFT_OUT, is_annotation},
 };
@@ -121,10 +121,13 @@ pub fn detect(sample: &Sample) -> Option<Format> {
 }
 
 /// Whether a line that comes before any record is words, and not a record gone wrong.
-fn is_title(format: Format, [first, second, ..]: [&[u8]; 4]) -> bool {
+fn is_title(format: Format, line: &[u8]) -> bool {
+    let [first, second, ..] = words(line);
     let is_number = |word| number(word, 16, "").is_ok();
     let label = if format == Format::Pinatrace { second } else { first };
-    !first[0].is_ascii_digit() && !(label.len() == 1 && (is_number(first) || is_number(second)))
+    !first[0].is_ascii_digit()
+        && !ends_like_record(line)
+        && !(label.len() == 1 && (is_number(first) || is_number(second)))
 }
 
 pub fn read(format: Format, input: Input, builder: &mut Builder) -> Result<()> {
@@ -155,7 +158,7 @@ pub fn read(format: Format, input: Input, builder: &mut Builder) -> Result<()> {
                 builder.remark(ANNOTATIONS_LEFT_OUT, 1);
                 continue;
             }
-            Err(_) if titles_left > 0 && is_title(format, words) => {
+            Err(_) if titles_left > 0 && is_title(format, lines.line()) => {
                 titles_left -= 1;
                 builder.remark("lines above the first record were taken as a title", 1);
                 continue;

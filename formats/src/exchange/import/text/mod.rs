@@ -15,7 +15,7 @@ use super::{
     builder::Builder,
     columns::{Cell, Column, Evidence, Header, Row, Rows, kind_of},
     input::Input,
-    lines::{Lines, MAX_TITLE, Sample, after_prefix, is_comment},
+    lines::{Lines, MAX_TITLE, Sample, after_prefix, ends_like_record, is_comment},
     quoted, refuse,
 };
 
@@ -60,8 +60,8 @@ fn row<'a>(roles: &Roles, fields: &Fields<'a>) -> Row<'a> {
 }
 
 /// Whether a line that comes before any record is words, and not a record gone wrong.
-fn is_title(roles: &Roles, fields: &Fields) -> bool {
-    let row = row(roles, fields);
+fn is_title(roles: &Roles, line: &[u8]) -> bool {
+    let row = row(roles, &Fields::new(line));
     let [kind, address] =
         [Column::Kind, Column::Address].map(|column| match row[column as usize] {
             Cell::Text(word) => word,
@@ -71,7 +71,17 @@ fn is_title(roles: &Roles, fields: &Fields) -> bool {
     let has_digits = address.iter().any(u8::is_ascii_digit);
     let is_address =
         after_prefix(address).is_some() || value(address).is_some() && address.len() > 4;
-    !(is_address || has_kind && (has_digits || value(address).is_some() || kind.len() == 1))
+    !(is_address
+        || ends_like_record(line)
+        || has_kind && (has_digits || value(address).is_some() || kind.len() == 1))
+}
+
+/// Without a header, a line that is one word short may as well have lost another.
+fn lacks_size(roles: &Roles, fields: &Fields) -> bool {
+    let word =
+        |column| roles.iter().position(|role| *role == Some(column)).map(|at| fields.word(at));
+    word(Column::Size).is_some_and(<[u8]>::is_empty)
+        && word(Column::Kind).and_then(kind_of) != Some(None)
 }
 
 pub fn read(input: Input, options: &ImportOptions, builder: &mut Builder) -> Result<()> {
@@ -85,7 +95,7 @@ pub fn read(input: Input, options: &ImportOptions, builder: &mut Builder) -> Res
     };
     let first = sample.lines.iter().filter(|(_, line)| !is_annotation(line));
     let first =
-        first.map(|(_, line)| Fields::new(line)).skip_while(|fields| is_title(&roles, fields));
+        first.skip_while(|(_, line)| is_title(&roles, line)).map(|(_, line)| Fields::new(line));
     let mut evidence = Evidence::default();
     let mut columns = Vec::from_iter(roles.iter().flatten().copied());
     for (index, fields) in first.enumerate() {
@@ -117,7 +127,7 @@ pub fn read(input: Input, options: &ImportOptions, builder: &mut Builder) -> Res
         } else if is_annotation(lines.line()) {
             builder.remark(ANNOTATIONS_LEFT_OUT, 1);
             continue;
-        } else if titles_left > 0 && is_title(&roles, &fields) {
+        } else if titles_left > 0 && is_title(&roles, lines.line()) {
             titles_left -= 1;
             builder.remark("lines above the first record were taken as a title", 1);
             continue;
@@ -130,6 +140,9 @@ pub fn read(input: Input, options: &ImportOptions, builder: &mut Builder) -> Res
                 "{} is in no column; correct the line, or pass --columns",
                 quoted(extra)
             )),
+            _ if lacks_size(&roles, &fields) => {
+                refuse("the size is missing; add it or remove the line")
+            }
             _ => rows.take(row(&roles, &fields), builder),
         };
         taken.map_err(|error| error.at(format_args!("line {}", lines.number)))?;

@@ -7,7 +7,7 @@ use super::fields::{Fields, MAX_WORDS, is_annotation, value};
 use crate::exchange::import::{
     Format, Result,
     columns::{Column, kind_of},
-    lines::{MAX_TITLE, Sample, after_prefix, digits},
+    lines::{MAX_TITLE, Sample, after_prefix, digits, number},
     quoted, refuse,
 };
 
@@ -73,12 +73,20 @@ impl<'a> Survey<'a> {
                 if self.has_only_letters(0, b"ilsm") && self.column(2).next().is_some() =>
             {
                 let is_native = |record: &Record| {
+                    let is_indented = matches!(record.line, [b' ', b'L' | b'S' | b'M', b' ', ..]);
                     let mut parts = record.line.trim_ascii().split(|&byte| byte == b',');
-                    parts.next().is_some_and(|first| first.contains(&b' ')) && parts.count() == 1
+                    let has_space = parts.next().is_some_and(|first| first.contains(&b' '));
+                    is_indented || has_space && parts.count() == 1
+                };
+                // Courses that count instructions in the third column write `l 0x7ffc10 1`.
+                let is_spelled_so = |record: &Record| {
+                    record.fields.word(0)[0].is_ascii_uppercase()
+                        && after_prefix(record.fields.word(1)).is_none()
                 };
                 has_fetches
                     || self.is_from_valgrind
                     || self.records.iter().all(is_native)
+                    || self.records.iter().all(is_spelled_so) && self.may_be_size(2, 10)
                     || self.is_surely_size(2)
             }
             Format::Dinero if self.has_only_letters(0, b"rwim") => {
@@ -126,8 +134,7 @@ impl<'a> Survey<'a> {
         // Pin's example prints the value after the size.
         let value_place = (is_from_pin && has_size).then_some(known);
         let is_unclear = |place: usize| {
-            let is_number =
-                self.column(place).any(|word| value(word).is_some() && word[0].is_ascii_digit());
+            let is_number = self.column(place).any(|word| word[0].is_ascii_digit());
             roles[place].is_none() && Some(place) != value_place && (place < known || is_number)
         };
         match (0..roles.len()).find(|&place| is_unclear(place)) {
@@ -149,9 +156,12 @@ impl<'a> Survey<'a> {
             Vec::from_iter(roles.iter().enumerate().map(role)).join(",")
         };
         let guess = if place < self.kind { "thread" } else { "size" };
+        let is_dinero_like = place == 2 && self.has_only_letters(0, b"rwim");
+        let dinero =
+            if is_dinero_like { "; for hexadecimal sizes, pass --format dinero" } else { "" };
         refuse(format!(
             "line {}: column {}, {}, may be a size, a thread, a time, an instruction's address or a count; \
-             say which, as in --columns {}, or leave it out with --columns {}",
+             say which, as in --columns {}, or leave it out with --columns {}{dinero}",
             record.number,
             place + 1,
             quoted(record.fields.word(place)),
@@ -231,8 +241,8 @@ impl<'a> Survey<'a> {
     fn sizes(&self, place: usize, radix: u32) -> Vec<u64> {
         let is_access = |record: &&Record| kind_of(record.fields.word(self.kind)) != Some(None);
         let words = self.records.iter().filter(is_access).map(|record| record.fields.word(place));
-        let size = |word| after_prefix(word).map_or(digits(word, radix), |bare| digits(bare, 16));
-        words.filter(|word| !word.is_empty()).map(|word| size(word).unwrap_or(0)).collect()
+        let size = |word| number(word, radix, "").unwrap_or(0);
+        words.filter(|word| !word.is_empty()).map(size).collect()
     }
 
     /// Sizes are never 0, and nearly always a power of two that fits in a register.
