@@ -2,6 +2,8 @@
 
 use rewake_formats::{
     caches::Hierarchy,
+    demangle,
+    sources::{FunctionName, Language},
     tables::{SiteColumns, metric},
 };
 
@@ -10,7 +12,8 @@ use crate::{model::Section, run::Run};
 /// An empty list selects everything. Otherwise, one of its entries must match.
 ///
 /// A name matches where it occurs as whole words, so `solve` finds `grid::solve(int)` but not
-/// `resolve`. A `*` at either end lets it start or stop inside a word.
+/// `resolve`. A `*` at either end lets it start or stop inside a word. A function also matches
+/// as its source or a finding spells it.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
     /// Analyses or kinds of waste, by their exact names.
@@ -30,7 +33,9 @@ pub struct Filter {
 impl Filter {
     pub(crate) fn selects(&self, site: &SiteColumns) -> bool {
         let lists = [&self.functions, &self.files, &self.modules];
-        lists.into_iter().zip(names(site)).all(|(patterns, names)| any_matches(patterns, &names))
+        lists.into_iter().zip(TESTS).all(|(patterns, has)| {
+            patterns.is_empty() || patterns.iter().any(|pattern| has(site, pattern))
+        })
     }
 
     /// The filters on code and threads as a sentence; none if there are none.
@@ -73,10 +78,9 @@ pub fn check_filter(run: &Run, sections: &[Section]) -> Result<(), String> {
     }
     let lists =
         [("function", &filter.functions), ("file", &filter.files), ("module", &filter.modules)];
-    for (index, (noun, patterns)) in lists.into_iter().enumerate() {
-        for pattern in patterns.chunks(1) {
-            if !run.sites().any(|row| any_matches(pattern, &names(&row.site)[index])) {
-                let pattern = &pattern[0];
+    for ((noun, patterns), has) in lists.into_iter().zip(TESTS) {
+        for pattern in patterns {
+            if !run.sites().any(|row| has(&row.site, pattern)) {
                 return Err(format!(
                     "no {noun} that ran matches {pattern}; a * at either end matches part of a word"
                 ));
@@ -86,14 +90,43 @@ pub fn check_filter(run: &Run, sections: &[Section]) -> Result<(), String> {
     Ok(())
 }
 
-/// A site's functions, files and modules.
-fn names(site: &SiteColumns) -> [[&Option<String>; 2]; 3] {
-    [[&site.function, &site.outer_function], [&site.file, &site.outer_file], [&site.module; 2]]
+/// Whether a site has a function, a file and a module that match a pattern.
+const TESTS: [fn(&SiteColumns, &str) -> bool; 3] = [has_function, has_file, has_module];
+
+fn has_function(site: &SiteColumns, pattern: &str) -> bool {
+    let frames = [(&site.function, &site.file), (&site.outer_function, &site.outer_file)];
+    frames.into_iter().any(|(function, file)| {
+        let language = file.as_deref().map(Language::of);
+        (function.as_deref())
+            .is_some_and(|name| matches(pattern, name) || spells(pattern, name, language))
+    })
 }
 
-fn any_matches(patterns: &[String], names: &[&Option<String>]) -> bool {
-    let found = |name: &String| patterns.iter().any(|pattern| matches(pattern, name));
-    patterns.is_empty() || names.iter().copied().flatten().any(found)
+fn has_file(site: &SiteColumns, pattern: &str) -> bool {
+    [&site.file, &site.outer_file].into_iter().flatten().any(|file| matches(pattern, file))
+}
+
+fn has_module(site: &SiteColumns, pattern: &str) -> bool {
+    site.module.as_deref().is_some_and(|module| matches(pattern, module))
+}
+
+/// Whether the pattern is a spelling of the function, or of the one that it was split from.
+fn spells(pattern: &str, function: &str, language: Option<Language>) -> bool {
+    // Stored results may have a name that was not demangled then.
+    let [pattern, function] =
+        [pattern, function].map(|name| demangle(name).unwrap_or_else(|| name.into()));
+    let whole = function.split("._omp_fn.").next().unwrap_or_default().trim_end_matches(" [clone ");
+    let wanted = FunctionName::new(&pattern);
+    [whole, &function].into_iter().any(|text| {
+        let name = FunctionName::new(text);
+        // Debugging information gives no scopes to internal procedures, nor to the functions that
+        // gcc inlines and only one file can see.
+        let is_bare = name.is_bare();
+        let may_lack_scopes = is_bare && language.is_some_and(|language| language != Language::C);
+        let wanted = if may_lack_scopes { &wanted.unscoped() } else { &wanted };
+        let may_be_fortran = language.map_or(!text.contains('('), |it| it == Language::Fortran);
+        wanted.means(&name) || may_be_fortran && wanted.means_in_fortran(&name)
+    })
 }
 
 fn matches(pattern: &str, name: &str) -> bool {
@@ -109,7 +142,30 @@ fn matches(pattern: &str, name: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::matches;
+    use super::*;
+
+    #[test]
+    fn a_function_matches_as_its_source_spells_it_and_as_it_was_once_stored() {
+        for (pattern, function, file, expected) in [
+            ("rows", "rows_", "a.f90", true),
+            ("rows_", "rows", "a.F", true),
+            ("Rows", "rows_._omp_fn.0", "a.f90", true),
+            ("rows", "rows_", "a.c", false),
+            ("Rows", "rows", "a.c", false),
+            ("Field::Clear", "field::clear", "a.f90", true),
+            ("img::paint", "paint", "a.cc", true),
+            ("img::paint", "paint", "a.c", false),
+            ("img::paint", "other::paint(int)", "a.cc", false),
+            ("Mesh::solve", "_ZN4MeshIdE5solveEi", "a.cc", true),
+            ("_ZN4MeshIdE5solveEi", "Mesh<double>::solve(int)", "a.cc", true),
+            ("Mesh<3ul>::solve", "Mesh<(unsigned long)3>::solve(int)", "a.cc", true),
+            ("Mesh::solve", "Mesh<int>::solve() [clone ._omp_fn.0]", "a.cc", true),
+        ] {
+            let (function, file) = (Some(function.into()), Some(file.into()));
+            let site = SiteColumns { function, file, ..SiteColumns::default() };
+            assert_eq!(has_function(&site, pattern), expected, "{pattern} in {site:?}");
+        }
+    }
 
     #[test]
     fn names_match_as_whole_words() {

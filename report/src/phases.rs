@@ -7,10 +7,10 @@ use rewake_formats::tables::{PhaseRow, SiteColumns, StableCallRow, TableError, m
 use serde_json::{Value, json};
 
 use crate::{
-    places::{abbreviated, in_c_library},
+    places::{in_c_library, short_function},
     run::{Run, total},
     terminal::{FAINT, PLAIN, Page},
-    text::{count, percent, plural, shorten},
+    text::{count, percent, plural},
 };
 
 /// The name for `--only`.
@@ -167,7 +167,7 @@ impl Phases {
 
 fn name(run: &Run, site: &SiteColumns) -> String {
     match &site.outer_function {
-        Some(function) => shorten(abbreviated(function), MAX_NAME),
+        Some(function) => short_function(function, MAX_NAME),
         None => run.site(site.site_id).map(|row| run.places.position(row)).unwrap_or_default(),
     }
 }

@@ -2,11 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
-use rewake_formats::tables::{ContextRow, SiteColumns, SiteRow};
+use rewake_formats::{
+    sources::FunctionName,
+    tables::{ContextRow, SiteColumns, SiteRow},
+};
 
-use crate::text::shorten;
-
-/// Longer function names, which templates make, lose their end.
+/// Longer function names, which templates make, lose their arguments and outer scopes.
 const MAX_FUNCTION: usize = 60;
 /// Longer ones lose their parameters first.
 const MAX_SIGNATURE: usize = 40;
@@ -106,16 +107,20 @@ pub(crate) fn in_c_library(site: &SiteColumns) -> bool {
 
 fn with_function(position: String, function: &Option<String>) -> String {
     let Some(function) = function else { return position };
-    format!("{position} in {}", shorten(abbreviated(function), MAX_FUNCTION))
+    format!("{position} in {}", short_function(function, MAX_FUNCTION))
+}
+
+/// A function's name in about `most` characters, in a form that options take.
+pub(crate) fn short_function(function: &str, most: usize) -> String {
+    FunctionName::new(abbreviated(function)).shortened(most)
 }
 
 /// A long C++ name without its parameters, which say less than the line beside it.
 pub(crate) fn abbreviated(function: &str) -> &str {
-    let opens_parameters = |&(at, _): &(usize, &str)| {
-        at > 0 && !["()", "(anonymous"].iter().any(|other| function[at..].starts_with(other))
-    };
-    let cut = function.match_indices('(').find(opens_parameters);
-    cut.filter(|_| function.len() > MAX_SIGNATURE).map_or(function, |(at, _)| &function[..at])
+    match function.len() > MAX_SIGNATURE {
+        true => FunctionName::new(function).without_parameters(),
+        false => function,
+    }
 }
 
 /// The last `parts` components of a path.

@@ -5,7 +5,7 @@
 
 use std::{
     collections::HashMap,
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
 };
 
 use rewake_formats::{
@@ -45,6 +45,9 @@ pub(crate) struct Text {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Withheld {
     Missing,
+    /// The maps lead nowhere, since none is for its path.
+    Unmapped,
+    MissingInMap,
     Outside,
     Changed,
     NewerThanProgram,
@@ -55,6 +58,8 @@ impl Withheld {
     pub fn words(self) -> &'static str {
         match self {
             Self::Missing => "was not found; say where it is with --source-map OLD=NEW",
+            Self::Unmapped => "was not found, and its path starts with no OLD of --source-map",
+            Self::MissingInMap => "was not found where --source-map leads; check OLD and NEW",
             Self::Outside => {
                 "is hidden or outside the current directory; allow it with --source-dir"
             }
@@ -84,11 +89,18 @@ impl Sources {
 
     /// The text of a file, by its recorded path.
     pub(crate) fn read(&self, file: &str) -> Result<Text, Withheld> {
-        let path = self.locate(Path::new(file)).canonicalize().map_err(|_| Withheld::Missing)?;
+        let (path, missing) = match self.mapped(file) {
+            Some(path) => (path, Withheld::MissingInMap),
+            None if self.maps.is_empty() => (file.into(), Withheld::Missing),
+            None => (file.into(), Withheld::Unmapped),
+        };
+        // A build directory that a path leaves through `..` need not exist here.
+        let path = path.canonicalize().or_else(|_| normalized(&path).canonicalize());
+        let path = path.map_err(|_| missing)?;
         if !self.directories.iter().any(|directory| is_plainly_under(&path, directory)) {
             return Err(Withheld::Outside);
         }
-        let bytes = sources::read(&path).map_err(|_| Withheld::Missing)?;
+        let bytes = sources::read(&path).map_err(|_| missing)?;
         let lines: Vec<String> = String::from_utf8_lossy(&bytes).lines().map(Into::into).collect();
         let digest = sources::digest_text(sources::digest(&bytes));
         let recorded: Vec<_> = self.recorded.iter().filter(|row| row.file == file).collect();
@@ -102,13 +114,30 @@ impl Sources {
         Ok(Text { lines, is_checked: !recorded.is_empty() })
     }
 
-    /// The map with the longest start wins.
-    fn locate(&self, file: &Path) -> PathBuf {
+    /// Where the map with the longest start leads.
+    fn mapped(&self, file: &str) -> Option<PathBuf> {
+        let file = Path::new(file);
         let mapped = self.maps.iter().filter_map(|(old, new)| {
-            Some((old.components().count(), new.join(file.strip_prefix(old).ok()?)))
+            let plain = normalized(file);
+            let rest = plain.strip_prefix(normalized(old)).or(file.strip_prefix(old)).ok();
+            let rest = rest.filter(|rest| rest.is_relative())?;
+            Some((old.components().count(), new.join(rest)))
         });
-        mapped.max_by_key(|map| map.0).map_or_else(|| file.into(), |map| map.1)
+        mapped.max_by_key(|map| map.0).map(|map| map.1)
     }
+}
+
+/// The path without `.`, and without the directories that `..` leaves.
+fn normalized(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for part in path.components().filter(|&part| part != Component::CurDir) {
+        if part == Component::ParentDir && plain.file_name().is_some() {
+            plain.pop();
+        } else {
+            plain.push(part);
+        }
+    }
+    plain
 }
 
 /// Hidden files and folders are where secrets are kept, as in a home directory.

@@ -159,7 +159,8 @@ fn describe(label: Option<Label>, trace: &Trace, names: &Names) -> ContextRow {
         Step::Signal(number) => ("signal", None, Some(number.into())),
     };
     let place = place(step, trace);
-    let name = place.map(|(module, address)| names.at(module, address)).unwrap_or_default();
+    let by_address = || place.map(|(module, address)| names.at(module, address));
+    let name = site.map(|site| names.of(site)).or_else(by_address).unwrap_or_default();
     let address = place.map(|(_, address)| address as i64);
     ContextRow { address, signal, recursive, ..row(kind, name.columns(site)) }
 }

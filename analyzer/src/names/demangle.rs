@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use rewake_formats::demangle;
+use rewake_formats::{demangle, sources::fortran_procedure};
 
 /// Each site repeats its names in the tables, so longer ones are cut.
 const MAX_NAME: usize = 4096;
@@ -16,19 +16,30 @@ pub fn shortened(name: &str) -> &str {
 pub(super) struct Name<'t> {
     raw: &'t str,
     demangled: OnceLock<Option<Box<str>>>,
+    procedure: OnceLock<Option<Box<str>>>,
 }
 
 impl<'t> Name<'t> {
     pub fn new(raw: &'t str) -> Self {
-        Self { raw: shortened(raw), demangled: OnceLock::new() }
+        Self { raw, demangled: OnceLock::new(), procedure: OnceLock::new() }
     }
 
     pub fn raw(&self) -> &'t str {
-        self.raw
+        shortened(self.raw)
     }
 
     pub fn readable(&self) -> &str {
         let demangled = self.demangled.get_or_init(|| demangle(self.raw).map(Box::from));
-        demangled.as_deref().unwrap_or(self.raw)
+        shortened(demangled.as_deref().unwrap_or(self.raw))
+    }
+
+    /// The same, for code that is known to be Fortran.
+    pub fn in_fortran(&self) -> &str {
+        let procedure =
+            || fortran_procedure(self.readable()).filter(|_| self.readable() == self.raw);
+        self.procedure
+            .get_or_init(|| procedure().map(Box::from))
+            .as_deref()
+            .unwrap_or(self.readable())
     }
 }

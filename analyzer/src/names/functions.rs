@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rewake_formats::trace::{Module, Symbol, SymbolKind};
+use rewake_formats::trace::{GENERATED, Module, Symbol, SymbolKind};
 
 use super::demangle::Name;
 
@@ -17,12 +17,19 @@ impl<'t> Functions<'t> {
     pub fn new(module: &'t Module) -> Self {
         let mut bounds = module.functions.clone();
         bounds.sort_unstable();
-        let mut functions: Vec<_> = (module.symbols.iter())
-            .filter(|symbol| !matches!(symbol.kind, SymbolKind::Data | SymbolKind::ThreadLocal))
-            .map(|symbol| (extent(symbol, &bounds), symbol))
-            .collect();
-        functions.sort_unstable_by(|(a, a_symbol), (b, b_symbol)| {
-            let by_name = || obscurity(a_symbol).cmp(&obscurity(b_symbol));
+        let is_generated = module.path == GENERATED;
+        let is_function = |symbol: &&Symbol| match symbol.kind {
+            SymbolKind::Data | SymbolKind::ThreadLocal => false,
+            SymbolKind::Resolved => !is_generated,
+            _ => true,
+        };
+        let symbols = module.symbols.iter().rev().filter(is_function);
+        let mut functions: Vec<_> =
+            symbols.map(|symbol| (extent(symbol, &bounds), symbol)).collect();
+        // A perf map has no aliases. Its last line for an address comes first.
+        let rank = |symbol: &'t Symbol| (!is_generated).then(|| obscurity(symbol));
+        functions.sort_by(|(a, a_symbol), (b, b_symbol)| {
+            let by_name = || rank(a_symbol).cmp(&rank(b_symbol));
             a.start.cmp(&b.start).then(b.end.cmp(&a.end)).then_with(by_name)
         });
         functions.dedup_by(|alias, kept| alias.0 == kept.0);

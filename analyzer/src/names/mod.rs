@@ -1,17 +1,22 @@
 //! Names sites for people: module, function, file and line, from what the trace carries.
 
 mod demangle;
+mod entries;
 mod functions;
+mod reused;
 #[cfg(test)]
 mod tests;
 
 use rewake_formats::{
+    sources::{FunctionName, Language},
     tables::SiteColumns,
     trace::{InlineFrame, LineRow, Module, ModuleId, Site, SiteId, Trace},
 };
+use rustc_hash::FxHashMap;
 
 use demangle::Name;
 pub(crate) use demangle::shortened;
+pub(crate) use entries::entries;
 use functions::Functions;
 pub(crate) use functions::obscurity;
 
@@ -61,11 +66,14 @@ pub struct Names<'t> {
     modules: Vec<ModuleNames<'t>>,
     /// The names of each entry of [`Trace::lines`].
     line_names: Vec<Vec<Name<'t>>>,
+    reused: FxHashMap<SiteId, Name<'t>>,
 }
 
 struct ModuleNames<'t> {
     file_name: String,
     is_loader: bool,
+    /// Whether it uses a Fortran runtime.
+    has_fortran: bool,
     functions: Functions<'t>,
     /// Rows by address, each with its index in `line_names`.
     rows: Vec<(&'t LineRow, usize)>,
@@ -83,13 +91,17 @@ impl<'t> Names<'t> {
         for module in &mut modules {
             module.index_rows();
         }
-        Self { sites: trace.code().sites(), modules, line_names }
+        Self { sites: trace.code().sites(), modules, line_names, reused: reused::names(trace) }
     }
 
     /// Names one site.
     pub fn of(&self, site: SiteId) -> SiteName<'_> {
-        let site = self.sites.get(site.index());
-        site.map(|site| self.at(site.module, site.address)).unwrap_or_default()
+        let place = self.sites.get(site.index());
+        let name = place.map(|place| self.at(place.module, place.address)).unwrap_or_default();
+        match self.reused.get(&site).map(Name::readable) {
+            None => name,
+            function => SiteName { function, outer_function: function, ..name },
+        }
     }
 
     /// Names an address in a module, whether or not the trace holds the code there.
@@ -118,23 +130,51 @@ impl<'t> Names<'t> {
         let line = |frame: Option<&InlineFrame>| Some(frame?.line).filter(|&line| line != 0);
         let (inner, outer) = (frames.first(), frames.last());
 
-        // A library's DWARF has its internal names: `__GI___libc_malloc` for `malloc`.
-        let outer_function = match function(outer) {
-            Some(name) if !name.raw().starts_with("__") => Some(name),
-            internal => module.functions.at(address).or(internal),
+        let outer_function = match (function(outer), module.functions.at(address)) {
+            (Some(described), Some(symbol)) if !says_more(symbol, described) => Some(described),
+            (described, symbol) => symbol.or(described),
         };
         let inner_function = if frames.len() > 1 { function(inner) } else { outer_function };
+        let spelled = |frame| match file(frame).map_or(Language::Other, Language::of) {
+            Language::Fortran => Name::in_fortran,
+            Language::Other if module.has_fortran && file(frame).is_none_or(is_include) => {
+                Name::in_fortran
+            }
+            _ => Name::readable,
+        };
         SiteName {
             module: Some(&module.file_name),
-            function: inner_function.map(Name::readable),
+            function: inner_function.map(spelled(inner)),
             file: file(inner),
             line: line(inner),
-            outer_function: outer_function.map(Name::readable),
+            outer_function: outer_function.map(spelled(outer)),
             outer_file: file(outer),
             outer_line: line(outer),
             in_loader: module.is_loader,
         }
     }
+}
+
+/// Whether a function's symbol is a better name than the one in its debugging information.
+fn says_more(symbol: &Name, described: &Name) -> bool {
+    // A library's DWARF has its internal names: `__GI___libc_malloc` for `malloc`.
+    if described.raw().starts_with("__") {
+        return true;
+    }
+    // gcc describes a C++ function that only its own file can see without its scopes.
+    symbol.raw().starts_with("_Z") && !described.raw().starts_with("_Z") && {
+        let full = FunctionName::new(symbol.readable());
+        !full.is_plain() && full.own() == FunctionName::new(described.raw()).own()
+    }
+}
+
+fn is_include(path: &str) -> bool {
+    [".inc", ".fi", ".fh"].iter().any(|extension| path.ends_with(extension))
+}
+
+fn has_fortran(module: &Module) -> bool {
+    const RUNTIMES: [&str; 4] = ["_gfortran_", "_FortranA", "for_set_reentrancy", "MAIN__"];
+    module.symbols.iter().any(|symbol| RUNTIMES.iter().any(|start| symbol.name.starts_with(start)))
 }
 
 /// The last part of a module's path.
@@ -153,8 +193,13 @@ pub(crate) fn is_loader(module: &Module) -> bool {
 
 impl<'t> ModuleNames<'t> {
     fn new(module: &'t Module) -> Self {
-        let (file_name, is_loader) = (file_name(module), is_loader(module));
-        Self { file_name, is_loader, functions: Functions::new(module), rows: Vec::new() }
+        Self {
+            file_name: file_name(module),
+            is_loader: is_loader(module),
+            has_fortran: has_fortran(module),
+            functions: Functions::new(module),
+            rows: Vec::new(),
+        }
     }
 
     /// Sorts the rows, and drops those inside another: the trace may describe code twice.

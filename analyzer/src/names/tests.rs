@@ -107,10 +107,13 @@ fn names_are_demangled() {
 }
 
 #[test]
-fn a_name_that_doubles_at_each_step_stays_mangled() {
+fn a_name_that_doubles_at_each_step_loses_its_inner_arguments() {
     let steps: String = ('0'..='9').chain('A'..='Y').map(|n| format!("S_IS{n}_S{n}_E")).collect();
     let raw = format!("_Z1f1pIiiE{steps}");
-    assert_eq!(Name::new(&raw).readable(), raw);
+    let name = Name::new(&raw);
+    let readable = name.readable();
+    assert!(readable.starts_with("f(p<int, int>, p<p<int, int>, p<int, int> >, "), "{readable}");
+    assert!(readable.ends_with(", p<p<p<...>, p<...> >, p<p<...>, p<...> > >)"), "{readable}");
 }
 
 #[test]

@@ -2,15 +2,12 @@
 
 use std::ops::Range;
 
-use rewake_formats::{
-    FunctionSearch,
-    trace::{Mapping, OpenCall, SiteId, SymbolKind, Thread, Trace},
-};
-use rustc_hash::FxHashSet;
+use rewake_formats::trace::{Mapping, OpenCall, SiteId, Thread, Trace};
 
 use super::plan::{MAX_WINDOWS, Plan};
 use crate::{
     events::{Batch, Call, CallKind, Event, Source, Wants},
+    names::entries,
     source,
     walk::{ConvertError, Walks},
 };
@@ -98,32 +95,17 @@ fn follow(
     Ok(())
 }
 
-/// By site: whether the function starts there.
-fn entries(trace: &Trace, name: &str) -> Result<Vec<bool>, ConvertError> {
-    let (mut search, mut starts) = (FunctionSearch::new(name), FxHashSet::default());
-    for (index, module) in trace.modules().iter().enumerate() {
-        let is_code = |kind| matches!(kind, SymbolKind::Function | SymbolKind::Resolved);
-        let named = module.symbols.iter().filter(|s| is_code(s.kind) && search.matches(&s.name));
-        starts.extend(named.map(|symbol| (Some(index), symbol.address)));
-    }
-    if trace.modules().is_empty() {
-        return Err(ConvertError::Options("the trace has no symbols; slice it by --range".into()));
-    } else if let Some(complaint) = search.complaint() {
-        return Err(ConvertError::Options(complaint));
-    }
-    let sites = trace.code().sites().iter();
-    Ok(sites
-        .map(|site| starts.contains(&(site.module.map(|id| id.index()), site.address)))
-        .collect())
-}
-
 /// By thread: the positions of the function's outermost calls that a plan keeps something of.
 pub fn find_function(
     walks: &Walks,
     plan: &Plan,
     name: &str,
 ) -> Result<Vec<Vec<Range<u64>>>, ConvertError> {
-    let (is_entry, source) = (entries(walks.trace, name)?, source(walks.trace));
+    if walks.trace.modules().is_empty() {
+        return Err(ConvertError::Options("the trace has no symbols; slice it by --range".into()));
+    }
+    let is_entry = entries(walks.trace, name).map_err(ConvertError::Options)?;
+    let source = source(walks.trace);
     let mut all = Vec::new();
     for (thread, pieces) in walks.trace.threads().iter().zip(&plan.pieces) {
         let (mut calls, mut depth, mut later) = (Vec::<Range<u64>>::new(), None, &pieces[..]);

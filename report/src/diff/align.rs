@@ -9,7 +9,7 @@ use std::{
 };
 
 use imara_diff::{Algorithm, intern::InternedInput};
-use rewake_formats::tables::SiteRow;
+use rewake_formats::{demangle, sources::FunctionName, tables::SiteRow};
 
 use crate::{places::tail, run::Run};
 
@@ -22,30 +22,79 @@ type Body<'r> = Vec<&'r SiteRow>;
 /// The most pairs of an old and a new site that one exact alignment weighs.
 const MAX_CELLS: usize = 1 << 22;
 
+/// How closely the names of two functions must agree. Results of different versions of Rewake spell
+/// some differently.
+#[derive(Clone, Copy, PartialEq)]
+enum Agreement {
+    Exact,
+    /// Without arguments and parameters.
+    Outline,
+    /// Without scopes too, which one side lacks.
+    Own,
+}
+
 pub(super) fn sites(old: &Run, new: &Run) -> SiteMap {
     let mut map = SiteMap::new();
     let mut unpaired = [bodies(old), bodies(new)];
     // The source file or the executable may have been renamed, or both.
-    for (by_file, by_module) in [(true, true), (true, false), (false, true), (false, false)] {
+    let exact = [(true, true), (true, false), (false, true), (false, false)];
+    let exact = exact.map(|(by_file, by_module)| (Agreement::Exact, by_file, by_module));
+    let loose = [(Agreement::Outline, true, false), (Agreement::Own, true, false)];
+    for (agreement, by_file, by_module) in exact.into_iter().chain(loose) {
         let mut namesakes = BTreeMap::<_, [Vec<Body>; 2]>::new();
         for (side, bodies) in unpaired.iter_mut().enumerate() {
             for body in bodies.drain(..) {
                 let (name, file, module) = names(body[0]);
+                let name = name.map(|name| reduced(name, agreement));
                 let key = (name, file.filter(|_| by_file), module.filter(|_| by_module));
                 namesakes.entry(key).or_default()[side].push(body);
             }
         }
-        for [old, new] in namesakes.into_values() {
-            if let ([old], [new]) = (&old[..], &new[..]) {
-                let ids = |(old, new): Pair| old.site.site_id.zip(new.site.site_id);
-                map.extend(function(old, new).into_iter().filter_map(ids));
-            } else {
+        for mut sides in namesakes.into_values() {
+            if !are_pairs(&sides, agreement) {
+                let [old, new] = sides;
                 unpaired[0].extend(old);
                 unpaired[1].extend(new);
+                continue;
+            }
+            for bodies in &mut sides {
+                bodies.sort_by_key(|body| (body[0].site.outer_line, body[0].address));
+            }
+            for (old, new) in sides[0].iter().zip(&sides[1]) {
+                let ids = |(old, new): Pair| old.site.site_id.zip(new.site.site_id);
+                map.extend(function(old, new).into_iter().filter_map(ids));
             }
         }
     }
     map
+}
+
+/// Whether the old and the new functions of one name are the same ones.
+fn are_pairs([old, new]: &[Vec<Body>; 2], agreement: Agreement) -> bool {
+    let name = |body: &Body| names(body[0]).0.map(|name| FunctionName::new(name).is_bare());
+    let all_are_bare = |bodies: &[Body]| bodies.iter().all(|body| name(body) == Some(true));
+    old.len() == new.len()
+        && match agreement {
+            Agreement::Exact => old.len() == 1,
+            Agreement::Outline => old.iter().all(|body| name(body).is_some()),
+            Agreement::Own => all_are_bare(old) || all_are_bare(new),
+        }
+}
+
+fn reduced(name: &str, agreement: Agreement) -> String {
+    if agreement == Agreement::Exact {
+        return name.into();
+    }
+    let readable = demangle(name);
+    let name = FunctionName::new(readable.as_deref().unwrap_or(name));
+    let text = if agreement == Agreement::Own { name.own().into() } else { name.outline() };
+    // Fortran's `rows_` is `rows`.
+    text.replace("_::", "::").trim_end_matches('_').into()
+}
+
+/// A site's innermost function.
+fn inner_function(row: &SiteRow) -> String {
+    reduced(row.site.function.as_deref().map(unnumbered).unwrap_or_default(), Agreement::Own)
 }
 
 /// The emitted function, its file's name, and its module.
@@ -164,8 +213,8 @@ fn text(row: &SiteRow) -> String {
         false if is_address(word) => "address",
         false => word,
     });
-    let function = row.site.function.as_deref().map(unnumbered).unwrap_or_default();
-    words.chain([function]).collect::<Vec<_>>().join(" ")
+    let function = inner_function(row);
+    words.chain([function.as_str()]).collect::<Vec<_>>().join(" ")
 }
 
 /// The same without registers and offsets, which an edit nearby makes the compiler choose anew.
@@ -185,5 +234,5 @@ fn shape(row: &SiteRow) -> String {
         };
         shape += " ";
     }
-    shape + row.site.function.as_deref().map(unnumbered).unwrap_or_default()
+    shape + &inner_function(row)
 }

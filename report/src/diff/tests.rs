@@ -128,6 +128,25 @@ fn equal_code_in_another_function_is_another_finding() {
 }
 
 #[test]
+fn a_function_that_is_only_spelled_anew_is_the_same() {
+    let named = |functions: &[&'static str]| -> Vec<_> {
+        let store =
+            |(&function, line)| Instruction { function, ..at(line, "movq %rax, (%rdi)", 80_000) };
+        functions.iter().zip(1..).map(store).collect()
+    };
+    for (old, new) in [
+        (&["rows_", "rows_._omp_fn.0"][..], &["rows", "rows._omp_fn.0"][..]),
+        (&["_ZN4MeshIdE5solveEi"], &["Mesh<double>::solve(int)"]),
+        (&["f<(unsigned long)9>()", "f<(unsigned long)3>()"], &["f<9ul>()", "f<3ul>()"]),
+        (&["go", "run<int>"], &["Left::go()", "run<int>()"]),
+    ] {
+        assert_eq!(changes(&named(old), &named(new)), [""; 0], "{old:?}");
+    }
+    let renamed = changes(&named(&["Left::go()"]), &named(&["Right::go()"]));
+    assert_eq!(renamed, ["removed 1 null", "added null 1"]);
+}
+
+#[test]
 fn random_edits_change_only_the_findings_that_they_touch() {
     for seed in 0..30 {
         let mut random = fastrand::Rng::with_seed(seed);
