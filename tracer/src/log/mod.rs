@@ -13,6 +13,7 @@ mod lines;
 mod modules;
 mod output;
 mod perf_map;
+mod reuse;
 mod rounds;
 mod stream;
 

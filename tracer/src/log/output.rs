@@ -6,6 +6,7 @@ use std::{
     collections::BTreeMap,
     fs::File,
     io,
+    ops::{Deref, DerefMut},
     sync::{
         Arc, Mutex, MutexGuard,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -20,6 +21,7 @@ use super::{
     code::{Versioned, into_runs},
     lines::{self, Request},
     lock,
+    reuse::History,
 };
 use crate::{symbols::ModuleFile, sys::host};
 
@@ -45,6 +47,34 @@ pub struct Output {
     failed: Arc<AtomicBool>,
     /// Code that has not been queued: waking the writer costs more than translating a block.
     code: Arc<Mutex<Vec<Versioned>>>,
+    history: Arc<Mutex<History>>,
+}
+
+/// The code that has not been queued. What is added to it enters the history when this is dropped.
+pub struct UnsentCode<'o> {
+    code: MutexGuard<'o, Vec<Versioned>>,
+    known: usize,
+    history: &'o Mutex<History>,
+}
+
+impl Deref for UnsentCode<'_> {
+    type Target = Vec<Versioned>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.code
+    }
+}
+
+impl DerefMut for UnsentCode<'_> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.code
+    }
+}
+
+impl Drop for UnsentCode<'_> {
+    fn drop(&mut self) {
+        lock(self.history).add_code(&self.code[self.known..]);
+    }
 }
 
 /// The threads behind an [`Output`].
@@ -67,7 +97,8 @@ impl Output {
         let trace = TraceWriter::new(file, header)?;
         let (queue, messages) = mpsc::sync_channel(QUEUE_LENGTH);
         let (requests, requested) = mpsc::channel();
-        let output = Self { queue, failed: Arc::default(), code: Arc::default() };
+        let history = Arc::new(Mutex::new(History::new()));
+        let output = Self { queue, failed: Arc::default(), code: Arc::default(), history };
         let (for_lines, failed) = (output.clone(), output.failed.clone());
         let sink = Sink { trace, code: BTreeMap::new(), lines: Some(requests), instructions: 0 };
         let writing = thread::Builder::new().spawn(move || sink.run(&messages, &failed))?;
@@ -83,11 +114,13 @@ impl Output {
     }
 
     pub fn metadata(&self, metadata: Metadata) {
+        lock(&self.history).add_metadata(&metadata);
         self.send(Message::Metadata(metadata));
     }
 
     /// Writes a module, and later the lines of its code.
     pub fn module(&self, id: ModuleId, file: ModuleFile) {
+        lock(&self.history).add_file_module();
         self.send(Message::Module(id, Box::new(file)));
     }
 
@@ -97,8 +130,9 @@ impl Output {
     }
 
     /// Where to add instructions, before any thread can run them.
-    pub fn code(&self) -> MutexGuard<'_, Vec<Versioned>> {
-        lock(&self.code)
+    pub fn code(&self) -> UnsentCode<'_> {
+        let code = lock(&self.code);
+        UnsentCode { known: code.len(), code, history: &self.history }
     }
 
     /// Queues the code so far. Any other frame does that too, before itself.
@@ -123,6 +157,10 @@ impl Writer {
     /// Completes the file. Every [`Output`] must have been dropped.
     pub fn finish(self) -> Written {
         self.output.send(Message::Finish);
+        let reused = lock(&self.output.history).names();
+        for symbols in reused {
+            self.output.metadata(Metadata::Symbols(symbols));
+        }
         // DWARF that makes its parser panic costs only lines.
         let _ = self.finding_lines.join();
         self.output.metadata(Metadata::Clock(host::clock_tie()));

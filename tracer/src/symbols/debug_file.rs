@@ -1,4 +1,4 @@
-//! Finds the file that holds a module's DWARF, in the places where GDB looks on this machine.
+//! Finds the file that holds a module's DWARF, in the places where GDB looks.
 
 use std::{
     ffi::OsStr,
@@ -9,13 +9,16 @@ use std::{
 
 use object::{Bytes, Object, ObjectSection, ReadRef};
 
-use super::elf::{Elf, ElfOnDisk};
+use super::{
+    debuginfod,
+    elf::{Elf, ElfOnDisk},
+};
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
 
 /// What a module says about where its DWARF is.
 pub(super) struct DebugSource {
-    path: PathBuf,
+    pub path: PathBuf,
     /// The module itself, if it has DWARF.
     own: Option<ElfOnDisk>,
     /// The name and checksum in `.gnu_debuglink`.
@@ -42,14 +45,15 @@ impl DebugSource {
             let mirrored = Path::new(DEBUG_ROOT).join(folder.strip_prefix("/").unwrap_or(folder));
             candidates.extend([folder, &folder.join(".debug"), &mirrored].map(|f| f.join(name)));
         }
-        candidates.into_iter().filter(|path| *path != self.path).find_map(|path| {
+        let local = candidates.into_iter().filter(|path| *path != self.path).find_map(|path| {
             let file = ElfOnDisk::open(&path)?;
             let matches = match build_id {
                 [] => checksum(&file)? == self.link.as_ref()?.1,
                 _ => has_build_id(&file, build_id),
             };
             matches.then_some((file, path))
-        })
+        });
+        local.or_else(|| Some((from_server(build_id)?, self.path.clone())))
     }
 }
 
@@ -62,7 +66,12 @@ pub(super) fn supplement<'d, R: ReadRef<'d>>(elf: &Elf<'d, R>, path: &Path) -> O
         has_build_id(file, id)
             || Elf::parse(&file.bytes()).is_ok_and(|elf| debug_sup(&elf).is_some_and(|s| s.1 == id))
     };
-    named.into_iter().chain(by_build_id(id)).find_map(|path| ElfOnDisk::open(&path).filter(matches))
+    let mut candidates = named.into_iter().chain(by_build_id(id));
+    candidates.find_map(|path| ElfOnDisk::open(&path).filter(matches)).or_else(|| from_server(id))
+}
+
+fn from_server(build_id: &[u8]) -> Option<ElfOnDisk> {
+    ElfOnDisk::new(debuginfod::find(build_id)?).filter(|file| has_build_id(file, build_id))
 }
 
 /// The supplement's name and checksum, from the section that DWARF 5 has for them.

@@ -1,40 +1,19 @@
 //! Turns DWARF into the trace's source lines and inline frames.
 
-use std::{convert::Infallible, ops::Range, rc::Rc, time::SystemTime};
+use std::{ops::Range, time::SystemTime};
 
-use addr2line::Context;
-use gimli::{AbbreviationsCacheStrategy, Dwarf, EndianRcSlice, LittleEndian, SectionId};
-use object::{Object, ObjectSection};
+use gimli::AbbreviationsCacheStrategy;
 use rewake_formats::trace::{InlineFrame, LineRow, Lines, ModuleId, Symbol};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    ModuleFile, debug_file,
-    elf::{Elf, ElfOnDisk},
-    table,
+    ModuleFile, debug_file, elf::Elf, kept_code::KeptCode, sections, split::SplitFiles, table,
+    units::Units,
 };
-
-type Reader = EndianRcSlice<LittleEndian>;
-
-/// The sections that lines and inline frames need. The others, which describe variables and
-/// macros, are large and stay packed on disk.
-const NEEDED: [SectionId; 10] = [
-    SectionId::DebugAbbrev,
-    SectionId::DebugAddr,
-    SectionId::DebugAranges,
-    SectionId::DebugInfo,
-    SectionId::DebugLine,
-    SectionId::DebugLineStr,
-    SectionId::DebugRanges,
-    SectionId::DebugRngLists,
-    SectionId::DebugStr,
-    SectionId::DebugStrOffsets,
-];
 
 /// A module's debugging information.
 pub struct DebugInfo {
-    /// None if the DWARF is damaged; the symbols may be good all the same.
-    context: Option<Context<Reader>>,
+    units: Units,
     symbols: Vec<Symbol>,
     /// When its file was written.
     pub built: Option<SystemTime>,
@@ -50,16 +29,28 @@ impl DebugInfo {
         let mut symbols = table::symbols(&elf, &module.module.functions);
         symbols.retain(|symbol| !known.contains(&table::identity(symbol)));
 
-        let mut dwarf = read_dwarf(&file);
+        let all = module.symbols().iter().chain(&symbols).map(|s| (s.address, s.size));
+        let code = KeptCode::new(&elf, all.chain(module.module.functions.iter().copied()));
+
+        let mut dwarf = sections::dwarf(&file);
         if let Some(supplement) = debug_file::supplement(&elf, &path) {
-            dwarf.set_sup(read_dwarf(&supplement));
+            dwarf.set_sup(sections::dwarf(&supplement));
         }
         dwarf.populate_abbreviations_cache(AbbreviationsCacheStrategy::Duplicates);
+        let split_files = SplitFiles::new([module.debug.path.clone(), path]);
         file.unchanged().then(|| Self {
-            context: Context::from_dwarf(dwarf).ok(),
+            units: Units::new(dwarf, code, split_files),
             symbols,
             built: file.modified(),
         })
+    }
+
+    /// The name of the Fortran `program` that starts at this address, or was inlined there.
+    pub fn main_program(&self, address: u64) -> Option<String> {
+        // With link-time optimisation, the unit that marks it has no code.
+        let own = || self.units.frames(address).pop()?.function.filter(|name| &**name != b"main");
+        let name = self.units.main_program(address).or_else(own)?;
+        Some(String::from_utf8_lossy(&name).into())
     }
 
     /// The symbols that the module itself lacks.
@@ -70,18 +61,16 @@ impl DebugInfo {
     /// Source lines for ranges of the module's addresses. Rows ascend and do not overlap.
     pub fn lines(&self, module: ModuleId, ranges: &[Range<u64>]) -> Lines {
         let lines = Lines { module, ..Lines::default() };
-        let Some(context) = &self.context else { return lines };
-        let mut builder = LinesBuilder { context, lines, name_ids: FxHashMap::default() };
+        let mut builder =
+            LinesBuilder { units: &self.units, lines, name_ids: FxHashMap::default() };
         let mut ranges = ranges.to_vec();
         ranges.sort_unstable_by_key(|range| range.start);
         let mut done = 0;
         for range in ranges {
-            let Ok(rows) = context.find_location_range(range.start, range.end) else { continue };
-            let mut rows: Vec<_> = rows.map(|(start, size, _)| (start, size)).collect();
-            rows.sort_unstable();
-            for (start, size) in rows {
-                let row =
-                    start.max(range.start).max(done)..start.saturating_add(size).min(range.end);
+            let mut rows = self.units.rows(&range);
+            rows.sort_unstable_by_key(|row| (row.start, row.end));
+            for row in rows {
+                let row = row.start.max(range.start).max(done)..row.end.min(range.end);
                 done = done.max(row.end);
                 builder.add(row);
             }
@@ -90,20 +79,8 @@ impl DebugInfo {
     }
 }
 
-fn read_dwarf(file: &ElfOnDisk) -> Dwarf<Reader> {
-    // A cache per section, so that only one section at a time is in memory twice.
-    let section = |id: SectionId| -> Option<Rc<[u8]>> {
-        let bytes = NEEDED.contains(&id).then(|| file.bytes())?;
-        let elf = Elf::parse(&bytes).ok()?;
-        Some(Rc::from(&*elf.section_by_name(id.name())?.uncompressed_data().ok()?))
-    };
-    let reader = |id| Reader::new(section(id).unwrap_or_default(), LittleEndian);
-    let Ok(dwarf) = Dwarf::load(|id| Ok::<_, Infallible>(reader(id)));
-    dwarf
-}
-
 struct LinesBuilder<'c> {
-    context: &'c Context<Reader>,
+    units: &'c Units,
     lines: Lines,
     name_ids: FxHashMap<String, u32>,
 }
@@ -143,16 +120,12 @@ impl LinesBuilder<'_> {
 
     fn frames(&mut self, address: u64) -> Vec<InlineFrame> {
         let mut frames = Vec::new();
-        let Ok(mut found) = self.context.find_frames(address).skip_all_loads() else {
-            return frames;
-        };
-        while let Ok(Some(frame)) = found.next() {
-            let function = frame.function.as_ref().and_then(|function| function.raw_name().ok());
-            let (file, line) = frame.location.map_or((None, None), |at| (at.file, at.line));
+        for frame in self.units.frames(address) {
+            let function = String::from_utf8_lossy(frame.function.as_deref().unwrap_or_default());
             frames.push(InlineFrame {
-                function: self.name_id(&function.unwrap_or_default()),
-                file: self.name_id(file.unwrap_or_default()),
-                line: line.unwrap_or(0),
+                function: self.name_id(&function),
+                file: self.name_id(frame.file),
+                line: frame.line,
             });
         }
         frames

@@ -4,13 +4,21 @@
 //! Damage in a file costs names, never the recording.
 
 mod debug_file;
+mod debuginfod;
 mod dwarf;
 mod elf;
+mod kept_code;
+mod line_table;
 mod plt;
+mod range_index;
+mod scopes;
+mod sections;
 mod source_files;
+mod split;
 mod table;
 #[cfg(test)]
 mod tests;
+mod units;
 mod watch;
 
 use std::{
@@ -29,6 +37,7 @@ use rewake_formats::trace::{Module, Symbol};
 use debug_file::DebugSource;
 pub use dwarf::DebugInfo;
 use elf::{Elf, ElfOnDisk};
+pub use range_index::RangeIndex;
 pub use source_files::SourceFiles;
 pub use watch::allocator;
 
@@ -62,7 +71,19 @@ impl ModuleFile {
         // Only a file with DWARF stays open: a program may load more libraries than there are
         // descriptors.
         let own = elf::has_dwarf(&elf).then(|| on_disk.try_clone()).flatten();
-        Some(Self::new(&elf, path.to_owned(), own))
+        let mut file = Self::new(&elf, path.to_owned(), own);
+        file.module.symbols.extend(file.fortran_program());
+        Some(file)
+    }
+
+    /// A symbol for a Fortran `program`, spelled as for a procedure. Only DWARF has its name.
+    fn fortran_program(&self) -> Option<Symbol> {
+        let named = |name: &str| self.symbols().iter().find(|symbol| symbol.name == name);
+        // The compiler may have inlined it into a `main` of its own making.
+        let starter = ["_gfortran_set_args", "_gfortran_set_args@plt"].into_iter().find_map(named);
+        let code = named("MAIN__").or(named("_QQmain")).or(starter.and(named("main")))?;
+        let name = DebugInfo::load(self)?.main_program(code.address)?;
+        Some(Symbol { name: format!("{}_", name.to_ascii_lowercase()), ..code.clone() })
     }
 
     /// Reads a module that exists only in memory, such as the vDSO.
