@@ -154,7 +154,8 @@ fn openmp_workers_go_on_from_the_place_that_opened_the_region() {
     let sandbox = Sandbox::default();
     let expected = [("main left region waste", 12), ("main right region waste", 24)];
     let source = source_path("contexts/openmp.c");
-    for compiler in ["cc", "clang"].into_iter().filter(|compiler| installed(compiler)) {
+    for compiler in ["cc", "clang"].into_iter().filter(|cc| builds_with(&[cc, "-fopenmp"], "omp.h"))
+    {
         let words = [compiler, "-O2", "-g", "-fopenmp", "-o", "openmp"];
         run(sandbox.command(&words).arg(&source)).success();
         check(&sandbox, &[], &["./openmp"], &expected);

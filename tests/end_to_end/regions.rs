@@ -6,7 +6,7 @@ use rewake_analyzer::profile_accuracy;
 use rewake_formats::tables::*;
 
 use crate::support::{
-    Sandbox, assert_same_tables, installed, line_of, metric, rows, run, source_path,
+    Sandbox, assert_same_tables, builds_with, line_of, metric, rows, run, source_path,
 };
 
 pub const SWEEPS: &str = "regions/team_sweeps.c";
@@ -108,7 +108,7 @@ fn each_runtime_gives_the_same_profile() {
 
 #[test]
 fn so_does_llvms_runtime() {
-    if installed("clang") {
+    if builds_with(&["clang", "-fopenmp"], "omp.h") {
         let sandbox = Sandbox::default();
         let mut clang = sandbox.command(&["clang", "-O1", "-g", "-fopenmp", "-o", "program"]);
         run(clang.arg(source_path(SWEEPS))).success();

@@ -135,7 +135,7 @@ fn fortran_with_openmp() {
 
 #[test]
 fn four_mpi_ranks() {
-    if installed("mpicc") && installed("mpirun") {
+    if builds_with(&["mpicc"], "mpi.h") && installed("mpirun") {
         let sandbox = Sandbox::default();
         sandbox.native(&["mpicc", "-O2", &source("all_reduce.c")]).success();
         // The ranks talk through shared memory, and to the launcher over loopback.

@@ -170,20 +170,43 @@ pub fn run(command: &mut Command) -> Ran {
     Ran { status, stdout, stderr: String::from_utf8_lossy(&stderr).into_owned() }
 }
 
-/// Whether a tool is installed. If not, it says that the test is skipped, or fails under `CI=true`.
+/// Whether a tool is installed. If not, the test is [skipped](skip).
 #[track_caller]
 pub fn installed(tool: &str) -> bool {
     let path = env::var_os("PATH").unwrap_or_default();
     let found = env::split_paths(&path).any(|directory| directory.join(tool).is_file());
     if !found {
-        assert!(env::var("CI").as_deref() != Ok("true"), "{tool} is missing; add it to .ci/run");
         skip(&format!("{tool} is not installed"));
     }
     found
 }
 
-/// Says that the running test is skipped, and why.
+/// Whether a C or C++ compiler, with these flags, builds a program that includes `header`. A compiler
+/// may be installed without its OpenMP runtime, say. If not, the test is [skipped](skip).
+#[track_caller]
+pub fn builds_with(compiler: &[&str], header: &str) -> bool {
+    if !installed(compiler[0]) {
+        return false;
+    }
+    let sandbox = Sandbox::default();
+    let source = if compiler[0].contains("++") { "probe.cc" } else { "probe.c" };
+    fs::write(sandbox.path(source), format!("#include <{header}>\nint main(void) {{}}\n")).unwrap();
+    let builds = sandbox.native(&[&[compiler[0], source], &compiler[1..]].concat()).status == 0;
+    if !builds {
+        skip(&format!("`{}` cannot build a program with {header}", compiler.join(" ")));
+    }
+    builds
+}
+
+/// Says that the running test is skipped, and why. Under `CI=true` it fails instead.
+#[track_caller]
 pub fn skip(reason: &str) {
+    assert!(env::var("CI").as_deref() != Ok("true"), "{reason}; have .ci/run provide it");
+    skip_for_hardware(reason);
+}
+
+/// The same for what nobody can install, and so also under CI.
+pub fn skip_for_hardware(reason: &str) {
     let test = thread::current().name().unwrap_or("a test").to_owned();
     // Past the harness, which hides what `eprintln!` prints in a passing test.
     let _ = writeln!(io::stderr(), "skipped {test}: {reason}");

@@ -4,7 +4,9 @@ use std::fs;
 
 use rewake_formats::tables::{Results, SiteColumns, TrivialityRow, TrivialityThreadRow};
 
-use crate::support::{Sandbox, installed, line_of, metric, rows, run, skip, source_path};
+use crate::support::{
+    Sandbox, installed, line_of, metric, rows, run, skip_for_hardware, source_path,
+};
 
 /// A program, recorded as `t.rwk`.
 struct Case {
@@ -47,7 +49,7 @@ fn builds() -> Vec<Vec<&'static str>> {
     if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
         levels.push(&["-O3", "-mavx2", "-mfma"]);
     } else {
-        skip("this CPU lacks AVX2 or FMA, so -O3 is left out");
+        skip_for_hardware("this CPU lacks AVX2 or FMA, so -O3 is left out");
     }
     let compilers = ["gcc", "clang"].into_iter().filter(|compiler| installed(compiler));
     compilers.flat_map(|cc| levels.iter().map(move |level| [&[cc], *level].concat())).collect()

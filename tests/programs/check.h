@@ -1,5 +1,5 @@
-/* What the self-checking programs share. They exit with 0, with 1 and the failed check, or with 77
-   and the reason why this machine cannot run them. */
+/* What the self-checking programs share. They exit with 0, with 1 and the failed check, or with
+   the reason why they cannot run here: 77 if it is the system, and 78 if it is the CPU. */
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE
 #endif
@@ -35,6 +35,13 @@ static inline void skip_unless(int condition, const char *reason) {
     if (!condition) {
         puts(reason);
         exit(77);
+    }
+}
+
+static inline void skip_unless_cpu(int condition, const char *reason) {
+    if (!condition) {
+        puts(reason);
+        exit(78);
     }
 }
 

@@ -33,6 +33,8 @@ use crate::support::*;
 
 /// A program exits with this, and prints why, if this machine cannot run it.
 const SKIPPED: i32 = 77;
+/// And of one that needs another CPU.
+const SKIPPED_FOR_HARDWARE: i32 = 78;
 /// The trace's name in the sandbox.
 const TRACE: &str = "t.rwk";
 
@@ -134,6 +136,10 @@ impl Behaviour {
         let native = launch(&[]);
         if native.status == SKIPPED {
             skip(native.text().trim());
+            return None;
+        }
+        if native.status == SKIPPED_FOR_HARDWARE {
+            skip_for_hardware(native.text().trim());
             return None;
         }
         assert_eq!(native.status, self.status, "natively: {}", native.stderr);

@@ -14,7 +14,7 @@ __attribute__((target("avx512f"), noinline)) static void work(int *end) {
 }
 
 __attribute__((target("xsave"))) int main(void) {
-    skip_unless((_xgetbv(0) & 0xe0) == 0xe0, "this CPU has no AVX-512");
+    skip_unless_cpu((_xgetbv(0) & 0xe0) == 0xe0, "this CPU has no AVX-512");
     char *page = map(2 * PAGE, RW, MAP_PRIVATE);
     munmap(page + PAGE, PAGE);
     work((int *)(page + PAGE));

@@ -5,7 +5,7 @@
 __attribute__((target("rdrnd"))) int main(void) {
     unsigned long long random = 0, earlier, began = __rdtsc();
     unsigned cpu;
-    skip_unless(__builtin_cpu_supports("rdrnd"), "this CPU has no rdrand");
+    skip_unless_cpu(__builtin_cpu_supports("rdrnd"), "this CPU has no rdrand");
     REPEAT(i, 100) {
         earlier = random;
         while (!_rdrand64_step(&random)) continue;

@@ -8,7 +8,7 @@
 int main(int argc, char **argv) {
     long words[] = {11, 22}, value;
     if (argc > 1) {
-        skip_unless(getauxval(AT_HWCAP2) & HWCAP2_FSGSBASE, "this system has no wrgsbase");
+        skip_unless_cpu(getauxval(AT_HWCAP2) & HWCAP2_FSGSBASE, "this system has no wrgsbase");
         asm volatile("wrgsbase %0" : : "r"(words) : "memory");
     } else {
         CHECK(syscall(SYS_arch_prctl, ARCH_SET_GS, words) == 0);
