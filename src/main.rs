@@ -5,6 +5,7 @@ mod memory;
 mod messages;
 mod output;
 mod progress;
+mod stops;
 mod units;
 
 use std::{env, process::ExitCode, sync::atomic::Ordering};
@@ -32,21 +33,27 @@ fn main() -> ExitCode {
     ExitCode::from(match Arguments::try_parse().map(|arguments| arguments.command.execute()) {
         Ok(Ok(status)) => status,
         Ok(Err(error)) if messages::is_closed_pipe(&error) => 0,
-        Ok(Err(error)) if matches!(error.downcast_ref(), Some(AnalyzeError::Options(_))) => {
-            messages::error(&error);
-            wrong_usage
-        }
         Ok(Err(error)) => {
-            messages::error(&error);
+            explain(&error);
             #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
             let failure = commands::start_status(&error).unwrap_or(failure);
-            failure
+            let is_usage = matches!(error.downcast_ref(), Some(AnalyzeError::Options(_)));
+            if is_usage { wrong_usage } else { failure }
         }
         Err(usage) => {
             let _ = usage.print();
             if usage.use_stderr() { wrong_usage } else { 0 }
         }
     })
+}
+
+fn explain(error: &anyhow::Error) {
+    let limit = match stops::file_size_limit_was_hit() {
+        true => "; a file reached the limit on its size, so raise `ulimit -f`",
+        false => "",
+    };
+    messages::note(format_args!("error: {error:#}{limit}"));
+    stops::leave();
 }
 
 #[cfg(test)]

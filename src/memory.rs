@@ -5,13 +5,15 @@
 
 use std::{
     alloc::{GlobalAlloc, Layout, System},
-    io::{self, Write},
+    cell::Cell,
     process,
     sync::{
         Mutex,
         atomic::{AtomicU8, Ordering},
     },
 };
+
+use crate::{messages, stops};
 
 /// The status to exit with when memory runs out.
 pub static STATUS: AtomicU8 = AtomicU8::new(1);
@@ -62,14 +64,17 @@ fn checked(block: *mut u8) -> *mut u8 {
     if block.is_null() { exhausted() } else { block }
 }
 
-/// It must not allocate. Only the first thread to get here speaks.
+/// Only the first thread to get here speaks. If even tidying up needs memory, it is given up.
 #[cold]
 fn exhausted() -> ! {
     static FIRST: Mutex<()> = Mutex::new(());
-    let _first = FIRST.lock();
-    let fix = "; raise the limit (ulimit -d), pass --memory, lower -j, or record less\n";
-    for part in ["rewake: error: ", EXHAUSTED, fix] {
-        let _ = io::stderr().write_all(part.as_bytes());
-    }
+    thread_local!(static IS_LEAVING: Cell<bool> = const { Cell::new(false) });
+    let _first = (!IS_LEAVING.replace(true)).then(|| {
+        let first = FIRST.lock();
+        let fix = "; raise the limit (ulimit -d), pass --memory, lower -j, or record less\n";
+        ["rewake: error: ", EXHAUSTED, fix].into_iter().for_each(messages::print);
+        stops::leave();
+        first
+    });
     process::exit(STATUS.load(Ordering::Relaxed).into())
 }

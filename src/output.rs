@@ -7,14 +7,14 @@ use std::{
 };
 
 use anyhow::{Error, Result, anyhow, bail};
-use tempfile::TempPath;
+use rewake_formats::files::Unfinished;
 
 /// A file that is being written. Unless it is finished, nothing is left of it.
 pub struct Output {
     path: PathBuf,
     writer: BufWriter<File>,
-    /// Its hidden name until it is whole. A device or a pipe is written to directly.
-    hidden: Option<TempPath>,
+    /// The same file, hidden until it is whole. A device or a pipe is written to directly.
+    hidden: Option<Unfinished>,
     force: bool,
 }
 
@@ -38,19 +38,6 @@ impl Output {
         Self::create(path, force)
     }
 
-    /// Lets no more users read it than can read `original`, whose data it holds.
-    pub fn restrict_like(&self, original: &Path) -> Result<()> {
-        #[cfg(unix)]
-        if self.hidden.is_some() {
-            use std::os::unix::fs::PermissionsExt;
-            let file = self.writer.get_ref();
-            let allowed = original.metadata()?.permissions().mode() | 0o600;
-            let mode = file.metadata()?.permissions().mode() & allowed;
-            file.set_permissions(PermissionsExt::from_mode(mode)).map_err(|e| self.explain(&e))?;
-        }
-        Ok(())
-    }
-
     fn open(path: &Path, force: bool) -> io::Result<Self> {
         if path.exists() && !path.is_file() {
             let writer = BufWriter::new(File::options().write(true).open(path)?);
@@ -59,21 +46,16 @@ impl Output {
         // A link keeps pointing to the file.
         let path = if path.exists() { path.canonicalize()? } else { path.into() };
         let directory = path.parent().unwrap_or(Path::new("."));
-        let (file, hidden) = (tempfile::Builder::new().prefix(".unfinished-"))
-            .make_in(directory, |path| File::create_new(path))?
-            .into_parts();
-        Ok(Self { path, writer: BufWriter::new(file), hidden: Some(hidden), force })
+        let hidden = Unfinished::create_in(directory)?;
+        let writer = BufWriter::new(hidden.file().try_clone()?);
+        Ok(Self { path, writer, hidden: Some(hidden), force })
     }
 
     /// Gives the file its name.
     pub fn finish(mut self) -> Result<()> {
         self.flush()?;
-        let named = match self.hidden {
-            None => Ok(()),
-            Some(hidden) if self.force => hidden.persist(&self.path),
-            Some(hidden) => hidden.persist_noclobber(&self.path),
-        };
-        named.map_err(|refusal| failure(&self.path, &refusal.error))
+        let named = self.hidden.map_or(Ok(()), |hidden| hidden.finish(&self.path, self.force));
+        named.map_err(|error| failure(&self.path, &error))
     }
 
     fn explain(&self, error: &io::Error) -> io::Error {

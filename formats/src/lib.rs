@@ -5,6 +5,7 @@ pub mod caches;
 pub mod calls;
 mod demangle;
 pub mod exchange;
+pub mod files;
 mod functions;
 pub mod sources;
 pub mod syscalls;

@@ -38,6 +38,6 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
     };
     rewake_analyzer::dump(&trace, &options, &mut io::stdout().lock())
         .with_context(|| arguments.file.display().to_string())?;
-    super::warn_if_cut(&trace, &arguments.file);
+    super::warn_of_gaps(&trace, &arguments.file);
     Ok(())
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use rewake_analyzer::{ShardFile, merge_shards, shard_sets};
 use rewake_formats::{
+    files::Scratch,
     tables::{ResultWriter, Results, RunInfo, TableError, stack},
     trace::Trace,
 };
@@ -49,8 +50,7 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
         super::analyze::warn(set[0].trace_path(), &finish(set, moved, output, *force)?);
     } else {
         drop(ResultWriter::create(output, "", *force)?);
-        let scratch = tempfile::Builder::new().prefix(".unfinished-").tempdir_in(output);
-        let scratch = scratch.with_context(|| output.display().to_string())?;
+        let scratch = Scratch::create_in(output).with_context(|| output.display().to_string())?;
         for (index, set) in sets.iter().enumerate() {
             let (directory, file) = (scratch.path().join(index.to_string()), set[0].trace_path());
             super::analyze::warn(file, &finish(set, moved, &directory, false)?);

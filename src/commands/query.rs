@@ -43,8 +43,8 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
         return Ok(out.flush()?);
     };
     let answer = database.query(sql)?;
-    if results.info().partial {
-        crate::messages::note("warning: the trace was cut, so the tables cover only its start");
+    for run in results.runs() {
+        super::warn_of_coverage(&run.coverage, format!("trace {}", run.trace).as_ref());
     }
     if arguments.csv {
         answer.write_csv(&mut out)?;

@@ -1,12 +1,13 @@
 //! `rewake run`: records a program, analyzes the trace, and prints the summary.
 
 use std::{
-    fs,
+    env, fs,
     io::{self, ErrorKind, Write},
     path::{Path, PathBuf},
 };
 
 use anyhow::{Result, bail};
+use clap::{Args, parser::ValueSource};
 use console::Term;
 use rewake_formats::tables::ResultWriter;
 
@@ -16,7 +17,7 @@ use super::{
     record::{self, RecordFlags},
     report::{self, ReportFlags},
 };
-use crate::messages;
+use crate::{messages, stops};
 
 const NUMBERED: &str = "rewake-";
 
@@ -50,7 +51,13 @@ pub fn execute(arguments: &Arguments) -> Result<u8> {
     ResultWriter::create(directory, "", arguments.force)?;
 
     let recording = record::record(&trace, arguments.force, &arguments.record)?;
-    analyze::analyze(&trace, directory, &options)?;
+    stops::set_parting_note(&format!(
+        "the trace is kept; to go on, run: {}",
+        resumption(&trace, directory, arguments.force)
+    ));
+    stops::watch(true)?;
+    // The summary has the warnings.
+    analyze::analyze_quietly(&trace, directory, &options)?;
     let summary = report::render(directory, &arguments.report, &Term::stderr())?;
     // If nobody reads the stream any more, the program's status still counts.
     let _ = write!(io::stderr(), "\n{summary}\n");
@@ -64,6 +71,40 @@ pub fn execute(arguments: &Arguments) -> Result<u8> {
         messages::note(format_args!("the program ended with status {status}, and so does rewake"));
     }
     Ok(status)
+}
+
+/// The shell command that does the rest of this run.
+fn resumption(trace: &Path, directory: &Path, force: bool) -> String {
+    let path = |path: &Path| match path.as_os_str().as_encoded_bytes().starts_with(b"-") {
+        true => Path::new(".").join(path).display().to_string(),
+        false => path.display().to_string(),
+    };
+    let mut words = vec![path(trace), "-o".into(), path(directory)];
+    words.extend(force.then(|| "--force".into()));
+    words.extend(analysis_words());
+    let quoted = |words: &[String]| {
+        shlex::try_join(words.iter().map(String::as_str)).expect("no argument holds a NUL")
+    };
+    format!("rewake analyze {} && rewake report {}", quoted(&words), quoted(&[path(directory)]))
+}
+
+/// The options of the analysis, as the user gave them.
+fn analysis_words() -> Vec<String> {
+    let run = Arguments::augment_args(clap::Command::new("run"));
+    let given = run.get_matches_from(env::args_os().skip(1));
+    let mut words = Vec::new();
+    for option in AnalysisFlags::augment_args(clap::Command::new("analyze")).get_arguments() {
+        let id = option.get_id().as_str();
+        if given.value_source(id) != Some(ValueSource::CommandLine) {
+            continue;
+        }
+        for value in given.get_raw(id).into_iter().flatten() {
+            words.extend(option.get_long().map(|name| format!("--{name}")));
+            words
+                .extend(option.get_action().takes_values().then(|| value.to_string_lossy().into()));
+        }
+    }
+    words
 }
 
 /// The output directory. What was made for it is removed again if it stays empty.

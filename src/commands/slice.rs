@@ -96,9 +96,6 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
     let Arguments { file, skip, limit, .. } = arguments;
     let trace = super::open_trace(file)?;
     let mut output = Output::create_from(file, &arguments.output, arguments.force)?;
-    if !arguments.addresses_only {
-        output.restrict_like(file)?;
-    }
     let start = skip.unwrap_or(0);
     let end = limit.map_or(u64::MAX, |limit| start.saturating_add(limit.get()));
     let range = (skip.is_some() || limit.is_some()).then_some(start..end);
@@ -117,7 +114,7 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
             .map_err(|error| super::conversion_error(file, error))?;
     drop(progress);
     output.finish()?;
-    super::warn_if_cut(&trace, file);
+    super::warn_of_gaps(&trace, file);
     messages::note(format_args!("kept {kept} of {} instructions", trace.instructions()));
     Ok(())
 }

@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeSet,
     fs::File,
+    io,
     path::{Path, PathBuf},
 };
 
@@ -13,6 +14,7 @@ use super::{
     MetricRow, RUN_KEY, RunInfo, SCHEMA_VERSION, Table, TableError, VERSION_KEY, columns::Columns,
     table_path,
 };
+use crate::files::open_source;
 
 const TRACE: &str = "trace";
 
@@ -132,15 +134,23 @@ impl Results {
 
 /// Whether some release of Rewake wrote this file.
 pub(super) fn is_table(path: &Path) -> bool {
-    matches!(open(path), Ok(_) | Err(TableError::TooNew(_)))
+    // It is only looked at, and so is no source of what replaces it.
+    matches!(open_with(path, |path| File::open(path)), Ok(_) | Err(TableError::TooNew(_)))
 }
 
 pub(super) fn open(path: &Path) -> Result<(Reader, RunInfo), TableError> {
+    open_with(path, open_source)
+}
+
+fn open_with(
+    path: &Path,
+    open_file: fn(&Path) -> io::Result<File>,
+) -> Result<(Reader, RunInfo), TableError> {
     // Checked before opening, which would block on a named pipe.
     if !path.is_file() {
         return Err(damaged(path, "there is no such file"));
     }
-    let file = File::open(path).map_err(|error| TableError::Io(path.into(), error))?;
+    let file = open_file(path).map_err(|error| TableError::Io(path.into(), error))?;
     let builder =
         ParquetRecordBatchReaderBuilder::try_new(file).map_err(|error| damaged(path, error))?;
     let value = |key: &str| {
@@ -152,7 +162,9 @@ pub(super) fn open(path: &Path) -> Result<(Reader, RunInfo), TableError> {
     if value(VERSION_KEY)?.parse::<u32>().map_err(|error| damaged(path, error))? > SCHEMA_VERSION {
         return Err(TableError::TooNew(path.into()));
     }
-    let info = serde_json::from_str(value(RUN_KEY)?).map_err(|error| damaged(path, error))?;
+    let mut info: RunInfo =
+        serde_json::from_str(value(RUN_KEY)?).map_err(|error| damaged(path, error))?;
+    info.normalize();
     Ok((builder, info))
 }
 

@@ -22,19 +22,19 @@ pub fn stack(
     }
     let mut writer = ResultWriter::create(output, "", force)?;
     for (results, file) in inputs {
-        for table in table_names() {
+        for table in table_names().filter(|&table| table != TraceRow::NAME) {
             results
                 .batches(table, |batch| writer.append(table, batch).map_err(|e| e.to_string()))?;
         }
-        let info = results.info();
-        if !info.tables.iter().any(|table| table == TraceRow::NAME) {
-            let (command, analyses) = (info.command.join(" "), info.analyses.join(","));
-            writer.trace.clone_from(&info.trace);
+        // Rows of `traces` are written anew, since older ones may hold secrets.
+        let mut files = results.read::<TraceRow>()?.into_iter().flatten().map(|row| row.file);
+        for run in results.runs() {
+            writer.trace.clone_from(&run.trace);
             writer.write([TraceRow {
-                file: file.clone(),
-                command,
-                analyses,
-                partial: info.partial,
+                file: files.next().unwrap_or_else(|| file.clone()),
+                command: run.command.join(" "),
+                analyses: run.analyses.join(","),
+                partial: run.partial,
             }])?;
         }
     }

@@ -13,12 +13,12 @@ use parquet::{
     errors::ParquetError,
     file::{metadata::KeyValue, properties::WriterProperties},
 };
-use tempfile::NamedTempFile;
 
 use super::{
     MetricRow, RUN_KEY, RunInfo, SCHEMA_VERSION, Table, TableError, VERSION_KEY, reader,
     table_names, table_path,
 };
+use crate::files::{Unfinished, without_interruption};
 
 /// Few enough to stay in cache while one column after another is taken from them.
 const ROWS_AT_ONCE: usize = 1 << 9;
@@ -28,7 +28,7 @@ pub struct ResultWriter {
     directory: PathBuf,
     force: bool,
     pub(super) trace: String,
-    tables: Vec<(&'static str, ArrowWriter<NamedTempFile>)>,
+    tables: Vec<(&'static str, ArrowWriter<Unfinished>)>,
 }
 
 impl ResultWriter {
@@ -42,7 +42,7 @@ impl ResultWriter {
         }
         writer.check_free()?;
         fs::create_dir_all(directory)
-            .and_then(|()| writer.hidden_file())
+            .and_then(|()| Unfinished::create_in(directory))
             .map_err(|error| writer.failure(error))?;
         Ok(writer)
     }
@@ -80,7 +80,7 @@ impl ResultWriter {
                 continue;
             }
             let copy = || {
-                let file = table.into_inner()?.into_file();
+                let file = table.into_inner()?.file().try_clone()?;
                 ParquetRecordBatchReader::try_new(file, ROWS_AT_ONCE)?
                     .try_for_each(|batch| self.append(name, &batch?))
             };
@@ -95,6 +95,7 @@ impl ResultWriter {
         self.write::<MetricRow>([])?;
         self.tables.sort_by_key(|&(name, _)| (name == MetricRow::NAME, name));
         info.tables = self.tables.iter().map(|(name, _)| name.to_string()).collect();
+        info.normalize();
         let run = serde_json::to_string(&info).map_err(|error| self.failure(error.into()))?;
         let mut files = Vec::new();
         for (name, mut table) in std::mem::take(&mut self.tables) {
@@ -102,9 +103,14 @@ impl ResultWriter {
             table.append_key_value_metadata(KeyValue::new(VERSION_KEY.into(), version));
             table.append_key_value_metadata(KeyValue::new(RUN_KEY.into(), run.clone()));
             let file = table.into_inner().map_err(|error| self.failure(io::Error::other(error)))?;
-            file.as_file().sync_all().map_err(|error| self.failure(error))?;
+            file.file().sync_all().map_err(|error| self.failure(error))?;
             files.push((table_path(&self.directory, name), file));
         }
+        without_interruption(|| self.replace(files))?;
+        Ok(info)
+    }
+
+    fn replace(&self, files: Vec<(PathBuf, Unfinished)>) -> Result<(), TableError> {
         self.check_free()?;
         for name in table_names() {
             let path = table_path(&self.directory, name);
@@ -113,11 +119,9 @@ impl ResultWriter {
             }
         }
         for (path, file) in files {
-            let placed =
-                if self.force { file.persist(&path) } else { file.persist_noclobber(&path) };
-            placed.map_err(|failure| TableError::Io(path, failure.error))?;
+            file.finish(&path, self.force).map_err(|error| TableError::Io(path, error))?;
         }
-        Ok(info)
+        Ok(())
     }
 
     pub(super) fn append(
@@ -134,8 +138,11 @@ impl ResultWriter {
         let options = parquet::arrow::arrow_writer::ArrowWriterOptions::new()
             .with_properties(properties)
             .with_skip_arrow_metadata(true);
-        let mut table =
-            ArrowWriter::try_new_with_options(self.hidden_file()?, batch.schema(), options)?;
+        let mut table = ArrowWriter::try_new_with_options(
+            Unfinished::create_in(&self.directory)?,
+            batch.schema(),
+            options,
+        )?;
         table.write(batch)?;
         self.tables.push((name, table));
         Ok(())
@@ -147,12 +154,6 @@ impl ResultWriter {
             Some(path) => Err(TableError::Exists(path)),
             None => Ok(()),
         }
-    }
-
-    fn hidden_file(&self) -> io::Result<NamedTempFile> {
-        // Opened here so that it gets a new file's usual permissions, not a temporary file's.
-        let create = |path: &Path| fs::File::create_new(path);
-        tempfile::Builder::new().prefix(".unfinished-").make_in(&self.directory, create)
     }
 
     fn failure(&self, error: io::Error) -> TableError {

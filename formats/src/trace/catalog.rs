@@ -10,6 +10,7 @@ use super::{
     error::{Breach, TraceError, damaged},
     frame::{Frame, IndexEntry, Summary, kind},
     limits::least_chunk_size,
+    storage::Storage,
 };
 
 /// No thread retires this many instructions, so sums of positions cannot overflow in practice.
@@ -75,7 +76,7 @@ impl Catalog {
     /// Takes in one frame, which ends by `end`. `budget` is what metadata may still unpack to.
     pub fn add(
         &mut self,
-        file: &[u8],
+        file: &Storage,
         entry: &IndexEntry,
         end: u64,
         budget: &mut usize,

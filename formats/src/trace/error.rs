@@ -5,9 +5,14 @@ use std::io;
 /// A failure to open or read a trace.
 #[derive(Debug, thiserror::Error)]
 pub enum TraceError {
-    /// The file could not be opened or mapped.
+    /// The file could not be opened or read.
     #[error("{0}; check the path and its permissions")]
     Io(io::Error),
+    /// The file was truncated after it was opened.
+    #[error(
+        "the trace was truncated while it was being read; wait until nothing writes it, and try again"
+    )]
+    Shrunk,
     /// The file does not start as a trace does.
     #[error("not a Rewake trace; make one with `rewake record -o FILE -- PROGRAM`")]
     NotATrace,

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use super::{
     ChunkHeader, Layout, SpaceId,
     error::{Breach, TraceError, damaged},
+    storage::Storage,
 };
 
 pub(super) const MAGIC: [u8; 8] = *b"\x89REWAKE\n";
@@ -68,37 +69,38 @@ pub(super) enum Summary {
 }
 
 /// A frame whose checksum is right.
-pub(super) struct Frame<'a> {
+pub(super) struct Frame {
     pub offset: u64,
     pub kind: u32,
     pub checksum: u32,
-    pub payload: &'a [u8],
+    pub payload: Vec<u8>,
 }
 
-impl<'a> Frame<'a> {
-    /// Reads the frame at `offset`, or nothing if the file ends before the frame does.
-    pub fn read(file: &'a [u8], offset: u64) -> Result<Option<Self>, TraceError> {
-        let rest = usize::try_from(offset).ok().and_then(|at| file.get(at..)).unwrap_or_default();
-        let Some((head, rest)) = rest.split_first_chunk::<HEAD_SIZE>() else { return Ok(None) };
+impl Frame {
+    /// Reads the frame that starts a range of the file, or nothing if the range ends before it does.
+    pub fn read(file: &Storage, extent: &Range<u64>) -> Result<Option<Self>, TraceError> {
+        let offset = extent.start;
+        let Some(head) = file.read(offset, HEAD_SIZE, extent.end)? else { return Ok(None) };
         let [kind, length, stored] = std::array::from_fn(|field| {
             u32::from_le_bytes(std::array::from_fn(|byte| head[4 * field + byte]))
         });
-        let Some(payload) = rest.get(..length as usize) else { return Ok(None) };
-        if checksum(kind, payload) != stored {
+        let payload = file.read(offset + HEAD_SIZE as u64, length as usize, extent.end)?;
+        let Some(payload) = payload else { return Ok(None) };
+        if checksum(kind, &payload) != stored {
             return Err(damaged(offset, "its checksum is wrong"));
         }
         Ok(Some(Self { offset, kind, checksum: stored, payload }))
     }
 
-    /// Reads a frame that the index lists. `file` may stop where the next frame starts.
-    pub fn listed(file: &'a [u8], offset: u64) -> Result<Self, TraceError> {
-        Self::read(file, offset)?.ok_or_else(|| damaged(offset, "it runs past its end"))
+    /// Reads a frame that the index lists.
+    pub fn listed(file: &Storage, offset: u64) -> Result<Self, TraceError> {
+        Self::within(file, &(offset..file.size()))
     }
 
     /// Reads the listed frame that starts a range of the file, and may not run past it. Frames that
     /// overlap would have the same bytes read any number of times.
-    pub fn within(file: &'a [u8], extent: &Range<u64>) -> Result<Self, TraceError> {
-        Self::listed(&file[..extent.end.min(file.len() as u64) as usize], extent.start)
+    pub fn within(file: &Storage, extent: &Range<u64>) -> Result<Self, TraceError> {
+        Self::read(file, extent)?.ok_or_else(|| damaged(extent.start, "it runs past its end"))
     }
 
     pub fn end(&self) -> u64 {
@@ -112,21 +114,21 @@ impl<'a> Frame<'a> {
     /// The value in a frame that is one compressed block, charged to a budget of unpacked bytes.
     pub fn value<T: DeserializeOwned>(&self, budget: &mut usize) -> Result<T, TraceError> {
         let mut bytes = Vec::new();
-        unpack(self.payload, MAX_UNPACKED.min(*budget), &mut bytes).map_err(|b| self.breach(b))?;
+        unpack(&self.payload, MAX_UNPACKED.min(*budget), &mut bytes).map_err(|b| self.breach(b))?;
         *budget -= bytes.len();
         postcard::from_bytes(&bytes).map_err(|_| self.breach("its content cannot be parsed"))
     }
 
     /// Charges for such a frame without unpacking it.
     pub fn charge(&self, budget: &mut usize) -> Result<(), TraceError> {
-        *budget -= unpacked_size(self.payload, *budget).map_err(|b| self.breach(b))?;
+        *budget -= unpacked_size(&self.payload, *budget).map_err(|b| self.breach(b))?;
         Ok(())
     }
 
     pub fn index_entry(&self, budget: &mut usize) -> Result<IndexEntry, TraceError> {
         let summary = match self.kind {
             kind::CHUNK => {
-                Summary::Chunk(ChunkHeader::split(self.payload).map_err(|b| self.breach(b))?.0)
+                Summary::Chunk(ChunkHeader::split(&self.payload).map_err(|b| self.breach(b))?.0)
             }
             kind::LAYOUT => {
                 let Layout { space, round, .. } = self.value(budget)?;

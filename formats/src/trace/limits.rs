@@ -16,7 +16,7 @@ const METADATA_PER_BYTE: u64 = 8;
 const FREE_METADATA: u64 = 1 << 20;
 
 /// An index entry is never twice as large as its frame.
-const INDEX_PER_BYTE: usize = 2;
+const INDEX_PER_BYTE: u64 = 2;
 
 /// The least size of a chunk's payload. Each of its claims must be covered on its own.
 pub(super) fn least_chunk_size(header: &ChunkHeader, unpacked: usize, interruptions: u64) -> u64 {
@@ -36,8 +36,9 @@ pub(super) fn interruption_budget(payload: &[u8]) -> u64 {
 }
 
 /// How much all metadata in a file may unpack to.
-pub(super) fn metadata_budget(file: &[u8]) -> usize {
-    file.len().saturating_mul(METADATA_PER_BYTE as usize).saturating_add(FREE_METADATA as usize)
+pub(super) fn metadata_budget(file_size: u64) -> usize {
+    let budget = file_size.saturating_mul(METADATA_PER_BYTE).saturating_add(FREE_METADATA);
+    budget.try_into().unwrap_or(usize::MAX)
 }
 
 /// The least size of a file whose metadata unpacks to this much.
@@ -46,6 +47,6 @@ pub(super) fn least_file_size(metadata: u64) -> u64 {
 }
 
 /// How much a file's index may unpack to.
-pub(super) fn index_budget(file: &[u8]) -> usize {
-    file.len().saturating_mul(INDEX_PER_BYTE)
+pub(super) fn index_budget(file_size: u64) -> usize {
+    file_size.saturating_mul(INDEX_PER_BYTE).try_into().unwrap_or(usize::MAX)
 }

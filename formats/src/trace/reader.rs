@@ -1,6 +1,6 @@
 //! Opens a trace file: through its index if it has one, else by walking its frames.
 
-use std::{fs::File, io, ops::Deref, path::Path};
+use std::{io, path::Path};
 
 use super::{
     ClockTie, Code, CodeKey, Derivation, FORMAT_VERSION, Gap, Header, Inheritance, Layout, Lines,
@@ -10,12 +10,13 @@ use super::{
     error::{TraceError, damaged},
     frame::{Frame, IndexEntry, IndexPiece, MAGIC, PREAMBLE_SIZE, TRAILER_SIZE, kind},
     limits::{index_budget, metadata_budget},
-    mapped,
+    storage::Storage,
 };
+use crate::files::open_source;
 
 /// An open trace. Everything but the chunks and layouts is in memory.
 pub struct Trace {
-    file: Box<dyn Deref<Target = [u8]> + Send + Sync>,
+    file: Storage,
     version: u32,
     header: Header,
     index: Vec<IndexEntry>,
@@ -30,18 +31,21 @@ impl Trace {
         if !path.metadata().map_err(TraceError::Io)?.is_file() {
             return Err(TraceError::Io(io::Error::other("not a regular file")));
         }
-        let map = File::open(path).and_then(|file| mapped::map(&file)).map_err(TraceError::Io)?;
-        Self::parse(Box::new(map))
+        Self::parse(open_source(path).and_then(Storage::of_file).map_err(TraceError::Io)?)
     }
 
     /// Opens a trace that is in memory.
     pub fn from_bytes(bytes: Vec<u8>) -> Result<Self, TraceError> {
-        Self::parse(Box::new(bytes))
+        Self::parse(Storage::of_bytes(bytes))
     }
 
-    fn parse(file: Box<dyn Deref<Target = [u8]> + Send + Sync>) -> Result<Self, TraceError> {
-        let rest = file.strip_prefix(&MAGIC).ok_or(TraceError::NotATrace)?;
-        let version = u32::from_le_bytes(*rest.first_chunk().ok_or(TraceError::NoHeader)?);
+    fn parse(file: Storage) -> Result<Self, TraceError> {
+        if file.read(0, MAGIC.len(), PREAMBLE_SIZE)?.is_none_or(|start| start != MAGIC) {
+            return Err(TraceError::NotATrace);
+        }
+        let version = file.read(MAGIC.len() as u64, 4, PREAMBLE_SIZE)?;
+        let version = version.and_then(|bytes| bytes.try_into().ok()).map(u32::from_le_bytes);
+        let version = version.ok_or(TraceError::NoHeader)?;
         match version {
             0 => return Err(damaged(0, "its format version is 0")),
             1..=FORMAT_VERSION => {}
@@ -54,11 +58,11 @@ impl Trace {
         if (first.offset, first.kind) != (PREAMBLE_SIZE, kind::HEADER) {
             return Err(damaged(PREAMBLE_SIZE, "the first frame is not the header"));
         }
-        let starts = index.iter().map(|entry| entry.offset).chain([file.len() as u64]);
+        let starts = index.iter().map(|entry| entry.offset).chain([file.size()]);
         if !starts.clone().is_sorted_by(|a, b| a < b) {
-            return Err(damaged(file.len() as u64, "the index is out of order"));
+            return Err(damaged(file.size(), "the index is out of order"));
         }
-        let mut budget = metadata_budget(&file);
+        let mut budget = metadata_budget(file.size());
         let header = Frame::listed(&file, first.offset)?.value(&mut budget)?;
         let mut catalog = Catalog::default();
         for (entry, end) in entries.iter().zip(starts.skip(2)) {
@@ -104,7 +108,7 @@ impl Trace {
     pub fn program_frames(&self) -> impl Iterator<Item = Result<Metadata, TraceError>> {
         let read = |entry: &IndexEntry| {
             let frame = || Frame::listed(&self.file, entry.offset);
-            let budget = &mut metadata_budget(&self.file);
+            let budget = &mut metadata_budget(self.size());
             Ok(Some(match entry.kind {
                 kind::SPACE => Metadata::Space(frame()?.value(budget)?),
                 kind::MODULE => Metadata::Module(frame()?.value(budget)?),
@@ -127,7 +131,7 @@ impl Trace {
 
     /// The size of the file in bytes.
     pub fn size(&self) -> u64 {
-        self.file.len() as u64
+        self.file.size()
     }
 
     /// Where the last whole frame ends, index and trailer aside.
@@ -227,7 +231,7 @@ impl Trace {
     /// An address space at the start of a round of key frames.
     pub fn layout(&self, space: SpaceId, round: u32) -> Result<Option<Layout>, TraceError> {
         let read =
-            |extent| Frame::within(&self.file, extent)?.value(&mut metadata_budget(&self.file));
+            |extent| Frame::within(&self.file, extent)?.value(&mut metadata_budget(self.size()));
         self.catalog.layouts.get(&(space, round)).map(read).transpose()
     }
 
@@ -243,9 +247,11 @@ impl Trace {
 }
 
 /// The index that the trailer points to, if the file ends in a sound trailer.
-fn stored_index(file: &[u8]) -> Result<Option<Vec<IndexEntry>>, TraceError> {
-    let offset = file.len().saturating_sub(TRAILER_SIZE) as u64;
-    let Ok(Some(Frame { kind: kind::TRAILER, payload, .. })) = Frame::read(file, offset) else {
+fn stored_index(file: &Storage) -> Result<Option<Vec<IndexEntry>>, TraceError> {
+    let offset = file.size().saturating_sub(TRAILER_SIZE as u64);
+    let Ok(Some(Frame { kind: kind::TRAILER, payload, .. })) =
+        Frame::read(file, &(offset..file.size()))
+    else {
         return Ok(None);
     };
     let Some(pointer) = payload.first_chunk() else { return Ok(None) };
@@ -253,7 +259,7 @@ fn stored_index(file: &[u8]) -> Result<Option<Vec<IndexEntry>>, TraceError> {
     if index.kind != kind::INDEX || index.end() != offset {
         return Err(damaged(offset, "the trailer does not point to the index"));
     }
-    let (mut pieces, mut budget) = (Vec::new(), index_budget(file));
+    let (mut pieces, mut budget) = (Vec::new(), index_budget(file.size()));
     loop {
         let IndexPiece { entries, previous } = index.value(&mut budget)?;
         pieces.push(entries);
@@ -268,16 +274,16 @@ fn stored_index(file: &[u8]) -> Result<Option<Vec<IndexEntry>>, TraceError> {
 }
 
 /// Rebuilds the index from the whole frames at the start of the file.
-fn walk(file: &[u8]) -> Result<Vec<IndexEntry>, TraceError> {
+fn walk(file: &Storage) -> Result<Vec<IndexEntry>, TraceError> {
     let (mut index, mut offset) = (Vec::new(), PREAMBLE_SIZE);
-    let mut budget = metadata_budget(file);
+    let mut budget = metadata_budget(file.size());
     // A machine that loses power can leave a file with zeros for its last blocks.
-    let written = file.iter().rposition(|&byte| byte != 0).map_or(0, |last| last as u64 + 1);
+    let written = file.size_before_zeros()?;
     // A trailer ends in fewer zeros than this.
-    let is_zero_filled = file.len() as u64 - written >= 8;
+    let is_zero_filled = file.size() - written >= 8;
     while offset < written {
-        let frame = match Frame::read(file, offset) {
-            Err(_) if is_zero_filled => Frame::read(&file[..written as usize], offset)?,
+        let frame = match Frame::read(file, &(offset..file.size())) {
+            Err(_) if is_zero_filled => Frame::read(file, &(offset..written))?,
             read => read?,
         };
         let Some(frame) = frame else { break };

@@ -7,11 +7,12 @@ use super::{
     chunk::ChunkDecoder,
     error::{TraceError, damaged},
     frame::Frame,
+    storage::Storage,
 };
 
 /// A cursor over a segment's records, and over the captured results between them.
 pub struct SegmentReader<'t> {
-    file: &'t [u8],
+    file: &'t Storage,
     chunks: std::slice::Iter<'t, (Range<u64>, ChunkHeader)>,
     /// The offset of the current chunk's frame, and the position at which the chunk ends.
     chunk: (u64, u64),
@@ -19,7 +20,7 @@ pub struct SegmentReader<'t> {
 }
 
 impl<'t> SegmentReader<'t> {
-    pub(super) fn new(file: &'t [u8], segment: &'t Segment) -> Result<Self, TraceError> {
+    pub(super) fn new(file: &'t Storage, segment: &'t Segment) -> Result<Self, TraceError> {
         let chunks = segment.chunks.iter();
         let mut reader = Self { file, chunks, chunk: (0, 0), decoder: ChunkDecoder::default() };
         reader.advance()?;
@@ -72,7 +73,7 @@ impl<'t> SegmentReader<'t> {
         }
         let Some((extent, expected)) = self.chunks.next() else { return Ok(false) };
         let frame = Frame::within(self.file, extent)?;
-        let header = self.decoder.load(frame.payload).map_err(|what| frame.breach(what))?;
+        let header = self.decoder.load(&frame.payload).map_err(|what| frame.breach(what))?;
         if header != *expected {
             return Err(frame.breach("it differs from its index entry"));
         }

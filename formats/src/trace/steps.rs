@@ -13,6 +13,7 @@ use super::{
     chunk::{Column, after_zigzag, put, zigzag},
     error::{Breach, TraceError, damaged},
     frame::Frame,
+    storage::Storage,
 };
 
 // A lower tag is an instruction that lies so many bytes after the last.
@@ -207,7 +208,7 @@ impl StepEncoder {
 /// Reads one segment's steps in order, and checks that they fit together.
 pub struct StepReader<'t> {
     trace: &'t Trace,
-    file: &'t [u8],
+    file: &'t Storage,
     space: SpaceId,
     chunks: std::slice::Iter<'t, (Range<u64>, ChunkHeader)>,
     /// The offset of the current chunk's frame, and its header.
@@ -226,7 +227,7 @@ pub struct StepReader<'t> {
 }
 
 impl<'t> StepReader<'t> {
-    pub(super) fn new(trace: &'t Trace, file: &'t [u8], segment: &'t Segment) -> Self {
+    pub(super) fn new(trace: &'t Trace, file: &'t Storage, segment: &'t Segment) -> Self {
         let (position, time) = (segment.start, segment.start_time);
         Self {
             trace,
@@ -353,7 +354,7 @@ impl<'t> StepReader<'t> {
         }
         let Some((extent, expected)) = self.chunks.next() else { return Ok(false) };
         let frame = Frame::within(self.file, extent)?;
-        let header = Column::load(frame.payload, self.columns.each_mut());
+        let header = Column::load(&frame.payload, self.columns.each_mut());
         if header.map_err(|what| frame.breach(what))? != *expected {
             return Err(frame.breach("it differs from its index entry"));
         }

@@ -61,9 +61,6 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
     let mut write = |path: &Path, threads: &[ThreadId]| {
         let compression = compression(format, path)?;
         let mut output = Output::create_from(input, path, force)?;
-        if format == Format::Parquet {
-            output.restrict_like(input)?;
-        }
         let mut out = Compressor::new(compression, &mut output)?;
         let mut exporter: Box<dyn Exporter> = match format {
             Format::Parquet => Box::new(Events::new(&mut out)?),
@@ -109,8 +106,7 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
         }
     }
     drop(progress);
-    remarks.extend(trace.filtered().map(|kept| format!("the trace holds {kept}")));
     remarks.iter().for_each(messages::note);
-    commands::warn_if_cut(&trace, input);
+    commands::warn_of_gaps(&trace, input);
     Ok(())
 }

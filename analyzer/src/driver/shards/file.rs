@@ -6,9 +6,8 @@ use std::{
     path::{self, Path, PathBuf},
 };
 
-use rewake_formats::trace::Trace;
+use rewake_formats::{files::Unfinished, trace::Trace};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use tempfile::NamedTempFile;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Shard;
@@ -82,7 +81,7 @@ pub struct Part {
 
 /// Gives the file its name only when it is whole.
 pub struct Writer {
-    file: NamedTempFile,
+    file: Unfinished,
     path: PathBuf,
     force: bool,
 }
@@ -94,23 +93,18 @@ impl Writer {
             return Err(ShardError::Exists(path.into()));
         }
         let directory = path.parent().unwrap_or(Path::new("."));
-        let mut builder = tempfile::Builder::new();
         let file = fs::create_dir_all(directory)
-            .and_then(|()| {
-                builder.prefix(".unfinished-").make_in(directory, |path| File::create_new(path))
-            })
+            .and_then(|()| Unfinished::create_in(directory))
             .map_err(|error| ShardError::Io(directory.into(), error))?;
         Ok(Self { file, path: path.into(), force })
     }
 
     pub fn finish(mut self, manifest: &Manifest, parts: &[Part]) -> Result<(), ShardError> {
-        let written = self.write(manifest, parts).and_then(|()| self.file.as_file().sync_all());
+        let written = self.write(manifest, parts).and_then(|()| self.file.file().sync_all());
         let Self { file, path, force } = self;
-        let persist = |()| {
-            if force { file.persist(&path) } else { file.persist_noclobber(&path) }
-                .map_err(io::Error::from)
-        };
-        written.and_then(persist).map(drop).map_err(|error| ShardError::Io(path, error))
+        written
+            .and_then(|()| file.finish(&path, force))
+            .map_err(|error| ShardError::Io(path, error))
     }
 
     fn write(&mut self, manifest: &Manifest, parts: &[Part]) -> io::Result<()> {

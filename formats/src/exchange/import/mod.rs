@@ -20,7 +20,6 @@ mod zip;
 use std::{
     collections::BTreeMap,
     fmt,
-    fs::File,
     io::{self, Read, Write},
     path::Path,
     str::FromStr,
@@ -183,7 +182,7 @@ fn quoted(text: &[u8]) -> String {
 pub fn import(path: &Path, options: &ImportOptions, out: &mut dyn Write) -> Result<Imported> {
     if !path.is_dir() {
         return convert(
-            Input::of_file(File::open(path).map_err(unopened)?, options)?,
+            Input::of_file(crate::files::open_source(path).map_err(unopened)?, options)?,
             options,
             out,
         );

@@ -9,7 +9,6 @@ mod stream;
 use std::{
     cmp::Reverse,
     collections::BinaryHeap,
-    fs::File,
     path::{Path, PathBuf},
 };
 
@@ -69,8 +68,9 @@ fn read_group(
     let in_file = |path: &Path, error: ImportError| {
         error.at(quoted(path.strip_prefix(top).unwrap_or(path).as_os_str().as_encoded_bytes()))
     };
-    let open =
-        |path: &Path| Stream::new(Input::of_file(File::open(path).map_err(unopened)?, options)?);
+    let open = |path: &Path| {
+        Stream::new(Input::of_file(crate::files::open_source(path).map_err(unopened)?, options)?)
+    };
     let mut cores = Vec::new();
     let mut turns = BinaryHeap::new();
     for path in paths {
