@@ -9,14 +9,18 @@ use rewake_report::text::escape;
 
 /// Prints a line. Paths and names in it may be anything, so it is escaped.
 pub fn note(message: impl Display) {
-    // One write, since the ranks of a parallel job share the stream. If it fails, nobody is left
-    // to tell.
-    let line = format!("rewake: {}\n", escape(&message.to_string()));
-    let _ = io::stderr().write_all(line.as_bytes());
+    print(&line(message));
 }
 
-pub fn error(error: &anyhow::Error) {
-    note(format_args!("error: {error:#}"));
+/// What [`note`] would print.
+pub fn line(message: impl Display) -> String {
+    format!("rewake: {}\n", escape(&message.to_string()))
+}
+
+pub fn print(line: &str) {
+    // One write, since the ranks of a parallel job share the stream. If it fails, nobody is left
+    // to tell.
+    let _ = io::stderr().write_all(line.as_bytes());
 }
 
 /// Whether the reader of our output has left, as `head` does. That is no failure.

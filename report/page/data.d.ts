@@ -7,6 +7,9 @@ interface ReportData {
   filter: string | null;
   warnings: string[];
   unoptimised: boolean;
+  all_clear: boolean;
+  /** What to say if no finding is worth a look. */
+  conclusion: string | null;
   sections: Section[];
   /** The heaviest first. */
   findings: Finding[];

@@ -9,7 +9,9 @@ function overviewView() {
   const warnings = [data.filter, ...data.warnings, data.unoptimised && unoptimised];
   const leftOut = data.sections.flatMap((section) => section.left_out ?? []);
   const leading = leadingFindings();
-  const clean = h("p", { class: "card clean" }, "Found nothing worth acting on.");
+  const unlisted = "Some findings are worth a look, but --top leaves them out of this page.";
+  const style = data.all_clear ? "card clean" : "card conclusion";
+  const closing = h("p", { class: style }, data.conclusion ?? unlisted);
   const element = h(
     "div",
     { class: "page" },
@@ -24,9 +26,9 @@ function overviewView() {
           h("h2", {}, "Verdicts"),
           h("div", { class: "card verdicts" }, data.sections.map(verdict)),
           leftOut.length > 0 &&
-            h("p", { class: "faint" }, `Left out as nothing to fix: ${leftOut.join(", ")}.`),
+            h("p", { class: "faint" }, `Left out of the findings: ${leftOut.join(", ")}.`),
         ),
-        h("section", {}, h("h2", {}, "Start here"), leading.length ? leading.map(teaser) : clean),
+        h("section", {}, h("h2", {}, "Start here"), leading.length ? leading.map(teaser) : closing),
       ),
     h("p", { class: "faint" }, `Trace ${data.trace}`),
   );

@@ -10,6 +10,7 @@ use crate::{
     phases::Phases,
     run::Run,
     text::is_unprintable,
+    verdict::conclusion,
 };
 
 /// Rises when a key is removed or changes its meaning.
@@ -59,6 +60,8 @@ pub(crate) fn outline(run: &Run, sections: &[Section]) -> Value {
             "table": section.table.iter().map(row).collect::<Vec<_>>(),
             "notes": section.notes,
             "left_out": section.folded,
+            "unexamined_instructions": section.unexamined,
+            "doubt": section.doubt,
             "findings": section.findings.len(),
         })
     };
@@ -67,7 +70,9 @@ pub(crate) fn outline(run: &Run, sections: &[Section]) -> Value {
         "trace": run.results.trace(),
         "command": info.command,
         "partial": info.partial,
+        "coverage": info.coverage.share(),
         "estimated": info.estimated,
+        "all_clear": conclusion(run, sections).is_some_and(|found| found.is_all_clear),
         "warnings": run.warnings(),
         "metrics": run.metrics().collect::<BTreeMap<_, _>>(),
         "sections": sections.iter().map(section).collect::<Vec<_>>(),

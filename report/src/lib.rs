@@ -4,6 +4,7 @@
 //! the terminal's, is made from those.
 
 mod callers;
+pub mod coverage;
 mod diff;
 mod export;
 mod filter;
@@ -24,6 +25,7 @@ mod terminal;
 mod tests;
 pub mod text;
 mod tuning;
+mod verdict;
 
 pub use callers::CallPath;
 pub use diff::Diff;

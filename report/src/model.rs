@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Waste below this share of the run is not worth a change.
-const WORTHWHILE_SHARE: f64 = 0.01;
+pub(crate) const WORTHWHILE_SHARE: f64 = 0.01;
 
 /// Nor is waste that happens fewer times than this, though it may be much of a very short run.
 const WORTHWHILE_TIMES: u64 = 500;
@@ -36,6 +36,12 @@ pub struct Section<'r> {
     pub findings: Vec<Finding<'r>>,
     /// How much was left out as nothing that a programmer can fix, if that is worth a mention.
     pub folded: Option<String>,
+    /// The part of that which a change elsewhere in the program might save.
+    pub folded_waste: Option<Waste>,
+    /// The instructions that it could not examine, since their operands are not known.
+    pub unexamined: u64,
+    /// Why it may hold much more than it shows, as a clause. `sections` fills it in.
+    pub doubt: Option<String>,
     /// Whether it heeds [`Filter::threads`](crate::Filter::threads).
     pub by_thread: bool,
 }
@@ -58,6 +64,9 @@ impl<'r> Section<'r> {
             notes: Vec::new(),
             findings,
             folded: None,
+            folded_waste: None,
+            unexamined: 0,
+            doubt: None,
             by_thread: false,
         }
     }
@@ -72,6 +81,7 @@ impl<'r> Section<'r> {
         match self.worthwhile().next() {
             Some(_) => Verdict::WorthALook,
             None if self.waste.is_worthwhile => Verdict::SpreadThin,
+            None if self.doubt.is_some() => Verdict::Inconclusive,
             None => Verdict::Negligible,
         }
     }
@@ -84,6 +94,8 @@ pub enum Verdict {
     WorthALook,
     /// There is much of it, but little at any one place.
     SpreadThin,
+    /// Little of it shows, but what was not seen or was left out could change that.
+    Inconclusive,
     /// There is little of it.
     Negligible,
 }
@@ -94,6 +106,7 @@ impl Verdict {
         match self {
             Self::WorthALook => "worth a look",
             Self::SpreadThin => "spread thin",
+            Self::Inconclusive => "inconclusive",
             Self::Negligible => "negligible",
         }
     }
@@ -221,6 +234,11 @@ pub struct Waste {
 }
 
 impl Waste {
+    /// Whether waste of this weight, which happens so many times, is worth a change.
+    pub(crate) fn matters(weight: f64, times: u64) -> bool {
+        weight >= WORTHWHILE_SHARE && times >= WORTHWHILE_TIMES
+    }
+
     /// Its share of the whole, from 0 to 1.
     pub fn share(&self) -> f64 {
         self.amount as f64 / self.whole.max(1) as f64
@@ -246,7 +264,7 @@ impl Measure {
     pub fn waste(self, amount: u64, times: u64) -> Waste {
         let Self { unit, whole, of, scale } = self;
         let weight = amount as f64 / scale.max(1) as f64;
-        let is_worthwhile = weight >= WORTHWHILE_SHARE && times >= WORTHWHILE_TIMES;
+        let is_worthwhile = Waste::matters(weight, times);
         Waste { amount, unit, whole, of, times, weight, is_worthwhile }
     }
 }

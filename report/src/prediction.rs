@@ -5,6 +5,7 @@ use std::fmt::Write;
 use rewake_formats::tables::{ReuseAccuracyRow, ReuseCapacityRow, ReuseCurveRow, TableError};
 
 use crate::{
+    coverage,
     run::{Run, total},
     sections::reuse::{CACHE_SIZES, rate},
     text::{escape, plural, size},
@@ -22,6 +23,7 @@ pub fn prediction(run: &Run) -> Result<Option<String>, TableError> {
     let mut text =
         escape(&format!("Predicted for {}{}", info.command.join(" "), at_size.unwrap_or_default()));
     text.push('\n');
+    text.extend(coverage::sentences(&info.coverage).iter().map(|line| escape(line) + "\n"));
     let mut table = |title: &str,
                      heading: &[String],
                      cells: &dyn Fn(&ReuseCapacityRow) -> Vec<String>| {

@@ -6,7 +6,7 @@ use rewake_formats::tables::{
     ContextRow, MetricRow, Results, SiteColumns, SiteRow, TableError, metric,
 };
 
-use crate::{filter::Filter, phases::Phases, places::Places, text::plural};
+use crate::{coverage, filter::Filter, phases::Phases, places::Places, text::plural};
 
 /// The tables of a run, with `metrics`, `sites` and `contexts` at hand.
 pub struct Run<'r> {
@@ -62,10 +62,8 @@ impl<'r> Run<'r> {
 
     /// What a reader must know before trusting any figure.
     pub fn warnings(&self) -> Vec<String> {
-        let (info, mut warnings) = (self.results.info(), Vec::new());
-        if info.partial {
-            warnings.push("Partial results: the trace is cut, so they cover only its start".into());
-        }
+        let info = self.results.info();
+        let mut warnings = coverage::sentences(&info.coverage);
         warnings.extend(info.skipped.iter().map(|(name, why)| format!("Skipped {name}: {why}")));
         warnings.extend(info.warnings.iter().map(|warning| format!("Warning: {warning}")));
         if self.tells_threads_apart() {

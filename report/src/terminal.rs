@@ -12,6 +12,7 @@ use crate::{
     run::Run,
     sources::{Sources, Withheld},
     text::{escape, percent, plural, shorten},
+    verdict::conclusion,
 };
 
 /// How many findings fit on a screen. Any others get only their first line.
@@ -60,7 +61,11 @@ pub fn summary(
         page.verdict(section);
         let is_asked =
             options.top.is_some() || section.analysis == "reuse" && !run.filter.caches.is_empty();
-        if is_alone || is_asked || section.verdict() != Verdict::Negligible {
+        if is_alone
+            || is_asked
+            || section.waste.is_worthwhile
+            || section.worthwhile().next().is_some()
+        {
             page.figures(section);
         }
     }
@@ -82,7 +87,7 @@ pub fn summary(
             page.details(finding, line, run);
         }
     }
-    page.closing(sections, &listed);
+    page.closing(run, sections, &listed);
     page.hints(run, &listed, &withheld);
     page.text.trim_end().to_owned() + "\n"
 }
@@ -147,7 +152,7 @@ impl Page {
         let verdict = section.verdict();
         let style = match verdict {
             Verdict::WorthALook => ALERT,
-            Verdict::SpreadThin => PLAIN,
+            Verdict::SpreadThin | Verdict::Inconclusive => PLAIN,
             Verdict::Negligible => CALM,
         };
         let mut text = format!("{}: {}, {}", section.title, verdict.words(), section.summary);
@@ -196,12 +201,12 @@ impl Page {
         self.line(PLAIN, indent, &format!("Try: {}.", finding.fix));
     }
 
-    fn closing(&mut self, sections: &[Section], listed: &[&Finding]) {
+    fn closing(&mut self, run: &Run, sections: &[Section], listed: &[&Finding]) {
         self.gap();
         let all = sections.iter().flat_map(Section::worthwhile).count();
         let shown = listed.iter().filter(|finding| finding.waste.is_worthwhile).count();
-        if all == 0 && !sections.is_empty() {
-            self.line(CALM, "", "Found nothing worth acting on.");
+        if let Some(conclusion) = conclusion(run, sections) {
+            self.line(if conclusion.is_all_clear { CALM } else { PLAIN }, "", &conclusion.text);
         } else if all > shown {
             let more = plural((all - shown) as u64, "more finding");
             self.line(PLAIN, "", &format!("{more} worth a look: --top N lists N of each kind."));

@@ -128,14 +128,20 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
 }
 
 pub fn analyze(file: &Path, output: &Path, options: &Options) -> Result<Vec<ReplayTimes>> {
-    let trace = super::open_trace(file)?;
-    let progress = Progress::new("Analyzing");
-    let (info, times) =
-        analyze_timed(&trace, options, output, &|done, all| progress.set(done, all))
-            .map_err(|error| with_file(file, error))?;
-    drop(progress);
+    let (info, times) = analyze_quietly(file, output, options)?;
     warn(file, &info);
     Ok(times)
+}
+
+pub fn analyze_quietly(
+    file: &Path,
+    output: &Path,
+    options: &Options,
+) -> Result<(RunInfo, Vec<ReplayTimes>)> {
+    let trace = super::open_trace(file)?;
+    let progress = Progress::new("Analyzing");
+    analyze_timed(&trace, options, output, &|done, all| progress.set(done, all))
+        .map_err(|error| with_file(file, error))
 }
 
 pub fn analyze_shard(file: &Path, output: &Path, options: &Options, shard: Shard) -> Result<()> {
@@ -154,10 +160,7 @@ fn with_file(file: &Path, error: AnalyzeError) -> anyhow::Error {
 
 /// Says what a trace's results lack.
 pub fn warn(file: &Path, info: &RunInfo) {
-    if info.partial {
-        let file = file.display();
-        messages::note(format_args!("warning: {file} is cut, so the results are partial"));
-    }
+    super::warn_of_coverage(&info.coverage, file);
     for (analysis, reason) in &info.skipped {
         messages::note(format_args!("warning: skipped {analysis}: {reason}"));
     }

@@ -51,9 +51,6 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
     let (selection, threshold) = (&arguments.selection, arguments.threshold);
     let old = selection.open(&arguments.old)?;
     let new = selection.open_trace(&arguments.new, arguments.new_trace.as_deref())?;
-    if threshold.is_some() && (old.info().partial || new.info().partial) {
-        bail!("the results of a cut trace cannot be held to a threshold; record it again");
-    }
     let (old, new) = (Run::read(&old, selection.filter())?, Run::read(&new, selection.filter())?);
     let found = [sections(&old)?, sections(&new)?];
     // The change may have added or removed what a filter names.
@@ -63,6 +60,9 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
     let diff = Diff::new([&old, &new], [&found[0], &found[1]]);
     if !diff.compares_anything() {
         bail!("the results have no kind of finding in common; analyze both with the same --only");
+    }
+    if let Some(obstacle) = threshold.and_then(|limit| diff.obstacle(limit)) {
+        bail!("these runs cannot be held to a threshold: {obstacle}");
     }
 
     let options = layout(arguments.top, &Term::stdout());

@@ -6,8 +6,11 @@ use std::{
 };
 
 use anyhow::Result;
-use rewake_formats::trace::{Outcome, Trace};
-use rewake_report::text::{escape, percent, plural, size};
+use rewake_formats::trace::{Coverage, Outcome, Trace};
+use rewake_report::{
+    coverage,
+    text::{escape, percent, plural, size},
+};
 use serde_json::{Value, json};
 
 /// Say what a trace holds
@@ -41,6 +44,7 @@ fn seconds(trace: &Trace) -> f64 {
 
 fn as_json(trace: &Trace) -> String {
     let header = trace.header();
+    let coverage = Coverage::of(trace);
     let outcome = match trace.outcome() {
         Some(Outcome::Exited(status)) => json!({ "status": status }),
         Some(Outcome::Killed(signal)) => json!({ "signal": signal }),
@@ -53,6 +57,8 @@ fn as_json(trace: &Trace) -> String {
         "processes": trace.process_count(),
         "captured_instructions": trace.captured_instructions(),
         "complete": trace.complete(),
+        "partial": coverage.is_partial(),
+        "coverage": coverage.share(),
         "segments": trace.segments().count(),
         "gaps": trace.gaps().len(),
         "bytes": trace.size(),
@@ -106,9 +112,12 @@ fn as_text(trace: &Trace) -> String {
     let lacks = [(derivation.addresses_only, "values"), (derivation.lacks_threads, "some threads")];
     let lacks: Vec<_> =
         lacks.into_iter().filter_map(|(lacks, what)| lacks.then_some(what)).collect();
+    let coverage = Coverage::of(trace);
     let derived = [
         ("imported from", derivation.imported_from.clone()),
         ("sliced from", derivation.sliced_from.clone()),
+        ("partial", coverage::partial(&coverage)),
+        ("covers", coverage::windows(&coverage)),
         ("lacks", (!lacks.is_empty()).then(|| lacks.join(", "))),
     ];
     let is_unknown = |label: &str| match label {

@@ -30,7 +30,10 @@ use clap::Subcommand;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub use record::start_status;
 use rewake_analyzer::ConvertError;
-use rewake_formats::trace::Trace;
+use rewake_formats::trace::{Coverage, Trace};
+use rewake_report::coverage;
+
+use crate::{messages, stops};
 
 /// What `run` calls the trace in its directory.
 const TRACE_NAME: &str = "trace.rwk";
@@ -66,6 +69,14 @@ impl Command {
     /// Carries the command out, and returns the exit status.
     pub fn execute(self) -> Result<u8> {
         match self {
+            // The recorded program gets the signals, and inherits how they are handled.
+            #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+            Self::Run(_) | Self::Record(_) => {}
+            // It ends its children first, and then returns.
+            Self::Tune(_) => stops::watch(false)?,
+            _ => stops::watch(true)?,
+        }
+        match self {
             #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
             Self::Run(arguments) => run::execute(&arguments),
             #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
@@ -100,10 +111,17 @@ fn open_trace(path: &Path) -> Result<Trace> {
     Trace::open(path).with_context(|| path.display().to_string())
 }
 
-fn warn_if_cut(trace: &Trace, path: &Path) {
-    if !trace.complete() {
-        let file = path.display();
-        crate::messages::note(format_args!("warning: {file} is cut, so it lacks the run's end"));
+/// Says what a file that is made from `trace` lacks of the run.
+fn warn_of_gaps(trace: &Trace, path: &Path) {
+    let coverage = Coverage { status: None, signal: None, ..Coverage::of(trace) };
+    warn_of_coverage(&coverage, path);
+}
+
+fn warn_of_coverage(coverage: &Coverage, path: &Path) {
+    for sentence in coverage::sentences(coverage) {
+        let (initial, rest) = sentence.split_at(1);
+        let initial = initial.to_lowercase();
+        messages::note(format_args!("warning: {}: {initial}{rest}", path.display()));
     }
 }
 

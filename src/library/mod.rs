@@ -18,6 +18,7 @@ use rewake_analyzer::{
     events::{self as inner, Program, Slice, Step},
     source,
 };
+use rewake_formats::trace::Coverage;
 
 /// Why a trace could not be read or replayed. Its message names the cause and the fix.
 #[derive(Debug)]
@@ -63,6 +64,17 @@ impl Trace {
     /// Whether the recording was finished, not cut.
     pub fn is_complete(&self) -> bool {
         self.trace.complete()
+    }
+
+    /// Whether it lacks a part of the run that it was meant to hold: it is cut, or a process ran on
+    /// untraced.
+    pub fn is_partial(&self) -> bool {
+        Coverage::of(&self.trace).is_partial()
+    }
+
+    /// The share of the run's instructions that it holds, from 0 to 1, if that is known.
+    pub fn coverage(&self) -> Option<f64> {
+        Coverage::of(&self.trace).share()
     }
 
     /// Indexes the functions and source lines of its instructions.

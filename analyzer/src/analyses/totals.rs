@@ -7,6 +7,7 @@ use rewake_formats::{
     tables::{SiteRow, SourceRow, TableError, metric},
     trace::{Segment, SiteId},
 };
+use rewake_isa::has_known_operands;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -85,11 +86,18 @@ impl Analysis for Totals {
                 executions[site.index()] += count;
             }
         }
-        let total_cost = executions
-            .iter()
-            .zip(output.subject.options.costs.of_sites(program))
-            .map(|(n, c)| n * c)
-            .sum();
+        let costs = output.subject.options.costs.of_sites(program);
+        let mut total_cost = 0;
+        let mut unexamined = 0;
+        let mut unexamined_cost = 0;
+        for ((site, instruction), cost) in program.instructions().zip(costs) {
+            let count = executions[site.index()];
+            total_cost += count * cost;
+            if count > 0 && !(output.subject.has_values && has_known_operands(instruction)) {
+                unexamined += count;
+                unexamined_cost += count * cost;
+            }
+        }
         let [load, store, modify] = counts.accesses;
         output.metrics(&[
             (metric::INSTRUCTIONS, counts.instructions),
@@ -100,6 +108,8 @@ impl Analysis for Totals {
             (metric::THREADS, trace.thread_count() as u64),
             (metric::PROCESSES, trace.process_count() as u64),
             (metric::TOTAL_COST, total_cost),
+            (metric::UNEXAMINED_INSTRUCTIONS, unexamined),
+            (metric::UNEXAMINED_COST, unexamined_cost),
         ])?;
         if let Some(sampling) = output.subject.sampling {
             output.metrics(&[(metric::SAMPLED_INSTRUCTIONS, sampling.instructions())])?;

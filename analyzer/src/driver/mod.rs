@@ -21,7 +21,7 @@ pub use job::{Listing, Running};
 use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
 use rewake_formats::{
     tables::{ResultWriter, RunInfo, TableError},
-    trace::Trace,
+    trace::{Coverage, Trace},
 };
 pub use sampling::Sampling;
 pub use shards::{Cut, Shard, ShardError, ShardFile, analyze_shard, merge_shards, shard_sets};
@@ -305,6 +305,7 @@ fn spelled(all: &[impl ToString]) -> String {
 
 fn describe(trace: &Trace, options: &Options) -> RunInfo {
     let command = trace.header().command.iter().map(|word| String::from_utf8_lossy(word).into());
+    let coverage = Coverage::of(trace);
     let estimated = options.representatives;
     let options = [
         ("interleave", options.interleave.name().to_string()),
@@ -320,7 +321,8 @@ fn describe(trace: &Trace, options: &Options) -> RunInfo {
         trace: trace.identity(),
         command: command.collect(),
         options: options.into_iter().map(|(name, value)| (name.into(), value)).collect(),
-        partial: !trace.complete(),
+        partial: coverage.is_partial(),
+        coverage,
         estimated,
         warnings: Vec::from_iter(trace.derivation().lacks_threads.then(|| {
             "the slice lacks some of the program's threads, and so their use of the caches".into()

@@ -85,7 +85,9 @@ impl<'p> Measured<'p> {
             ));
         }
         if self.info.partial {
-            warnings.push(format!("{path:?} is from a cut trace, so it lacks the end of the run"));
+            warnings.push(format!("{path:?} holds partial results, so the prediction is partial"));
+        } else if self.info.coverage.has_windows() || self.info.coverage.filtered.is_some() {
+            warnings.push(format!("{path:?} covers only a part of its run"));
         }
         warnings
     }

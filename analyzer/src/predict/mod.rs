@@ -228,7 +228,10 @@ fn describe(model: &Model, cores: &[u64], size: Option<u64>) -> RunInfo {
     options.insert("from".into(), list(runs.iter().map(|run| run.info.trace.clone()).collect()));
     options.insert("cores".into(), list(cores.iter().map(u64::to_string).collect()));
     options.extend(size.map(|size| ("to-size".into(), size.to_string())));
+    let partial = runs.iter().map(|run| &run.info).find(|info| info.partial);
     RunInfo {
+        partial: partial.is_some(),
+        coverage: partial.unwrap_or(last).coverage.clone(),
         trace: format!("{}-predicted", last.trace),
         command: last.command.clone(),
         options,

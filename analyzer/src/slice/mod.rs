@@ -9,6 +9,7 @@ mod originals;
 mod plan;
 mod private;
 mod provenance;
+mod rest;
 mod suspects;
 
 use std::{io::Write, ops::Range};
@@ -110,7 +111,11 @@ fn write_metadata<'w>(
     }
     let gaps = trace.gaps().iter().chain(&plan.gaps);
     let renamed = |gap: &Gap| Some(Gap { process: *processes.get(&gap.process)?, ..gap.clone() });
-    frames.extend(gaps.filter_map(renamed).map(Metadata::Gap));
+    let mut gaps: Vec<_> = gaps.filter_map(renamed).collect();
+    if !processes.is_empty() {
+        gaps.extend(rest::unaccounted(trace, plan, &gaps));
+    }
+    frames.extend(gaps.into_iter().map(Metadata::Gap));
     frames.push(Metadata::Clock(trace.last_clock()));
     frames.extend(trace.outcome().map(Metadata::Outcome));
 

@@ -7,6 +7,7 @@ mod error;
 mod raw;
 mod reader;
 mod rows;
+mod secrets;
 mod stack;
 #[cfg(test)]
 mod tests;
@@ -25,6 +26,8 @@ use serde::{Deserialize, Serialize};
 pub use stack::stack;
 pub use writer::ResultWriter;
 
+use crate::trace::Coverage;
+
 /// The version of the tables' layout that this crate writes, and the newest that it reads.
 pub const SCHEMA_VERSION: u32 = 1;
 
@@ -42,12 +45,15 @@ pub trait Table: columns::Columns {
 pub struct RunInfo {
     /// The trace's identity, as in the `trace` column.
     pub trace: String,
-    /// The recorded command line.
+    /// The recorded command line, with its secrets masked.
     pub command: Vec<String>,
     /// The options that results depend on, by their names on the command line.
     pub options: BTreeMap<String, String>,
-    /// Whether the trace was cut, so that results cover only its start.
+    /// Whether the trace was cut, or a process ran on untraced. Of a stack: whether any trace is so.
     pub partial: bool,
+    /// What the trace holds of its run.
+    #[serde(default)]
+    pub coverage: Coverage,
     /// Whether only the representatives of phases were analyzed, so that counts are estimates.
     #[serde(default)]
     pub estimated: bool,
@@ -63,6 +69,19 @@ pub struct RunInfo {
     /// In a dataset that `batch` or `merge` stacked: the same for each trace.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stacked: Vec<RunInfo>,
+}
+
+impl RunInfo {
+    /// Brings what any release wrote, or is about to write, into today's form.
+    fn normalize(&mut self) {
+        self.command = secrets::masked(&self.command);
+        // The first release gave no cause, and knew only this one.
+        if self.partial && self.stacked.len() <= 1 && !self.coverage.is_partial() {
+            self.coverage.cut = true;
+        }
+        self.stacked.iter_mut().for_each(Self::normalize);
+        self.partial |= self.stacked.iter().any(|run| run.partial);
+    }
 }
 
 fn table_path(directory: &Path, table: &str) -> PathBuf {

@@ -69,7 +69,7 @@ rows! {
         command: String,
         /// The analyses that ran, separated by commas.
         analyses: String,
-        /// Whether it was cut.
+        /// Whether it was cut, or a process ran on untraced.
         partial: bool,
     }
 
@@ -356,6 +356,10 @@ pub mod metric {
     pub const PROCESSES: &str = "processes";
     /// The cost of all instructions: what benefits are a fraction of.
     pub const TOTAL_COST: &str = "total_cost";
+    /// Executions of instructions whose operands are not known, such as those of x87.
+    pub const UNEXAMINED_INSTRUCTIONS: &str = "unexamined_instructions";
+    /// Their part of the total cost.
+    pub const UNEXAMINED_COST: &str = "unexamined_cost";
     /// Executions of operations that could be trivial. Only with `triviality`.
     pub const CHECKED_OPERATIONS: &str = "checked_operations";
     /// Those that were. Only with `triviality`.

@@ -5,7 +5,8 @@ import { after, afterEach, before, beforeEach, test } from "node:test";
 import { pathToFileURL } from "node:url";
 import { chromium } from "playwright-core";
 
-const { browserPath, pagePath, changedPagePath, names, deadLine } = JSON.parse(process.env.CASE);
+const given = JSON.parse(process.env.CASE);
+const { browserPath, pagePath, changedPagePath, emptyPagePath, names, deadLine } = given;
 const address = pathToFileURL(pagePath).href;
 
 let browser, page, faults;
@@ -161,4 +162,10 @@ test("a changed file is said, and not shown", async () => {
   await shown(".detail .notice", "has changed since the recording");
   await shown(".detail .instruction.current");
   assert.ok(!(await page.content()).includes("the dead store"));
+});
+
+test("a page that lists no findings does not clear the run", async () => {
+  await page.goto(pathToFileURL(emptyPagePath).href);
+  await shown(".conclusion", "--top leaves them out");
+  assert.deepEqual(await texts(".clean"), []);
 });

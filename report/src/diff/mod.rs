@@ -3,6 +3,7 @@
 //! `align` finds the instructions that both runs have, `pair` the findings, and `show` prints them.
 
 mod align;
+mod gate;
 mod pair;
 mod show;
 #[cfg(test)]
@@ -13,6 +14,7 @@ use std::cmp::Reverse;
 use crate::{
     model::{Finding, Section, Waste},
     run::Run,
+    verdict::unexamined_share,
 };
 
 /// Amounts within one part in this many are the same, and less than that of an amount is nothing.
@@ -31,6 +33,8 @@ struct KindDiff<'r> {
     /// The old run's if it has one. It gives the names, and the whole that growth is a share of.
     section: &'r Section<'r>,
     waste: [Waste; 2],
+    /// The share of each run that could not be examined for it.
+    unexamined: [f64; 2],
     /// One for each place, changed or not. The largest difference comes first.
     changes: Vec<Change<'r>>,
 }
@@ -75,7 +79,9 @@ impl<'r> Diff<'r> {
                 .sort_by_key(|change| Reverse(change.amounts()[0].abs_diff(change.amounts()[1])));
             let nothing = Waste { amount: 0, times: 0, ..section.waste };
             let waste = found.map(|section| section.map_or(nothing, |found| found.waste));
-            diff.kinds.push(KindDiff { section, waste, changes });
+            let unexamined = [0, 1]
+                .map(|side| found[side].map_or(0.0, |found| unexamined_share(runs[side], found)));
+            diff.kinds.push(KindDiff { section, waste, unexamined, changes });
         }
         diff
     }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{Change, Diff, KindDiff, Status};
 use crate::{
-    model::Finding,
+    model::{Finding, WORTHWHILE_SHARE},
     places::memory,
     run::Run,
     terminal::{ALERT, CALM, FAINT, PLAIN, Page, STRONG, SummaryOptions},
@@ -82,6 +82,8 @@ impl<'r> Diff<'r> {
                 "",
                 &format!("{more} worth a look changed: --top N lists N of each kind."),
             );
+        } else if listed == 0 && self.obstacle(threshold.unwrap_or(WORTHWHILE_SHARE)).is_some() {
+            page.line(PLAIN, "", "No change shows, but the results do not cover the runs alike.");
         } else if listed == 0 {
             page.line(CALM, "", "No finding that is worth a look has changed.");
         }
@@ -118,6 +120,7 @@ impl<'r> Diff<'r> {
             let info = run.results.info();
             let mut object = json!({
                 "trace": run.results.trace(), "command": info.command, "partial": info.partial,
+                "coverage": info.coverage.share(),
             });
             for name in TOTALS {
                 object[name] = run.metric(name).into();
@@ -194,6 +197,8 @@ impl<'r> Diff<'r> {
                     .push(format!("Not compared, since only the {side} results have it: {kinds}."));
             }
         }
+        warnings
+            .extend(self.less_examined(WORTHWHILE_SHARE).map(|what| format!("Warning: {what}.")));
         for (name, old) in &infos[0].options {
             if let Some(new) = infos[1].options.get(name).filter(|&new| new != old) {
                 warnings.push(format!("The option --{name} differs: it was {old}, and is {new}."));

@@ -22,6 +22,9 @@ impl Profile {
     pub fn write_callgrind(&self, out: &mut impl Write) -> io::Result<()> {
         writeln!(out, "# callgrind format\nversion: 1")?;
         writeln!(out, "creator: rewake {}", env!("CARGO_PKG_VERSION"))?;
+        for warning in &self.warnings {
+            writeln!(out, "desc: Note: {warning}")?;
+        }
         writeln!(out, "cmd: {}\npositions: line", self.command)?;
         for metric in &self.metrics {
             writeln!(out, "event: {} : {} ({})", metric.name, metric.title, metric.unit)?;

@@ -16,6 +16,8 @@ use crate::{model::Section, run::Run, text::escape};
 pub struct Profile {
     /// The recorded command line.
     command: String,
+    /// What a reader must know of the results.
+    warnings: Vec<String>,
     metrics: Vec<Metric>,
     /// The metric of the section that wastes most.
     main_metric: usize,
@@ -81,9 +83,10 @@ impl Profile {
     /// Gathers the parts of all findings.
     pub fn new(run: &Run, sections: &[Section]) -> Self {
         let command = escape(&run.results.info().command.join(" "));
+        let warnings = run.warnings().iter().map(|warning| escape(warning)).collect();
         let mut builder = Builder {
             run,
-            profile: Self { command, ..Self::default() },
+            profile: Self { command, warnings, ..Self::default() },
             contexts: HashMap::new(),
             sites: HashMap::new(),
         };

@@ -45,7 +45,8 @@ impl Profile {
             put(field::SAMPLE_TYPE, &Message::new().number(1, name).number(2, unit).0)?;
             default = if index == self.main_metric { name } else { default };
         }
-        let command = string(&self.command);
+        let comments: Vec<_> =
+            [&self.command].into_iter().chain(&self.warnings).map(|text| string(text)).collect();
 
         let mut amounts = self.amounts.iter().peekable();
         while let Some(&(&(node, _), _)) = amounts.peek() {
@@ -80,7 +81,9 @@ impl Profile {
         for text in strings {
             put(field::STRING_TABLE, text.as_bytes())?;
         }
-        let rest = Message::new().number(field::COMMENT, command);
+        let rest = comments
+            .into_iter()
+            .fold(Message::new(), |rest, text| rest.number(field::COMMENT, text));
         out.write_all(&rest.number(field::DEFAULT_SAMPLE_TYPE, default).0)?;
         out.into_inner()?.finish().map(drop)
     }

@@ -22,6 +22,7 @@ use crate::{
     run::Run,
     sources::Sources,
     text::{count, escape, size},
+    verdict::conclusion,
 };
 
 /// How many findings of each section the page lists, unless the user says otherwise.
@@ -68,6 +69,7 @@ pub fn html(
     data["totals"] = run.totals().into();
     data["filter"] = run.filter.describe().into();
     data["unoptimised"] = run.looks_unoptimised().into();
+    data["conclusion"] = conclusion(run, sections).map(|found| found.text).into();
     data["findings"] = findings.into();
     (data["files"], data["sites"]) = code.annotate(sources, &listed);
     data["flames"] = flame::all(run, sections, &listed);

@@ -19,6 +19,7 @@ use crate::{
     model::Section,
     places::{Place, in_c_library},
     run::{Run, total},
+    verdict,
 };
 
 /// Makes the sections of one analysis; none if it did not run.
@@ -60,6 +61,7 @@ pub fn sections<'r>(run: &'r Run) -> Result<Vec<Section<'r>>, TableError> {
             }
         }
     }
+    verdict::add_doubts(run, &mut sections);
     identity::assign(run, &mut sections);
     Ok(sections)
 }

@@ -72,6 +72,15 @@ pub(super) fn sections<'r>(run: &'r Run) -> Result<Vec<Section<'r>>, TableError>
         let findings = by_place(&own, |row| &row.site);
         let findings = findings.iter().filter_map(|rows| kind.finding(run, &table, rows)).collect();
         let mut section = Section::new("redundancy", name, title, kind.waste(run, &own), findings);
+        // Loop control is no waste, and the loader's is none of the program's.
+        let is_avoidable = |row: &&RedundancyRow| {
+            !run.in_loader(&row.site) && (kind != Kind::Computation || row.class == "data")
+        };
+        let avoidable: Vec<_> = folded.iter().copied().filter(is_avoidable).collect();
+        section.folded_waste = Some(kind.waste(run, &avoidable));
+        if kind == Kind::Computation {
+            section.unexamined = run.metric(metric::UNEXAMINED_INSTRUCTIONS);
+        }
         let folded = sum(&folded, |row| row.count);
         let cause = if kind == Kind::Computation { " (also loop control)" } else { "" };
         section.folded = (folded > 0).then(|| plural(folded, &name.replace('_', " ")) + cause);

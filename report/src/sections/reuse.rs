@@ -20,9 +20,9 @@ pub(super) fn sections<'r>(run: &'r Run) -> Result<Vec<Section<'r>>, TableError>
         return Ok(Vec::new());
     };
     let rows = run.results.read::<ReuseSiteRow>()?.unwrap_or_default();
-    let own = (rows.iter())
-        .filter(|row| row.profile == "prd" && !run.in_loader(&row.site) && run.selects(&row.site))
-        .filter(|row| !in_openmp_runtime(row));
+    let selected = (rows.iter())
+        .filter(|row| row.profile == "prd" && !run.in_loader(&row.site) && run.selects(&row.site));
+    let own = selected.clone().filter(|row| !in_openmp_runtime(row));
     let judged = size(JUDGED_SIZE);
 
     let far: Vec<_> = own.clone().filter(|r| beyond(run, r.distance_min, JUDGED_SIZE)).collect();
@@ -40,6 +40,13 @@ pub(super) fn sections<'r>(run: &'r Run) -> Result<Vec<Section<'r>>, TableError>
             },
         )
     }];
+    // The first touch of a line after a gap may have been a far reuse.
+    let is_unseen = |row: &&ReuseSiteRow| {
+        row.outcome == "unknown"
+            || in_openmp_runtime(row) && beyond(run, row.distance_min, JUDGED_SIZE)
+    };
+    let unseen = total(selected.filter(is_unseen).map(|row| row.count));
+    sections[0].folded_waste = Some(measure(run).waste(unseen, unseen));
     let cold = bins.iter().filter(|bin| bin.profile == "crd" && bin.outcome == "cold");
     let footprint = total(cold.map(|bin| bin.count)).saturating_mul(run.metric(metric::LINE_SIZE));
     // After a gap, a first touch may or may not be of a new line.
@@ -70,9 +77,13 @@ struct Words<'w> {
     advice: &'static str,
 }
 
-fn section<'r>(run: &'r Run, misses: &[&ReuseSiteRow], words: Words) -> Section<'r> {
+fn measure(run: &Run) -> Measure {
     let whole = run.metric(metric::REFERENCES);
-    let measure = Measure { unit: "references", whole, of: "the references", scale: whole };
+    Measure { unit: "references", whole, of: "the references", scale: whole }
+}
+
+fn section<'r>(run: &'r Run, misses: &[&ReuseSiteRow], words: Words) -> Section<'r> {
+    let measure = measure(run);
     let finding = |rows: &Vec<&ReuseSiteRow>| {
         let count = sum(rows, |row| row.count);
         let parts = (rows.iter()).map(|row| Part {
@@ -91,7 +102,7 @@ fn section<'r>(run: &'r Run, misses: &[&ReuseSiteRow], words: Words) -> Section<
     let count = sum(misses, |row| row.count);
     let findings = by_place(misses, |row| &row.site).iter().map(finding).collect();
     Section {
-        summary: format!("{} of the references {}", percent(count, whole), words.what),
+        summary: format!("{} of the references {}", percent(count, measure.whole), words.what),
         ..Section::new("reuse", words.kind, words.title, measure.waste(count, count), findings)
     }
 }

@@ -52,6 +52,7 @@ pub(super) fn sections<'r>(run: &'r Run) -> Result<Vec<Section<'r>>, TableError>
     Ok(vec![Section {
         table: if waste.is_worthwhile { shares(&own, saves) } else { Vec::new() },
         folded: (folded > 0).then(|| plural(folded, "trivial operation")),
+        unexamined: run.metric(metric::UNEXAMINED_INSTRUCTIONS),
         by_thread: true,
         ..Section::new("triviality", "trivial_operation", "Trivial operations", waste, findings)
     }])

@@ -91,6 +91,9 @@ impl Kind {
         let findings = places.iter().filter_map(|sums| self.finding(run, sums)).collect();
         Section {
             folded: (rows.folded > 0).then(|| plural(total([rows.folded]), self.folded)),
+            folded_waste: Some(
+                self.measure(run).waste(total([rows.avoidable_bytes]), total([rows.avoidable])),
+            ),
             ..Section::new("redundancy", self.name, self.title, self.waste(run, &sums), findings)
         }
     }
@@ -123,11 +126,14 @@ impl Kind {
     }
 
     fn waste(&self, run: &Run, sums: &[&Sum]) -> Waste {
+        self.measure(run).waste(sum(sums, |sum| sum.bytes), sum(sums, |sum| sum.count))
+    }
+
+    fn measure(&self, run: &Run) -> Measure {
         // Judged against all traffic: a program that hardly stores gains little from fewer stores.
         let traffic =
             run.metric(metric::BYTES_LOADED).saturating_add(run.metric(metric::BYTES_STORED));
         let (whole, scale) = (run.metric(self.whole.0), traffic.saturating_mul(self.discount));
         Measure { unit: "bytes", whole, of: self.whole.1, scale }
-            .waste(sum(sums, |sum| sum.bytes), sum(sums, |sum| sum.count))
     }
 }

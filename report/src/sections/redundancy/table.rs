@@ -91,8 +91,11 @@ impl Sum<'_> {
 #[derive(Default)]
 pub struct Rows<'r> {
     pub sums: Vec<Sum<'r>>,
-    /// The accesses that a programmer can do nothing about.
+    /// The accesses that no change to their own line would save.
     pub folded: i64,
+    /// Those of them that other code might avoid, as by fewer calls, and their bytes.
+    pub avoidable: i64,
+    pub avoidable_bytes: i64,
 }
 
 /// In the order of [`KINDS`].
@@ -102,12 +105,19 @@ pub fn read<'r>(run: &'r Run) -> Result<[Rows<'r>; KINDS.len()], TableError> {
         let Some(kind) = KINDS.iter().position(|kind| kind.name == row.kind) else { return };
         let at = Charge::new(run, row.site.site_id, row.context_id);
         let Some((access, at)) = run.site(row.site.site_id).zip(at) else { return };
-        let Rows { sums, folded } = &mut all[kind];
+        let Rows { sums, folded, avoidable, avoidable_bytes } = &mut all[kind];
         if !run.selects(&row.site) && !run.selects(&at.site.site) {
             return;
         }
         if row.class != "data" || access.loader || zeros::are_needed(&row) || at.is_internal() {
             *folded = folded.saturating_add(row.count);
+            // Zeros in a return address or a saved register are no type's fault.
+            let is_needed =
+                row.zero_map.is_some() && (row.class != "data" || zeros::are_needed(&row));
+            if !access.loader && !is_needed {
+                *avoidable = avoidable.saturating_add(row.count);
+                *avoidable_bytes = avoidable_bytes.saturating_add(row.bytes);
+            }
             return;
         }
         let other = Charge::new(run, row.other_site_id, row.other_context_id.unwrap_or(0));
