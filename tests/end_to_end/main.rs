@@ -20,6 +20,7 @@ mod diff;
 mod errors;
 mod exchange;
 mod foreign;
+mod golden;
 mod interruptions;
 mod library;
 mod names;
