@@ -5,14 +5,16 @@
 
 use std::sync::{Arc, Mutex};
 
-use rewake_formats::trace::{HeapBlock, HeapChanges};
+use rewake_formats::{
+    allocators::{ARGUMENTS, Allocation, Call, Outcome, Pool, PoolEnd, Pools, Returned},
+    trace::{HeapBlock, HeapChanges},
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::lock;
 use crate::runtime::{
-    calls::{ALLOCATION_CALLS, slot_of},
+    calls::{ALLOCATION_CALLS, allocator_of, slot_of},
     routines::STAMP_SIZE,
-    state::Allocator,
 };
 
 /// How many addresses one event of the trace describes.
@@ -35,6 +37,9 @@ pub struct Heap {
     /// The addresses that the trace has not been told of since they changed.
     news: Vec<u64>,
     origins: FxHashSet<Calls>,
+    pools: Pools,
+    /// When each pool's blocks were last freed.
+    emptied: FxHashMap<Pool, u64>,
 }
 
 impl Heap {
@@ -58,6 +63,32 @@ impl Heap {
                 self.news.push(address);
             }
             *known = Address { time, block, is_news: true };
+        }
+    }
+
+    fn allocate(&mut self, new: Allocation, time: u64, calls: Calls) {
+        if self.addresses.get(&new.start).is_some_and(|known| known.time > time) {
+            return;
+        }
+        if new.replaces != Some(new.start) {
+            self.pools.set(new.start, new.pool);
+        }
+        let emptied = new.pool.and_then(|pool| self.emptied.get(&pool));
+        let is_live = emptied.is_none_or(|&emptied| emptied <= time);
+        self.set(new.start, time, is_live.then_some((new.size, calls)));
+    }
+
+    fn end_pool(&mut self, end: PoolEnd, time: u64) {
+        for block in self.pools.take(end.pool) {
+            if self.addresses.get(&block).is_some_and(|known| known.time > time) {
+                self.pools.set(block, Some(end.pool));
+            } else if end.frees_blocks {
+                self.set(block, time, None);
+            }
+        }
+        if end.frees_blocks {
+            let emptied = self.emptied.entry(end.pool).or_default();
+            *emptied = time.max(*emptied);
         }
     }
 
@@ -98,9 +129,7 @@ impl Heap {
 /// An allocator's call that has not returned.
 struct Pending {
     slot: u64,
-    size: u64,
-    /// The block that it resizes.
-    old: u64,
+    call: Call,
     time: u64,
     calls: Calls,
 }
@@ -110,12 +139,13 @@ pub struct AllocatorCalls {
     heap: Arc<Mutex<Heap>>,
     /// The outermost one: allocators call each other.
     pending: Option<Pending>,
+    default_pool: Option<Pool>,
     words: Vec<u64>,
 }
 
 impl AllocatorCalls {
     pub fn new(heap: Arc<Mutex<Heap>>) -> Self {
-        Self { heap, pending: None, words: Vec::new() }
+        Self { heap, pending: None, default_pool: None, words: Vec::new() }
     }
 
     fn read(&mut self, data: &[u8]) {
@@ -127,25 +157,23 @@ impl AllocatorCalls {
     pub fn call(&mut self, data: &[u8]) -> Option<()> {
         self.read(data);
         let (head, calls) = self.words.split_at_checked(ALLOCATION_CALLS / 8)?;
-        let (time, [allocator, slot, first, second, third]) = (head[0], *head.last_chunk()?);
-        let (old, size) = match Allocator::from_number(allocator)? {
-            Allocator::Free => {
-                if first != 0 {
-                    lock(&self.heap).set(first, time, None);
-                }
-                return Some(());
-            }
-            Allocator::Malloc => (0, first),
-            Allocator::Calloc => (0, first.saturating_mul(second)),
-            Allocator::Realloc => (first, second),
-            Allocator::ReallocArray => (first, second.saturating_mul(third)),
-            Allocator::Memalign => (0, second),
-            Allocator::PosixMemalign => (0, third),
-        };
+        let (head, &arguments) = head.split_last_chunk::<ARGUMENTS>()?;
+        let (time, [tag, slot]) = (head[0], *head.last_chunk()?);
+        let call = Call::new(allocator_of(tag)?, arguments, &mut self.default_pool);
         let slot = slot_of(slot);
-        if self.pending.as_ref().is_none_or(|outer| outer.slot < slot) {
+        if call.allocator().delivery().is_none() {
+            let mut heap = lock(&self.heap);
+            if let Some(block) = call.given_back() {
+                heap.set(block, time, None);
+            }
+            if let Some(end) = call.pool_end() {
+                heap.end_pool(end, time);
+            }
+        } else if let Some(outer) = self.pending.as_mut().filter(|outer| outer.slot >= slot) {
+            outer.call.include(&call);
+        } else {
             self.pending =
-                Some(Pending { slot, size, old, time, calls: lock(&self.heap).intern(calls) });
+                Some(Pending { slot, call, time, calls: lock(&self.heap).intern(calls) });
         }
         Some(())
     }
@@ -153,16 +181,20 @@ impl AllocatorCalls {
     /// Takes the data of an `Entry::AllocatorReturn`.
     pub fn returned(&mut self, data: &[u8]) -> Option<()> {
         self.read(data);
-        let (time, [slot, result]) =
-            (*self.words.first()?, *self.words.get(STAMP_SIZE / 8..)?.first_chunk()?);
-        if let Some(call) = self.pending.take_if(|call| call.slot == slot_of(slot)) {
-            let mut heap = lock(&self.heap);
-            if call.old != 0 && (result != 0 || call.size == 0) {
-                heap.set(call.old, call.time, None);
-            }
-            if result != 0 {
-                heap.set(result, time, Some((call.size, call.calls)));
-            }
+        let time = *self.words.first()?;
+        let [slot, value, string_size] = *self.words.get(STAMP_SIZE / 8..)?.first_chunk()?;
+        let Some(pending) = self.pending.take_if(|pending| pending.slot == slot_of(slot)) else {
+            return Some(());
+        };
+        let outcome = pending.call.outcome(Returned { value, string_size });
+        let mut heap = lock(&self.heap);
+        if let Some(old) = pending.call.given_back().filter(|&old| outcome != Outcome::Kept(old)) {
+            heap.set(old, pending.time, None);
+        }
+        match outcome {
+            Outcome::Allocated(new) => heap.allocate(new, time, pending.calls),
+            Outcome::PoolEnded(end) => heap.end_pool(end, time),
+            Outcome::Nothing | Outcome::Kept(_) => {}
         }
         Some(())
     }

@@ -11,10 +11,10 @@ use rewake_formats::trace::{Metadata, Module, ModuleId, MoreSymbols, Symbol, Sym
 use rustc_hash::FxHashMap;
 
 use super::{Output, perf_map};
-use rewake_formats::FunctionSearch;
+use rewake_formats::{FunctionSearch, allocators::Libraries};
 
 use crate::{
-    symbols::{LoadSegments, ModuleFile, allocator},
+    symbols::{LoadSegments, ModuleFile},
     translate::Hook,
 };
 
@@ -30,6 +30,7 @@ pub struct Modules {
     resolvers: FxHashMap<(ModuleId, u64), Vec<String>>,
     /// The functions that windows depend on.
     hooks: FxHashMap<(ModuleId, u64), Hook>,
+    libraries: FxHashMap<ModuleId, Libraries>,
     function: Option<FunctionSearch>,
     started: SystemTime,
 }
@@ -41,6 +42,7 @@ impl Modules {
         Self {
             output,
             hooks,
+            libraries: FxHashMap::default(),
             function,
             count: 0,
             files,
@@ -57,6 +59,8 @@ impl Modules {
 
     fn add(&mut self, file: ModuleFile) -> (ModuleId, LoadSegments) {
         let (id, segments) = (self.next_id(), file.segments());
+        self.libraries.insert(id, Libraries::of(file.symbols()));
+        self.watch_allocators(id, file.symbols());
         for symbol in file.symbols() {
             match symbol.kind {
                 SymbolKind::Function => self.watch(id, symbol),
@@ -75,15 +79,15 @@ impl Modules {
     }
 
     fn watch(&mut self, module: ModuleId, function: &Symbol) {
-        let opens_window =
-            self.function.as_mut().is_some_and(|search| search.matches(&function.name));
-        let allocator = allocator(&function.name);
-        if opens_window || allocator.is_some() {
-            let hook = self.hooks.entry((module, function.address)).or_default();
-            *hook = Hook {
-                opens_window: hook.opens_window || opens_window,
-                allocator: hook.allocator.or(allocator),
-            };
+        if self.function.as_mut().is_some_and(|search| search.matches(&function.name)) {
+            self.hooks.entry((module, function.address)).or_default().opens_window = true;
+        }
+    }
+
+    fn watch_allocators(&mut self, module: ModuleId, symbols: &[Symbol]) {
+        let Some(libraries) = self.libraries.get(&module) else { return };
+        for (address, allocator) in libraries.allocators(symbols) {
+            self.hooks.entry((module, address)).or_default().allocator.get_or_insert(allocator);
         }
     }
 
@@ -161,6 +165,7 @@ impl Modules {
             let symbol = |name| Symbol { kind: SymbolKind::Resolved, address, size: 0, name };
             let symbols: Vec<_> = names.into_iter().map(symbol).collect();
             symbols.iter().for_each(|symbol| self.watch(module, symbol));
+            self.watch_allocators(module, &symbols);
             self.output.metadata(Metadata::Symbols(MoreSymbols { module, symbols }));
         }
     }

@@ -6,7 +6,10 @@
 //! test in `ret` fail, which brings it to [`Calls::prune`].
 
 use iced_x86::{ConditionCode as If, code_asm::*};
-use rewake_formats::trace::OpenCall;
+use rewake_formats::{
+    allocators::{ARGUMENTS, Allocator, Delivery},
+    trace::OpenCall,
+};
 
 use super::{
     emitter::{Emitted, Emitter},
@@ -17,23 +20,42 @@ use super::{
 pub const FRAME_SIZE: i32 = 16;
 /// The frame of the function that opens windows.
 const OF_FUNCTION: u64 = 1;
-/// The frame of an allocator.
-const OF_ALLOCATOR: i32 = 2;
-/// The frame of an allocator that stores its result through a pointer.
-const WITH_RESULT_POINTER: i32 = 4;
+/// The frame of an allocator has one of these marks, by its [`Delivery`].
+const IN_REGISTER: i32 = 2;
+const AS_STRING: i32 = 4;
+const THROUGH_POINTER: i32 = IN_REGISTER | AS_STRING;
+const OF_ALLOCATOR: i32 = THROUGH_POINTER;
 const MARKS: u64 = 7;
 /// How many of the innermost calls are kept for a heap block.
 const ALLOCATION_DEPTH: i32 = 64;
 /// Where the return addresses start in an [`Entry::AllocatorCall`]: after the stamp, the
-/// [`Allocator`], the frame's slot and three arguments.
-pub const ALLOCATION_CALLS: usize = STAMP_SIZE + 5 * 8;
+/// [`allocator_tag`], the frame's slot and the arguments.
+pub const ALLOCATION_CALLS: usize = STAMP_SIZE + (2 + ARGUMENTS) * 8;
+/// The tag with which a `ret` goes to [`Calls::prune`]. A frame that ends otherwise has no result.
+pub const AFTER_RETURN: u32 = 1;
+/// Where an allocator's number is in its tag, above its frame's marks.
+const NUMBER_SHIFT: u32 = 8;
 
 /// Routines that blocks jump to as they do to `log`. They clobber the flags.
 pub struct Calls {
     /// Ends every frame below the stack pointer.
     pub prune: u64,
-    /// Logs the entry into the [`Allocator`] whose number is in the tag's place.
+    /// Logs the entry into an allocator, given its [`allocator_tag`].
     pub allocator: u64,
+}
+
+pub fn allocator_tag(allocator: Allocator) -> u32 {
+    let marks = match allocator.delivery() {
+        None => 0,
+        Some(Delivery::Register) => IN_REGISTER,
+        Some(Delivery::Pointer) => THROUGH_POINTER,
+        Some(Delivery::String) => AS_STRING,
+    };
+    u32::from(allocator.number()) << NUMBER_SHIFT | marks as u32
+}
+
+pub fn allocator_of(tag: u64) -> Option<Allocator> {
+    Allocator::from_number((tag >> NUMBER_SHIFT).try_into().ok()?)
 }
 
 /// The field at `offset` of the frame at `depth`.
@@ -47,7 +69,7 @@ pub(super) fn generate(e: &mut Emitter, stamp: u64) -> Emitted<Calls> {
 }
 
 fn prune(e: &mut Emitter, stamp: u64) -> Emitted<u64> {
-    let (start, done, not_allocator, has_result) = (e.here()?, e.label(), e.label(), e.label());
+    let (start, done, not_allocator) = (e.here()?, e.label(), e.label());
     keeping(e, &[rcx, rdx], |e| {
         let next = e.here()?;
         e.mov(rdx, DEPTH.q())?;
@@ -58,26 +80,7 @@ fn prune(e: &mut Emitter, stamp: u64) -> Emitted<u64> {
 
         e.test(ecx, OF_ALLOCATOR)?;
         e.jump_if(If::e, not_allocator)?;
-        e.mov(rdx, rax)?;
-        e.test(ecx, WITH_RESULT_POINTER)?;
-        e.jump_if(If::e, has_result)?;
-        // Only after a plain return with success is the pointer known to be good.
-        e.lea(rdx, rcx + 8)?;
-        e.and(rdx, !(MARKS as i32))?;
-        e.cmp(rdx, PROGRAM_STACK.q())?;
-        e.mov(edx, 0)?;
-        e.jump_if(If::ne, has_result)?;
-        e.test(eax, eax)?;
-        e.jump_if(If::ne, has_result)?;
-        e.mov(rdx, RESULT_POINTER.q())?;
-        e.mov(rdx, qword_ptr(rdx))?;
-        e.bind(has_result)?;
-        e.mov(STASH.plus(STAMP_SIZE).q(), rcx)?;
-        e.mov(STASH.plus(STAMP_SIZE + 8).q(), rdx)?;
-        e.mov(
-            TAG.d(),
-            Tag { entry: Entry::AllocatorReturn, size: STAMP_SIZE + 16, index: 0 }.encode(),
-        )?;
+        describe_return(e)?;
         e.call_to(stamp)?;
 
         e.bind(not_allocator)?;
@@ -98,25 +101,72 @@ fn prune(e: &mut Emitter, stamp: u64) -> Emitted<u64> {
     Ok(start)
 }
 
+/// Prepares the [`Entry::AllocatorReturn`] for the frame whose first field is in rcx. It clobbers rcx
+/// and rdx.
+fn describe_return(e: &mut Emitter) -> Emitted {
+    let field = |number: usize| STASH.plus(STAMP_SIZE + 8 * number).q();
+    let (result, string_size) = (field(1), field(2));
+    let (done, returns_it) = (e.label(), e.label());
+    e.mov(field(0), rcx)?;
+    e.mov(result, 0)?;
+    e.mov(string_size, 0)?;
+    // Only after the function's own return do the registers hold its result.
+    e.cmp(TAG.d(), AFTER_RETURN)?;
+    e.jump_if(If::ne, done)?;
+    e.lea(rdx, rcx + 8)?;
+    e.and(rdx, !(MARKS as i32))?;
+    e.cmp(rdx, PROGRAM_STACK.q())?;
+    e.jump_if(If::ne, done)?;
+
+    e.and(ecx, OF_ALLOCATOR)?;
+    e.cmp(ecx, THROUGH_POINTER)?;
+    e.jump_if(If::ne, returns_it)?;
+    // Only after success is the pointer known to be good.
+    e.test(eax, eax)?;
+    e.jump_if(If::ne, done)?;
+    e.mov(rdx, RESULT_POINTER.q())?;
+    e.mov(rdx, qword_ptr(rdx))?;
+    e.mov(result, rdx)?;
+    e.jump(done)?;
+
+    e.bind(returns_it)?;
+    e.mov(result, rax)?;
+    e.cmp(ecx, AS_STRING)?;
+    e.jump_if(If::ne, done)?;
+    e.test(rax, rax)?;
+    e.jump_if(If::e, done)?;
+    e.xor(edx, edx)?;
+    let next_byte = e.here()?;
+    e.inc(rdx)?;
+    e.cmp(byte_ptr(rax + rdx - 1), 0)?;
+    e.jump_if(If::ne, next_byte)?;
+    e.mov(string_size, rdx)?;
+
+    e.bind(done)?;
+    e.mov(TAG.d(), Tag { entry: Entry::AllocatorReturn, size: STAMP_SIZE + 24, index: 0 }.encode())
+}
+
 fn allocator(e: &mut Emitter, stamp: u64) -> Emitted<u64> {
     let (start, marked, copied) = (e.here()?, e.label(), e.label());
     let field = |number: usize| STASH.plus(STAMP_SIZE + 8 * number).q();
     keeping(e, &[rax, rcx, rdx], |e| {
         e.mov(eax, TAG.d())?;
         e.mov(field(0), rax)?;
-        for (number, argument) in (2..).zip([rdi, rsi, rdx]) {
+        for (number, argument) in (2..).zip([rdi, rsi, rdx, rcx]) {
             e.mov(field(number), argument)?;
         }
         e.mov(rdx, DEPTH.q())?;
         e.mov(rcx, frame(rdx, 0))?;
         e.mov(field(1), rcx)?;
         e.xor(ecx, ecx)?;
-        e.cmp(eax, Allocator::Free.number())?;
+        e.and(eax, OF_ALLOCATOR)?;
         e.jump_if(If::e, copied)?;
-        e.or(frame(rdx, 0), OF_ALLOCATOR)?;
-        e.cmp(eax, Allocator::PosixMemalign.number())?;
+        // A function that another has jumped to shares its frame, and the first one counts.
+        e.test(frame(rdx, 0), OF_ALLOCATOR)?;
         e.jump_if(If::ne, marked)?;
-        e.or(frame(rdx, 0), WITH_RESULT_POINTER)?;
+        e.or(frame(rdx, 0), rax)?;
+        e.cmp(eax, THROUGH_POINTER)?;
+        e.jump_if(If::ne, marked)?;
         e.mov(RESULT_POINTER.q(), rdi)?;
 
         let next = e.bind(marked)?;

@@ -278,23 +278,10 @@ numbered! {
         KernelRead,
         /// Address and size of memory that the kernel wrote.
         KernelWrite,
-        /// A stamp, the [`Allocator`], its frame's slot, three arguments, and return addresses.
+        /// A stamp, the allocator, its frame's slot, four arguments, and return addresses.
         AllocatorCall,
-        /// A stamp, the slot of an allocator's frame, and its result.
+        /// A stamp, the slot of an allocator's frame, its result, and the size of a string there.
         AllocatorReturn,
-    }
-}
-
-numbered! {
-    /// The allocators, by what their arguments mean.
-    Allocator {
-        Malloc,
-        Calloc,
-        Realloc,
-        ReallocArray,
-        Memalign,
-        PosixMemalign,
-        Free,
     }
 }
 

@@ -19,7 +19,6 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod units;
-mod watch;
 
 use std::{
     fs::File,
@@ -39,7 +38,6 @@ pub use dwarf::DebugInfo;
 use elf::{Elf, ElfOnDisk};
 pub use range_index::RangeIndex;
 pub use source_files::SourceFiles;
-pub use watch::allocator;
 
 const PAGE: u64 = 4096;
 

@@ -4,7 +4,7 @@ use iced_x86::ConditionCode as If;
 
 use super::{block::Translator, plan::Hook};
 use crate::runtime::{
-    calls::{FRAME_SIZE, frame},
+    calls::{AFTER_RETURN, FRAME_SIZE, allocator_tag, frame},
     emitter::{Emitted, Gpr},
     routines::routines,
     state::{self, MAX_DEPTH, Parked},
@@ -22,7 +22,7 @@ impl Translator<'_> {
         }
         match hook.allocator {
             Some(allocator) => {
-                self.call_routine(routines().calls.allocator, allocator.number() as u32, None)
+                self.call_routine(routines().calls.allocator, allocator_tag(allocator), None)
             }
             None => Ok(()),
         }
@@ -65,7 +65,7 @@ impl Translator<'_> {
             if t.displaced.general & Gpr::RAX.bit() != 0 {
                 t.e.load(8, Gpr::RAX, state::home(0))?;
             }
-            t.call_routine(routines().calls.prune, 0, None)?;
+            t.call_routine(routines().calls.prune, AFTER_RETURN, None)?;
             t.e.jump(done)
         });
         self.e.jump_if(If::ne, unusual)?;

@@ -15,7 +15,7 @@ use super::{
     flags::{self, FlagEffect, FlagNeeds, Lookahead},
 };
 
-use crate::runtime::{Mode, state::Allocator};
+use crate::runtime::Mode;
 
 pub const MAX_STEPS: usize = 48;
 pub const MAX_BLOCK_BYTES: u64 = (MAX_STEPS * MAX_INSTRUCTION) as u64;
@@ -53,7 +53,7 @@ pub trait CodeSource {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Hook {
     pub opens_window: bool,
-    pub allocator: Option<Allocator>,
+    pub allocator: Option<rewake_formats::allocators::Allocator>,
 }
 
 /// One instruction of a block.

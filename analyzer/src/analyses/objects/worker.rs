@@ -142,6 +142,7 @@ impl Space {
             let slot = self.by_start.get(&life.start).copied();
             if let Some(slot) = slot.filter(|&slot| self.slots[slot].as_deref().is_some_and(is_it))
             {
+                self.slots[slot].iter_mut().for_each(|live| live.life.has_past |= life.has_past);
                 self.end(slot, usages);
             }
             return;
