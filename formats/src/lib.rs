@@ -13,5 +13,5 @@ pub mod tables;
 pub mod trace;
 pub mod units;
 
-pub use demangle::demangle;
-pub use functions::FunctionSearch;
+pub use demangle::{demangle, fortran::unscoped as fortran_procedure};
+pub use functions::{FunctionName, FunctionSearch};

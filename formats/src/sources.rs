@@ -6,8 +6,6 @@ use std::{
     path::Path,
 };
 
-pub use crate::{demangle::fortran::unscoped as fortran_procedure, functions::FunctionName};
-
 /// A larger file is not taken for source code.
 const MAX_SIZE: u64 = 16 << 20;
 

@@ -1,9 +1,10 @@
 //! The part of the results that the user asks about.
 
 use rewake_formats::{
+    FunctionName,
     caches::Hierarchy,
     demangle,
-    sources::{FunctionName, Language},
+    sources::Language,
     tables::{SiteColumns, metric},
 };
 

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use rewake_formats::{
-    sources::FunctionName,
+    FunctionName,
     tables::{ContextRow, SiteColumns, SiteRow},
 };
 

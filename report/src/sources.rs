@@ -51,6 +51,8 @@ pub(crate) enum Withheld {
     Outside,
     Changed,
     NewerThanProgram,
+    /// The recorder did not have it, so there is no digest to compare.
+    Unchecked,
 }
 
 impl Withheld {
@@ -62,6 +64,9 @@ impl Withheld {
             Self::MissingInMap => "was not found where --source-map leads; check OLD and NEW",
             Self::Outside => {
                 "is hidden or outside the current directory; allow it with --source-dir"
+            }
+            Self::Unchecked => {
+                "was not on the recording machine, so it may not be the one compiled"
             }
             Self::Changed => "has changed since the recording, so its lines may have moved",
             Self::NewerThanProgram => "was changed after the build; rebuild and record again",
@@ -112,6 +117,11 @@ impl Sources {
             return Err(Withheld::NewerThanProgram);
         }
         Ok(Text { lines, is_checked: !recorded.is_empty() })
+    }
+
+    /// Whether the user has said where the file is.
+    pub(crate) fn is_mapped(&self, file: &str) -> bool {
+        self.mapped(file).is_some()
     }
 
     /// Where the map with the longest start leads.

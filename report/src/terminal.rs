@@ -8,7 +8,7 @@ use textwrap::WordSplitter;
 
 use crate::{
     model::{Finding, Section, Verdict, ranked},
-    places::{Place, abbreviated, in_c_library, memory, tail},
+    places::{Place, abbreviated, in_c_library, memory, short_function, tail},
     run::Run,
     sources::{Sources, Withheld},
     text::{escape, percent, plural, shorten},
@@ -92,16 +92,20 @@ pub fn summary(
     page.text.trim_end().to_owned() + "\n"
 }
 
-/// A site's line, if it is certain to be the one that was compiled.
+/// A site's line, if it is certain to be the one that was compiled, or the user has said where it is.
 fn source_line(site: &SiteColumns, sources: &Sources, withheld: &mut Files) -> Option<String> {
     let (file, line) = site.file.as_ref().zip(site.line)?;
-    let text = sources.read(file).map_err(|reason| {
-        // Nobody expects the sources of the system's libraries.
-        if !in_c_library(site) && !file.starts_with("/usr/") {
-            withheld.insert(file.clone(), reason);
-        }
-    });
-    let lines = text.ok().filter(|text| text.is_checked)?.lines;
+    let text = sources.read(file);
+    let doubt = text
+        .as_ref()
+        .map_or_else(|&why| Some(why), |text| (!text.is_checked).then_some(Withheld::Unchecked));
+    // Nobody expects the sources of the system's libraries.
+    let is_system =
+        in_c_library(site) || file.starts_with("/usr/") && !file.starts_with("/usr/src/");
+    if sources.is_mapped(file) || !is_system {
+        withheld.extend(doubt.map(|why| (file.clone(), why)));
+    }
+    let lines = text.ok().filter(|text| text.is_checked || sources.is_mapped(file))?.lines;
     let words = lines.get(usize::try_from(line).ok()?.checked_sub(1)?)?.split_whitespace();
     Some(shorten(&words.collect::<Vec<_>>().join(" "), MAX_SOURCE))
 }
@@ -162,7 +166,7 @@ impl Page {
             text += &format!(
                 "; no line stands out, but {} of it is in {}",
                 percent(amount, section.waste.amount),
-                shorten(function, MAX_SOURCE)
+                short_function(function, MAX_SOURCE)
             );
         }
         self.line(style, "", &text);
@@ -234,7 +238,10 @@ impl Page {
         for (file, reason) in withheld {
             let style =
                 if matches!(reason, Withheld::Missing | Withheld::Outside) { FAINT } else { ALERT };
-            self.line(style, "", &format!("{} {}.", tail(file, 1), reason.words()));
+            // A map is mended by looking at the recorded path.
+            let needs_path = matches!(reason, Withheld::Unmapped | Withheld::MissingInMap);
+            let file = if needs_path { file } else { tail(file, 1) };
+            self.line(style, "", &format!("{file} {}.", reason.words()));
         }
         let sites = listed.iter().filter_map(|finding| Some(&finding.site?.site));
         let modules: BTreeSet<_> = (sites.filter(|site| matches!(Place::of(site), Place::Site(_))))

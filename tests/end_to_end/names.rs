@@ -295,3 +295,43 @@ fn a_reused_address_has_the_name_that_it_had_at_the_time() {
         }
     }
 }
+
+#[test]
+fn a_window_opens_for_a_function_that_only_debugging_information_names() {
+    let sandbox = Sandbox::default();
+    let program = sandbox.build(SOURCE, &["-O2", "-g"]);
+    let window = |name| {
+        sandbox
+            .rewake(&["record", "--force", "-o", "t.rwk", "--function", name, &program])
+            .success();
+        sandbox.info("t.rwk")["instructions"].as_u64().unwrap()
+    };
+    let size = window("fill");
+    assert_eq!(window("put"), size);
+    sandbox.native(&["objcopy", "--only-keep-debug", &program, "debug"]).success();
+    sandbox.native(&["objcopy", "--strip-all", "--add-gnu-debuglink=debug", &program]).success();
+    assert_eq!(["fill", "put"].map(window), [size; 2]);
+}
+
+#[test]
+fn a_source_map_shows_the_line_or_says_why_not() {
+    for built_in in ["/usr/src/project", "/build/out/../project", "./project"] {
+        let sandbox = Sandbox::default();
+        let here = source_path(SOURCE).parent().unwrap().display().to_string();
+        let flag = format!("-fdebug-prefix-map={here}={built_in}");
+        let mut cc = sandbox.command(&["cc", "-O2", "-g", &flag, SOURCE, "-o"]);
+        run(cc.arg(sandbox.path("program")).current_dir(&here)).success();
+        results_of(&sandbox, "./program");
+        let report = |old: &str, new: &str| {
+            let mut command = sandbox.command(&[REWAKE, "report", "out", "--source-map"]);
+            run(command.arg(format!("{old}={new}")).env("COLUMNS", "999")).success().text()
+        };
+        let old = built_in.replace("out/../", "").replace("./", "");
+        let text = report(&old, &here);
+        assert!(text.contains("the dead store") && text.contains("may not be the one"), "{text}");
+        let text = report(&old, ".");
+        assert!(text.contains(&format!("{built_in}/{SOURCE} was not found where")), "{text}");
+        let text = report("/elsewhere", &here);
+        assert!(text.contains("starts with no OLD"), "{text}");
+    }
+}

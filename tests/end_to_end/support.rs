@@ -71,7 +71,7 @@ impl Sandbox {
     pub fn command(&self, words: &[&str]) -> Command {
         let mut command = Command::new(words[0]);
         command.args(&words[1..]).current_dir(&self.0).stdin(Stdio::null());
-        command.env_remove("COLUMNS").env_remove("NO_COLOR");
+        command.env_remove("COLUMNS").env_remove("NO_COLOR").env_remove("DEBUGINFOD_URLS");
         command
     }
 

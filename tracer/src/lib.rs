@@ -113,7 +113,8 @@ pub fn record(options: &RecordOptions, output: File) -> Result<Recording, Record
     host::raise_file_limit();
     let ended = process::supervise(child, program, options, output, signals.blocked);
     let written = writer.finish();
-    let process::Ended { outcome, warnings } = ended?;
+    let process::Ended { outcome, mut warnings } = ended?;
+    warnings.extend(symbols::debuginfod_trouble());
     let (instructions, size, write_error) = (written.instructions, written.size, written.error);
     Ok(Recording { outcome, instructions, size, warnings, write_error })
 }

@@ -8,7 +8,8 @@ mod reused;
 mod tests;
 
 use rewake_formats::{
-    sources::{FunctionName, Language},
+    FunctionName,
+    sources::Language,
     tables::SiteColumns,
     trace::{InlineFrame, LineRow, Module, ModuleId, Site, SiteId, Trace},
 };

@@ -1,7 +1,7 @@
 //! Gives objects ids and names that depend on the trace alone.
 
 use rewake_formats::{
-    demangle,
+    FunctionName, demangle,
     tables::SiteColumns,
     trace::{ModuleId, SiteId, SymbolKind, Trace},
 };
@@ -15,6 +15,8 @@ use crate::{
     names::{self, Names, SiteName},
 };
 
+/// A longer name of a function is shortened.
+const MAX_FUNCTION: usize = 60;
 /// How the names of the runtimes' libraries, of their sources and of their functions start.
 const RUNTIME_MODULES: [&str; 14] = [
     "libc.",
@@ -245,9 +247,9 @@ fn is_wrapper(name: &SiteName) -> bool {
 
 /// Such as `main (solve.c:12)`.
 fn place(name: &SiteName) -> String {
-    let function = name.function.map(|function| function.split('(').next().unwrap_or_default());
-    let function = function.filter(|bare| !bare.is_empty()).or(name.function);
-    let function = function.or(name.module).unwrap_or("unknown code");
+    let bare = |function| FunctionName::new(FunctionName::new(function).without_parameters());
+    let function = name.function.map(|function| bare(function).shortened(MAX_FUNCTION));
+    let function = function.as_deref().or(name.module).unwrap_or("unknown code");
     match (name.file.and_then(|path| path.rsplit('/').next()), name.line) {
         (Some(file), Some(line)) => format!("{function} ({file}:{line})"),
         _ => function.into(),

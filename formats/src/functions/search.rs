@@ -9,6 +9,7 @@ const SUGGESTIONS: usize = 3;
 const MIN_LIKENESS: f64 = 0.7;
 
 /// Looks for the user's function among the symbols of each module.
+#[derive(Clone)]
 pub struct FunctionSearch {
     wanted: String,
     /// Its own name in lower case.
@@ -117,7 +118,8 @@ impl FunctionSearch {
         } else {
             format!("the nearest names are {}; ", nearest.join(", "))
         };
-        let fix = "a function that is inlined or stripped needs `noinline` and its symbol";
+        let fix =
+            "a function that is stripped or inlined needs its debugging information, or `noinline`";
         (!self.found).then(|| format!("no function is named {:?}; {hint}{fix}", self.wanted))
     }
 }

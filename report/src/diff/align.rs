@@ -9,7 +9,7 @@ use std::{
 };
 
 use imara_diff::{Algorithm, intern::InternedInput};
-use rewake_formats::{demangle, sources::FunctionName, tables::SiteRow};
+use rewake_formats::{FunctionName, demangle, tables::SiteRow};
 
 use crate::{places::tail, run::Run};
 

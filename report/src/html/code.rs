@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::{
     model::Finding,
     run::Run,
-    sources::{Sources, Text},
+    sources::{Sources, Text, Withheld},
     text::shorten,
 };
 
@@ -82,9 +82,7 @@ impl<'r> Code<'r> {
             }
             let note = match text {
                 Ok(Text { is_checked: true, .. }) => None,
-                Ok(_) => {
-                    Some("was not on the recording machine, so it may not be the one compiled")
-                }
+                Ok(_) => Some(Withheld::Unchecked.words()),
                 Err(reason) => Some(reason.words()),
             };
             files.push(json!({ "path": path, "note": note, "lines": lines }));

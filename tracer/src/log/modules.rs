@@ -1,11 +1,6 @@
 //! The trace's modules: one for each file, however many processes load it.
 
-use std::{
-    fs::File,
-    os::unix::fs::MetadataExt,
-    path::Path,
-    time::{Duration, SystemTime},
-};
+use std::{fs::File, os::unix::fs::MetadataExt, path::Path, time::SystemTime};
 
 use rewake_formats::trace::{Metadata, Module, ModuleId, MoreSymbols, Symbol, SymbolKind};
 use rustc_hash::FxHashMap;
@@ -72,6 +67,11 @@ impl Modules {
                         .push(symbol.name.clone());
                 }
                 _ => {}
+            }
+        }
+        if let Some(search) = self.function.as_mut().filter(|search| !search.is_found()) {
+            for start in file.hidden_starts(search) {
+                self.hooks.entry((id, start)).or_default().opens_window = true;
             }
         }
         self.output.module(id, file);
@@ -144,9 +144,7 @@ impl Modules {
 
     /// Names generated code from the perf map that the process `pid` wrote, if it did.
     pub fn name_generated_code(&self, module: ModuleId, pid: i32) {
-        // File times are coarser than the clock.
-        let since = self.started - Duration::from_millis(50);
-        let symbols = perf_map::read(Path::new(&format!("/tmp/perf-{pid}.map")), since);
+        let symbols = perf_map::read(&perf_map::path(pid as u32), self.started);
         for symbols in symbols.chunks(1 << 16) {
             self.output
                 .metadata(Metadata::Symbols(MoreSymbols { module, symbols: symbols.to_vec() }));

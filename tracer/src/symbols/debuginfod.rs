@@ -86,6 +86,16 @@ pub(super) fn find(build_id: &[u8]) -> Option<File> {
     None
 }
 
+/// What the user should know about the requests so far.
+pub fn trouble() -> Option<String> {
+    let cause = match LIBRARY.get()? {
+        None => "DEBUGINFOD_URLS needs libdebuginfod.so.1; install it",
+        Some(_) if TIME_OUTS.load(Relaxed) == 0 => return None,
+        Some(_) => "a server of DEBUGINFOD_URLS was too slow; raise DEBUGINFOD_TIMEOUT",
+    };
+    Some(format!("some code may lack source lines: {cause}"))
+}
+
 fn patience() -> Option<Duration> {
     let asked = env::var("DEBUGINFOD_TIMEOUT").ok().and_then(|text| text.parse::<u32>().ok());
     let asked = asked.filter(|&seconds| seconds > 0).map(|s| Duration::from_secs(s.into()));

@@ -3,7 +3,10 @@
 use std::{ops::Range, time::SystemTime};
 
 use gimli::AbbreviationsCacheStrategy;
-use rewake_formats::trace::{InlineFrame, LineRow, Lines, ModuleId, Symbol};
+use rewake_formats::{
+    FunctionSearch,
+    trace::{InlineFrame, LineRow, Lines, ModuleId, Symbol},
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
@@ -51,6 +54,15 @@ impl DebugInfo {
         let own = || self.units.frames(address).pop()?.function.filter(|name| &**name != b"main");
         let name = self.units.main_program(address).or_else(own)?;
         Some(String::from_utf8_lossy(&name).into())
+    }
+
+    /// Where the pieces of each function start that the wanted one was inlined into.
+    pub fn hosts(&self, search: &mut FunctionSearch) -> Vec<u64> {
+        let mut judged = FxHashMap::<Vec<u8>, bool>::default();
+        self.units.hosts(|name| {
+            let judge = || search.matches_inlined(&String::from_utf8_lossy(name));
+            *judged.entry(name.into()).or_insert_with(judge)
+        })
     }
 
     /// The symbols that the module itself lacks.

@@ -7,6 +7,7 @@ mod debug_file;
 mod debuginfod;
 mod dwarf;
 mod elf;
+mod hidden;
 mod kept_code;
 mod line_table;
 mod plt;
@@ -34,6 +35,7 @@ use object::{
 use rewake_formats::trace::{Module, Symbol};
 
 use debug_file::DebugSource;
+pub use debuginfod::trouble as debuginfod_trouble;
 pub use dwarf::DebugInfo;
 use elf::{Elf, ElfOnDisk};
 pub use range_index::RangeIndex;

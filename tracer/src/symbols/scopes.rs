@@ -45,6 +45,21 @@ impl Scopes {
         Self { ranges: ranges.into_iter().collect(), functions, main_program }
     }
 
+    /// Where the pieces of each function start that is, or has inlined, a wanted one.
+    pub fn hosts(
+        &self,
+        unit: UnitRef<Reader>,
+        mut is_wanted: impl FnMut(UnitOffset) -> bool,
+    ) -> Vec<u64> {
+        let mut is_host = |function: &Function| {
+            Entries::under(unit, Some(function.scope.entry)).any(|entry| is_wanted(entry.offset))
+        };
+        let all = self.ranges.overlapping(0..u64::MAX);
+        all.filter(|&(_, &index)| is_host(&self.functions[index]))
+            .map(|(range, _)| range.start)
+            .collect()
+    }
+
     /// The function at an address, and then each call that was inlined to put code there.
     pub fn at(&self, unit: UnitRef<Reader>, address: u64) -> Vec<Scope> {
         let Some(&index) = self.ranges.at(address).last() else { return Vec::new() };

@@ -113,6 +113,17 @@ impl Units {
         self.name(self.entries(unit), self.scopes(unit).main_program?)
     }
 
+    /// Where the pieces of each function start that has a wanted name among its inline frames.
+    pub fn hosts(&self, mut is_wanted: impl FnMut(&[u8]) -> bool) -> Vec<u64> {
+        let mut starts = Vec::new();
+        for unit in self.units.iter().filter(|lazy| has_code(&lazy.unit)) {
+            let entries = self.entries(unit);
+            let has_name = |entry| self.name(entries, entry).is_some_and(|name| is_wanted(&name));
+            starts.extend(self.scopes(unit).hosts(entries, has_name));
+        }
+        starts
+    }
+
     fn lines<'u>(&self, unit: &'u LazyUnit) -> &'u LineTable {
         unit.lines(&self.dwarf, &self.code)
     }

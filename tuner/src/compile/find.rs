@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use rewake_formats::{FunctionSearch, demangle};
+use rewake_formats::{FunctionName, FunctionSearch, demangle};
 
 use super::{CompileCommand, Compiler, Language, Shape};
 use crate::{
@@ -74,7 +74,10 @@ pub fn inlining_advice(command: &CompileCommand) -> String {
 
 /// Whether the source has the function's own name as a word.
 fn mentions(command: &CompileCommand, function: &str) -> bool {
-    let name = function.split(['(', '<']).next().and_then(|name| name.rsplit("::").next());
+    // `operator+` and `~Mesh` have more than a word.
+    let own = FunctionName::new(function).own();
+    let name =
+        own.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').find(|word| !word.is_empty());
     let text = fs::read(command.source_path()).unwrap_or_default();
     let mut words = text.split(|&byte| !byte.is_ascii_alphanumeric() && byte != b'_');
     name.is_some_and(|name| words.any(|word| word.eq_ignore_ascii_case(name.as_bytes())))
