@@ -16,6 +16,7 @@ pub mod names;
 mod objects;
 mod options;
 mod origin;
+mod outside;
 mod predict;
 mod regions;
 pub mod replay;

@@ -6,7 +6,7 @@ use rewake_formats::trace::{
     AccessKind, CallKind, HeapChanges, Mapping, OpenCall, SiteId, SpaceId, ThreadId,
 };
 
-use super::{Placements, PointKey, Span};
+use super::{Clue, Placements, PointKey, Span};
 
 /// Small enough to stay in cache from replay to analysis, large enough to hide the hand-over.
 const READY_ACCESSES: usize = 1 << 13;
@@ -148,6 +148,8 @@ pub enum Event {
         /// Its size in bytes, as the program gave it.
         size: u64,
     },
+    /// A sign that something outside uses memory. That of a system call follows it at once.
+    Clue(Box<Clue>),
     /// A new mapping, in place of anything that was there.
     Map(Box<Mapping>),
     /// A range is no longer mapped.

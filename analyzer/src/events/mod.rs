@@ -4,6 +4,7 @@
 //! asks for. What never changes about an instruction is in [`Program`], not in the stream.
 
 mod batch;
+mod clue;
 mod context;
 mod objects;
 mod operands;
@@ -13,6 +14,7 @@ mod transfers;
 mod wants;
 
 pub use batch::{Access, Batch, Block, Call, Event, Mark, Role, Syscall};
+pub use clue::{Clue, MpiCall};
 pub use context::{ContextKey, PointKey, Span};
 pub use objects::{Life, ObjectKey, ObjectKind, Placements};
 pub use operands::Operands;

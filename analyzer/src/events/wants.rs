@@ -22,6 +22,8 @@ pub struct Wants {
     /// [`Batch::object`](super::Batch::object) and [`Interval::lives`](super::Interval::lives), for
     /// the workers of the merged order.
     pub objects: bool,
+    /// [`Event::Clue`](super::Event::Clue).
+    pub clues: bool,
     probes: Vec<Probe>,
 }
 

@@ -30,6 +30,8 @@ pub struct Memory<'a> {
     /// Each loaded module, by the start of its code, with what loading added to its addresses.
     modules: BTreeMap<u64, (ModuleId, u64)>,
     moving: Option<Moving>,
+    /// The end of each mapped file that cannot be written, by its start.
+    constant: BTreeMap<u64, u64>,
 }
 
 /// What `mremap` moves, at its new addresses, until the mapping there is announced.
@@ -43,7 +45,8 @@ impl<'a> Memory<'a> {
     /// Memory at the start of a window. After a gap, only what cannot be written is as it was mapped.
     pub fn new(trace: &'a Trace, mappings: &[Mapping], after_gap: bool, tags: &mut Tags) -> Self {
         let (pages, ranges, modules) = <_>::default();
-        let mut memory = Self { trace, pages, ranges, modules, moving: None };
+        let mut memory =
+            Self { trace, pages, ranges, modules, moving: None, constant: BTreeMap::new() };
         for mapping in mappings {
             memory.map(mapping, None, tags);
             if after_gap && (mapping.protection & 2 != 0 || mapping.inode == 0) {
@@ -56,7 +59,14 @@ impl<'a> Memory<'a> {
     /// The copy that `fork` makes.
     pub fn copy(&mut self) -> Self {
         let (trace, ranges, modules) = (self.trace, self.ranges.clone(), self.modules.clone());
-        let mut copy = Self { trace, pages: Shadow::default(), ranges, modules, moving: None };
+        let mut copy = Self {
+            trace,
+            pages: Shadow::default(),
+            ranges,
+            modules,
+            moving: None,
+            constant: self.constant.clone(),
+        };
         for number in self.pages.numbers_in(0..u64::MAX) {
             self.pages.existing(number).map(|page| copy.pages.page(number, || page.clone()));
         }
@@ -90,6 +100,9 @@ impl<'a> Memory<'a> {
         };
         self.unmap(mapping.start..mapping.end);
         self.assign(mapping.start..mapping.end, tag);
+        if is_file && mapping.protection & 2 == 0 {
+            self.constant.insert(mapping.start, mapping.end);
+        }
         self.modules.extend(mapping.module.map(|module| (mapping.start, module)));
         if let Some(moving) = self.moving.take_if(|moving| moving.start == mapping.start) {
             moving.ranges.into_iter().for_each(|(range, tag)| self.assign(range, tag));
@@ -103,7 +116,24 @@ impl<'a> Memory<'a> {
     pub fn unmap(&mut self, range: Range<u64>) {
         self.pages.remove(range.start.div_ceil(PAGE as u64)..range.end / PAGE as u64);
         self.modules.retain(|start, _| !range.contains(start));
+        let reaches = |(&start, &end): (&u64, &u64)| (end > range.start).then_some((start, end));
+        let cut = Vec::from_iter(self.constant.range(..range.end).rev().map_while(reaches));
+        for (start, end) in cut {
+            self.constant.remove(&start);
+            self.constant.extend((start < range.start).then_some((start, range.start)));
+            self.constant.extend((end > range.end).then_some((range.end, end)));
+        }
         self.cut(range);
+    }
+
+    /// Notes that anything may have been written.
+    pub fn forget(&mut self, tags: &Tags) {
+        let mut start = 0;
+        for (end, next) in self.constant.clone().into_iter().chain([(u64::MAX, u64::MAX)]) {
+            self.pages.remove(start / PAGE as u64..end / PAGE as u64);
+            self.assign(start..end, tags.unknown);
+            start = next;
+        }
     }
 
     /// Gives a tag to bytes whose values are not known. Pages that were never touched cost nothing.

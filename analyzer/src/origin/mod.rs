@@ -123,6 +123,7 @@ pub fn find(
     }
     let (mut wants, allocators) = (plan::wants(subject.program, queries), Allocators::new(subject));
     allocators.want(&mut wants);
+    wants.clues = true;
     let mut shared = thread::Shared {
         plans: plan::Plans::new(subject, names, &wants, queries),
         tags: tags::Tags::new(subject, names),

@@ -17,7 +17,10 @@ use super::{
     run::Run,
     tags::{Tag, Tags},
 };
-use crate::events::{Batch, Block, Event, Syscall};
+use crate::{
+    events::{Batch, Block, Event, Syscall},
+    outside::{Agent, Touch},
+};
 
 /// How deep signal handlers, saved registers and calls into libraries are remembered. `longjmp`
 /// leaves entries behind, so the oldest must go.
@@ -63,8 +66,8 @@ pub struct Thread {
     previous: (Role, bool),
     /// The last instruction that ran, but for linkage. At the start of a function, it is the call.
     pub last: Option<SiteId>,
-    /// The tag of the last system call's input, and how many bytes more it may have scattered.
-    input: (Tag, u64),
+    /// The tag of the last system call's input.
+    input: Tag,
     /// Where the program asked for the last system call.
     asked_at: Option<SiteId>,
 }
@@ -82,7 +85,7 @@ impl Thread {
     pub fn new(tag: Tag) -> Self {
         let (interrupted, saved, visits) = <_>::default();
         let (file, previous) = (Box::new([tag; FILE]), (Role::Linkage, false));
-        let (last, input, asked_at) = (None, (tag, 0), None);
+        let (last, input, asked_at) = (None, tag, None);
         Self {
             file,
             loaded: Box::new([(0, tag); _]),
@@ -173,11 +176,6 @@ impl Thread {
     pub fn event(&mut self, event: &Event, memory: &mut Memory, tags: &mut Tags) {
         match *event {
             Event::Syscall(ref call) => self.syscall(call, memory, tags),
-            Event::SyscallRange { kind, address, size } if !kind.reads() => {
-                let size = size.min(self.input.1);
-                self.input.1 -= size;
-                memory.assign(address..address.saturating_add(size), self.input.0);
-            }
             Event::Map(ref mapping) => memory.map(mapping, self.asked_at, tags),
             Event::Unmap { start, end } => memory.unmap(start..end),
             Event::SignalEntry { .. } => {
@@ -193,22 +191,39 @@ impl Thread {
     }
 
     fn syscall(&mut self, call: &Syscall, memory: &mut Memory, tags: &mut Tags) {
-        let visit = self.visits.back().filter(|_| self.previous.0 != Role::Own);
-        self.asked_at = visit.map_or(Some(call.site), |visit| visit.call);
+        self.asked_at = self.own_call(Some(call.site));
         let name = syscalls::name(call.number);
         let tag = tags.of(Kind::Input, self.asked_at, name);
-        let success = call.result.filter(|&result| (result as i64) >= 0);
-        let is_counted = name.is_some_and(|name| name.contains("readv"));
-        self.input = (tag, success.map_or(0, |result| if is_counted { result } else { u64::MAX }));
+        let success = syscalls::success(call.result);
+        self.input = tag;
         self.file[RAX..][..8].fill(tag);
         let [address, size, new_size, ..] = call.arguments;
         if let Some(start) = success.filter(|&start| call.number == MREMAP && start != address) {
             memory.remap(address..address.saturating_add(size.min(new_size)), start);
         }
-        for effect in syscalls::effects(call.number, &call.arguments, call.result) {
-            if let Effect::Overwrites(range) = effect {
+    }
+
+    /// The program's call of the library that the thread is in, or else a site of its own.
+    fn own_call(&self, site: Option<SiteId>) -> Option<SiteId> {
+        let visit = self.visits.back().filter(|_| self.previous.0 != Role::Own);
+        visit.map_or(site, |visit| visit.call)
+    }
+
+    /// Applies what something outside has done to memory for this thread.
+    pub fn touch(&self, touch: Touch, memory: &mut Memory, tags: &mut Tags) {
+        match (touch.effect, touch.by) {
+            (Effect::Reads(_) | Effect::ReadsAll, _) => {}
+            // This search knows no blocks, and so not where most collectives' buffers end.
+            (Effect::Unknown, Agent::Peer) => {}
+            (Effect::Unknown, _) => memory.forget(tags),
+            (Effect::Overwrites(range) | Effect::Writes(range), Agent::Syscall(_)) => {
+                memory.assign(range, self.input);
+            }
+            (Effect::Writes(range), Agent::Ring) => {
+                let tag = tags.of(Kind::Input, self.own_call(self.last), Some("io_uring"));
                 memory.assign(range, tag);
             }
+            (effect, _) => memory.assign(effect.range(), tags.unknown),
         }
     }
 }

@@ -17,6 +17,7 @@ use super::{
 use crate::{
     analyses::Subject,
     events::{Batch, Batches, Event, Source, SourceError, Wants, Window},
+    outside::Follower,
 };
 
 /// A segment that is being replayed.
@@ -39,6 +40,7 @@ struct Walk<'w, 'a, 'h> {
     /// The round that a gap ended, until a later one starts.
     gaps: FxHashMap<SpaceId, u32>,
     instructions: u64,
+    follower: Follower<'a>,
 }
 
 pub fn run<'a>(
@@ -52,8 +54,9 @@ pub fn run<'a>(
     let (trace, chosen) = (subject.trace, threads_of_interest(subject.trace, queries));
     let of = |thread: ThreadId| &trace.threads()[thread.index()];
     let (threads, memories, unborn, gaps) = <_>::default();
+    let follower = Follower::new(trace, subject.program, subject.has_values);
     let mut walk =
-        Walk { trace, shared, holders, threads, memories, unborn, gaps, instructions: 0 };
+        Walk { trace, shared, holders, threads, memories, unborn, gaps, instructions: 0, follower };
     // Each thread's next turn, with the index of its segment.
     let mut turns = BinaryHeap::new();
     let mut alive = FxHashMap::<SpaceId, usize>::default();
@@ -95,9 +98,11 @@ pub fn run<'a>(
         }
         // A successor through `exec` needs nothing of it, and a child has taken its copy.
         walk.threads.remove(&thread);
+        walk.follower.end_thread(thread);
         let space = of(thread).start.space;
         if *alive.entry(space).and_modify(|count| *count -= 1).or_default() == 0 {
             walk.memories.remove(&space);
+            walk.follower.end_space(space);
         }
     }
     Ok(())
@@ -179,7 +184,9 @@ impl Walk<'_, '_, '_> {
             let mappings = trace.layout(start.space, segment.round)?.unwrap_or_default().mappings;
             self.memories.insert(start.space, Memory::new(trace, &mappings, after_gap, tags));
             self.gaps.remove(&start.space);
-            self.holders.tracker.open_window(&Window { space: start.space, after_gap, mappings });
+            let window = Window { space: start.space, after_gap, mappings };
+            self.holders.tracker.open_window(&window);
+            self.follower.open_window(&window);
             if !after_gap {
                 self.threads.insert(thread, Thread::new(tags.unknown));
             }
@@ -216,13 +223,26 @@ impl Walk<'_, '_, '_> {
             let before = self.shared.tags.before_window;
             let thread = self.threads.entry(id).or_insert_with(|| Thread::new(before));
             let memory = self.memories.get_mut(&space).expect("a live space has memory");
-            let retired = thread.run(batch, cursor, until, memory, self.shared);
+            let marks = cursor.mark..cursor.mark + usize::from(mark.is_some());
+            let touches = self.follower.follow(batch, cursor.access..until.1, marks, &[]);
+            let mut touches = touches.into_iter().filter(|touch| touch.space == space).peekable();
+            let mut retired = 0;
+            while let Some(touch) = touches.next_if(|touch| touch.access < until.1) {
+                let block = batch.block_ends.partition_point(|&end| (end as usize) < touch.access);
+                if (cursor.block..until.0).contains(&block) {
+                    let end = (block + 1, until.1.min(batch.block_ends[block] as usize));
+                    retired += thread.run(batch, cursor, end, memory, self.shared);
+                }
+                thread.touch(touch, memory, &mut self.shared.tags);
+            }
+            retired += thread.run(batch, cursor, until, memory, self.shared);
             self.holders.count(batch, cursor.mark, &mut self.shared.poll.sightings);
             *position += retired;
             self.instructions += retired;
+            mark.iter().for_each(|mark| thread.event(&mark.event, memory, &mut self.shared.tags));
+            touches.for_each(|touch| thread.touch(touch, memory, &mut self.shared.tags));
             let Some(mark) = mark else { return };
             cursor.mark += 1;
-            thread.event(&mark.event, memory, &mut self.shared.tags);
             match mark.event {
                 Event::Stamp(_) => return,
                 Event::Syscall(_) => self.inherit((id, *position)),

@@ -28,6 +28,8 @@ pub struct Plan<'a> {
     pub logs_blocks: bool,
     /// Whether it logs where a site went.
     pub logs_transfer: Box<dyn Fn(SiteId) -> bool + Send + 'a>,
+    /// Whether the observer is told before a site runs.
+    pub announces: Box<dyn Fn(SiteId) -> bool + Send + 'a>,
 }
 
 impl<'a> Plan<'a> {
@@ -41,6 +43,7 @@ impl<'a> Plan<'a> {
             units,
             logs_blocks: false,
             logs_transfer: Box::new(|_| false),
+            announces: Box::new(|_| false),
         }
     }
 }
@@ -56,6 +59,8 @@ pub struct Block {
 pub enum Body {
     /// Instructions with models. The second routine is made when a record first falls among them.
     Modelled(Routine, OnceCell<Box<Routine>>),
+    /// One instruction with a model, which the observer is told of first.
+    Announced(Routine),
     /// One repeated string instruction, which may take many runs.
     Repeated(Routine),
     /// One instruction whose results are in the trace.
@@ -157,6 +162,9 @@ impl<'t> Blocks<'t> {
                 &[Step { probe: Probe::default(), ..first }],
                 Style::Watched,
             ))
+        } else if (self.plan.announces)(placed.site) {
+            let step = Step { probe: Probe::default(), ..first };
+            Body::Announced(Routine::new(&[step], Style::Watched))
         } else {
             while steps.len() < Routine::MAX_LENGTH
                 && let Some((step, valid)) = self.next_step(&steps[steps.len() - 1])
@@ -186,8 +194,10 @@ impl<'t> Blocks<'t> {
             return None;
         }
         let step = self.step(placed.site, ip);
-        (self.has_model(&step) && !is_repeated(&step.instruction))
-            .then_some((step, placed.versions))
+        (self.has_model(&step)
+            && !(self.plan.announces)(placed.site)
+            && !is_repeated(&step.instruction))
+        .then_some((step, placed.versions))
     }
 
     pub fn step(&self, site: SiteId, ip: u64) -> Step {

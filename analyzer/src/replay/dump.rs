@@ -145,7 +145,7 @@ pub fn heading(names: &Names, thread: ThreadId, site: SiteId) -> String {
 /// What a listing says of an event, if anything.
 pub fn event_text(event: Event, thread: ThreadId) -> Option<String> {
     Some(match event {
-        Event::Stamp(_) | Event::Heap(_) => return None,
+        Event::Stamp(_) | Event::Heap(_) | Event::Clue(_) => return None,
         Event::Syscall(call) => {
             let arguments = call.arguments.map(|argument| format!("{argument:#x}")).join(", ");
             let result = match call.result.map(|result| result as i64) {

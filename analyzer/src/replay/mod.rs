@@ -5,6 +5,7 @@
 
 mod blocks;
 mod captured;
+mod clues;
 mod columns;
 mod compiled;
 pub(crate) mod dump;

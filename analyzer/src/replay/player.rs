@@ -28,6 +28,9 @@ pub trait Observer {
     #[inline(always)]
     fn ran(&mut self, _machine: &mut Machine, _progress: Progress) {}
 
+    /// A site that the plan announces is about to run.
+    fn announce(&mut self, _machine: &mut Machine, _site: SiteId) {}
+
     /// A repeated string instruction has paused or ended.
     fn repeated(&mut self, _machine: &mut Machine) {}
 
@@ -197,6 +200,9 @@ impl<'t> Player<'t> {
         let (block, ip) = (&self.blocks.all[index], self.machine.ip);
         let (site, mut syscall) = (block.sites[offset], None);
         if !matches!(block.body, Body::Modelled(..)) && self.machine.elements() == 0 {
+            if (self.blocks.plan.announces)(site) {
+                observer.announce(&mut self.machine, site);
+            }
             let start = self.machine.log.operands.len();
             self.machine.probe((self.blocks.plan.probe)(site));
             self.held_operands.clear();
@@ -206,6 +212,7 @@ impl<'t> Player<'t> {
             Body::Modelled(_, cell) => {
                 self.machine.run_part(self.blocks.divisible(block, cell), offset..offset + 1);
             }
+            Body::Announced(routine) => _ = self.machine.run(routine),
             Body::Repeated(routine) => {
                 let count = self.machine.general()[RCX];
                 let retired = self.machine.run(routine);

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     blocks::{self, Plan},
+    clues,
     columns::exchange,
     compiled::Units,
     player::{Observer, Player},
@@ -16,6 +17,7 @@ use crate::events::{
     Batch, Batches, Block, Call, CallKind, Event, Probe, Program, Source, SourceError, Transfer,
     Transfers, Wants,
 };
+use crate::outside::mpi::Functions;
 
 /// A made-up trace may have no stamps, so a batch also ends at this many instructions or marks.
 const MAX_INSTRUCTIONS: u64 = 1 << 18;
@@ -27,13 +29,14 @@ const RSP: usize = 4;
 pub struct Replay<'t> {
     trace: &'t Trace,
     transfers: OnceLock<Transfers>,
+    mpi: OnceLock<Functions>,
     units: Units,
 }
 
 impl<'t> Replay<'t> {
     /// A source that replays the trace's segments, and checks them as it goes.
     pub fn new(trace: &'t Trace) -> Self {
-        Self { trace, transfers: OnceLock::new(), units: Units::new() }
+        Self { trace, transfers: OnceLock::new(), mpi: OnceLock::new(), units: Units::new() }
     }
 
     /// The same, but a block is compiled once it has run so many times. No event depends on that.
@@ -60,7 +63,8 @@ impl Source for Replay<'_> {
     ) -> Result<Box<dyn Batches + 'a>, SourceError> {
         let transfers =
             wants.calls.then(|| self.transfers.get_or_init(|| Transfers::new(self.trace, program)));
-        let planner = Planner { units: &self.units, program, wants, transfers };
+        let mpi = wants.clues.then(|| self.mpi.get_or_init(|| Functions::new(self.trace)));
+        let planner = Planner { units: &self.units, program, wants, transfers, mpi };
         let player = Player::new(self.trace, segment, planner.plan(false))?;
         let calls = transfers.map(|transfers| Calls::new(self.trace, transfers, segment));
         Ok(Box::new(SegmentBatches {
@@ -80,6 +84,7 @@ struct Planner<'a> {
     program: &'a Program,
     wants: &'a Wants,
     transfers: Option<&'a Transfers>,
+    mpi: Option<&'a Functions>,
 }
 
 impl<'a> Planner<'a> {
@@ -88,7 +93,7 @@ impl<'a> Planner<'a> {
     }
 
     fn plan(self, skims: bool) -> Plan<'a> {
-        let (Self { units, program, wants, transfers }, follows_blocks) =
+        let (Self { units, program, wants, transfers, mpi }, follows_blocks) =
             (self, self.follows_blocks());
         Plan {
             logs_accesses: (wants.accesses || wants.values) && !skims,
@@ -103,6 +108,7 @@ impl<'a> Planner<'a> {
             logs_transfer: Box::new(move |site| {
                 transfers.is_some_and(|transfers| transfers.of(site) != Transfer::None)
             }),
+            announces: Box::new(move |site| mpi.is_some_and(|mpi| mpi.at(site).is_some())),
         }
     }
 }
@@ -172,7 +178,9 @@ impl Batches for SegmentBatches<'_> {
     fn fill(&mut self, batch: &mut Batch) -> Result<bool, SourceError> {
         let &mut Self { ref mut player, planner, ref mut calls, limit, .. } = self;
         let (program, follows_blocks) = (planner.program, planner.follows_blocks());
-        let mut filler = Filler { batch, program, follows_blocks, calls, chain: None, ends: false };
+        let reads_clues = planner.wants.clues;
+        let mut filler =
+            Filler { batch, program, follows_blocks, reads_clues, calls, chain: None, ends: false };
         let start = player.position;
         exchange(filler.batch, &mut player.machine.log);
         let more = player.play(start + limit, &mut filler);
@@ -193,6 +201,7 @@ struct Filler<'a, 'c> {
     batch: &'a mut Batch,
     program: &'a Program,
     follows_blocks: bool,
+    reads_clues: bool,
     calls: &'a mut Option<Calls<'c>>,
     /// The site that would continue the batch's last block.
     chain: Option<SiteId>,
@@ -268,10 +277,22 @@ impl Observer for Filler<'_, '_> {
 
     fn event(&mut self, machine: &mut Machine, event: Event) {
         let is_stamp = matches!(event, Event::Stamp(_));
+        let clues = match &event {
+            Event::Syscall(call) if self.reads_clues => Some(clues::of_syscall(machine, call)),
+            _ => None,
+        };
         exchange(self.batch, &mut machine.log);
         self.batch.push_mark(event);
+        for clue in clues.into_iter().flatten() {
+            self.batch.push_mark(Event::Clue(Box::new(clue)));
+        }
         self.ends |= is_stamp && self.batch.is_ready() || self.batch.marks.len() >= MAX_MARKS;
         exchange(self.batch, &mut machine.log);
+    }
+
+    fn announce(&mut self, machine: &mut Machine, site: SiteId) {
+        let clue = clues::of_mpi(machine, site);
+        self.event(machine, Event::Clue(Box::new(clue)));
     }
 
     fn diverted(&mut self) {

@@ -165,7 +165,7 @@ impl Observer for Teller<'_, '_, '_> {
             Event::OpenCalls(calls) => Note::OpenCalls(calls),
             Event::Gap => Note::End(EndReason::Gap),
             Event::Exit => Note::End(EndReason::Exit),
-            Event::SyscallRange { .. } | Event::Heap(_) => return,
+            Event::SyscallRange { .. } | Event::Heap(_) | Event::Clue(_) => return,
         };
         self.tell(note.into());
     }

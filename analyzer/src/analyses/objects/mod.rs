@@ -38,6 +38,7 @@ impl Analysis for Objects {
 
     fn want(&self, wants: &mut Wants) {
         (wants.objects, wants.values, wants.contexts) = (true, true, true);
+        wants.clues = true;
     }
 
     fn for_order<'a>(&'a self, subject: &'a Subject) -> Workers<'a, Slice, Usages> {

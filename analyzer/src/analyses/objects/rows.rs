@@ -54,10 +54,13 @@ pub fn write(usages: Usages, output: &mut Output) -> Result<(), TableError> {
 fn add_values(row: &mut ObjectRow, usage: &Usage) {
     let element = usage.ranges.element();
     row.element_type = element.map(|element| element.name().into());
-    row.narrower_type = usage.ranges.narrower();
+    // What came from outside is seen only when the program loads it.
+    let is_seen = usage.loaded >= usage.written_outside;
+    row.narrower_type = usage.ranges.narrower().filter(|_| is_seen);
     row.values = count(usage.values);
     // Without a type, only zero means the same in every access.
-    let dominant = usage.frequent_values.most_frequent().filter(|&(_, n)| n > usage.values / 2);
+    let dominant =
+        usage.frequent_values.most_frequent().filter(|&(_, n)| is_seen && n > usage.values / 2);
     if let Some(((_, bits), times)) =
         dominant.filter(|&((_, bits), _)| bits == 0 || element.is_some())
     {

@@ -26,6 +26,9 @@ pub struct Usage {
     pub stores: u64,
     pub untouched: u64,
     pub zero: u64,
+    /// The bytes that something outside may have written, and the total size of all loads.
+    pub written_outside: u64,
+    pub loaded: u64,
     pub ranges: Ranges,
     /// The elements that typed accesses read or wrote, and the frequent ones by [`rank`].
     pub values: u64,
@@ -75,6 +78,8 @@ impl Usage {
         self.stores += other.stores;
         self.untouched = self.untouched.saturating_add(other.untouched);
         self.zero += other.zero;
+        self.written_outside = self.written_outside.saturating_add(other.written_outside);
+        self.loaded += other.loaded;
         self.ranges.merge(&other.ranges);
         self.values += other.values;
         self.frequent_values.add(other.frequent_values.counts());

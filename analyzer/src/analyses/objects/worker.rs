@@ -6,7 +6,7 @@
 use std::{collections::BTreeMap, ops::Range};
 
 use rewake_formats::{
-    syscalls::{self, Effect},
+    syscalls::Effect,
     trace::{AccessKind, SpaceId, ThreadId},
 };
 use rustc_hash::FxHashMap;
@@ -21,12 +21,17 @@ use crate::{
     analyses::{Subject, Worker},
     events::{Access, Batch, Event, Interval, Life, ObjectKey, ObjectKind, Slice, Step},
     maps::{DenseMap, mix},
+    outside::Follower,
 };
 
 /// A step this long leaves its cache line. It is scattered unless it lands as near as that to one of
 /// the thread's latest accesses.
 const FAR: u64 = 64;
 const LATEST: usize = 16;
+
+/// A buffer's size up to this one can be a guess, as for a path. The buffer then ends with its block.
+const GUESS: u64 = rewake_formats::syscalls::LONGEST_PATH;
+const WRITABLE: u8 = 2;
 
 pub struct Watcher<'a> {
     elements: &'a [Option<Element>],
@@ -35,6 +40,7 @@ pub struct Watcher<'a> {
     spaces: FxHashMap<SpaceId, Space>,
     threads: FxHashMap<ThreadId, Thread>,
     usages: DenseMap<Option<Box<Usage>>>,
+    follower: Follower<'a>,
 }
 
 #[derive(Default)]
@@ -47,6 +53,8 @@ struct Space {
     births: u64,
     /// The blocks with numbers up to this one have lived into a gap.
     births_before_gap: u64,
+    /// Those up to this one have lived through a call that may have touched anything.
+    births_before_unknown: u64,
 }
 
 struct Live {
@@ -56,6 +64,7 @@ struct Live {
     values: Candidates,
     strides: Candidates,
     /// The smallest ranges that cover all that the kernel or `realloc` used, and what the kernel wrote.
+    /// Another process counts as the kernel.
     used: Range<u64>,
     overwritten: Range<u64>,
 }
@@ -69,13 +78,20 @@ struct Thread {
 }
 
 impl<'a> Watcher<'a> {
-    pub fn new(subject: &Subject, elements: &'a [Option<Element>]) -> Self {
+    pub fn new(subject: &Subject<'a>, elements: &'a [Option<Element>]) -> Self {
         let (spaces, threads, usages) = Default::default();
-        Self { elements, is_complete: subject.trace.complete(), spaces, threads, usages }
+        let follower = Follower::new(subject.trace, subject.program, subject.has_values);
+        Self { elements, is_complete: subject.trace.complete(), spaces, threads, usages, follower }
     }
 
     fn apply(&mut self, interval: &Interval) {
         let (batch, usages) = (&*interval.batch, &mut self.usages);
+        let touches = self.follower.interval(interval).into_iter();
+        let (own, remote): (Vec<_>, Vec<_>) = touches.partition(|touch| touch.space == batch.space);
+        for touch in remote {
+            self.spaces.entry(touch.space).and_modify(|space| space.touch(&touch.effect));
+        }
+        let mut touches = own.iter().peekable();
         let space = self.spaces.entry(batch.space).or_default();
         let thread = self.threads.entry(batch.thread).or_default();
         let (mut lives, mut marks) = (&interval.lives[..], interval.marks());
@@ -92,6 +108,9 @@ impl<'a> Watcher<'a> {
                 space.event(&mark.event);
                 marks = later;
             }
+            while let Some(touch) = touches.next_if(|touch| touch.access <= index) {
+                space.touch(&touch.effect);
+            }
             if index < interval.accesses.end {
                 let access = &batch.accesses[index];
                 space.access(thread, batch, access, self.elements[access.site.index()], usages);
@@ -100,6 +119,7 @@ impl<'a> Watcher<'a> {
     }
 
     fn end_space(&mut self, id: SpaceId) {
+        self.follower.end_space(id);
         let Some(mut space) = self.spaces.remove(&id) else { return };
         if !self.is_complete {
             space.event(&Event::Gap);
@@ -113,7 +133,11 @@ impl Worker<Slice, Usages> for Watcher<'_> {
         for step in &slice.steps {
             match step {
                 Step::Close(interval) => self.apply(interval),
-                Step::ThreadEnd(thread) => drop(self.threads.remove(thread)),
+                Step::Window(window) => self.follower.open_window(window),
+                Step::ThreadEnd(thread) => {
+                    self.follower.end_thread(*thread);
+                    self.threads.remove(thread);
+                }
                 Step::SpaceEnd(space) => self.end_space(*space),
                 _ => {}
             }
@@ -131,6 +155,19 @@ impl Worker<Slice, Usages> for Watcher<'_> {
 impl Live {
     fn range(&self) -> Range<u64> {
         self.life.start..self.life.start + self.life.size
+    }
+
+    /// Notes that something outside may have used the part of a range that lies in the block.
+    fn note_outside(&mut self, range: &Range<u64>, writes: bool) {
+        let range = range.start.max(self.life.start)..range.end.min(self.range().end);
+        let widen = |all: &mut Range<u64>| match all.start == all.end {
+            true => *all = range.clone(),
+            false => *all = all.start.min(range.start)..all.end.max(range.end),
+        };
+        widen(&mut self.used);
+        if writes {
+            widen(&mut self.overwritten);
+        }
     }
 }
 
@@ -167,7 +204,10 @@ impl Space {
 
     /// Adds what is known of a block to its object.
     fn end(&mut self, slot: usize, usages: &mut DenseMap<Option<Box<Usage>>>) {
-        let Some(live) = self.slots[slot].take() else { return };
+        let Some(mut live) = self.slots[slot].take() else { return };
+        if live.number <= self.births_before_unknown {
+            live.note_outside(&live.range(), true);
+        }
         let Life { start, size, object, kind, has_past, .. } = live.life;
         self.by_start.remove(&start);
         self.free_slots.push(slot);
@@ -187,6 +227,7 @@ impl Space {
             incomplete: u64::from(!is_complete),
             untouched,
             zero,
+            written_outside: live.overwritten.end - live.overwritten.start,
             ..Usage::default()
         });
         usage.frequent_values.add(live.values.counts().map(|(bits, count)| (rank(bits), count)));
@@ -200,34 +241,30 @@ impl Space {
     fn event(&mut self, event: &Event) {
         match *event {
             Event::Gap => self.births_before_gap = self.births,
-            Event::Syscall(ref call) => {
-                for effect in syscalls::effects(call.number, &call.arguments, call.result) {
-                    match effect {
-                        Effect::Uses(range) => self.kernel_access(range, false),
-                        Effect::Overwrites(range) => self.kernel_access(range, true),
-                        Effect::Unknown => {}
-                    }
-                }
-            }
-            Event::SyscallRange { kind, address, size } => {
-                self.kernel_access(address..address.saturating_add(size), kind.writes());
+            // Another process may have it too.
+            Event::Map(ref mapping) if mapping.shared && mapping.protection & WRITABLE != 0 => {
+                self.touch(&Effect::Changes(mapping.start..mapping.end));
             }
             _ => {}
         }
     }
 
-    /// A call's buffer lies in one block. Its size can be a guess, as for a path.
-    fn kernel_access(&mut self, range: Range<u64>, writes: bool) {
-        let slot = self.find(range.start).filter(|_| !range.is_empty());
-        let Some(live) = slot.and_then(|slot| self.slots[slot].as_deref_mut()) else { return };
-        let range = range.start..range.end.min(live.range().end);
-        let widen = |all: &mut Range<u64>| match all.start == all.end {
-            true => *all = range.clone(),
-            false => *all = all.start.min(range.start)..all.end.max(range.end),
+    fn touch(&mut self, effect: &Effect) {
+        let slots = match effect {
+            // A copy of the address space has blocks of its own.
+            Effect::ReadsAll => return,
+            Effect::Unknown => return self.births_before_unknown = self.births,
+            _ if effect.range().is_empty() => return,
+            Effect::Overwrites(range) => self.overlapping(range),
+            Effect::Writes(range) | Effect::Changes(range) if range.end - range.start > GUESS => {
+                self.overlapping(range)
+            }
+            _ => Vec::from_iter(self.find(effect.range().start)),
         };
-        widen(&mut live.used);
-        if writes {
-            widen(&mut live.overwritten);
+        for slot in slots {
+            if let Some(live) = &mut self.slots[slot] {
+                live.note_outside(&effect.range(), effect.writes());
+            }
         }
     }
 
@@ -259,6 +296,7 @@ impl Space {
         let usage = usages.entry(live.life.object.0).get_or_insert_default();
         usage.accesses += 1;
         usage.loads += u64::from(kind.reads());
+        usage.loaded += u64::from(kind.reads()) * u64::from(access.size);
         usage.stores += u64::from(kind.writes());
 
         let (offset, is_stack) = (address - live.life.start, live.life.kind == ObjectKind::Stack);

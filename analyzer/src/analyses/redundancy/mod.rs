@@ -24,7 +24,10 @@ use stores::Stores;
 use tolerance::Tolerance;
 
 use super::{Analysis, Output, State, Subject, Workers};
-use crate::events::{Slice, Wants};
+use crate::{
+    events::{Slice, Wants},
+    outside,
+};
 
 pub struct Redundancy {
     /// By [`Kind`].
@@ -36,6 +39,8 @@ pub struct Redundancy {
     stores_covered: Coverage,
     loads_covered: Coverage,
     is_first_replay: bool,
+    /// Whether stores must be followed into an io_uring.
+    has_rings: bool,
 }
 
 impl Redundancy {
@@ -65,6 +70,7 @@ impl Analysis for Redundancy {
 
     fn new(subject: &Subject, kinds: &[&str]) -> Self {
         let chosen = std::array::from_fn(|kind| kinds.contains(&Self::KINDS[kind]));
+        let has_stores = chosen[Kind::DeadStore as usize] || chosen[Kind::SilentStore as usize];
         Self {
             chosen,
             tolerance: Tolerance::new(subject),
@@ -72,14 +78,18 @@ impl Analysis for Redundancy {
             stores_covered: Coverage::default(),
             loads_covered: Coverage::default(),
             is_first_replay: true,
+            has_rings: has_stores
+                && subject.has_values
+                && outside::may_have_rings(subject.trace, subject.program),
         }
     }
 
     fn want(&self, wants: &mut Wants) {
-        let [_, silent, redundant, zero] = self.chosen;
+        let [dead, silent, redundant, zero] = self.chosen;
         (wants.accesses, wants.contexts, wants.points, wants.objects) = (true, true, true, true);
-        wants.values |= silent || redundant || zero;
-        wants.calls |= silent || redundant;
+        wants.values |= silent || redundant || zero || self.has_rings;
+        wants.clues |= dead || silent;
+        wants.calls |= dead || silent || redundant;
         wants.blocks |= redundant;
     }
 
@@ -115,8 +125,12 @@ impl Analysis for Redundancy {
     }
 
     /// Where threads share a space, a store at an edge depends on the other threads' accesses before it.
+    /// A request in an io_uring depends on stores of any age.
     fn can_be_cut(&self, subject: &Subject) -> bool {
-        !subject.has_threads() && self.tolerance.is_exact() && subject.options.memory.is_none()
+        !subject.has_threads()
+            && !self.has_rings
+            && self.tolerance.is_exact()
+            && subject.options.memory.is_none()
     }
 
     fn join(&self, _: &Subject, earlier: &mut Findings, mut later: Findings) {

@@ -13,11 +13,15 @@ use serde::{Deserialize, Serialize};
 
 use super::{Analysis, Keys, Output, State, Subject, Workers};
 use crate::events::{ObjectKey, Slice, Wants};
+use crate::outside::may_have_rings;
 
 /// Each write to a shared line looks through that line's history.
 const MAX_LINE: u64 = 4096;
 
-pub struct Sharing;
+pub struct Sharing {
+    /// Whether stores must be followed into an io_uring.
+    has_rings: bool,
+}
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Found {
@@ -59,18 +63,20 @@ impl Analysis for Sharing {
         (subject.options.line_size > MAX_LINE).then_some("it needs a --line-size of at most 4K")
     }
 
-    fn new(_: &Subject, _: &[&str]) -> Self {
-        Self
+    fn new(subject: &Subject, _: &[&str]) -> Self {
+        Self { has_rings: subject.has_values && may_have_rings(subject.trace, subject.program) }
     }
 
     fn want(&self, wants: &mut Wants) {
         wants.accesses = true;
         wants.runs = true;
         wants.objects = true;
+        wants.clues = true;
+        wants.values |= self.has_rings;
     }
 
     fn for_order<'a>(&'a self, subject: &'a Subject) -> Workers<'a, Slice, Found> {
-        let mut workers: Workers<_, _> = vec![Box::new(pages::FirstTouches::default())];
+        let mut workers: Workers<_, _> = vec![Box::new(pages::FirstTouches::new(subject))];
         if subject.trace.threads().len() > 1 {
             workers.push(Box::new(lines::Classifier::new(subject.options.line_size.ilog2())));
         }

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeMap, ops::Range};
 
 use rewake_formats::{
-    syscalls::{self, Effect},
+    syscalls::Effect,
     trace::{SiteId, SpaceId, ThreadId},
 };
 use rustc_hash::FxHashMap;
@@ -11,8 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Found;
 use crate::{
-    analyses::Worker,
-    events::{Batch, Event, Interval, ObjectKey, Slice, Step},
+    analyses::{Subject, Worker},
+    events::{Batch, Interval, ObjectKey, Slice, Step},
+    outside::{Agent, Follower},
 };
 
 const PAGE_BITS: u32 = 12;
@@ -47,7 +48,7 @@ impl Figures {
 type Use = (u64, ThreadId, ObjectKey);
 
 struct Page {
-    /// None if it may have been touched in a gap.
+    /// None if it may have been touched in a gap, or from outside.
     first: Option<Toucher>,
     /// That of the program's first access.
     object: ObjectKey,
@@ -58,48 +59,65 @@ struct Page {
 #[derive(Default)]
 struct Space {
     pages: BTreeMap<u64, Page>,
-    /// Pages that were placed by no access that we saw, but by the kernel's write or in a gap. The
-    /// key is the end of a range, and the value its start and toucher. No two overlap.
-    placed: BTreeMap<u64, (u64, Option<Toucher>)>,
+    /// Pages that were placed by no access that we saw, but by the kernel's write or in a gap.
+    placed: Ranges<Option<Toucher>>,
+    /// Pages that may have been written for a thread. That changes nothing if it is their first anyway.
+    in_doubt: Ranges<ThreadId>,
 }
 
 impl Space {
-    /// Notes the kernel's write to the pages that have no place yet.
-    fn place(&mut self, pages: Range<u64>, toucher: Toucher) {
+    /// Who placed a page, given who accesses it first.
+    fn first(&self, page: u64, seen: Toucher) -> Option<Toucher> {
+        let first = self.placed.get(page).unwrap_or(Some(seen))?;
+        self.in_doubt.get(page).is_none_or(|thread| thread == first.thread).then_some(first)
+    }
+}
+
+/// Ranges of pages, of which no two overlap. The key is a range's end, and the value has its start.
+struct Ranges<T>(BTreeMap<u64, (u64, T)>);
+
+impl<T> Default for Ranges<T> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<T: Copy> Ranges<T> {
+    fn get(&self, page: u64) -> Option<T> {
+        let (_, &(start, value)) = self.0.range(page + 1..).next()?;
+        (start <= page).then_some(value)
+    }
+
+    /// Gives a value to the pages that have none yet.
+    fn fill(&mut self, pages: Range<u64>, value: T) {
         let (mut gaps, mut from) = (Vec::new(), pages.start);
-        let later = self.placed.range(pages.start + 1..);
-        for (&end, &(start, _)) in later.take_while(|(_, placed)| placed.0 < pages.end) {
+        let later = self.0.range(pages.start + 1..);
+        for (&end, &(start, _)) in later.take_while(|(_, range)| range.0 < pages.end) {
             gaps.push(std::mem::replace(&mut from, end)..start);
         }
         gaps.push(from..pages.end);
         let gaps = gaps.into_iter().filter(|gap| !gap.is_empty());
-        self.placed.extend(gaps.map(|gap| (gap.end, (gap.start, Some(toucher)))));
+        self.0.extend(gaps.map(|gap| (gap.end, (gap.start, value))));
     }
 
-    fn unplace(&mut self, pages: &Range<u64>) {
-        while let Some((&end, &(start, toucher))) = self.placed.range(pages.start + 1..).next()
+    fn clear(&mut self, pages: &Range<u64>) {
+        while let Some((&end, &(start, value))) = self.0.range(pages.start + 1..).next()
             && start < pages.end
         {
-            self.placed.remove(&end);
-            self.placed.extend((start < pages.start).then_some((pages.start, (start, toucher))));
-            self.placed.extend((end > pages.end).then_some((end, (pages.end, toucher))));
+            self.0.remove(&end);
+            self.0.extend((start < pages.start).then_some((pages.start, (start, value))));
+            self.0.extend((end > pages.end).then_some((end, (pages.end, value))));
         }
     }
 }
 
-pub struct FirstTouches {
+pub struct FirstTouches<'a> {
     /// Counts that are not yet in `counts`. A slot is empty if its count is 0.
     recent: Vec<(Use, u64)>,
     counts: FxHashMap<Use, u64>,
     spaces: BTreeMap<SpaceId, Space>,
     found: Found,
-}
-
-impl Default for FirstTouches {
-    fn default() -> Self {
-        let recent = vec![((0, ThreadId(0), ObjectKey::NONE), 0); RECENT];
-        Self { recent, counts: <_>::default(), spaces: BTreeMap::new(), found: Found::default() }
-    }
+    follower: Follower<'a>,
 }
 
 #[inline]
@@ -112,7 +130,17 @@ fn pages_of(bytes: Range<u64>) -> Option<Range<u64>> {
     (!bytes.is_empty()).then(|| bytes.start >> PAGE_BITS..bytes.end.div_ceil(1 << PAGE_BITS))
 }
 
-impl FirstTouches {
+impl<'a> FirstTouches<'a> {
+    pub fn new(subject: &Subject<'a>) -> Self {
+        Self {
+            recent: vec![((0, ThreadId(0), ObjectKey::NONE), 0); RECENT],
+            counts: FxHashMap::default(),
+            spaces: BTreeMap::new(),
+            found: Found::default(),
+            follower: Follower::new(subject.trace, subject.program, subject.has_values),
+        }
+    }
+
     #[inline]
     fn count(&mut self, batch: &Batch, index: usize, page: u64) {
         let key = (page, batch.thread, batch.object(index));
@@ -129,8 +157,7 @@ impl FirstTouches {
         }
         self.counts.entry(key).or_insert_with(|| {
             let ((number, thread, object), space) = (key, self.spaces.entry(space).or_default());
-            let placed = space.placed.range(number + 1..).next().filter(|(_, p)| p.0 <= number);
-            let first = placed.map_or(Some(Toucher { site, thread }), |(_, placed)| placed.1);
+            let first = space.first(number, Toucher { site, thread });
             let page = space.pages.entry(number).or_insert(Page { first, object, users: vec![] });
             page.users.push((thread, object));
             0
@@ -140,7 +167,8 @@ impl FirstTouches {
     /// Adds up the accesses to some pages, and forgets the pages.
     fn release(&mut self, space: SpaceId, pages: Range<u64>) {
         let space = self.spaces.entry(space).or_default();
-        space.unplace(&pages);
+        space.placed.clear(&pages);
+        space.in_doubt.clear(&pages);
         for (number, page) in space.pages.extract_if(pages, |_, _| true) {
             let mut threads = BTreeMap::<ThreadId, i64>::new();
             let mut take = |&(thread, object): &(ThreadId, ObjectKey)| {
@@ -170,35 +198,42 @@ impl FirstTouches {
         }
     }
 
-    fn follow_kernel(&mut self, interval: &Interval) {
+    fn follow_outside(&mut self, interval: &Interval) {
         let Batch { space, thread, .. } = *interval.batch;
-        for mark in interval.marks() {
-            if let Some(pages) = mark.event.remapped().and_then(pages_of) {
+        let mut touches = self.follower.interval(interval).into_iter().peekable();
+        for mark in interval.marks.start..=interval.marks.end {
+            let event = interval.marks().get(mark - interval.marks.start).map(|mark| &mark.event);
+            if let Some(pages) = event.and_then(|event| event.remapped()).and_then(pages_of) {
                 self.release(space, pages);
             }
-            let Event::Syscall(call) = &mark.event else { continue };
-            for effect in syscalls::effects(call.number, &call.arguments, call.result) {
-                if let Effect::Overwrites(bytes) = effect
-                    && let Some(pages) = pages_of(bytes)
-                {
-                    let toucher = Toucher { site: call.site, thread };
-                    self.spaces.entry(space).or_default().place(pages, toucher);
+            while let Some(touch) = touches.next_if(|touch| touch.mark <= mark) {
+                let Some(pages) = pages_of(touch.effect.range()) else { continue };
+                let Some(space) = self.spaces.get_mut(&touch.space) else { continue };
+                match (touch.effect, touch.by) {
+                    (Effect::Overwrites(_), Agent::Syscall(site)) => {
+                        space.placed.fill(pages, Some(Toucher { site, thread }));
+                    }
+                    (effect, _) if effect.writes() => space.in_doubt.fill(pages, thread),
+                    _ => {}
                 }
             }
         }
     }
 }
 
-impl Worker<Slice, Found> for FirstTouches {
+impl Worker<Slice, Found> for FirstTouches<'_> {
     fn feed(&mut self, slice: &Slice) {
         for step in &slice.steps {
             match step {
                 Step::Window(window) => {
                     self.release(window.space, ALL_PAGES);
-                    let unknown = window.after_gap.then_some((ALL_PAGES.end, (0, None)));
-                    self.spaces.entry(window.space).or_default().placed.extend(unknown);
+                    self.follower.open_window(window);
+                    if window.after_gap {
+                        self.spaces.entry(window.space).or_default().placed.fill(ALL_PAGES, None);
+                    }
                 }
-                Step::Open(interval) => self.follow_kernel(interval),
+                Step::Open(interval) => self.follow_outside(interval),
+                Step::ThreadEnd(thread) => self.follower.end_thread(*thread),
                 Step::Runs(runs) => {
                     for &run in &slice.runs[runs.clone()] {
                         let (batch, accesses) = slice.accesses(run);
@@ -210,8 +245,9 @@ impl Worker<Slice, Found> for FirstTouches {
                 Step::SpaceEnd(space) => {
                     self.release(*space, ALL_PAGES);
                     self.spaces.remove(space);
+                    self.follower.end_space(*space);
                 }
-                _ => {}
+                Step::Close(_) => {}
             }
         }
     }

@@ -7,6 +7,7 @@ use std::{
 };
 
 use rewake_formats::{
+    syscalls::{Effect, pointers::Remote},
     tables::{RedundancyRow, Results},
     trace::AccessKind::{Load, Store},
 };
@@ -16,7 +17,10 @@ use super::{
     script::{Item, Script, Touch, only, stamp, touch},
     streams::{self, FORK, READ, Stretch, WRITE, stretches, syscall},
 };
-use crate::{Options, analyze_source, events::Event};
+use crate::{
+    Options, analyze_source,
+    events::{Clue, Event},
+};
 
 /// Count and bytes by kind, class, site and other site.
 type Found = BTreeMap<(String, String, u32, Option<u32>), (i64, i64)>;
@@ -279,17 +283,26 @@ fn a_read_in_an_overlapping_interval_leaves_no_finding() {
 #[test]
 fn another_process_that_reads_this_one_leaves_no_finding() {
     const PROCESS_VM_READV: u64 = 310;
-    let with_call = |number, start, end| {
+    let with_call = |read: Option<Effect>, start, end| {
         let writer = [stamp(100), store(64, 8), stamp(200), store(64, 8), store(64, 8), stamp(300)];
-        let reader = [stamp(start), Item::Event(syscall(number, 0, 0, 0)), stamp(end)];
-        let mut script = Script::of([writer.into(), reader.into()]);
+        let call = syscall(if read.is_some() { PROCESS_VM_READV } else { FORK }, 0, 0, 0);
+        let clue = read.map(|read| {
+            Event::Clue(
+                Clue::Remote(Remote { process: Some(u32::MAX), effects: vec![read] }).into(),
+            )
+        });
+        let events = [call].into_iter().chain(clue).map(Item::Event);
+        let reader = [stamp(start)].into_iter().chain(events).chain([stamp(end)]);
+        let mut script = Script::of([writer.into(), reader.collect()]);
         script.threads[1].space = 1;
         analyzed(&script, 2, "dead_store").values().map(|amount| amount.0).sum::<i64>()
     };
-    assert_eq!(with_call(PROCESS_VM_READV, 10, 20), 2);
-    assert_eq!(with_call(PROCESS_VM_READV, 110, 120), 1);
-    assert_eq!(with_call(PROCESS_VM_READV, 210, 220), 0);
-    assert_eq!(with_call(FORK, 210, 220), 2);
+    for read in [Effect::ReadsAll, Effect::Reads(64..72)] {
+        assert_eq!(with_call(Some(read.clone()), 10, 20), 2);
+        assert_eq!(with_call(Some(read.clone()), 110, 120), 1);
+        assert_eq!(with_call(Some(read), 210, 220), 0);
+    }
+    assert_eq!(with_call(None, 210, 220), 2);
 }
 
 #[test]

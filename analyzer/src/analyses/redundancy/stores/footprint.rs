@@ -2,15 +2,13 @@
 
 use std::ops::Range;
 
-use rewake_formats::syscalls::Effect;
 use rustc_hash::FxHashMap;
 
 use super::{
     bytes::{GROUP, Piece},
-    kernel,
     overlap::Bytes,
 };
-use crate::{events::Interval, host};
+use crate::{events::Interval, host, outside::Touch};
 
 /// The groups in a tile. Larger tiles spare sweeps the hashing, and waste room on scattered accesses.
 const TILE: u64 = 8;
@@ -38,7 +36,7 @@ pub struct Footprint {
 }
 
 impl Footprint {
-    pub fn add(&mut self, interval: &Interval) {
+    pub fn add(&mut self, interval: &Interval, touches: &[Touch]) {
         host::tuned(
             self,
             #[inline(always)]
@@ -48,12 +46,17 @@ impl Footprint {
             |index: u32| self.tiles[index as usize].iter().any(|&masks| written(masks) != 0);
         let tiles = self.indices.iter().map(|(&number, &index)| (number, index));
         self.written = tiles.filter(|&(_, index)| is_written(index)).collect();
-        for effect in interval.marks().iter().flat_map(|mark| kernel::effects(&mark.event)) {
-            self.kernel_reads.push(match effect {
-                Effect::Uses(range) | Effect::Overwrites(range) => range,
-                Effect::Unknown => 0..u64::MAX,
-            });
-        }
+        let own = touches.iter().filter(|touch| touch.space == interval.batch.space);
+        self.kernel_reads.extend(own.map(|touch| touch.effect.range()));
+        self.kernel_reads.sort_unstable_by_key(|range| range.start);
+        // Each written group is compared with all of them, and a polling loop repeats its own.
+        self.kernel_reads.dedup_by(|next, last| {
+            let joins = next.start <= last.end;
+            if joins {
+                last.end = last.end.max(next.end);
+            }
+            joins
+        });
     }
 
     #[inline(always)]

@@ -5,18 +5,18 @@
 mod bytes;
 mod edge;
 mod footprint;
-mod kernel;
+mod outsiders;
 mod overlap;
 mod silent;
 mod writers;
 mod writes;
 
-use std::{mem::take, ops::Range};
+use std::{mem::take, ops::Range, sync::Arc};
 
 use bytes::Piece;
 pub use edge::Edges;
 use edge::{Firsts, Touch};
-use kernel::Outsiders;
+use outsiders::Outsiders;
 use overlap::{Bytes, Overlaps};
 use rewake_formats::{
     syscalls::Effect,
@@ -41,6 +41,7 @@ use crate::{
     driver::Cut,
     events::{Access, Batch, CallKind, Event, Interval, ObjectKey, PointKey, Slice, Step},
     host,
+    outside::{self, Agent, Follower, mpi},
 };
 
 #[derive(Default)]
@@ -53,6 +54,15 @@ struct Space {
 }
 
 impl Space {
+    fn remap(&mut self, event: &Event) {
+        if let Some(range) = event.remapped() {
+            self.sweep(Sweep::Unmap(pages::numbers(&range)));
+        }
+        if let Event::Map(mapping) = event {
+            self.writes.note_sharing(mapping);
+        }
+    }
+
     fn sweep(&mut self, sweep: Sweep) {
         self.writes.sweep(&sweep);
         if let Some(firsts) = &mut self.firsts {
@@ -82,6 +92,10 @@ pub struct Stores<'a> {
     held: FxHashMap<ThreadId, Tally>,
     /// None unless there are several address spaces.
     outsiders: Option<Outsiders>,
+    follower: Follower<'a>,
+    /// Those of each thread's open interval, if it has any.
+    touches: FxHashMap<ThreadId, Arc<[outside::Touch]>>,
+    inside_mpi: mpi::Inside,
     judge: Judge<'a>,
     cut: Cut,
     edges: Edges,
@@ -110,7 +124,7 @@ struct Target<'t> {
 
 impl<'a> Stores<'a> {
     /// Silent stores are only looked for if there is a `tolerance` to compare them by.
-    pub fn new(subject: &Subject, pass: Pass<'a>, tolerance: Option<&'a Tolerance>) -> Self {
+    pub fn new(subject: &Subject<'a>, pass: Pass<'a>, tolerance: Option<&'a Tolerance>) -> Self {
         let Subject { trace, cut, .. } = *subject;
         let (mut thread_counts, mut stacks) = (vec![0; trace.space_count()], Vec::new());
         for start in trace.threads().iter().map(|thread| &thread.start) {
@@ -127,10 +141,24 @@ impl<'a> Stores<'a> {
             dead,
             held,
             outsiders,
+            follower: Follower::new(trace, subject.program, subject.has_values),
+            touches: FxHashMap::default(),
+            inside_mpi: mpi::Inside::default(),
             judge,
             cut,
             edges: Edges::default(),
             is_skimming: false,
+        }
+    }
+
+    fn open(&mut self, interval: &Interval) {
+        let touches = self.follower.interval(interval);
+        self.outsiders.iter_mut().for_each(|outsiders| outsiders.open(interval, &touches));
+        let touches = if touches.is_empty() { Arc::default() } else { Arc::from(touches) };
+        let space = self.spaces.entry(interval.batch.space).or_default();
+        space.overlaps.iter_mut().for_each(|overlaps| overlaps.open(interval, &touches));
+        if !touches.is_empty() {
+            self.touches.insert(interval.batch.thread, touches);
         }
     }
 
@@ -141,32 +169,36 @@ impl<'a> Stores<'a> {
         let contested = overlaps.filter(|_| !is_held).and_then(|all| all.close(batch.thread));
         let in_doubt = contested.as_ref().filter(|bytes| !bytes.is_empty());
         let is_watched = self.outsiders.as_mut().is_some_and(|all| all.close(interval));
-        if is_watched {
-            self.spaces.values_mut().for_each(|space| space.sweep(READ_EVERYTHING));
-        }
         self.spaces.entry(batch.space).or_default().writes.is_watched = is_watched;
+        let touches = self.touches.remove(&batch.thread).unwrap_or_default();
+        let mut touches = &touches[..];
+        // The last system call's point, if no other thread overlaps it.
+        let mut lone_call = None;
         for part in parts::of(interval) {
             if !matches!(part, Part::Retired(_)) {
                 self.keep_within_memory();
             }
-            let space = self.spaces.entry(batch.space).or_default();
-            let stack = &mut self.stacks[batch.thread.index()];
-            let dead =
-                if is_held { self.held.entry(batch.thread).or_default() } else { &mut self.dead };
-            let target = Target { space, stack, dead, in_doubt };
             match part {
-                Part::Accesses(range) => host::tuned(
-                    &mut self.judge,
-                    #[inline(always)]
-                    move |judge| judge.accesses(batch, range, target),
-                ),
-                Part::Mark(index) => {
-                    let lone_call = batch.point_of_mark(index).filter(|_| contested.is_none());
-                    self.judge.event(&batch.marks[index].event, lone_call, target);
+                Part::Accesses(mut range) => {
+                    while !range.is_empty() {
+                        self.touch(batch, &mut touches, |touch| touch.access <= range.start, None);
+                        let next_touch = touches.first().map_or(range.end, |touch| touch.access);
+                        let end = range.end.min(next_touch);
+                        range.start = self.accesses(batch, range.start..end, is_held, in_doubt);
+                    }
                 }
-                Part::Retired(range) => target.space.sweep(Sweep::Retire(range)),
+                Part::Mark(index) => {
+                    lone_call =
+                        batch.point_of_mark(index).or(lone_call).filter(|_| contested.is_none());
+                    self.spaces.entry(batch.space).or_default().remap(&batch.marks[index].event);
+                    self.touch(batch, &mut touches, |touch| touch.mark <= index, lone_call);
+                }
+                Part::Retired(range) => {
+                    self.spaces.entry(batch.space).or_default().sweep(Sweep::Retire(range));
+                }
             }
         }
+        self.touch(batch, &mut touches, |_| true, None);
         if !interval.continues
             && let Some(held) = self.held.remove(&batch.thread)
         {
@@ -179,8 +211,65 @@ impl<'a> Stores<'a> {
         }
     }
 
+    /// Applies accesses up to where a call of MPI starts or ends, and returns the index of the next.
+    fn accesses(
+        &mut self,
+        batch: &Batch,
+        range: Range<usize>,
+        is_held: bool,
+        in_doubt: Option<&Bytes>,
+    ) -> usize {
+        let (is_in_mpi, change) = self.inside_mpi.at(batch.thread, range.start);
+        let end = range.end.min(change);
+        let space = self.spaces.entry(batch.space).or_default();
+        space.writes.is_shown = is_in_mpi;
+        let stack = &mut self.stacks[batch.thread.index()];
+        let dead =
+            if is_held { self.held.entry(batch.thread).or_default() } else { &mut self.dead };
+        let target = Target { space, stack, dead, in_doubt };
+        host::tuned(
+            &mut self.judge,
+            #[inline(always)]
+            move |judge| judge.accesses(batch, range.start..end, target),
+        );
+        end
+    }
+
+    /// Applies the touches that are due, and takes them off the list.
+    fn touch(
+        &mut self,
+        batch: &Batch,
+        touches: &mut &[outside::Touch],
+        is_due: impl Fn(&outside::Touch) -> bool,
+        lone_call: Option<PointKey>,
+    ) {
+        while let Some(touch) = touches.first().filter(|touch| is_due(touch)) {
+            *touches = &touches[1..];
+            let Some(space) = self.spaces.get_mut(&touch.space) else { continue };
+            let (range, by) = match (&touch.effect, lone_call) {
+                (Effect::Overwrites(range), Some(call)) if touch.space == batch.space => {
+                    (range, self.judge.writers.of(call, ObjectKey::NONE))
+                }
+                // Often it is the library that writes, and then its stores tell more.
+                (Effect::Writes(_), _) if touch.by == Agent::Peer => continue,
+                // It kills nothing, but what the bytes hold may no longer be from their last store.
+                (Effect::Writes(range), _) => {
+                    space.sweep(Sweep::KernelRead(range.clone()));
+                    (range, Writer::NONE)
+                }
+                (effect, _) => {
+                    space.sweep(Sweep::KernelRead(effect.range()));
+                    continue;
+                }
+            };
+            space.writes.overwrite(range, by, &mut self.judge.pass, &mut self.dead);
+            space.firsts.iter_mut().for_each(|firsts| firsts.kernel_write(range, by));
+        }
+    }
+
     /// Learns from an interval before the shard's own part.
     fn lead_in(&mut self, interval: &Interval) {
+        self.touches.remove(&interval.batch.thread);
         self.outsiders.iter_mut().for_each(|outsiders| _ = outsiders.close(interval));
         for mark in interval.marks() {
             if let Event::Map(mapping) = &mark.event {
@@ -298,30 +387,6 @@ impl Judge<'_> {
         }
         first.unwrap_or_default()
     }
-
-    /// Applies an event. `lone_call` is its point, if it is a system call that no other thread overlaps.
-    fn event(&mut self, event: &Event, lone_call: Option<PointKey>, target: Target) {
-        let Target { space, dead, .. } = target;
-        if let Some(range) = event.remapped() {
-            space.sweep(Sweep::Unmap(pages::numbers(&range)));
-        }
-        if let Event::Map(mapping) = event {
-            space.writes.note_sharing(mapping);
-        }
-        for effect in kernel::effects(event) {
-            match (effect, lone_call) {
-                (Effect::Overwrites(range), Some(call)) => {
-                    let call = self.writers.of(call, ObjectKey::NONE);
-                    space.writes.overwrite(&range, call, &mut self.pass, dead);
-                    space.firsts.iter_mut().for_each(|firsts| firsts.kernel_write(&range, call));
-                }
-                (Effect::Uses(range) | Effect::Overwrites(range), _) => {
-                    space.sweep(Sweep::KernelRead(range));
-                }
-                (Effect::Unknown, _) => space.sweep(READ_EVERYTHING),
-            }
-        }
-    }
 }
 
 fn pair(writers: &Writers, kind: Kind, (writer, other): (u64, u64), traits: u8) -> Option<Pair> {
@@ -341,9 +406,11 @@ impl Worker<Slice, Findings> for Stores<'_> {
         if std::mem::replace(&mut self.is_skimming, slice.is_skimmed()) != self.is_skimming {
             self.spaces.values_mut().for_each(|space| space.sweep(READ_EVERYTHING));
         }
+        slice.joined.iter().for_each(|batch| self.inside_mpi.join(batch));
         for step in &slice.steps {
             match step {
                 Step::Window(window) => {
+                    self.follower.open_window(window);
                     let overlaps =
                         (self.thread_counts[window.space.index()] > 1).then(<_>::default);
                     let mut writes = Writes::default();
@@ -356,16 +423,22 @@ impl Worker<Slice, Findings> for Stores<'_> {
                     let firsts = slice.lead_in.then(Firsts::default);
                     self.spaces.insert(window.space, Space { writes, overlaps, firsts });
                 }
-                Step::Open(interval) => {
-                    let space = self.spaces.entry(interval.batch.space).or_default();
-                    space.overlaps.iter_mut().for_each(|overlaps| overlaps.open(interval));
-                    self.outsiders.iter_mut().for_each(|outsiders| outsiders.open(interval));
-                }
+                Step::Open(interval) => self.open(interval),
                 Step::Close(interval) if slice.lead_in => self.lead_in(interval),
                 Step::Close(interval) => self.close(interval),
-                &Step::SpaceEnd(space) => self.forget(space, slice.lead_in),
-                Step::Runs(_) | Step::ThreadEnd(_) => {}
+                &Step::SpaceEnd(space) => {
+                    self.follower.end_space(space);
+                    self.forget(space, slice.lead_in);
+                }
+                &Step::ThreadEnd(thread) => {
+                    self.follower.end_thread(thread);
+                    self.inside_mpi.end_thread(thread);
+                }
+                Step::Runs(_) => {}
             }
+        }
+        if slice.lead_in || self.is_skimming {
+            self.follower.miss_accesses();
         }
     }
 

@@ -3,11 +3,13 @@
 //! Stamps order intervals, but not the accesses of two that overlap in time. A byte that one of the
 //! two stores and the other reads is *contested*: the read may have come before or after the store.
 
+use std::sync::Arc;
+
 use rewake_formats::trace::ThreadId;
 use rustc_hash::FxHashMap;
 
 use super::footprint::Footprint;
-use crate::events::Interval;
+use crate::{events::Interval, outside::Touch};
 
 /// Bit masks of bytes, by group.
 pub type Bytes = FxHashMap<u64, u64>;
@@ -15,7 +17,7 @@ pub type Bytes = FxHashMap<u64, u64>;
 struct Open {
     thread: ThreadId,
     /// The part that is not in the footprint yet. A lone interval never needs one.
-    unseen: Option<Interval>,
+    unseen: Option<(Interval, Arc<[Touch]>)>,
     footprint: Footprint,
     /// None until another interval overlaps it.
     contested: Option<Bytes>,
@@ -23,8 +25,8 @@ struct Open {
 
 impl Open {
     fn complete(&mut self) {
-        if let Some(interval) = self.unseen.take() {
-            self.footprint.add(&interval);
+        if let Some((interval, touches)) = self.unseen.take() {
+            self.footprint.add(&interval, &touches);
         }
     }
 }
@@ -35,7 +37,7 @@ pub struct Overlaps(Vec<Open>);
 
 impl Overlaps {
     /// Notes an interval, or the next piece of one.
-    pub fn open(&mut self, interval: &Interval) {
+    pub fn open(&mut self, interval: &Interval, touches: &Arc<[Touch]>) {
         let thread = interval.batch.thread;
         let mut new = self.take(thread).unwrap_or_else(|| Open {
             thread,
@@ -43,7 +45,7 @@ impl Overlaps {
             footprint: Footprint::default(),
             contested: None,
         });
-        new.unseen = Some(interval.clone());
+        new.unseen = Some((interval.clone(), touches.clone()));
         if interval.continues || !self.0.is_empty() {
             new.complete();
         }

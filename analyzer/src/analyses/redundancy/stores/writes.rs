@@ -162,6 +162,8 @@ pub struct Writes {
     shared: Vec<Range<u64>>,
     /// Whether another process may be reading any byte just now.
     pub is_watched: bool,
+    /// Whether another process may read what is stored just now.
+    pub is_shown: bool,
 }
 
 impl Writes {
@@ -197,9 +199,15 @@ impl Writes {
             Sweep::Retire(range) => self.retire(range),
             Sweep::Unmap(pages) => self.shadow.remove(pages.clone()),
             Sweep::KernelRead(Range { start: 0, end: u64::MAX }) => self.epoch += 1,
-            Sweep::KernelRead(range) => {
-                self.for_pieces(range, |page, piece| page.unread[piece.index()] &= !piece.mask());
-            }
+            Sweep::KernelRead(range) => self.shadow.visit(pages::numbers(range), |number, page| {
+                let start = number * PAGE;
+                if range.start <= start && range.end - start >= PAGE {
+                    page.unread = [0; _];
+                } else {
+                    let pieces = Piece::within(range, start, PAGE);
+                    pieces.for_each(|piece| page.unread[piece.index()] &= !piece.mask());
+                }
+            }),
         }
     }
 
@@ -207,7 +215,7 @@ impl Writes {
     #[inline(always)]
     pub fn store(&mut self, store: Store, pass: &mut Pass, dead: &mut Tally) -> Earlier {
         let Store { piece, writer, .. } = store;
-        let (epoch, is_watched) = (self.epoch, self.is_watched);
+        let Self { epoch, is_watched, is_shown, .. } = *self;
         let page = match self.shadow.get(piece.page()) {
             Some(page) if page.epoch == epoch => page,
             _ => match self.prepare(piece.page(), pass) {
@@ -221,7 +229,7 @@ impl Writes {
         if let killed @ 1.. = page.unread[index] & certain {
             page.kill(index, killed, writer, pass.counts(piece.page()).then_some(dead));
         }
-        page.unread[index] = page.unread[index] & !mask | certain;
+        page.unread[index] = page.unread[index] & !mask | if is_shown { 0 } else { certain };
         let group = &mut page.groups[index];
         let is_retired = group.retired >> piece.offset() & 1 != 0;
         group.retired &= !mask;
