@@ -39,10 +39,14 @@ const MANAGED: [c_long; 21] = [
 ];
 
 /// The calls whose second and third arguments give an array of `iovec`.
-const VECTORED: [(c_long, Entry); 6] = [
+const VECTORED: [(c_long, Entry); 9] = [
     (libc::SYS_readv, Entry::KernelWrite),
     (libc::SYS_preadv, Entry::KernelWrite),
     (libc::SYS_preadv2, Entry::KernelWrite),
+    (libc::SYS_process_vm_readv, Entry::KernelWrite),
+    // It reads instead if it is given the other end of the pipe.
+    (libc::SYS_vmsplice, Entry::KernelWrite),
+    (libc::SYS_process_vm_writev, Entry::KernelRead),
     (libc::SYS_writev, Entry::KernelRead),
     (libc::SYS_pwritev, Entry::KernelRead),
     (libc::SYS_pwritev2, Entry::KernelRead),
@@ -51,6 +55,15 @@ const VECTORED: [(c_long, Entry); 6] = [
 /// The calls whose second argument is a `msghdr`.
 const MESSAGES: [(c_long, Entry); 2] =
     [(libc::SYS_recvmsg, Entry::KernelWrite), (libc::SYS_sendmsg, Entry::KernelRead)];
+
+/// The calls whose second argument is an array of `mmsghdr`, and whose result counts those used.
+const MESSAGE_ARRAYS: [(c_long, Entry); 2] =
+    [(libc::SYS_recvmmsg, Entry::KernelWrite), (libc::SYS_sendmmsg, Entry::KernelRead)];
+
+/// The operations of an `iocb` that have one buffer, and those that have an array of `iovec`.
+const PLAIN_REQUESTS: [(c_long, Entry); 2] = [(0, Entry::KernelWrite), (1, Entry::KernelRead)];
+const VECTORED_REQUESTS: [(c_long, Entry); 2] = [(7, Entry::KernelWrite), (8, Entry::KernelRead)];
+const IOCB_SIZE: i32 = 64;
 
 /// The places in the routine that the recorder must know.
 pub struct SyscallRoutine {
@@ -119,8 +132,13 @@ pub(super) fn generate(e: &mut Emitter, parts: &Parts) -> Emitted<SyscallRoutine
 }
 
 /// Logs the buffers that the call in ebx, with the result in rax, reached through pointers.
+///
+/// A call may have several items, which are messages or requests: r12 counts those that are left,
+/// r13 points to the next, and r14 says whether they are requests.
 fn log_pointed_ranges(e: &mut Emitter, append: u64) -> Emitted<Range<u64>> {
     let (message, vector, done) = (e.label(), e.label(), e.label());
+    let (next_item, request, plain_request) = (e.label(), e.label(), e.label());
+    let kernel_read = Tag { entry: Entry::KernelRead, size: 16, index: 0 }.encode();
     let select = |e: &mut Emitter, calls: &[(c_long, Entry)], target: Label| {
         calls.iter().try_for_each(|&(number, entry)| {
             e.mov(ebp, Tag { entry, size: 16, index: 0 }.encode())?;
@@ -137,9 +155,25 @@ fn log_pointed_ranges(e: &mut Emitter, append: u64) -> Emitted<Range<u64>> {
     let start = e.here()?;
     e.test(rax, rax)?;
     e.jump_if(If::s, done)?;
+    e.xor(r12d, r12d)?;
     select(e, &VECTORED, vector)?;
     select(e, &MESSAGES, message)?;
-    e.jump(done)?;
+    e.mov(r12d, eax)?;
+    e.mov(r13, rsi)?;
+    e.xor(r14d, r14d)?;
+    select(e, &MESSAGE_ARRAYS, next_item)?;
+    e.cmp(ebx, libc::SYS_io_submit as i32)?;
+    e.jump_if(If::ne, done)?;
+    e.mov(r13, rdx)?;
+    e.inc(r14d)?;
+
+    e.bind(next_item)?;
+    e.dec(r12d)?;
+    e.jump_if(If::s, done)?;
+    e.test(r14d, r14d)?;
+    e.jump_if(If::ne, request)?;
+    e.mov(rsi, r13)?;
+    e.add(r13, size_of::<libc::mmsghdr>() as i32)?;
 
     e.bind(message)?;
     e.mov(rax, qword_ptr(rsi))?; // msg_name
@@ -155,15 +189,35 @@ fn log_pointed_ranges(e: &mut Emitter, append: u64) -> Emitted<Range<u64>> {
     e.and(edx, 2 * libc::UIO_MAXIOV - 1)?;
     e.mov(rax, rsi)?;
     e.imul_3(ecx, edx, size_of::<libc::iovec>() as i32)?;
-    e.mov(ebx, Tag { entry: Entry::KernelRead, size: 16, index: 0 }.encode())?;
+    e.mov(ebx, kernel_read)?;
     log(e, ebx)?;
     let next = e.here()?;
     e.dec(edx)?;
-    e.jump_if(If::s, done)?;
+    e.jump_if(If::s, next_item)?;
     e.mov(rax, qword_ptr(rsi))?;
     e.mov(rcx, qword_ptr(rsi + 8))?;
     log(e, ebp)?;
     e.add(rsi, size_of::<libc::iovec>() as i32)?;
     e.jump(next)?;
+
+    e.bind(request)?;
+    e.mov(rsi, qword_ptr(r13))?;
+    e.add(r13, 8)?;
+    e.mov(rax, rsi)?;
+    e.mov(ecx, IOCB_SIZE)?;
+    e.mov(ebx, kernel_read)?;
+    log(e, ebx)?;
+    e.movzx(ebx, word_ptr(rsi + 16))?; // aio_lio_opcode
+    e.mov(rdx, qword_ptr(rsi + 32))?; // aio_nbytes
+    e.mov(rsi, qword_ptr(rsi + 24))?; // aio_buf
+    select(e, &VECTORED_REQUESTS, vector)?;
+    select(e, &PLAIN_REQUESTS, plain_request)?;
+    e.jump(next_item)?;
+
+    e.bind(plain_request)?;
+    e.mov(rax, rsi)?;
+    e.mov(rcx, rdx)?;
+    log(e, ebp)?;
+    e.jump(next_item)?;
     Ok(start..e.bind(done)?)
 }
