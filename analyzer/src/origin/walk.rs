@@ -224,7 +224,9 @@ impl Walk<'_, '_, '_> {
             let thread = self.threads.entry(id).or_insert_with(|| Thread::new(before));
             let memory = self.memories.get_mut(&space).expect("a live space has memory");
             let marks = cursor.mark..cursor.mark + usize::from(mark.is_some());
-            let touches = self.follower.follow(batch, cursor.access..until.1, marks, &[]);
+            // A block runs whole, so the cursor may have passed the last mark's accesses.
+            let start = batch.marks[..cursor.mark].last().map_or(0, |mark| mark.access as usize);
+            let touches = self.follower.follow(batch, start..until.1, marks, &[]);
             let mut touches = touches.into_iter().filter(|touch| touch.space == space).peekable();
             let mut retired = 0;
             while let Some(touch) = touches.next_if(|touch| touch.access < until.1) {
