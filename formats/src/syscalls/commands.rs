@@ -36,10 +36,10 @@ pub fn ioctl(request: u32) -> Vec<Rule> {
         | 0x5450
         | 0x5451 => return Vec::new(),
         0x5401 => Fills(2, Fixed(TERMIOS)),
-        0x5402..=0x5404 => Reads(2, Fixed(TERMIOS)),
-        // TIOCGWINSZ, FIOQSIZE and BLKGETSIZE; TIOCSWINSZ.
+        // Setting a terminal up is so rare that reading everything hides next to nothing.
+        0x5402..=0x5404 | 0x5414 => ReadsAll,
+        // TIOCGWINSZ, FIOQSIZE and BLKGETSIZE.
         0x5413 | 0x5460 | 0x1260 => Fills(2, WORD),
-        0x5414 => Reads(2, WORD),
         // Such as FIONREAD and BLKSSZGET; such as FIONBIO.
         0x540f
         | 0x5411
