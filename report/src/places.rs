@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use rewake_formats::{
-    FunctionName,
+    FunctionName, demangle,
     tables::{ContextRow, SiteColumns, SiteRow},
 };
 
@@ -112,7 +112,9 @@ fn with_function(position: String, function: &Option<String>) -> String {
 
 /// A function's name in about `most` characters, in a form that options take.
 pub(crate) fn short_function(function: &str, most: usize) -> String {
-    FunctionName::new(abbreviated(function)).shortened(most)
+    // Stored results may have a name that was not demangled then.
+    let readable = demangle(function);
+    FunctionName::new(abbreviated(readable.as_deref().unwrap_or(function))).shortened(most)
 }
 
 /// A long C++ name without its parameters, which say less than the line beside it.

@@ -58,6 +58,11 @@ pub(super) fn sites(old: &Run, new: &Run) -> SiteMap {
                 continue;
             }
             for bodies in &mut sides {
+                // Functions without their scopes are one body where they have one name.
+                if agreement == Agreement::Own {
+                    *bodies = vec![bodies.concat()];
+                    in_source_order(&mut bodies[0]);
+                }
                 bodies.sort_by_key(|body| (body[0].site.outer_line, body[0].address));
             }
             for (old, new) in sides[0].iter().zip(&sides[1]) {
@@ -73,10 +78,11 @@ pub(super) fn sites(old: &Run, new: &Run) -> SiteMap {
 fn are_pairs([old, new]: &[Vec<Body>; 2], agreement: Agreement) -> bool {
     let name = |body: &Body| names(body[0]).0.map(|name| FunctionName::new(name).is_bare());
     let all_are_bare = |bodies: &[Body]| bodies.iter().all(|body| name(body) == Some(true));
-    old.len() == new.len()
+    !old.is_empty()
+        && !new.is_empty()
         && match agreement {
-            Agreement::Exact => old.len() == 1,
-            Agreement::Outline => old.iter().all(|body| name(body).is_some()),
+            Agreement::Exact => old.len() == 1 && new.len() == 1,
+            Agreement::Outline => old.len() == new.len() && name(&old[0]).is_some(),
             Agreement::Own => all_are_bare(old) || all_are_bare(new),
         }
 }
@@ -114,11 +120,13 @@ fn bodies<'r>(run: &'r Run) -> Vec<Body<'r>> {
     for row in run.sites() {
         bodies.entry(names(row)).or_default().push(row);
     }
-    for body in bodies.values_mut() {
-        // A small edit can make the compiler reorder a whole function, but not its source.
-        body.sort_by_key(|row| (row.site.outer_line, row.site.line, row.address, row.site.site_id));
-    }
+    bodies.values_mut().for_each(in_source_order);
     bodies.into_values().collect()
+}
+
+/// A small edit can make the compiler reorder a whole function, but not its source.
+fn in_source_order(body: &mut Body) {
+    body.sort_by_key(|row| (row.site.outer_line, row.site.line, row.address, row.site.site_id));
 }
 
 type Pair<'r> = (&'r SiteRow, &'r SiteRow);

@@ -138,6 +138,7 @@ fn a_function_that_is_only_spelled_anew_is_the_same() {
         (&["rows_", "rows_._omp_fn.0"][..], &["rows", "rows._omp_fn.0"][..]),
         (&["_ZN4MeshIdE5solveEi"], &["Mesh<double>::solve(int)"]),
         (&["f<(unsigned long)9>()", "f<(unsigned long)3>()"], &["f<9ul>()", "f<3ul>()"]),
+        (&["go", "go"], &["Left::go()", "Right::go()"]),
         (&["go", "run<int>"], &["Left::go()", "run<int>()"]),
     ] {
         assert_eq!(changes(&named(old), &named(new)), [""; 0], "{old:?}");
