@@ -208,9 +208,11 @@ impl<'m> Parser<'m> {
 
     /// It tells local things of one name apart.
     fn skip_discriminator(&mut self) {
-        let is_long = self.eat("__");
-        if (is_long || self.eat("_")) && self.digits().len() > 1 && is_long {
+        if self.eat("__") {
+            self.digits();
             self.eat("_");
+        } else if self.eat("_") {
+            self.digits();
         }
     }
 
