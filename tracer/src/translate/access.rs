@@ -410,7 +410,12 @@ impl Translator<'_> {
         }
         let base = self.address_scratch()?;
         self.e.constant(base, address)?;
-        let operand = MemoryOperand { segment_prefix: instruction.segment_prefix(), ..base.at(0) };
+        // `movdir64b` and `enqcmd` have a second address, which must stay as wide as this one.
+        let width = if instruction.memory_base() == Register::EIP { 4 } else { 8 };
+        let operand = MemoryOperand {
+            segment_prefix: instruction.segment_prefix(),
+            ..MemoryOperand::with_base(base.sized(width))
+        };
         let mut moved = redirect(instruction, operand);
         moved.set_has_lock_prefix(instruction.has_lock_prefix());
         self.may_fault(Recovery::Deliver { accesses: 0 })?;

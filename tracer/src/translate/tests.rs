@@ -74,6 +74,21 @@ fn every_kind_of_instruction_can_be_rewritten() {
     assert!(avx512 > 1000, "{avx512}");
 }
 
+#[test]
+fn an_instruction_with_two_addresses_keeps_their_width() {
+    for (prefix, mnemonic) in
+        [(0x66, Mnemonic::Movdir64b), (0xf2, Mnemonic::Enqcmd), (0xf3, Mnemonic::Enqcmds)]
+    {
+        for (address_size, width) in [(&[][..], 8), (&[0x67], 4)] {
+            let relative = [prefix, 0x0f, 0x38, 0xf8, 0x05, 0x40, 0, 0, 0];
+            let code = [address_size, &relative].concat();
+            let (_, emitted) = translated(&code, Policy::default()).unwrap();
+            let moved = emitted.iter().find(|new| new.mnemonic() == mnemonic).unwrap();
+            assert_eq!((moved.op0_register().size(), moved.memory_base().size()), (width, width));
+        }
+    }
+}
+
 fn first_step(
     assemble: impl FnOnce(&mut CodeAssembler) -> Result<(), IcedError>,
 ) -> (Form, Capture, Vec<Instruction>) {
