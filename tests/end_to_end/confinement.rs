@@ -49,13 +49,13 @@ fn check_each_way(grant: impl Fn(&Sandbox), proof: &str, kind: &str) {
 }
 
 #[test]
-fn set_uid_survives_each_way_of_starting_a_program() {
+fn set_uid_survives_each_way_of_starting_needs_root() {
     let grant = |sandbox: &Sandbox| allow(sandbox, "privileged", 0o4755);
     check_each_way(grant, "Uid:\t65534\t65533", "set-uid");
 }
 
 #[test]
-fn file_capabilities_survive_each_way_of_starting_a_program() {
+fn file_capabilities_survive_each_way_of_starting_needs_root() {
     if !installed("setcap") {
         return;
     }

@@ -63,7 +63,9 @@ fn python_with_numpy_and_multiprocessing() {
     let python = "/usr/bin/python3";
     let has_numpy =
         sandbox.native(&["sh", "-c", &format!("{python} -c 'import numpy'")]).status == 0;
-    if has_numpy || installed("python3-numpy") {
+    if !has_numpy {
+        skip("python3-numpy is not installed");
+    } else {
         let script = "import multiprocessing, numpy\n\
             def work(n): a = numpy.arange(n * n, dtype=float).reshape(n, n); return (a @ a).sum()\n\
             with multiprocessing.get_context('fork').Pool(2) as pool: print(pool.map(work, [20, 60]))";

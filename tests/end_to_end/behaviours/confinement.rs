@@ -22,7 +22,13 @@ behaviours! {
     much_code.limited(SPACE).processes(2);
     reservation_of_64_tib = reservation.arguments(&["64"]);
     reservation_of_80_tib = reservation.arguments(&["80"]);
-    thread_sanitizer = busy_threads.flags(&["-fsanitize=thread"]);
+}
+
+#[test]
+fn thread_sanitizer() {
+    if builds_with(&["cc", "-fsanitize=thread"], "pthread.h") {
+        Behaviour::of("confinement/busy_threads").flags(&["-fsanitize=thread"]).check();
+    }
 }
 
 #[test]

@@ -22,8 +22,8 @@ behaviours! {
     kill_busy_child.processes(9);
     kill_during_exec;
     exec_fails_too_late.processes(2);
-    drop_to_another_user.processes(3);
-    set_uid.processes(1);
+    another_user_needs_root = drop_to_another_user.processes(3);
+    set_uid_needs_root = set_uid.processes(1);
     child_of_32_bits.beside("processes/exit_32.s", &["-m32"]).untraced("32");
     ptrace_traceme.untraced("another program traces it");
     ptrace_attach.untraced("another program traces it");
@@ -53,7 +53,7 @@ fn parallel_make() {
 }
 
 #[test]
-fn set_uid_program_under_an_unprivileged_recorder() {
+fn set_uid_program_under_an_unprivileged_recorder_needs_root() {
     use std::{
         fs::{self, Permissions},
         os::unix::{
