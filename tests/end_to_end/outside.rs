@@ -83,7 +83,7 @@ fn an_unknown_call_may_write_any_object() {
 #[test]
 fn requests_in_an_io_uring_have_their_buffers() {
     let sandbox = Sandbox::default();
-    if !links(&sandbox, "-luring") {
+    if !builds_with(&["cc", "-luring"], "liburing.h") {
         return;
     }
     let program = sandbox.build("outside/rings.c", &[FLAGS, &["-luring"]].concat());
@@ -101,12 +101,6 @@ fn requests_in_an_io_uring_have_their_buffers() {
         let mut dead = rows::<RedundancyRow>(&results).into_iter();
         assert!(!dead.any(|row| row.object.is_some_and(|name| name.starts_with("mmap"))));
     }
-}
-
-/// Whether a library is there. If not, the test is skipped as for a missing tool.
-fn links(sandbox: &Sandbox, library: &str) -> bool {
-    let empty = ["cc", "-shared", "-o", "empty.so", "-x", "c", "/dev/null", library];
-    sandbox.native(&empty).status == 0 || installed(library)
 }
 
 #[test]
@@ -138,7 +132,8 @@ fn a_process_outside_may_read_a_block_whose_address_it_was_sent() {
 /// Runs two ranks that talk through shared memory, and analyzes the first.
 fn first_rank(family: &str, compiler: &str, source: &str) -> Option<(Sandbox, Results)> {
     let [compiler, launcher] = [compiler, "mpirun"].map(|tool| format!("{tool}.{family}"));
-    if !installed(&compiler) || !installed(&launcher) {
+    let has_library = builds_with(&[&format!("mpicc.{family}")], "mpi.h");
+    if !has_library || !installed(&compiler) || !installed(&launcher) {
         return None;
     }
     let sandbox = Sandbox::default();

@@ -112,7 +112,7 @@ rows! {
         object: Option<String>,
         /// The access or system call that touched the pages first.
         site: SiteColumns,
-        /// Its thread; null if the pages may have been touched in a gap.
+        /// Its thread; null if the pages may have been touched in a gap, or from outside.
         thread: Option<i64>,
         /// The pages whose first access was to this object.
         pages: i64,
