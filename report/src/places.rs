@@ -119,10 +119,12 @@ pub(crate) fn short_function(function: &str, most: usize) -> String {
 
 /// A long C++ name without its parameters, which say less than the line beside it.
 pub(crate) fn abbreviated(function: &str) -> &str {
-    match function.len() > MAX_SIGNATURE {
-        true => FunctionName::new(function).without_parameters(),
-        false => function,
+    if function.len() <= MAX_SIGNATURE {
+        return function;
     }
+    let bare = FunctionName::new(function).without_parameters();
+    let has_parameters = !function[bare.len()..].starts_with("()");
+    if has_parameters { bare } else { function }
 }
 
 /// The last `parts` components of a path.
@@ -149,6 +151,8 @@ mod tests {
     #[test]
     fn only_long_names_lose_their_parameters() {
         assert_eq!(abbreviated("solve(int)"), "solve(int)");
+        let without_any = "simulation::detail::AdaptiveMesh::refine() const";
+        assert_eq!(abbreviated(without_any), without_any);
         for name in ["grid::solve", "(anonymous namespace)::solve", "Grid::operator()"] {
             assert_eq!(abbreviated(&format!("{name}(Domain&, double*, double*, int, int)")), name);
         }

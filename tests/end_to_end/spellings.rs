@@ -68,7 +68,7 @@ fn cpp_names_work_as_they_are_shown_and_as_they_are_written() {
     let operator = "physics::Model<physics::Pair<...> >::operator()";
     assert_spellings(&sandbox, 1100, operator, &["Model::operator()(const char *)"]);
     assert_spellings(&sandbox, 1200, "(anonymous namespace)::Left::go()", &["Left::go"]);
-    let instance = "(anonymous namespace)::fixed<unsigned long, 1400ul>";
+    let instance = "(anonymous namespace)::fixed<unsigned long, 1400ul>()";
     assert_spellings(&sandbox, 1400, instance, &["fixed<unsigned long, 1400>"]);
 }
 
