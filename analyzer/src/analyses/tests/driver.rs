@@ -124,7 +124,7 @@ fn totals_count_a_modification_as_a_load_and_a_store() {
     let items = accesses.into_iter().chain([0, 1, 2, 0, 1, 1].map(retire)).collect();
     let tables = Script::of([items]).analyze(1, &only(&["dead_store"]));
     let metrics: Vec<_> = tables.rows::<MetricRow>().iter().map(|row| row.value).collect();
-    assert_eq!(metrics, [6, 2, 2, 12, 36, 1, 1, 6 * (1 + 4)]);
+    assert_eq!(metrics, [6, 2, 2, 12, 36, 1, 1, 6 * (1 + 4), 0, 0]);
     let executions: Vec<_> = tables.rows::<SiteRow>().iter().map(|row| row.executions).collect();
     assert_eq!(executions, [2, 3, 1]);
 }
