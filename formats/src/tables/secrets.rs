@@ -19,6 +19,7 @@ const LAST_WORDS: [&str; 12] = [
 ];
 /// Words at the end of a name that only say how its value is written.
 const FORMS: [&str; 9] = ["hex", "base64", "b64", "value", "string", "str", "text", "data", "id"];
+const SHELLS: [&str; 5] = ["sh", "bash", "dash", "ksh", "zsh"];
 
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is valid")
@@ -37,21 +38,36 @@ static URL_PASSWORD: LazyLock<Regex> = LazyLock::new(|| pattern(r"(://[^\s/:@]*:
 
 /// The command with the value of each secret replaced. Masking it again changes nothing.
 pub(super) fn masked(command: &[String]) -> Vec<String> {
-    let previous = [""].into_iter().chain(command.iter().map(String::as_str));
-    let mask = |(previous, argument): (&str, &String)| {
+    let mask = |(index, argument): (usize, &String)| {
+        let before = &command[..index];
+        let previous = before.last().map_or("", String::as_str);
         let is_option = previous.starts_with('-') && !previous.contains(['=', ':', ' ']);
-        match is_option && names_a_secret(previous) && !argument.starts_with("--") {
-            true => MASK.to_owned(),
-            false => masked_argument(argument),
+        if is_option && names_a_secret(previous) && !argument.starts_with("--") {
+            MASK.to_owned()
+        } else if takes_a_script(before) {
+            masked_text(argument)
+        } else {
+            masked_argument(argument)
         }
     };
-    previous.zip(command).map(mask).collect()
+    command.iter().enumerate().map(mask).collect()
+}
+
+/// Whether the words end as `sh -c` does. A script goes on after an assignment at its start.
+fn takes_a_script(words: &[String]) -> bool {
+    let [.., program, option] = words else { return false };
+    let name = program.rsplit('/').next().unwrap_or_default();
+    SHELLS.contains(&name) && option.starts_with('-') && option.ends_with('c')
 }
 
 fn masked_argument(argument: &str) -> String {
-    if let Some(start) = ASSIGNMENT.captures(argument).filter(|start| names_a_secret(&start[1])) {
-        return format!("{}{MASK}", &start[0]);
+    match ASSIGNMENT.captures(argument).filter(|start| names_a_secret(&start[1])) {
+        Some(start) => format!("{}{MASK}", &start[0]),
+        None => masked_text(argument),
     }
+}
+
+fn masked_text(argument: &str) -> String {
     let text = URL_PASSWORD.replace_all(argument, |url: &Captures| format!("{}{MASK}@", &url[1]));
     let mut result = String::new();
     let mut rest = &*text;
@@ -59,7 +75,8 @@ fn masked_argument(argument: &str) -> String {
         let name = found.get(1).or(found.get(2)).expect("one of the two forms matched");
         let value_start = found.get(0).expect("group 0 is the match").end();
         let value = INNER_VALUE.find(&rest[value_start..]);
-        match value.filter(|_| names_a_secret(name.as_str())) {
+        let is_secret = names_a_secret(name.as_str()) && !is_masked_in_json(&rest[value_start..]);
+        match value.filter(|_| is_secret) {
             Some(value) => {
                 result.extend([&rest[..value_start], MASK]);
                 rest = &rest[value_start + value.end()..];
@@ -71,6 +88,11 @@ fn masked_argument(argument: &str) -> String {
         }
     }
     result + rest
+}
+
+/// A mask has no quotes, so it would otherwise take the punctuation after it for its value.
+fn is_masked_in_json(value: &str) -> bool {
+    value.strip_prefix(MASK).is_some_and(|after| after.starts_with([',', '}', ']']))
 }
 
 fn names_a_secret(name: &str) -> bool {
@@ -115,6 +137,9 @@ mod tests {
             ("curl|-H|Authorization: Bearer x", "curl|-H|Authorization: ***"),
             ("a|--set=secret=x", "a|--set=secret=***"),
             (r#"a|{"user": "u", "password": "x y"}"#, r#"a|{"user": "u", "password": ***}"#),
+            (r#"a|{"key":"x","n":1,"pw":"y"}"#, r#"a|{"key":***,"n":1,"pw":***}"#),
+            ("a|host=h pw=***x", "a|host=h pw=***"),
+            ("git|-c|db.password=x y", "git|-c|db.password=***"),
             ("sh|-c|KEY=x a -v --token 'y z' in", "sh|-c|KEY=*** a -v --token *** in"),
             ("sh|-c|a -H 'Authorization: Basic x'", "sh|-c|a -H 'Authorization: ***'"),
         ] {
