@@ -8,10 +8,12 @@ mod costs;
 mod dataflow;
 pub mod disassembly;
 mod driver;
+mod engine;
 pub mod events;
 mod export;
 mod host;
 mod maps;
+mod marks;
 pub mod names;
 mod objects;
 mod options;
@@ -21,15 +23,15 @@ mod predict;
 mod regions;
 pub mod replay;
 mod slice;
+mod subject;
 mod walk;
 
-pub use analyses::Worker;
 pub use costs::Costs;
 pub use driver::{
-    AnalyzeError, Custom, Progress, ReplayTimes, Shard, ShardError, ShardFile, Stage,
-    analysis_names, analyze, analyze_shard, analyze_source, analyze_timed, merge_shards,
-    shard_sets, source,
+    AnalyzeError, MergeOptions, Shard, ShardError, ShardFile, Watchers, analysis_names, analyze,
+    analyze_shard, fold, merge_shards, shard_sets, source, visit_in_order,
 };
+pub use engine::{Progress, TaskId, TaskTime, Timings};
 pub use export::Export;
 pub use options::{Interleave, Options};
 pub use predict::{PredictError, Prediction, predict, profile_accuracy};

@@ -43,6 +43,8 @@ pub struct Options {
     pub representatives: bool,
     /// Whether to replace earlier results.
     pub force: bool,
+    /// The instructions in a slice, for tests of the joins. Without it, the trace decides.
+    pub slice_length: Option<u64>,
 }
 
 impl Default for Options {
@@ -62,6 +64,7 @@ impl Default for Options {
             intervals: 400,
             representatives: false,
             force: false,
+            slice_length: None,
         }
     }
 }

@@ -1,10 +1,10 @@
 //! The benchmark: Rewake beside a native run and Cachegrind, as `docs/benchmark.md` describes.
 
 mod cases;
+mod cores;
 mod estimates;
 mod measure;
 mod process;
-mod serial;
 mod table;
 
 use std::{num::NonZeroUsize, process::ExitCode};
@@ -13,8 +13,8 @@ use anyhow::Result;
 use clap::Parser;
 
 use cases::{CASES, Case, Group};
+use cores::Estimates;
 use measure::{Measurement, Plan};
-use serial::Splits;
 use table::Table;
 
 /// Measure Rewake's speed, trace size and memory.
@@ -72,7 +72,7 @@ fn run(cases: &[&Case], table: Table, plan: &Plan) -> bool {
     }
     table.print_header();
     let (mut passed, mut in_mean, mut estimated) = (true, Vec::new(), Vec::new());
-    let (mut splits_in_mean, mut other_splits) = (Vec::new(), Vec::new());
+    let (mut timed_in_mean, mut other_timed) = (Vec::new(), Vec::new());
     for case in cases {
         if let Some(tool) = case.tools.iter().find(|tool| !process::installed(tool)) {
             table.print_note(case.name, &format!("skipped: {tool} is not installed"));
@@ -82,10 +82,10 @@ fn run(cases: &[&Case], table: Table, plan: &Plan) -> bool {
             Ok(mut figures) => {
                 estimated.extend(figures.estimates.take().map(|found| (case.name, found)));
                 table.print_row(case.name, &figures);
-                let by_analysis = std::mem::take(&mut figures.splits);
-                let splits =
-                    if case.group == Group::Mean { &mut splits_in_mean } else { &mut other_splits };
-                splits.push((case.name, Splits { native: figures.native.seconds, by_analysis }));
+                let by_analysis = std::mem::take(&mut figures.on_cores);
+                let timed =
+                    if case.group == Group::Mean { &mut timed_in_mean } else { &mut other_timed };
+                timed.push((case.name, Estimates { native: figures.native.seconds, by_analysis }));
                 in_mean.extend((case.group == Group::Mean).then_some(figures));
             }
             Err(error) => {
@@ -97,8 +97,8 @@ fn run(cases: &[&Case], table: Table, plan: &Plan) -> bool {
     if in_mean.len() > 1 {
         table.print_means(&in_mean);
     }
-    serial::print(&splits_in_mean);
-    other_splits.chunks(1).for_each(serial::print);
+    cores::print(&timed_in_mean);
+    other_timed.chunks(1).for_each(cores::print);
     if !estimated.is_empty() {
         estimates::print(&estimated);
     }

@@ -7,9 +7,9 @@ use rewake_formats::tables::{Results, ReuseRow, metric};
 
 use crate::{
     cases::Case,
+    cores::Estimate,
     estimates::{self, Estimates},
     process::{self, Usage},
-    serial::Split,
 };
 
 pub const REWAKE: &str = env!("CARGO_BIN_EXE_rewake");
@@ -47,7 +47,7 @@ pub enum Measurement {
     Cache,
     /// `rewake analyze --only reuse -j 1`
     Reuse,
-    /// Each other analysis alone on all cores, for its serial share
+    /// Each other analysis alone on all cores, for its time on many
     Others,
     /// The default analyses in 8 shards of a trace with 32 key frames
     Shards,
@@ -85,7 +85,7 @@ pub struct Figures {
     pub cachegrind: Option<Usage>,
     pub estimates: Option<Estimates>,
     /// One for each analysis that ran on all cores.
-    pub splits: Vec<(&'static str, Split)>,
+    pub on_cores: Vec<(&'static str, Estimate)>,
 }
 
 pub fn measure(case: &Case, plan: &Plan) -> Result<Figures> {
@@ -128,16 +128,17 @@ pub fn measure(case: &Case, plan: &Plan) -> Result<Figures> {
         shards: None,
         cachegrind: None,
         estimates: None,
-        splits: Vec::new(),
+        on_cores: Vec::new(),
     };
 
     let mut analyze = |only: Option<&'static str>| -> Result<Usage> {
-        let mut words = vec![REWAKE, "analyze", "--force", "--timings", "-o", "results", TRACE];
+        let mut words =
+            vec![REWAKE, "analyze", "--force", "--timings", "tasks", "-o", "results", TRACE];
         words.extend(only.into_iter().flat_map(|analysis| ["--only", analysis]));
         let name = only.unwrap_or("default");
-        let (usage, timings) = run(&words).with_context(|| format!("analyze, {name}"))?;
-        let replays: Vec<_> = serde_json::from_slice(&timings)?;
-        figures.splits.push((name, Split::new(usage.seconds, &replays)));
+        let (usage, _) = run(&words).with_context(|| format!("analyze, {name}"))?;
+        let tasks = fs::read_to_string(directory.path().join("tasks"))?;
+        figures.on_cores.push((name, Estimate::new(&tasks)?));
         Ok(usage)
     };
     let record = figures.record;

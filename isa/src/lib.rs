@@ -17,7 +17,9 @@ mod table;
 mod transfer;
 
 pub use compiler::{Compiler, Duties, Entry, Linked, Progress, Unit, may_read_flags};
-pub use machine::{Access, AccessKind, Block, Log, Machine, Mirror, Transfer, Watch};
+pub use machine::{
+    Access, AccessKind, Block, Log, Machine, MachineSnapshot, Mirror, Transfer, Watch,
+};
 pub use operands::has_known_operands;
 pub use routine::{Probe, Routine, Step, Style, successor};
 pub use table::{is_modelled, is_repeated, undefined_flags};

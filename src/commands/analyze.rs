@@ -1,20 +1,21 @@
 //! `rewake analyze`: replays a trace and writes the result tables.
 
 use std::{
-    io::{self, Write},
     num::NonZeroUsize,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Result, anyhow};
 use rewake_analyzer::{
-    AnalyzeError, Interleave, Options, ReplayTimes, Shard, analysis_names, analyze_timed,
+    AnalyzeError, Interleave, Options, Shard, Timings, Watchers, analysis_names, source,
 };
 use rewake_formats::{
     caches::{Hierarchy, Tlb},
     tables::RunInfo,
+    trace::Trace,
 };
 
+use super::timings::TimingsFlag;
 use crate::{messages, progress::Progress, units};
 
 /// Replay a trace and write the results as Parquet tables
@@ -32,9 +33,8 @@ pub struct Arguments {
     /// Replace the tables in DIR
     #[arg(long)]
     force: bool,
-    /// Print the times of each replay as JSON, for the benchmark
-    #[arg(long, hide = true, conflicts_with = "shard")]
-    timings: bool,
+    #[command(flatten)]
+    timings: TimingsFlag,
     #[command(flatten)]
     flags: AnalysisFlags,
 }
@@ -69,7 +69,7 @@ pub struct AnalysisFlags {
     /// Price instructions by this table; `rewake costs` prints the default one
     #[arg(long, value_name = "FILE")]
     costs: Option<PathBuf>,
-    /// Keep at most this much state for addresses, such as 8G, and replay again for the rest
+    /// Keep at most this much state for addresses, such as 8G, and the rest on disk
     #[arg(long, value_name = "SIZE", value_parser = units::size)]
     memory: Option<u64>,
     /// Do not tell findings apart by their call paths
@@ -104,6 +104,7 @@ impl AnalysisFlags {
             intervals: self.intervals,
             representatives: self.representatives,
             force,
+            slice_length: None,
         };
         options.check().map_err(AnalyzeError::Options)?;
         Ok(options)
@@ -112,43 +113,65 @@ impl AnalysisFlags {
 
 pub fn execute(arguments: &Arguments) -> Result<()> {
     let (options, shown) = (arguments.flags.options(arguments.force)?, arguments.output.display());
+    let log = arguments.timings.open(arguments.force)?;
     if let Some(shard) = arguments.shard {
-        analyze_shard(&arguments.file, &arguments.output, &options, shard)?;
+        analyze_shard(&arguments.file, &arguments.output, &options, shard, &log.timings)?;
+        log.save()?;
         messages::note(format_args!(
             "wrote shard {shard} to {shown}; finish the set with `rewake merge`"
         ));
         return Ok(());
     }
-    let times = analyze(&arguments.file, &arguments.output, &options)?;
-    if arguments.timings {
-        writeln!(io::stdout(), "{}", serde_json::to_string(&times)?)?;
-    }
+    analyze(&arguments.file, &arguments.output, &options, &log.timings)?;
+    log.save()?;
     messages::note(format_args!("wrote the tables; read them with `rewake report {shown}`"));
     Ok(())
 }
 
-pub fn analyze(file: &Path, output: &Path, options: &Options) -> Result<Vec<ReplayTimes>> {
-    let (info, times) = analyze_quietly(file, output, options)?;
-    warn(file, &info);
-    Ok(times)
+pub fn analyze(file: &Path, output: &Path, options: &Options, timings: &Timings) -> Result<()> {
+    warn(file, &analyze_quietly(file, output, options, timings)?);
+    Ok(())
 }
 
 pub fn analyze_quietly(
     file: &Path,
     output: &Path,
     options: &Options,
-) -> Result<(RunInfo, Vec<ReplayTimes>)> {
-    let trace = super::open_trace(file)?;
-    let progress = Progress::new("Analyzing");
-    analyze_timed(&trace, options, output, &|done, all| progress.set(done, all))
-        .map_err(|error| with_file(file, error))
+    timings: &Timings,
+) -> Result<RunInfo> {
+    with_trace(file, timings, |trace, watchers| {
+        rewake_analyzer::analyze(trace, &*source(trace), options, output, watchers)
+    })
 }
 
-pub fn analyze_shard(file: &Path, output: &Path, options: &Options, shard: Shard) -> Result<()> {
-    let (trace, progress) = (super::open_trace(file)?, Progress::new("Analyzing"));
-    let (source, progress) = (rewake_analyzer::source(&trace), |done, all| progress.set(done, all));
-    rewake_analyzer::analyze_shard((&trace, file), &*source, options, shard, output, &progress)
-        .map_err(|error| with_file(file, error))
+pub fn analyze_shard(
+    file: &Path,
+    output: &Path,
+    options: &Options,
+    shard: Shard,
+    timings: &Timings,
+) -> Result<()> {
+    with_trace(file, timings, |trace, watchers| {
+        rewake_analyzer::analyze_shard(
+            (trace, file),
+            &*source(trace),
+            options,
+            shard,
+            output,
+            watchers,
+        )
+    })
+}
+
+fn with_trace<R>(
+    file: &Path,
+    timings: &Timings,
+    work: impl FnOnce(&Trace, Watchers) -> Result<R, AnalyzeError>,
+) -> Result<R> {
+    let trace = timings.serial("open", || super::open_trace(file))?;
+    let progress = Progress::new("Analyzing");
+    let watchers = Watchers { progress: &|done, all| progress.set(done, all), timings };
+    work(&trace, watchers).map_err(|error| with_file(file, error))
 }
 
 fn with_file(file: &Path, error: AnalyzeError) -> anyhow::Error {

@@ -1,16 +1,19 @@
 //! `rewake merge`: finishes shards, and stacks results into one dataset.
 
-use std::path::{Path, PathBuf};
+use std::{
+    num::NonZeroUsize,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, bail};
-use rewake_analyzer::{ShardFile, merge_shards, shard_sets};
+use rewake_analyzer::{MergeOptions, ShardFile, merge_shards, shard_sets};
 use rewake_formats::{
     files::Scratch,
     tables::{ResultWriter, Results, RunInfo, TableError, stack},
     trace::Trace,
 };
 
-use crate::messages;
+use crate::{messages, units};
 
 /// Finish the shards of a trace, or stack the results of several traces into one dataset
 #[derive(clap::Args)]
@@ -25,13 +28,21 @@ pub struct Arguments {
     /// The trace of some shards, if it has moved since they were made; repeatable
     #[arg(long, value_name = "FILE")]
     trace: Vec<PathBuf>,
+    /// The most threads that work at once [default: all cores]
+    #[arg(short, long, value_name = "N", value_parser = units::jobs)]
+    jobs: Option<NonZeroUsize>,
+    /// Keep at most this much state for addresses, such as 8G, and the rest on disk
+    #[arg(long, value_name = "SIZE", value_parser = units::size)]
+    memory: Option<u64>,
     /// Replace the tables in the output directory
     #[arg(long)]
     force: bool,
 }
 
 pub fn execute(arguments: &Arguments) -> Result<()> {
-    let Arguments { directories, output, trace: moved, force } = arguments;
+    let Arguments { directories, output, trace: moved, jobs, memory, force } = arguments;
+    let jobs = jobs.unwrap_or_else(super::all_cores);
+    let options = MergeOptions { jobs, memory: *memory, force: *force };
     let (mut shards, mut results) = (Vec::new(), Vec::new());
     for directory in directories {
         let found = ShardFile::list(directory)?;
@@ -47,13 +58,16 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
     }
     let sets = shard_sets(shards)?;
     if let ([set], []) = (&sets[..], &results[..]) {
-        super::analyze::warn(set[0].trace_path(), &finish(set, moved, output, *force)?);
+        super::analyze::warn(set[0].trace_path(), &finish(set, moved, output, options)?);
     } else {
         drop(ResultWriter::create(output, "", *force)?);
         let scratch = Scratch::create_in(output).with_context(|| output.display().to_string())?;
         for (index, set) in sets.iter().enumerate() {
             let (directory, file) = (scratch.path().join(index.to_string()), set[0].trace_path());
-            super::analyze::warn(file, &finish(set, moved, &directory, false)?);
+            super::analyze::warn(
+                file,
+                &finish(set, moved, &directory, MergeOptions { force: false, ..options })?,
+            );
             results.push((Results::open(&directory)?, Some(file.display().to_string())));
         }
         stack(&results, output, *force)?;
@@ -64,7 +78,12 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
 }
 
 /// Writes the tables of one whole set of shards. Its trace is among `moved`, or where it was.
-pub fn finish(set: &[ShardFile], moved: &[PathBuf], output: &Path, force: bool) -> Result<RunInfo> {
+pub fn finish(
+    set: &[ShardFile],
+    moved: &[PathBuf],
+    output: &Path,
+    options: MergeOptions,
+) -> Result<RunInfo> {
     let mut found = None;
     for path in moved {
         found = found
@@ -80,5 +99,5 @@ pub fn finish(set: &[ShardFile], moved: &[PathBuf], output: &Path, force: bool) 
             )
         })?,
     };
-    Ok(merge_shards(&trace, &*rewake_analyzer::source(&trace), set, output, force)?)
+    Ok(merge_shards(&trace, &*rewake_analyzer::source(&trace), set, output, options)?)
 }

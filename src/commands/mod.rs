@@ -19,6 +19,7 @@ mod report;
 mod run;
 mod selection;
 mod slice;
+mod timings;
 mod train;
 mod tune;
 mod verify;

@@ -16,6 +16,7 @@ use super::{
     analyze::{self, AnalysisFlags},
     record::{self, RecordFlags},
     report::{self, ReportFlags},
+    timings::TimingsFlag,
 };
 use crate::{messages, stops};
 
@@ -35,6 +36,8 @@ pub struct Arguments {
     #[command(flatten)]
     analysis: AnalysisFlags,
     #[command(flatten)]
+    timings: TimingsFlag,
+    #[command(flatten)]
     report: ReportFlags,
     #[command(flatten)]
     record: RecordFlags,
@@ -49,6 +52,7 @@ pub fn execute(arguments: &Arguments) -> Result<u8> {
     let (directory, trace) = (&output.directory, output.directory.join(TRACE_NAME));
     // Makes the directory, and refuses a bad one now, not after a long recording.
     ResultWriter::create(directory, "", arguments.force)?;
+    let log = arguments.timings.open(arguments.force)?;
 
     let recording = record::record(&trace, arguments.force, &arguments.record)?;
     stops::set_parting_note(&format!(
@@ -57,7 +61,8 @@ pub fn execute(arguments: &Arguments) -> Result<u8> {
     ));
     stops::watch(true)?;
     // The summary has the warnings.
-    analyze::analyze_quietly(&trace, directory, &options)?;
+    analyze::analyze_quietly(&trace, directory, &options, &log.timings)?;
+    log.save()?;
     let summary = report::render(directory, &arguments.report, &Term::stderr())?;
     // If nobody reads the stream any more, the program's status still counts.
     let _ = write!(io::stderr(), "\n{summary}\n");

@@ -14,15 +14,21 @@ use std::{
 pub use events::{Access, Batch, Site};
 pub use names::{Location, Names};
 use rewake_analyzer::{
-    Custom, Worker,
-    events::{self as inner, Program, Slice, Step},
-    source,
+    AnalyzeError,
+    events::{self as inner, Program, Step, Steps},
+    fold, source, visit_in_order,
 };
 use rewake_formats::trace::Coverage;
 
 /// Why a trace could not be read or replayed. Its message names the cause and the fix.
 #[derive(Debug)]
 pub struct Error(String);
+
+impl Error {
+    fn of(error: AnalyzeError) -> Self {
+        Self(error.to_string())
+    }
+}
 
 impl fmt::Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
@@ -84,7 +90,7 @@ impl Trace {
 
     /// Replays the trace in parallel, and checks it as `rewake verify` does.
     ///
-    /// Each thread's run is cut into *segments* at key frames. Each segment starts with the default
+    /// Each thread's run is cut into *segments*, of some million instructions at most. Each segment starts with the default
     /// state, and `feed` gets its batches in order. `merge` then adds it to the result. Segments end in
     /// no fixed order, so merging should commute.
     pub fn fold<S: Default + Send>(
@@ -98,53 +104,26 @@ impl Trace {
             merge(sum, state);
         };
         let feed = |state: &mut S, batch: &inner::Batch| feed(state, self.batch(batch));
-        self.replay(Custom::BySegment(&|| {
-            Box::new(Closures { state: S::default(), feed: &feed, finish: &finish })
-        }))?;
+        fold((&self.trace, &self.program), self.jobs, &feed, &finish).map_err(Error::of)?;
         Ok(result.into_inner().unwrap_or_else(PoisonError::into_inner).0)
     }
 
     /// Replays the trace, and passes on the accesses of all threads, merged by their time stamps.
-    pub fn in_order(&self, visit: impl FnMut(Access) + Send) -> Result<(), Error> {
-        let visit = Mutex::new(visit);
-        let feed = |(): &mut (), slice: &Slice| {
-            let visit = &mut *visit.lock().unwrap_or_else(PoisonError::into_inner);
-            for step in &slice.steps {
+    pub fn in_order(&self, mut visit: impl FnMut(Access) + Send) -> Result<(), Error> {
+        let mut feed = |steps: &Steps| {
+            for step in &steps.steps {
                 let Step::Runs(runs) = step else { continue };
-                for &run in &slice.runs[runs.clone()] {
-                    let (batch, accesses) = slice.accesses(run);
+                for &run in &steps.runs[runs.clone()] {
+                    let (batch, accesses) = steps.accesses(run);
                     let batch = self.batch(batch);
                     accesses.iter().for_each(|access| visit(Access { batch, access }));
                 }
             }
         };
-        self.replay(Custom::InOrder(&|| {
-            Box::new(Closures { state: (), feed: &feed, finish: &drop })
-        }))
+        visit_in_order((&self.trace, &self.program), self.jobs, &mut feed).map_err(Error::of)
     }
 
     fn batch<'a>(&'a self, batch: &'a inner::Batch) -> Batch<'a> {
         Batch { batch, program: &self.program, has_values: self.has_values }
-    }
-
-    fn replay(&self, workers: Custom) -> Result<(), Error> {
-        let replayed = workers.replay(&self.trace, &self.program, &*source(&self.trace), self.jobs);
-        replayed.map_err(|error| Error(error.to_string()))
-    }
-}
-
-struct Closures<'a, S, I> {
-    state: S,
-    feed: &'a (dyn Fn(&mut S, &I) + Sync),
-    finish: &'a (dyn Fn(S) + Sync),
-}
-
-impl<S: Send, I> Worker<I, ()> for Closures<'_, S, I> {
-    fn feed(&mut self, input: &I) {
-        (self.feed)(&mut self.state, input);
-    }
-
-    fn finish(self: Box<Self>) {
-        (self.finish)(self.state);
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use rewake_analyzer::{
-    ReplayTimes,
+    TaskTime,
     events::{Batch, Program, Source, Wants},
     replay::Replay,
 };
@@ -123,14 +123,22 @@ fn a_real_program_has_the_profile_of_a_naive_stack() {
 }
 
 #[test]
-fn timings_tell_the_longest_stage_of_each_replay() {
+fn timings_list_each_task_after_those_that_it_waits_for() {
     let (sandbox, _) = analyzed("sweeps.s", &[], &[]);
-    let words = ["analyze", "t.rwk", "-o", "timed", "--only", "reuse", "-j", "1", "--timings"];
-    let printed = sandbox.rewake(&words).success().text();
-    let replays: Vec<ReplayTimes> = serde_json::from_str(&printed).unwrap();
-    let [ReplayTimes { elapsed, work, longest: (_, longest) }] = replays[..] else {
-        panic!("{printed}")
-    };
-    // On one core, the stages take turns.
-    assert!(!longest.is_zero() && longest < work && work <= elapsed, "{printed}");
+    let words = ["analyze", "t.rwk", "-o", "timed", "-j", "2", "--timings", "tasks.json"];
+    sandbox.rewake(&words).success();
+    let lines = std::fs::read_to_string(sandbox.path("tasks.json")).unwrap();
+    let tasks =
+        Vec::from_iter(lines.lines().map(|line| serde_json::from_str::<TaskTime>(line).unwrap()));
+    for (index, task) in tasks.iter().enumerate() {
+        assert_eq!(task.id.0, index);
+        assert_eq!(task.after.is_empty(), index == 0, "{task:?}");
+        assert!(task.after.iter().all(|&earlier| earlier < task.id), "{task:?}");
+    }
+    for stage in ["open", "scout", "slice", "join", "names", "write", "finish"] {
+        assert!(tasks.iter().any(|task| task.stage == stage && task.seconds > 0.0), "{stage}");
+    }
+    let again = ["analyze", "t.rwk", "-o", "other", "--timings", "tasks.json"];
+    sandbox.rewake(&again).refusal(1, &["--force"]);
+    assert_eq!(std::fs::read_to_string(sandbox.path("tasks.json")).unwrap(), lines);
 }

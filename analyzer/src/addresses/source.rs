@@ -1,9 +1,12 @@
 //! An address-only trace as a source of batches for the analyses.
 
+use std::sync::Arc;
+
 use rewake_formats::trace::{EndReason, Note, Segment, SiteId, Step, StepReader, Trace};
 
 use crate::events::{
-    Access, Batch, Batches, Block, Call, Event, Program, Source, SourceError, Syscall, Wants,
+    Access, Batch, Batches, Block, Call, Event, Limit, Program, Snapshot, Source, SourceError,
+    Syscall, Wants,
 };
 
 /// There may be no stamps, so a batch also ends at this many instructions or marks.
@@ -23,24 +26,30 @@ impl Source for Addresses<'_> {
         segment: &'a Segment,
         program: &'a Program,
         _: &'a Wants,
-    ) -> Result<Box<dyn Batches + 'a>, SourceError> {
-        let (reader, limit) = (self.0.read_steps(segment), MAX_INSTRUCTIONS);
-        Ok(Box::new(SegmentBatches { reader, program, next: None, limit, skims: false }))
+    ) -> Result<Box<dyn Batches<'a> + 'a>, SourceError> {
+        let reader = self.0.read_steps(segment);
+        Ok(Box::new(SegmentBatches { reader, program, next: None, limit: Limit::NONE }))
     }
 }
 
+#[derive(Clone)]
 struct SegmentBatches<'a> {
     reader: StepReader<'a>,
     program: &'a Program,
     /// The step that did not fit in the last batch.
     next: Option<Step>,
-    /// The most instructions in a batch.
-    limit: u64,
-    skims: bool,
+    limit: Limit,
 }
 
-impl Batches for SegmentBatches<'_> {
+impl<'a> Snapshot<'a> for SegmentBatches<'a> {
+    fn resume(&self) -> Box<dyn Batches<'a> + 'a> {
+        Box::new(self.clone())
+    }
+}
+
+impl<'a> Batches<'a> for SegmentBatches<'a> {
     fn fill(&mut self, batch: &mut Batch) -> Result<bool, SourceError> {
+        let Limit { instructions, mut stamps, skims } = self.limit;
         // The site that would continue the last block, and whether accesses still belong to that.
         let (mut chain, mut is_open) = (None, false);
         while let Some(step) =
@@ -48,7 +57,9 @@ impl Batches for SegmentBatches<'_> {
         {
             let site = self.reader.site();
             match step {
-                Step::Instruction(_) if batch.instructions == self.limit => {
+                Step::Instruction(_)
+                    if batch.instructions == instructions.min(MAX_INSTRUCTIONS) =>
+                {
                     self.next = Some(step);
                     return Ok(true);
                 }
@@ -63,7 +74,7 @@ impl Batches for SegmentBatches<'_> {
                     (chain, is_open) = (self.program.next(site), true);
                 }
                 Step::At(_) => is_open = false,
-                Step::Access { .. } if self.skims => {}
+                Step::Access { .. } if skims => {}
                 Step::Access { kind, address, size } => {
                     batch.accesses.push(Access { address, value: 0, old: 0, site, size, kind });
                     if let Some(end) = batch.block_ends.last_mut().filter(|_| is_open) {
@@ -83,7 +94,8 @@ impl Batches for SegmentBatches<'_> {
                 }
                 Step::Stamp(time) => {
                     batch.push_mark(Event::Stamp(time));
-                    if batch.is_ready() {
+                    stamps -= 1;
+                    if batch.is_ready() || stamps == 0 {
                         return Ok(true);
                     }
                 }
@@ -101,8 +113,12 @@ impl Batches for SegmentBatches<'_> {
         Ok(false)
     }
 
-    fn steer(&mut self, limit: u64, skims: bool) {
-        (self.limit, self.skims) = (limit.min(MAX_INSTRUCTIONS), skims);
+    fn steer(&mut self, limit: Limit) {
+        self.limit = limit;
+    }
+
+    fn snapshot(&mut self) -> Arc<dyn Snapshot<'a> + 'a> {
+        Arc::new(self.clone())
     }
 }
 

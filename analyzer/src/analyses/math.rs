@@ -1,9 +1,8 @@
 //! Finds the functions of the math library among a trace's sites.
 
+use crate::subject::Subject;
 use rewake_formats::trace::{Module, Site, SiteId, SymbolKind};
 use rustc_hash::FxHashMap;
-
-use super::Subject;
 
 /// The first instruction of each math function that `describe` knows by its symbol.
 pub fn entries<T>(subject: &Subject, describe: impl Fn(&str) -> Option<T>) -> FxHashMap<SiteId, T> {

@@ -16,18 +16,17 @@ mod totals;
 mod triviality;
 
 pub use cache::hierarchies;
-pub use contract::{Analysis, Keys, State, Subject, Worker, Workers};
+pub use contract::{Analysis, Chosen, EVERYTHING, Listing};
 pub use output::Output;
 pub use phases::{Phases, Timeline, clusters::Clusters};
 pub use totals::Totals;
-
-use crate::driver::Listing;
 
 /// The analyses that a user can choose.
 pub const ALL: &[Listing] = &[
     Listing::of::<triviality::Triviality>(),
     Listing::of::<redundancy::Redundancy>(),
     Listing::of::<repeats::Repeats>(),
+    Listing::of::<repeats::RepeatedCalls>(),
     Listing::of::<reuse::Reuse>(),
     Listing::of::<cache::Cache>(),
     Listing::of::<sharing::Sharing>(),

@@ -5,8 +5,10 @@ use rewake_formats::{
     trace::SiteId,
 };
 
-use super::Subject;
-use crate::{contexts::Numbering, events::Source, names::Names, objects::ObjectNames};
+use crate::{
+    contexts::Numbering, engine::Timings, events::Source, names::Names, objects::ObjectNames,
+    subject::Subject,
+};
 
 /// The tables being written, and what is needed to fill them.
 pub struct Output<'a> {
@@ -22,6 +24,8 @@ pub struct Output<'a> {
     pub objects: &'a ObjectNames,
     /// The tables.
     pub tables: &'a mut ResultWriter,
+    /// Where further passes over the trace leave their times.
+    pub timings: &'a Timings,
 }
 
 impl<'a> Output<'a> {

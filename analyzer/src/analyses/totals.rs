@@ -5,17 +5,19 @@ use std::{collections::BTreeSet, mem::replace};
 use rewake_formats::{
     sources::digest_text,
     tables::{SiteRow, SourceRow, TableError, metric},
-    trace::{Segment, SiteId},
+    trace::SiteId,
 };
 use rewake_isa::has_known_operands;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Analysis, Output, State, Subject, Worker, Workers};
+use super::{Analysis, Output};
 use crate::{
     disassembly::{Disassembler, Syntax},
-    events::{Access, Batch, Block, Wants},
+    engine::{self, Lookout, Observer, Sliced, within_slices},
+    events::{Access, Block, Steps, Wants},
     maps::DenseMap,
+    subject::Subject,
 };
 
 /// The analysis behind `metrics`, `sites` and `sources`.
@@ -31,7 +33,7 @@ pub struct Counts {
     accesses: [(u64, u64); 3],
 }
 
-impl State for Counts {
+impl engine::Counts for Counts {
     fn scale(&mut self, factor: u64) {
         let accesses = self.accesses.iter_mut().flat_map(|(count, bytes)| [count, bytes]);
         self.blocks
@@ -52,30 +54,30 @@ impl State for Counts {
     }
 }
 
-impl Analysis for Totals {
-    const NAME: &'static str = "totals";
-    type State = Counts;
-
-    fn new(_: &Subject, _: &[&str]) -> Self {
-        Self
-    }
+impl Sliced for Totals {
+    const ORDERED: bool = false;
+    type Counts = Counts;
+    type Edges = ();
 
     fn want(&self, wants: &mut Wants) {
         wants.blocks = true;
         wants.accesses = true;
     }
 
-    fn for_segment<'a>(
+    fn lookout<'a>(
         &'a self,
-        _: &Subject,
-        _: &Wants,
-        _: &Segment,
-    ) -> Workers<'a, Batch, Counts> {
-        vec![Box::new(Counter::default())]
+        _: &'a Subject,
+        _: &'a Wants,
+    ) -> Box<dyn Lookout<'a, Counts, ()> + 'a> {
+        within_slices(|_| Counter::default())
     }
+}
 
-    fn can_be_cut(&self, _: &Subject) -> bool {
-        true
+impl Analysis for Totals {
+    const NAME: &'static str = "totals";
+
+    fn new(_: &Subject, _: &[&str]) -> Self {
+        Self
     }
 
     fn write(&self, counts: Counts, output: &mut Output) -> Result<(), TableError> {
@@ -111,8 +113,8 @@ impl Analysis for Totals {
             (metric::UNEXAMINED_INSTRUCTIONS, unexamined),
             (metric::UNEXAMINED_COST, unexamined_cost),
         ])?;
-        if let Some(sampling) = output.subject.sampling {
-            output.metrics(&[(metric::SAMPLED_INSTRUCTIONS, sampling.instructions())])?;
+        if let Some(sampled) = output.subject.sampled_instructions {
+            output.metrics(&[(metric::SAMPLED_INSTRUCTIONS, sampled)])?;
         }
         let files = trace.sources().iter().map(|f| (&f.path, f.digest, f.newer_than_module));
         output.tables.write(BTreeSet::from_iter(files).into_iter().map(
@@ -127,7 +129,7 @@ impl Analysis for Totals {
         let sites = (0..).map(SiteId).zip(trace.code().sites()).zip(executions);
         // A trace that lists only accesses has no site that did not run, and an estimate cannot tell.
         let lists_all = trace.instructions() == 0 && !output.subject.has_values
-            || output.subject.sampling.is_some();
+            || output.subject.sampled_instructions.is_some();
         output.tables.write(sites.filter(|(_, count)| *count > 0 || lists_all).map(
             |((id, site), count)| SiteRow {
                 site: columns(id),
@@ -157,8 +159,9 @@ fn count_known(recent: &mut DenseMap<(u32, u64)>, blocks: &[Block]) -> usize {
     blocks.iter().map_while(count).count()
 }
 
-impl Worker<Batch, Counts> for Counter {
-    fn feed(&mut self, batch: &Batch) {
+impl Observer<Counts> for Counter {
+    fn feed(&mut self, steps: &Steps) {
+        let Some(batch) = &steps.joined else { return };
         self.counts.instructions += batch.instructions;
         let mut blocks = &batch.blocks[..];
         while let [block, later @ ..] = &blocks[count_known(&mut self.recent, blocks)..] {

@@ -62,13 +62,12 @@ struct Folded {
 impl Numbering {
     /// Ids count through the tree depth first, so a parent's is lower than its children's.
     pub(super) fn new(
-        mut tree: Tree,
+        tree: Tree,
         trace: &Trace,
         names: &Names,
         tables: &mut ResultWriter,
     ) -> Result<Self, TableError> {
-        let settled: Vec<_> = tree.keys().map(|key| tree.settled(key)).collect();
-        let (folded, children) = fold(&mut tree, trace, names);
+        let (folded, children) = fold(&tree, trace, names);
         let mut ids = vec![0; children.0.len() + 1];
         let (mut open, mut next, mut links) = (vec![(None, 0, None)], 0, Vec::new());
         tables.write(std::iter::from_fn(|| {
@@ -80,7 +79,7 @@ impl Numbering {
             open.extend(below.map(|(&(_, label), &child)| (Some(context_id), child, label)));
             Some(ContextRow { context_id, parent_id, ..describe(label, trace, names) })
         }))?;
-        let ids = settled.iter().map(|key| ids[folded[key.index()].index]).collect();
+        let ids = folded.iter().map(|folded| ids[folded.index]).collect();
         Ok(Self { ids, points: tree.points, links })
     }
 
@@ -104,13 +103,13 @@ impl Numbering {
 }
 
 /// Of the steps of a path that lie on one cycle of the call graph, keeps only the last.
-fn fold<'n>(tree: &mut Tree, trace: &Trace, names: &'n Names) -> (Vec<Folded>, Children<'n>) {
+fn fold<'n>(tree: &Tree, trace: &Trace, names: &'n Names) -> (Vec<Folded>, Children<'n>) {
     let cycles = cycles(tree.steps.len(), tree.call_graph());
     let inlined = |&step| place(step, trace).map(|(module, at)| names.inlined_into(module, at));
     let inlined: Vec<_> = tree.steps.iter().map(|step| inlined(step).unwrap_or_default()).collect();
     let (mut folded, mut children) = (Vec::<Folded>::new(), Children::default());
     for key in tree.keys() {
-        let link = if tree.settled(key) == key { tree.links(key).next() } else { None };
+        let link = tree.links(key).next();
         folded.push(link.map_or_else(Folded::default, |(parent, step)| {
             let from = match folded[parent.index()] {
                 Folded { cycle: Some((cycle, from)), .. } if Some(cycle) == cycles[step] => from,

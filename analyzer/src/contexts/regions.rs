@@ -6,17 +6,13 @@
 
 use std::collections::BTreeMap;
 
-use rewake_formats::{
-    tables::TableError,
-    trace::{Segment, SiteId, SymbolKind, ThreadId, Trace},
-};
-use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
+use rewake_formats::trace::{Segment, SiteId, SymbolKind, ThreadId, Trace};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Contexts, tree::Step};
 use crate::{
-    analyses::{Analysis, Output, State, Subject, Worker, Workers},
     events::{Batch, ContextKey, Event, Probe, Wants},
+    subject::Subject,
 };
 
 const RDX: u16 = 2;
@@ -46,34 +42,21 @@ pub fn time_after(subject: &Subject, segment: &Segment, batch: &Batch, blocks: u
     })
 }
 
-/// The analysis that notes the openings.
-pub struct Openings {
+/// Notes the openings.
+pub struct Openings<'a> {
+    subject: &'a Subject<'a>,
     /// The first site of each function that opens a region, with its [`code_register`].
     entries: FxHashMap<SiteId, u16>,
+    /// By thread and the region's code. Only a change of context is noted.
+    last: FxHashMap<(ThreadId, u64), ContextKey>,
+    /// By those two, the time and the position: the context from which it is opened from then on.
+    opened: BTreeMap<(ThreadId, u64, u64, u64), ContextKey>,
+    /// The index of each thread's segment.
+    segments: FxHashMap<ThreadId, usize>,
 }
 
-/// By thread, the region's code, time and position: the context from which it is opened from then on.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Opened(BTreeMap<(ThreadId, u64, u64, u64), ContextKey>);
-
-impl State for Opened {
-    fn merge(&mut self, other: Self) {
-        self.0.extend(other.0);
-    }
-}
-
-impl Openings {
-    /// Whether the trace can have any workers.
-    pub fn are_possible(&self, trace: &Trace) -> bool {
-        !self.entries.is_empty() && trace.thread_count() > trace.process_count()
-    }
-}
-
-impl Analysis for Openings {
-    const NAME: &'static str = "openings";
-    type State = Opened;
-
-    fn new(subject: &Subject, _: &[&str]) -> Self {
+impl<'a> Openings<'a> {
+    pub fn new(subject: &'a Subject<'a>) -> Self {
         let mut openers = FxHashMap::default();
         for (module, symbols) in subject.trace.modules().iter().map(|m| &m.symbols).enumerate() {
             for symbol in symbols.iter().filter(|symbol| symbol.kind == SymbolKind::Function) {
@@ -84,61 +67,55 @@ impl Analysis for Openings {
         let entries = sites.filter_map(|(id, site)| {
             Some((id, *openers.get(&(site.module?.index(), site.address))?))
         });
-        Self { entries: entries.collect() }
-    }
-
-    fn want(&self, wants: &mut Wants) {
-        wants.contexts = true;
-        for (&site, register) in &self.entries {
-            wants.add_probe(site, Probe { general: 1 << register, ..Probe::default() });
+        Self {
+            subject,
+            entries: entries.collect(),
+            last: FxHashMap::default(),
+            opened: BTreeMap::new(),
+            segments: FxHashMap::default(),
         }
     }
 
-    fn for_segment<'a>(
-        &'a self,
-        subject: &'a Subject,
-        _: &Wants,
-        segment: &Segment,
-    ) -> Workers<'a, Batch, Opened> {
-        let segments = &subject.trace.threads()[segment.thread.index()].segments;
-        let segment = &segments[segments.element_offset(segment).expect("it is its thread's")];
-        let (last, opened) = Default::default();
-        let position = segment.start;
-        vec![Box::new(Watcher { openings: self, subject, segment, position, last, opened })]
-    }
-
-    fn write(&self, _: Opened, _: &mut Output) -> Result<(), TableError> {
-        unreachable!("openings become regions, not tables")
-    }
-}
-
-struct Watcher<'a> {
-    openings: &'a Openings,
-    subject: &'a Subject<'a>,
-    segment: &'a Segment,
-    position: u64,
-    /// By the region's code. Only a change of context is noted.
-    last: FxHashMap<u64, ContextKey>,
-    opened: Opened,
-}
-
-impl Worker<Batch, Opened> for Watcher<'_> {
-    fn feed(&mut self, batch: &Batch) {
-        let blocks = (0..).zip(&batch.blocks);
-        let entries = blocks.filter(|(_, block)| self.openings.entries.contains_key(&block.first));
-        for (&code, (index, _)) in batch.operands.iter().zip(entries) {
-            let context = batch.context_of_block(index as usize);
-            if self.last.insert(code, context) != Some(context) {
-                let time = time_after(self.subject, self.segment, batch, index + 1);
-                let position = self.position + u64::from(index);
-                self.opened.0.insert((batch.thread, code, time, position), context);
+    /// The threads that may open regions for others, and those that their stacks come from.
+    pub fn threads(&self) -> FxHashSet<ThreadId> {
+        let threads = self.subject.trace.threads();
+        let mut chosen = FxHashSet::default();
+        for (id, thread) in threads.iter().enumerate().rev().filter(|_| !self.entries.is_empty()) {
+            let Some(parent) = thread.start.parent.map(|parent| parent.thread) else { continue };
+            let (own, parents) = (&thread.start, &threads[parent.index()].start);
+            let is_sibling = (own.process, own.space) == (parents.process, parents.space);
+            if is_sibling || chosen.contains(&ThreadId(id as u32)) {
+                chosen.insert(parent);
             }
         }
-        self.position += batch.instructions;
+        chosen
     }
 
-    fn finish(self: Box<Self>) -> Opened {
-        self.opened
+    /// The columns that it reads, and no other probes.
+    pub fn wants(&self) -> Wants {
+        let mut wants = Wants::default();
+        wants.contexts = true;
+        for (&site, register) in &self.entries {
+            wants.add_scouted_probe(site, Probe { general: 1 << register, ..Probe::default() });
+        }
+        wants
+    }
+
+    /// Takes a thread's next batch.
+    pub fn feed(&mut self, batch: &Batch) {
+        let index = self.segments.entry(batch.thread).or_default();
+        let segment = &self.subject.trace.threads()[batch.thread.index()].segments[*index];
+        *index += usize::from(batch.ends_segment);
+        let blocks = (0..).zip(&batch.blocks);
+        let entries = blocks.filter(|(_, block)| self.entries.contains_key(&block.first));
+        for (&code, (index, _)) in batch.operands.iter().zip(entries) {
+            let context = batch.context_of_block(index as usize);
+            if self.last.insert((batch.thread, code), context) != Some(context) {
+                let time = time_after(self.subject, segment, batch, index + 1);
+                let position = batch.position + u64::from(index);
+                self.opened.insert((batch.thread, code, time, position), context);
+            }
+        }
     }
 }
 
@@ -153,15 +130,13 @@ pub struct Regions {
 }
 
 impl Regions {
-    /// `contexts` is what gave `opened` its keys.
-    pub fn new(opened: Opened, contexts: &Contexts) -> Self {
+    /// `contexts` is what gave the openings their keys.
+    pub fn new(openings: Openings, contexts: &Contexts) -> Self {
         let (mut regions, mut indices) = (Self::default(), FxHashMap::default());
-        let tree = &mut contexts.lock().tree;
-        for ((thread, code, time, _), key) in opened.0 {
-            let path = *indices.entry(tree.settled(key)).or_insert_with_key(|&key| {
-                let mut path: Vec<_> = tree.links(key).map(|link| tree.steps[link.1]).collect();
-                path.reverse();
-                regions.paths.push(path);
+        let tree = contexts.tree.lock();
+        for ((thread, code, time, _), key) in openings.opened {
+            let path = *indices.entry(key).or_insert_with(|| {
+                regions.paths.push(tree.path(key));
                 regions.paths.len() - 1
             });
             let timelines = regions.by_thread.entry(thread).or_default();
@@ -191,6 +166,7 @@ impl Regions {
 }
 
 /// The regions that one thread may be a worker in.
+#[derive(Clone)]
 pub struct Openers<'a> {
     parents: &'a Timelines,
     own: Option<&'a Timelines>,

@@ -25,16 +25,9 @@ pub enum Step {
 /// A context's parent, and the index in [`Tree::steps`] of the step from there.
 pub type Link = (ContextKey, usize);
 
-struct Node {
-    /// None for the root, and for an unknown base.
-    link: Option<Link>,
-    /// The same context as a path from the root, once that is known.
-    settled: Option<ContextKey>,
-}
-
 pub struct Tree {
-    /// By key. A parent comes before its children.
-    nodes: Vec<Node>,
+    /// By key; none for the root. A parent comes before its children.
+    nodes: Vec<Option<Link>>,
     /// Where each step from each context leads. With recursion, that need not be a child.
     moves: FxHashMap<Link, ContextKey>,
     pub steps: Vec<Step>,
@@ -50,89 +43,19 @@ pub struct Tree {
     /// By point key. The root's come first, by site.
     pub points: Vec<(ContextKey, SiteId)>,
     point_keys: FxHashMap<(ContextKey, SiteId), PointKey>,
-    /// How many keys there were when it was last tidied.
-    tidied: usize,
 }
 
 impl Tree {
     pub fn new(in_runtime: Vec<bool>) -> Self {
         let (moves, steps, step_indices, owners, groups, point_keys) = Default::default();
-        let nodes = vec![Node { link: None, settled: Some(ContextKey::ROOT) }];
+        let nodes = vec![None];
         let points =
             (0..in_runtime.len() as u32).map(|site| (ContextKey::ROOT, SiteId(site))).collect();
-        Self {
-            nodes,
-            moves,
-            steps,
-            step_indices,
-            owners,
-            in_runtime,
-            groups,
-            points,
-            point_keys,
-            tidied: 1,
-        }
+        Self { nodes, moves, steps, step_indices, owners, in_runtime, groups, points, point_keys }
     }
 
     pub fn is_too_large(&self) -> bool {
         self.moves.len() > MAX_CONTEXTS || self.points.len() > PointKey::LIMIT as usize
-    }
-
-    /// A key for a context that [`settle`](Self::settle) will tell.
-    pub fn unknown(&mut self) -> ContextKey {
-        self.add(Node { link: None, settled: None })
-    }
-
-    /// Says which settled context an unknown one is.
-    pub fn settle(&mut self, unknown: ContextKey, context: ContextKey) {
-        self.nodes[unknown.index()].settled = Some(context);
-    }
-
-    /// The key of the same context as a path from the root. Its base must be settled.
-    pub fn settled(&mut self, mut key: ContextKey) -> ContextKey {
-        let mut open = Vec::new();
-        let mut settled = loop {
-            match self.nodes[key.index()] {
-                Node { settled: Some(settled), .. } => break settled,
-                Node { link, .. } => {
-                    let (parent, step) =
-                        link.expect("a segment is joined before its keys are read");
-                    open.push((std::mem::replace(&mut key, parent), step));
-                }
-            }
-        };
-        for (key, step) in open.into_iter().rev() {
-            settled = self.enter(settled, self.steps[step]);
-            self.settle(key, settled);
-        }
-        settled
-    }
-
-    /// Once the tree has grown enough to be worth it, forgets the steps from the keys of joined
-    /// segments, and returns what can replace each key.
-    pub fn tidy(&mut self) -> Option<Vec<ContextKey>> {
-        if self.nodes.len() - self.tidied <= self.moves.len() / 2 {
-            return None;
-        }
-        let keys = self.keys();
-        let replacement = |key: ContextKey| match self.nodes[key.index()] {
-            Node { link: Some((parent, _)), .. }
-                if self.nodes[parent.index()].settled.is_some() =>
-            {
-                self.settled(key)
-            }
-            Node { settled, .. } => settled.unwrap_or(key),
-        };
-        let replacements: Vec<_> = keys.map(replacement).collect();
-        let is_stale = |&(from, _): &Link, _: &mut _| {
-            replacements.get(from.index()).is_some_and(|&new| new != from)
-        };
-        for ((from, step), _) in Vec::from_iter(self.moves.extract_if(is_stale)) {
-            // The call graph must keep the edge.
-            self.enter(replacements[from.index()], self.steps[step]);
-        }
-        self.tidied = self.nodes.len();
-        Some(replacements)
     }
 
     /// The context that a step leads to.
@@ -154,9 +77,8 @@ impl Tree {
             _ => self.without_cycle(from, index),
         };
         let key = self.moves.get(&(parent, index)).copied().unwrap_or_else(|| {
-            let is_settled = self.nodes[parent.index()].settled == Some(parent);
-            let settled = is_settled.then_some(ContextKey(self.nodes.len() as u32));
-            self.add(Node { link: Some((parent, index)), settled })
+            self.nodes.push(Some((parent, index)));
+            ContextKey(self.nodes.len() as u32 - 1)
         });
         self.moves.extend([((parent, index), key), ((from, index), key)]);
         key
@@ -177,9 +99,9 @@ impl Tree {
         })
     }
 
-    /// The links from a context up to its root or base.
+    /// The links from a context up to the root.
     pub fn links(&self, key: ContextKey) -> impl Iterator<Item = Link> {
-        std::iter::successors(self.nodes[key.index()].link, |link| self.nodes[link.0.index()].link)
+        std::iter::successors(self.nodes[key.index()], |link| self.nodes[link.0.index()])
     }
 
     /// Every step that was taken, with the context that it was taken from.
@@ -187,15 +109,11 @@ impl Tree {
         self.moves.keys().copied()
     }
 
-    /// The steps from a context up to the root, or to a base that is still unknown.
-    pub fn known_path(&self, mut key: ContextKey) -> Vec<Step> {
-        let mut steps = Vec::new();
-        loop {
-            key = self.nodes[key.index()].settled.unwrap_or(key);
-            let Some((parent, step)) = self.nodes[key.index()].link else { return steps };
-            steps.push(self.steps[step]);
-            key = parent;
-        }
+    /// The steps from the root to a context.
+    pub fn path(&self, key: ContextKey) -> Vec<Step> {
+        let mut steps: Vec<_> = self.links(key).map(|(_, step)| self.steps[step]).collect();
+        steps.reverse();
+        steps
     }
 
     /// Every key.
@@ -208,11 +126,6 @@ impl Tree {
     pub fn call_graph(&self) -> impl Iterator<Item = (usize, usize)> {
         let calls = self.moves.keys().filter(|(_, step)| !self.is_signal(*step));
         calls.filter_map(|&(from, step)| Some((self.links(from).next()?.1, step)))
-    }
-
-    fn add(&mut self, node: Node) -> ContextKey {
-        self.nodes.push(node);
-        ContextKey(self.nodes.len() as u32 - 1)
     }
 
     fn is_signal(&self, step: usize) -> bool {

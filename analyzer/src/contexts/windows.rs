@@ -7,7 +7,7 @@ use rewake_formats::trace::{ModuleId, Segment, SiteId, TraceError};
 use rustc_hash::FxHashMap;
 
 use super::tree::Step;
-use crate::analyses::Subject;
+use crate::subject::Subject;
 
 pub struct ReturnAddresses<'a> {
     subject: &'a Subject<'a>,

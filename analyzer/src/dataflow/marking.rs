@@ -61,7 +61,7 @@ pub enum Reason {
     /// An earlier condition decides its result.
     Chain,
     /// Only dead nodes read its result.
-    Slice,
+    Steps,
 }
 
 /// A node that need not run.
@@ -250,7 +250,7 @@ fn slice(graph: &Graph, skips: &[Option<Skip>], live: Locations) -> Vec<Dead> {
                 let sources = if is_needed { sources } else { Locations::NONE };
                 (Some(reason), roots, guarded.unwrap_or_default() | sources)
             }
-            None if is_sliced => (Some(Reason::Slice), freed_by, Locations::NONE),
+            None if is_sliced => (Some(Reason::Steps), freed_by, Locations::NONE),
             None => (None, Roots::default(), node.effects.reads),
         };
         let keeps_access = reason.is_none() || must_store || kept.overlaps(Locations::MEMORY);

@@ -1,64 +1,107 @@
-//! Feeds a caller's own workers, for the library's API.
+//! Runs a caller's own closures over a trace, for the library's API.
 
 use std::num::NonZeroUsize;
 
-use rewake_formats::trace::{Segment, Trace};
+use parking_lot::Mutex;
+use rewake_formats::trace::Trace;
 
-use super::{AnalyzeError, job::Consumer, schedule};
+use super::{AnalyzeError, Watchers, passes::Run, source};
 use crate::{
-    Interleave, Options,
-    analyses::{Subject, Worker, Workers},
-    contexts::{Contexts, Regions},
-    events::{Batch, Program, Slice, Source, Wants},
-    objects::Catalog,
+    Options,
+    engine::{
+        BySegment, Cuts, Lookout, Observer, Owners, Running, SegmentObserver, Sliced, Whole,
+        in_order, within_slices,
+    },
+    events::{Batch, Program, Steps, Wants},
+    subject::Subject,
 };
 
-/// Makes a worker for each segment.
-type ForSegment<'w> = &'w (dyn Fn() -> Box<dyn Worker<Batch, ()> + 'w> + Sync);
-/// Makes the one worker of the recorded order.
-type ForOrder<'w> = &'w (dyn Fn() -> Box<dyn Worker<Slice, ()> + 'w> + Sync);
-
-/// The workers of one replay.
-#[derive(Clone, Copy)]
-pub enum Custom<'w> {
-    /// They see blocks, and accesses with their values.
-    BySegment(ForSegment<'w>),
-    /// It sees runs of accesses with their values.
-    InOrder(ForOrder<'w>),
+/// Feeds the batches that each segment has in each slice to a new state, and hands that to `finish`.
+/// They have blocks, and accesses with their values.
+pub fn fold<S: Default + Send>(
+    (trace, program): (&Trace, &Program),
+    jobs: NonZeroUsize,
+    feed: &(dyn Fn(&mut S, &Batch) + Sync),
+    finish: &(dyn Fn(S) + Sync),
+) -> Result<(), AnalyzeError> {
+    run(trace, program, jobs, Fold { feed, finish })
 }
 
-impl Consumer for Custom<'_> {
+/// Shows `visit` the recorded order, with runs of accesses and their values.
+pub fn visit_in_order(
+    (trace, program): (&Trace, &Program),
+    jobs: NonZeroUsize,
+    visit: &mut (dyn FnMut(&Steps) + Send),
+) -> Result<(), AnalyzeError> {
+    run(trace, program, jobs, Visit(Mutex::new(visit)))
+}
+
+fn run(
+    trace: &Trace,
+    program: &Program,
+    jobs: NonZeroUsize,
+    computation: impl Sliced,
+) -> Result<(), AnalyzeError> {
+    let source = source(trace);
+    let options = Options { jobs, ..Options::default() };
+    let subject = Subject::new(trace, program, &options, source.has_values());
+    let job = Running::new(computation);
+    Run::new(&subject, &*source, &[&job], Watchers::NONE)?.whole(&[&job], Cuts::Even(None))?;
+    Ok(())
+}
+
+struct Fold<'f, S> {
+    feed: &'f (dyn Fn(&mut S, &Batch) + Sync),
+    finish: &'f (dyn Fn(S) + Sync),
+}
+
+impl<S: Default + Send> Sliced for Fold<'_, S> {
+    const ORDERED: bool = false;
+    type Counts = ();
+    type Edges = ();
+
     fn want(&self, wants: &mut Wants) {
-        (wants.accesses, wants.values) = (true, true);
-        match self {
-            Self::BySegment(_) => wants.blocks = true,
-            Self::InOrder(_) => wants.runs = true,
-        }
+        (wants.blocks, wants.accesses, wants.values) = (true, true, true);
     }
 
-    fn for_segment<'a>(&'a self, _: &Subject, _: &Wants, _: &Segment) -> Workers<'a, Batch, ()> {
-        if let Self::BySegment(start) = self { vec![start()] } else { Vec::new() }
-    }
-
-    fn for_order<'a>(&'a self, _: &Subject) -> Workers<'a, Slice, ()> {
-        if let Self::InOrder(start) = self { vec![start()] } else { Vec::new() }
+    fn lookout<'a>(&'a self, _: &Subject, _: &Wants) -> Box<dyn Lookout<'a, (), ()> + 'a> {
+        within_slices(move |start| BySegment::new(&start.carried, move |_| (self, S::default())))
     }
 }
 
-impl Custom<'_> {
-    /// Replays a trace on up to `jobs` threads.
-    pub fn replay(
-        self,
-        trace: &Trace,
-        program: &Program,
-        source: &dyn Source,
-        jobs: NonZeroUsize,
-    ) -> Result<(), AnalyzeError> {
-        let options = Options { jobs, ..Options::default() };
-        let subject = Subject::new(trace, program, &options, source.has_values());
-        let (contexts, order) =
-            (Contexts::new(&subject, source, Regions::default()), Interleave::Recorded);
-        schedule::replay(&subject, &contexts, &mut Catalog::default(), &[&self], order, &|_, _| {})
-            .map(drop)
+impl<S: Send> SegmentObserver<()> for (&Fold<'_, S>, S) {
+    fn feed(&mut self, batch: &Batch) {
+        (self.0.feed)(&mut self.1, batch);
     }
+
+    fn finish(self, _: bool) {
+        (self.0.finish)(self.1);
+    }
+}
+
+struct Visit<'f>(Mutex<&'f mut (dyn FnMut(&Steps) + Send)>);
+
+impl Sliced for Visit<'_> {
+    type Counts = ();
+    type Edges = Whole;
+
+    fn want(&self, wants: &mut Wants) {
+        (wants.runs, wants.accesses, wants.values) = (true, true, true);
+    }
+
+    fn lookout<'a>(&'a self, _: &Subject, _: &Wants) -> Box<dyn Lookout<'a, (), Whole> + 'a> {
+        Whole::lookout(1)
+    }
+
+    fn owners<'a>(&'a self, _: &Subject, _: Option<u64>) -> Owners<'a, (), Whole> {
+        in_order([Box::new(self) as _])
+    }
+}
+
+impl Observer<()> for &Visit<'_> {
+    fn feed(&mut self, steps: &Steps) {
+        self.0.lock()(steps);
+    }
+
+    fn finish(self: Box<Self>) {}
 }

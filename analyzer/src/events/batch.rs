@@ -6,7 +6,7 @@ use rewake_formats::trace::{
     AccessKind, CallKind, HeapChanges, Mapping, OpenCall, SiteId, SpaceId, ThreadId,
 };
 
-use super::{Clue, Placements, PointKey, Span};
+use super::{Clue, Placements, PointKey, Region, RegionChange, Span};
 
 /// Small enough to stay in cache from replay to analysis, large enough to hide the hand-over.
 const READY_ACCESSES: usize = 1 << 13;
@@ -16,12 +16,18 @@ const READY_MARKS: usize = 1 << 12;
 /// Consecutive events of one segment. Each column is in program order.
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
-    /// The thread. The driver sets it.
+    /// The thread. The engine sets it.
     pub thread: ThreadId,
-    /// Its address space. The driver sets it.
+    /// Its address space. The engine sets it.
     pub space: SpaceId,
-    /// What it is for. The driver sets it.
-    pub role: Role,
+    /// The thread's position at its start. The engine sets it, and the next three.
+    pub position: u64,
+    /// Whether it is the first of its segment.
+    pub starts_segment: bool,
+    /// Whether it is the last.
+    pub ends_segment: bool,
+    /// Whether it lacks its accesses, and all probes but the scouted ones.
+    pub is_skimmed: bool,
     /// How many instructions retired. Always filled.
     pub instructions: u64,
     /// The instructions that retired.
@@ -39,28 +45,18 @@ pub struct Batch {
     pub calls: Vec<Call>,
     /// Everything rarer. Always filled.
     pub marks: Vec<Mark>,
-    /// Where the calling context changes. The driver fills it.
+    /// Where the calling context changes. The engine fills it.
     pub spans: Vec<Span>,
-    /// The point of each access. The driver fills it.
+    /// The point of each access. The engine fills it.
     pub points: Vec<PointKey>,
-    /// The point of each system call, with the index of its mark. The driver fills it.
+    /// The point of each system call, with the index of its mark. The engine fills it.
     pub syscall_points: Vec<(usize, PointKey)>,
-    /// What [`object`](Self::object) and [`offset`](Self::offset) read. The driver fills it.
+    /// What [`object`](Self::object) and [`offset`](Self::offset) read. The engine fills it.
     pub placements: Placements,
-}
-
-/// What a batch is for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Role {
-    /// It counts once, as all do unless the user asks for an estimate.
-    #[default]
-    Exact,
-    /// It lacks its accesses.
-    Skimmed,
-    /// It brings state up to date, and does not count.
-    WarmUp,
-    /// It counts so many times.
-    StandsFor(u64),
+    /// The thread's region at its start; none unless the program uses a known runtime. The engine sets it.
+    pub region: Option<Region>,
+    /// Where that changes. The engine fills it.
+    pub region_changes: Vec<RegionChange>,
 }
 
 /// One execution of a block, or of part of one: `first`, and the sites that
@@ -281,6 +277,7 @@ impl Batch {
         self.spans.clear();
         self.points.clear();
         self.syscall_points.clear();
+        self.region_changes.clear();
     }
 
     #[inline]

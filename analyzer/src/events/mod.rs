@@ -10,16 +10,20 @@ mod objects;
 mod operands;
 mod order;
 mod program;
+mod regions;
 mod transfers;
 mod wants;
 
-pub use batch::{Access, Batch, Block, Call, Event, Mark, Role, Syscall};
+use std::sync::Arc;
+
+pub use batch::{Access, Batch, Block, Call, Event, Mark, Syscall};
 pub use clue::{Clue, MpiCall};
 pub use context::{ContextKey, PointKey, Span};
 pub use objects::{Life, ObjectKey, ObjectKind, Placements};
 pub use operands::Operands;
-pub use order::{Interval, Run, Slice, Step, Window};
+pub use order::{Carried, Interval, Role, Run, Step, Steps, Window};
 pub use program::Program;
+pub use regions::{Meeting, Region, RegionChange};
 pub use rewake_formats::trace::CallKind;
 use rewake_formats::trace::Segment;
 pub use transfers::{Transfer, Transfers};
@@ -39,11 +43,11 @@ pub trait Source: Sync {
         segment: &'a Segment,
         program: &'a Program,
         wants: &'a Wants,
-    ) -> Result<Box<dyn Batches + 'a>, SourceError>;
+    ) -> Result<Box<dyn Batches<'a> + 'a>, SourceError>;
 }
 
 /// The rest of one segment.
-pub trait Batches: Send {
+pub trait Batches<'a>: Send {
     /// Appends the next events to `batch`, which is empty, and says whether any are left.
     ///
     /// It stops right after the first stamp at which [`Batch::is_ready`], or at the segment's end.
@@ -51,7 +55,31 @@ pub trait Batches: Send {
     /// between two elements, or after the last, once [`Batch::is_full`]. A cut segment just ends.
     fn fill(&mut self, batch: &mut Batch) -> Result<bool, SourceError>;
 
-    /// From now on, a batch has at most `limit` instructions, and no accesses if it `skims`. Only
-    /// estimates ask for that.
-    fn steer(&mut self, _limit: u64, _skims: bool) {}
+    /// Bounds the batches from now on.
+    fn steer(&mut self, limit: Limit);
+
+    /// Keeps its place, so that other readers can go on from there.
+    fn snapshot(&mut self) -> Arc<dyn Snapshot<'a> + 'a>;
+}
+
+/// A place in a segment.
+pub trait Snapshot<'a>: Send + Sync {
+    /// The rest of the segment.
+    fn resume(&self) -> Box<dyn Batches<'a> + 'a>;
+}
+
+/// Where a batch ends at the latest, and what it may lack.
+#[derive(Clone, Copy)]
+pub struct Limit {
+    /// The most instructions in it.
+    pub instructions: u64,
+    /// The most stamps. It ends right after the last.
+    pub stamps: u64,
+    /// Whether it is [skimmed](Batch::is_skimmed).
+    pub skims: bool,
+}
+
+impl Limit {
+    /// What holds for a new reader.
+    pub const NONE: Self = Self { instructions: u64::MAX, stamps: u64::MAX, skims: false };
 }

@@ -7,9 +7,12 @@ use rewake_formats::trace::SiteId;
 use super::{Block, Program, Wants};
 
 /// How many operands sites and blocks append.
+#[derive(Clone)]
 pub struct Operands<'a> {
     program: &'a Program,
     wants: &'a Wants,
+    /// Whether it is for skimmed batches.
+    is_skimmed: bool,
     /// By site: the length of the last block that started there, and its words.
     blocks: Vec<Cell<(u32, u32)>>,
 }
@@ -17,13 +20,19 @@ pub struct Operands<'a> {
 impl<'a> Operands<'a> {
     /// `wants` must be what all analyses together asked for.
     pub fn new(program: &'a Program, wants: &'a Wants) -> Self {
-        Self { program, wants, blocks: vec![Cell::default(); program.site_count()] }
+        let blocks = vec![Cell::default(); program.site_count()];
+        Self { program, wants, is_skimmed: false, blocks }
+    }
+
+    /// The same for skimmed batches.
+    pub fn skimmed(program: &'a Program, wants: &'a Wants) -> Self {
+        Self { is_skimmed: true, ..Self::new(program, wants) }
     }
 
     /// How many words one execution of a site appends.
     #[inline]
     pub fn of_site(&self, site: SiteId) -> usize {
-        self.wants.probe(site).words()
+        self.wants.probe_in(site, self.is_skimmed).words()
     }
 
     /// How many words one execution of a block appends.
@@ -40,13 +49,13 @@ impl<'a> Operands<'a> {
     /// A general register, from words that start with a site's. It is 0 if nobody asked for it there.
     #[inline]
     pub fn general(&self, site: SiteId, register: usize, words: &[u64]) -> u64 {
-        let probe = self.wants.probe(site);
+        let probe = self.wants.probe_in(site, self.is_skimmed);
         if probe.general >> register & 1 == 0 { 0 } else { words[probe.general_offset(register)] }
     }
 
     /// The lowest word of a vector register that was asked for, from words that start with a site's.
     #[inline]
     pub fn vector(&self, site: SiteId, register: usize, words: &[u64]) -> u64 {
-        words[self.wants.probe(site).vector_offset(register)]
+        words[self.wants.probe_in(site, self.is_skimmed).vector_offset(register)]
     }
 }

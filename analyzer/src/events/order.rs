@@ -7,32 +7,83 @@ use std::{ops::Range, sync::Arc};
 
 use rewake_formats::trace::{Mapping, SpaceId, ThreadId};
 
-use super::{Access, Batch, Life, Mark, PointKey, Role};
+use super::{Access, Batch, Life, Mark, PointKey};
 
 /// The next part of the merged order.
-#[derive(Default)]
-pub struct Slice {
+#[derive(Clone, Default)]
+pub struct Steps {
     /// What happens, in order.
     pub steps: Vec<Step>,
     /// What [`Step::Runs`] indexes. Empty unless [`Wants::runs`](super::Wants::runs) is set.
     pub runs: Vec<Run>,
     /// What [`Run::batch`] indexes.
     pub batches: Vec<Arc<Batch>>,
-    /// The batch that joins the order with this slice. All its thread's earlier intervals have
+    /// The batch that joins the order with these steps. All its thread's earlier intervals have
     /// closed. A batch without accesses or events is seen nowhere else.
     pub joined: Option<Arc<Batch>>,
-    /// Whether it comes before a shard's own part. Nothing that closes or runs in it may be counted.
-    /// Its intervals may lack their accesses, unless they are still open when that part begins.
-    pub lead_in: bool,
+    /// What its slice is for.
+    pub role: Role,
+}
+
+/// What a slice is for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Role {
+    /// It counts once, as all do unless the user asks for an estimate.
+    #[default]
+    Exact,
+    /// It does not count, and most of its batches lack their accesses.
+    Skimmed,
+    /// It brings state up to date, and does not count.
+    WarmUp,
+    /// It counts so many times.
+    StandsFor(u64),
+}
+
+impl Role {
+    /// How many times it counts.
+    pub fn weight(self) -> u64 {
+        match self {
+            Self::Exact => 1,
+            Self::Skimmed | Self::WarmUp => 0,
+            Self::StandsFor(weight) => weight,
+        }
+    }
+}
+
+/// A thread that is under way at a cut.
+#[derive(Clone)]
+pub struct Carried {
+    /// Its id.
+    pub thread: ThreadId,
+    /// Its last batches, oldest first, with all their columns. They reach back some thousand
+    /// instructions, or to the start of its segment. They have all joined the order already.
+    pub recent: Vec<Arc<Batch>>,
+    /// How many of the last one's accesses the order has passed.
+    pub ordered: usize,
+    /// Its interval that has opened before the cut and closes after it.
+    pub open: Option<Interval>,
+}
+
+impl Carried {
+    /// The batch that joined last.
+    pub fn batch(&self) -> &Arc<Batch> {
+        self.recent.last().expect("a thread is under way from its first batch on")
+    }
+
+    /// The first of that batch's accesses whose interval has not closed.
+    pub fn unclosed(&self) -> usize {
+        self.open.as_ref().map_or(self.ordered, |open| open.accesses.start)
+    }
 }
 
 /// One step of the merged order.
+#[derive(Clone)]
 pub enum Step {
     /// Recording of an address space starts, or starts again.
     Window(Box<Window>),
     /// An interval begins. Its events are known already.
     Open(Interval),
-    /// Accesses of open intervals happen: a range of [`Slice::runs`].
+    /// Accesses of open intervals happen: a range of [`Steps::runs`].
     Runs(Range<usize>),
     /// An interval ends.
     Close(Interval),
@@ -40,9 +91,12 @@ pub enum Step {
     ThreadEnd(ThreadId),
     /// An address space has no more events.
     SpaceEnd(SpaceId),
+    /// A slice ends, and another follows. These threads are under way, by rising id.
+    Cut(Arc<[Carried]>),
 }
 
 /// The start of a recording window.
+#[derive(Clone)]
 pub struct Window {
     /// The address space.
     pub space: SpaceId,
@@ -97,7 +151,7 @@ impl Interval {
 /// Accesses of one thread with none of another between them.
 #[derive(Clone, Copy)]
 pub struct Run {
-    /// An index into [`Slice::batches`].
+    /// An index into [`Steps::batches`].
     pub batch: u32,
     /// The index of the first in [`Batch::accesses`].
     pub start: u32,
@@ -105,10 +159,10 @@ pub struct Run {
     pub end: u32,
 }
 
-impl Slice {
-    /// Whether the batch that joins lacks its accesses, since only an estimate is wanted.
+impl Steps {
+    /// Whether batches may lack their accesses, since only an estimate is wanted.
     pub fn is_skimmed(&self) -> bool {
-        self.joined.as_ref().is_some_and(|batch| batch.role == Role::Skimmed)
+        self.role == Role::Skimmed
     }
 
     /// A run's batch and accesses.

@@ -13,9 +13,9 @@ pub struct Wants {
     pub values: bool,
     /// [`Batch::calls`](super::Batch::calls).
     pub calls: bool,
-    /// [`Slice::runs`](super::Slice::runs). The driver makes them, not the source.
+    /// [`Steps::runs`](super::Steps::runs). The engine makes them, not the source.
     pub runs: bool,
-    /// [`Batch::spans`](super::Batch::spans). The driver makes them too.
+    /// [`Batch::spans`](super::Batch::spans). The engine makes them too.
     pub contexts: bool,
     /// [`Batch::points`](super::Batch::points), which come with contexts.
     pub points: bool,
@@ -24,32 +24,48 @@ pub struct Wants {
     pub objects: bool,
     /// [`Event::Clue`](super::Event::Clue).
     pub clues: bool,
-    probes: Vec<Probe>,
+    /// [`Batch::region_changes`](super::Batch::region_changes).
+    pub regions: bool,
+    /// Whether lookouts need all columns too, so that the scout skims nothing. That makes it slow.
+    pub scouts_accesses: bool,
+    /// By site: all probes, and those that skimmed batches have too.
+    probes: [Vec<Probe>; 2],
 }
 
 impl Wants {
-    /// The same without accesses.
-    pub fn for_skimming(&self) -> Self {
-        Self { accesses: false, values: false, points: false, ..self.clone() }
-    }
-
     /// The registers to read before each execution of a site.
     #[inline]
     pub fn probe(&self, site: SiteId) -> Probe {
-        self.probes.get(site.index()).copied().unwrap_or_default()
+        self.probe_in(site, false)
+    }
+
+    /// The same in a batch that may be skimmed.
+    #[inline]
+    pub fn probe_in(&self, site: SiteId, is_skimmed: bool) -> Probe {
+        self.probes[usize::from(is_skimmed)].get(site.index()).copied().unwrap_or_default()
     }
 
     /// Asks for registers at a site, beside those that other analyses asked for.
     pub fn add_probe(&mut self, site: SiteId, probe: Probe) {
         self.blocks = true;
-        if self.probes.len() <= site.index() {
-            self.probes.resize(site.index() + 1, Probe::default());
-        }
-        let all = &mut self.probes[site.index()];
-        all.general |= probe.general;
-        all.vectors |= probe.vectors;
-        all.vector_words = all.vector_words.max(probe.vector_words);
+        include(&mut self.probes[0], site, probe);
     }
+
+    /// The same, also in skimmed batches.
+    pub fn add_scouted_probe(&mut self, site: SiteId, probe: Probe) {
+        self.add_probe(site, probe);
+        include(&mut self.probes[1], site, probe);
+    }
+}
+
+fn include(probes: &mut Vec<Probe>, site: SiteId, probe: Probe) {
+    if probes.len() <= site.index() {
+        probes.resize(site.index() + 1, Probe::default());
+    }
+    let all = &mut probes[site.index()];
+    all.general |= probe.general;
+    all.vectors |= probe.vectors;
+    all.vector_words = all.vector_words.max(probe.vector_words);
 }
 
 /// Registers to append to [`Batch::operands`](super::Batch::operands) before an instruction runs:

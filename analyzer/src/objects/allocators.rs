@@ -11,8 +11,8 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    analyses::Subject,
     events::{Probe, Wants},
+    subject::Subject,
 };
 
 pub const RESULT: usize = 0;
@@ -168,7 +168,7 @@ impl Allocators {
         (wants.contexts, wants.calls) = (true, true);
         let mut probe = |site, registers: &[usize]| {
             let general = registers.iter().fold(0, |mask, register| mask | 1 << register);
-            wants.add_probe(site, Probe { general, ..Probe::default() });
+            wants.add_scouted_probe(site, Probe { general, ..Probe::default() });
         };
         for &site in self.entries.keys() {
             probe(site, &ARGUMENTS);

@@ -20,6 +20,7 @@ mod tracker;
 
 pub use allocators::{Allocators, Family};
 pub use naming::ObjectNames;
+use parking_lot::Mutex;
 use rewake_formats::trace::{ModuleId, SiteId, SymbolKind, ThreadId, Trace};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -112,5 +113,22 @@ impl Catalog {
             self.descriptions.push(description);
             ObjectKey(self.descriptions.len() as u32)
         })
+    }
+}
+
+/// A catalog that many trackers share, with the keys that one has had from it.
+#[derive(Clone)]
+struct Known<'a> {
+    catalog: &'a Mutex<Catalog>,
+    keys: FxHashMap<Description, ObjectKey>,
+}
+
+impl<'a> Known<'a> {
+    fn new(catalog: &'a Mutex<Catalog>) -> Self {
+        Self { catalog, keys: FxHashMap::default() }
+    }
+
+    fn key(&mut self, description: Description) -> ObjectKey {
+        *self.keys.entry(description).or_insert_with(|| self.catalog.lock().key(description))
     }
 }

@@ -12,9 +12,9 @@ use super::{
     allocators::{ARGUMENTS, Clue, RESULT, STACK_POINTER},
 };
 use crate::{
-    analyses::Subject,
-    events::{Batch, Block, Call, CallKind, ContextKey, Event, Mark, Operands, Syscall, Wants},
+    events::{Batch, Block, Call, CallKind, ContextKey, Event, Mark, Operands, Syscall},
     names,
+    subject::Subject,
 };
 
 const MMAP: u64 = 9;
@@ -28,6 +28,7 @@ const MAP_STACK: u64 = 0x20000;
 /// The loader's lazy binding makes up to this many calls between a call and the function it is for.
 const BINDING_CALLS: usize = 512;
 
+#[derive(Clone)]
 pub enum Change {
     /// The kernel gave a block.
     Map(Range<u64>, Description),
@@ -52,6 +53,7 @@ pub enum Change {
 }
 
 /// A change, and how many of its batch's marks and accesses come before it.
+#[derive(Clone)]
 pub struct Placed {
     pub mark: usize,
     pub access: u32,
@@ -59,6 +61,7 @@ pub struct Placed {
 }
 
 /// The outermost call of an allocator that has not returned. Allocators call each other.
+#[derive(Clone)]
 struct Pending {
     call: allocators::Call,
     slot: u64,
@@ -84,7 +87,7 @@ impl Pending {
 }
 
 /// What the scanner knows of one thread.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Scan {
     pub changes: VecDeque<Placed>,
     pending: Option<Pending>,
@@ -94,6 +97,7 @@ pub struct Scan {
     syscall: Option<(Syscall, ContextKey)>,
 }
 
+#[derive(Clone)]
 pub struct Scanner<'a> {
     subject: &'a Subject<'a>,
     allocators: &'a Allocators,
@@ -127,10 +131,10 @@ impl Scan {
 }
 
 impl<'a> Scanner<'a> {
-    pub fn new(subject: &'a Subject, allocators: &'a Allocators, wants: &'a Wants) -> Self {
+    pub fn new(subject: &'a Subject, allocators: &'a Allocators, operands: Operands<'a>) -> Self {
         let mut is_entry = vec![false; subject.program.site_count()];
         allocators.entries.keys().for_each(|site| is_entry[site.index()] = true);
-        Self { subject, allocators, operands: Operands::new(subject.program, wants), is_entry }
+        Self { subject, allocators, operands, is_entry }
     }
 
     /// Queues a batch's changes. `inherited` gives those of a window's first heap.

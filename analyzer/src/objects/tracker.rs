@@ -6,6 +6,7 @@
 
 use std::{collections::VecDeque, ops::Range, sync::Arc};
 
+use parking_lot::Mutex;
 use rewake_formats::{
     allocators::{PoolEnd, Pools},
     trace::{
@@ -15,31 +16,34 @@ use rewake_formats::{
 use rustc_hash::FxHashMap;
 
 use super::{
-    Allocators, Catalog, Description, Family,
+    Allocators, Catalog, Description, Family, Known,
     blocks::{Block, Blocks},
     images::{self, Part},
     scanner::{Change, Placed, Scan, Scanner},
 };
 use crate::{
-    analyses::Subject,
     contexts::Contexts,
     events::{
-        Access, Batch, Event, Interval, Life, ObjectKey, ObjectKind, Slice, Step, Wants, Window,
+        Access, Batch, Event, Interval, Life, ObjectKey, ObjectKind, Operands, Step, Steps, Wants,
+        Window,
     },
+    subject::Subject,
 };
 
 /// How many freed blocks an address space remembers, and the size of the smallest.
 const FREED_BLOCKS: usize = 16;
 const FREED_SIZE: u64 = 1024;
 
-/// The stage between the merger and the workers of the merged order.
+/// The blocks of all address spaces.
+#[derive(Clone)]
 pub struct Tracker<'a> {
     subject: &'a Subject<'a>,
     contexts: &'a Contexts<'a>,
-    scanner: Scanner<'a>,
+    /// For whole batches, and for skimmed ones.
+    scanners: [Scanner<'a>; 2],
     has_allocators: bool,
     has_threads: bool,
-    catalog: &'a mut Catalog,
+    catalog: Known<'a>,
     threads: FxHashMap<ThreadId, Thread>,
     spaces: FxHashMap<SpaceId, Space>,
     /// The space that `fork` made, by the parent and the child's process id.
@@ -48,7 +52,7 @@ pub struct Tracker<'a> {
     guesses: Vec<u32>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Thread {
     scan: Scan,
     /// Where its stack and thread-local variables start.
@@ -59,7 +63,7 @@ struct Thread {
     lives: Arc<[Life]>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Space {
     blocks: Blocks,
     pools: Pools,
@@ -78,7 +82,7 @@ impl<'a> Tracker<'a> {
         subject: &'a Subject,
         contexts: &'a Contexts,
         (allocators, wants): (&'a Allocators, &'a Wants),
-        catalog: &'a mut Catalog,
+        catalog: &'a Mutex<Catalog>,
     ) -> Self {
         let children = subject.trace.threads().iter().map(|thread| &thread.start);
         let forks = children
@@ -87,10 +91,12 @@ impl<'a> Tracker<'a> {
         Self {
             subject,
             contexts,
-            scanner: Scanner::new(subject, allocators, wants),
+            scanners: [Operands::new, Operands::skimmed].map(|operands| {
+                Scanner::new(subject, allocators, operands(subject.program, wants))
+            }),
             has_allocators: allocators.are_known,
             has_threads: subject.has_threads(),
-            catalog,
+            catalog: Known::new(catalog),
             threads: FxHashMap::default(),
             spaces: FxHashMap::default(),
             forks: forks.collect(),
@@ -115,14 +121,14 @@ impl<'a> Tracker<'a> {
                 Change::ThreadPointer(pointer),
             ]);
         }
-        self.scanner.scan(scan, batch, |event| match event {
+        self.scanners[usize::from(batch.is_skimmed)].scan(scan, batch, |event| match event {
             Event::Heap(heap) => inherited(self.contexts, segment, heap),
             _ => Ok(Vec::new()),
         })
     }
 
     /// Places the accesses of the intervals that open in a slice, and tells of their lives.
-    pub fn follow(&mut self, slice: &mut Slice) {
+    pub fn follow(&mut self, slice: &mut Steps) {
         for step in &mut slice.steps {
             match step {
                 Step::Window(window) => self.open_window(window),
@@ -152,10 +158,10 @@ impl<'a> Tracker<'a> {
         }
         for mapping in &window.mappings {
             if let Some((module, bias)) = mapping.module {
-                space.load(self.subject, self.catalog, module, bias, window.after_gap);
+                space.load(self.subject, &mut self.catalog, module, bias, window.after_gap);
             } else if mapping.name == b"[heap]" && !self.has_allocators {
                 let range = mapping.start..mapping.end;
-                space.add(self.catalog, range, Description::Break, window.after_gap);
+                space.add(&mut self.catalog, range, Description::Break, window.after_gap);
             }
         }
     }
@@ -203,7 +209,7 @@ impl<'a> Tracker<'a> {
         let Change::Fork(pid) = change else {
             let thread = self.threads.entry(batch.thread).or_default();
             let frees = self.has_threads && matches!(change, Change::Free(_));
-            space.apply(self.subject, self.catalog, thread, change);
+            space.apply(self.subject, &mut self.catalog, thread, change);
             if let Some(block) = thread.freed.filter(|block| frees && block.size >= FREED_SIZE) {
                 space.freed.truncate(FREED_BLOCKS - 1);
                 space.freed.push_front((batch.thread, block));
@@ -237,7 +243,7 @@ fn place(space: &mut Space, guesses: &mut [u32], batch: &Batch, range: Range<usi
     }
 }
 
-fn block(catalog: &mut Catalog, range: Range<u64>, what: Description) -> Block {
+fn block(catalog: &mut Known, range: Range<u64>, what: Description) -> Block {
     let is_divisible = match what {
         Description::Allocation { family, .. } => family == Family::Mmap,
         Description::Variable(..) => false,
@@ -286,7 +292,7 @@ impl Space {
         }
     }
 
-    fn apply(&mut self, subject: &Subject, catalog: &mut Catalog, by: &mut Thread, change: Change) {
+    fn apply(&mut self, subject: &Subject, catalog: &mut Known, by: &mut Thread, change: Change) {
         match change {
             Change::Map(range, stack @ Description::Stack(_)) => {
                 // The child of `fork` or `vfork` goes on with its parent's stack.
@@ -347,21 +353,14 @@ impl Space {
             .then(|| self.blocks.remove(start))?
     }
 
-    fn add(&mut self, catalog: &mut Catalog, range: Range<u64>, what: Description, has_past: bool) {
+    fn add(&mut self, catalog: &mut Known, range: Range<u64>, what: Description, has_past: bool) {
         if !range.is_empty() {
             self.blocks.add(block(catalog, range, what), has_past);
         }
     }
 
     /// Adds a module's variables, unless they are there.
-    fn load(
-        &mut self,
-        subject: &Subject,
-        catalog: &mut Catalog,
-        id: ModuleId,
-        bias: u64,
-        old: bool,
-    ) {
+    fn load(&mut self, subject: &Subject, catalog: &mut Known, id: ModuleId, bias: u64, old: bool) {
         let blocks = &self.blocks;
         self.modules.retain(|&(.., first)| blocks.starting_at(first).is_some());
         let is_loaded = self.modules.iter().any(|module| (module.0, module.1) == (id, bias));

@@ -21,14 +21,15 @@ mod thread;
 mod walk;
 
 use iced_x86::Register;
+use parking_lot::Mutex;
 use rewake_formats::trace::{SiteId, ThreadId};
 
 use crate::{
-    analyses::Subject,
     contexts::{Caller, Contexts, Regions},
     events::Source,
     names::Names,
     objects::{Allocators, Catalog, Description, Tracker},
+    subject::Subject,
 };
 
 /// An operand that was trivial.
@@ -124,21 +125,22 @@ pub fn find(
     let (mut wants, allocators) = (plan::wants(subject.program, queries), Allocators::new(subject));
     allocators.want(&mut wants);
     wants.clues = true;
+    wants.calls = true;
     let mut shared = thread::Shared {
         plans: plan::Plans::new(subject, names, &wants, queries),
         tags: tags::Tags::new(subject, names),
         poll: poll::Poll::new(subject, queries),
     };
-    let (contexts, mut catalog) =
-        (Contexts::new(subject, source, Regions::default()), Catalog::default());
-    let tracker = Tracker::new(subject, &contexts, (&allocators, &wants), &mut catalog);
+    let contexts = Contexts::new(subject, Regions::default());
+    let catalog = Mutex::new(Catalog::default());
+    let tracker = Tracker::new(subject, &contexts, (&allocators, &wants), &catalog);
     let mut holders = holders::Holders::new(tracker, queries.len());
     // The first replay has checked the trace, so only a lack of memory can stop this one. The votes
     // so far are then still worth more than a failure of the whole analysis.
-    _ = walk::run(subject, &contexts, &wants, queries, &mut shared, &mut holders);
+    _ = walk::run(subject, (source, &contexts), &wants, queries, &mut shared, &mut holders);
     let keys = holders.winners(|query| shared.poll.executions(query));
     let name = |key| {
-        let description = catalog.description(key)?;
+        let description = catalog.lock().description(key)?;
         let calls = match description {
             Description::Allocation { context, .. } => contexts.calls(context),
             _ => Vec::new(),

@@ -11,9 +11,9 @@ use super::{
     tags::Tags,
 };
 use crate::{
-    analyses::Subject,
     events::{Block, Probe, Program, Wants},
     names::Names,
+    subject::Subject,
 };
 
 /// All that the search reads of a replay.

@@ -10,7 +10,7 @@ use super::{
     shuffles::float,
     tags::{Maker, Tag, Tags},
 };
-use crate::analyses::Subject;
+use crate::subject::Subject;
 
 /// Within this many instructions, the replay goes on while any trivial execution is left.
 const SHORT_RUN: u64 = 1 << 22;

@@ -7,7 +7,7 @@ use rewake_formats::trace::SiteId;
 use rustc_hash::FxHashMap;
 
 use super::{Kind, flow};
-use crate::{analyses::Subject, names::Names};
+use crate::{names::Names, subject::Subject};
 
 /// A site's id, or a later number for anything else.
 pub type Tag = u32;

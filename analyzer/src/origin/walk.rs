@@ -5,7 +5,7 @@
 
 use std::{cmp::Reverse, collections::BinaryHeap};
 
-use rewake_formats::trace::{Inheritance, Segment, SpaceId, ThreadId, Trace, TraceError};
+use rewake_formats::trace::{Inheritance, Segment, SpaceId, ThreadId, Trace};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
@@ -15,15 +15,16 @@ use super::{
     thread::{Cursor, Shared, Thread},
 };
 use crate::{
-    analyses::Subject,
+    contexts::{Contexts, Stacks},
     events::{Batch, Batches, Event, Source, SourceError, Wants, Window},
     outside::Follower,
+    subject::Subject,
 };
 
 /// A segment that is being replayed.
 struct Stream<'a> {
     /// None once it has given its last batch.
-    reader: Option<Box<dyn Batches + 'a>>,
+    reader: Option<Box<dyn Batches<'a> + 'a>>,
     batch: Batch,
     cursor: Cursor,
     position: u64,
@@ -45,7 +46,7 @@ struct Walk<'w, 'a, 'h> {
 
 pub fn run<'a>(
     subject: &Subject<'a>,
-    source: &dyn Source,
+    (source, contexts): (&dyn Source, &Contexts),
     wants: &Wants,
     queries: &[Query],
     shared: &mut Shared<'a>,
@@ -66,6 +67,7 @@ pub fn run<'a>(
         walk.unborn.extend(birth(trace, thread).map(|birth| (birth, thread)));
     }
     let mut streams = FxHashMap::default();
+    let mut stacks = Stacks::new(contexts, false);
     while let Some(Reverse((time, thread, index))) = turns.pop()
         && !walk.shared.poll.is_closed(walk.instructions)
     {
@@ -78,16 +80,22 @@ pub fn run<'a>(
             None => {
                 walk.begin(segment)?;
                 let reader = Some(source.open(segment, subject.program, wants)?);
-                let batch = Batch { thread, space: of(thread).start.space, ..Batch::default() };
+                let batch = Batch {
+                    thread,
+                    space: of(thread).start.space,
+                    position: segment.start,
+                    ..Batch::default()
+                };
                 let (cursor, position) = (<_>::default(), segment.start);
                 let stream = Stream { reader, batch, cursor, position };
                 streams.entry(thread).or_insert(stream)
             }
         };
         let end = next.map_or(segment.end_time, |next| next.start_time);
-        if let Some(then) =
-            stream.next_turn(time, end, |batch| walk.holders.tracker.scan(segment, batch))?
-        {
+        if let Some(then) = stream.next_turn(time, end, |batch| {
+            stacks.follow(segment, batch)?;
+            Ok(walk.holders.tracker.scan(segment, batch)?)
+        })? {
             turns.push(Reverse((then.max(time), thread, index)));
             continue;
         }
@@ -137,15 +145,17 @@ impl Stream<'_> {
         &mut self,
         now: u64,
         end: u64,
-        scan: impl FnOnce(&Batch) -> Result<(), TraceError>,
+        scan: impl FnOnce(&mut Batch) -> Result<(), SourceError>,
     ) -> Result<Option<u64>, SourceError> {
         let Self { reader, batch, cursor, .. } = self;
         let done = (cursor.block, cursor.access, cursor.mark);
         if done == (batch.blocks.len(), batch.accesses.len(), batch.marks.len()) {
             let Some(batches) = reader else { return Ok(None) };
+            batch.position += batch.instructions;
             batch.clear();
             *cursor = Cursor::default();
-            if !batches.fill(batch)? {
+            batch.ends_segment = !batches.fill(batch)?;
+            if batch.ends_segment {
                 *reader = None;
             }
             scan(batch)?;

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::Path};
 use rewake_formats::tables::{MetricRow, Results, ReuseRow, RunInfo, SiteRow, TableError, metric};
 
 use super::{PredictError, profile::Profile, refuse};
-use crate::{Interleave, regions::Region};
+use crate::{Interleave, events::Region};
 
 /// Runs are of different programs if more than this share of either is unknown to the other.
 const FOREIGN: f64 = 0.5;

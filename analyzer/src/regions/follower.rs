@@ -4,13 +4,13 @@
 //! works again while the runtime calls the program back: for a region's body, a task or a thread's
 //! routine. The runtimes are often stripped, so only their exported functions are known by name.
 
-use rewake_formats::trace::{SiteId, Thread, Trace};
+use rewake_formats::trace::{SiteId, ThreadId, Trace};
 
 use super::{
-    Cut, Meeting, Region, Runtimes,
+    Runtimes,
     runtimes::{Purpose, Role, Zone},
 };
-use crate::events::{Batch, Call, CallKind, Event};
+use crate::events::{Batch, Call, CallKind, Event, Meeting, Region, RegionChange};
 
 /// What a thread was seen to do.
 #[derive(Clone, Copy, Default)]
@@ -21,6 +21,14 @@ pub struct Habits {
     pub dynamic_schedules: bool,
     /// It made OpenMP tasks.
     pub tasks: bool,
+}
+
+impl Habits {
+    pub fn include(&mut self, other: Self) {
+        self.regions |= other.regions;
+        self.dynamic_schedules |= other.dynamic_schedules;
+        self.tasks |= other.tasks;
+    }
 }
 
 /// Why a thread is in a runtime.
@@ -65,6 +73,7 @@ impl Activity {
 /// A place in a batch: the accesses and the instructions before it.
 type Place = (u32, u64);
 
+#[derive(Clone)]
 struct Frame {
     /// Where its return address lies.
     slot: u64,
@@ -74,6 +83,7 @@ struct Frame {
 }
 
 /// One thread's place.
+#[derive(Clone)]
 pub struct Follower {
     /// The calls that it is in.
     frames: Vec<Frame>,
@@ -87,15 +97,18 @@ pub struct Follower {
     left: Option<Activity>,
     called_back: bool,
     is_lost: bool,
-    /// The access at which the pending fork began; none if it was in an earlier batch.
+    /// The block at which the pending fork began; none if it was in an earlier batch.
     fork: Option<u32>,
+    /// Its region after the last batch.
+    region: Region,
     /// What it was seen to do.
     pub habits: Habits,
 }
 
 impl Follower {
     /// Starts before the thread's first batch, in [`Region::Serial`].
-    pub fn new(trace: &Trace, thread: &Thread) -> Self {
+    pub fn new(trace: &Trace, thread: ThreadId) -> Self {
+        let thread = &trace.threads()[thread.index()];
         let parent = thread.start.parent.map(|parent| &trace.threads()[parent.thread.index()]);
         Self {
             frames: Vec::new(),
@@ -109,13 +122,21 @@ impl Follower {
             called_back: false,
             is_lost: true,
             fork: None,
+            region: Region::Serial,
             habits: Habits::default(),
         }
     }
 
-    /// Reads the thread's next batch, which needs blocks and calls, and replaces `cuts` with its own.
-    pub fn follow(&mut self, runtimes: &Runtimes, batch: &Batch, cuts: &mut Vec<Cut>) {
-        cuts.clear();
+    /// Fills the regions of the thread's next batch, which needs blocks and calls.
+    pub fn follow(&mut self, runtimes: &Runtimes, batch: &mut Batch) {
+        let mut changes = std::mem::take(&mut batch.region_changes);
+        self.read(runtimes, batch, &mut changes);
+        batch.region = Some(self.region);
+        self.region = changes.last().map_or(self.region, |last| last.region);
+        batch.region_changes = changes;
+    }
+
+    fn read(&mut self, runtimes: &Runtimes, batch: &Batch, cuts: &mut Vec<RegionChange>) {
         self.fork = None;
         let mut calls = batch.calls.iter().peekable();
         let (mut access, mut instructions, mut zone) = (0, 0, Zone::Program);
@@ -130,15 +151,20 @@ impl Follower {
                 let works = matches!(self.activities.last(), Some((_, Activity::Work { .. })));
                 if works && !is_unsettled && zone == Zone::CLibrary {
                     let (access, instructions) = self.call_place(cuts);
-                    cuts.push(Cut { access, instructions, region: Region::Waiting, meeting: None });
+                    cuts.push(RegionChange {
+                        access,
+                        instructions,
+                        region: Region::Waiting,
+                        meeting: None,
+                    });
                 }
                 let mut cut = |region, meeting| {
-                    cuts.push(Cut { access, instructions, region, meeting });
+                    cuts.push(RegionChange { access, instructions, region, meeting });
                 };
                 if std::mem::take(&mut self.is_lost) {
                     self.find_place(batch, block.first, role, &mut cut);
                 }
-                self.arrive(batch, access, block.first, role, &mut cut);
+                self.arrive(batch, index, block.first, role, &mut cut);
             }
             (instructions, zone) = (instructions + u64::from(block.length), role.zone);
         }
@@ -153,7 +179,7 @@ impl Follower {
 
     /// Where the innermost call began. If the loader had to bind it first, that is waiting too: which
     /// threads do so differs from run to run.
-    fn call_place(&self, cuts: &[Cut]) -> Place {
+    fn call_place(&self, cuts: &[RegionChange]) -> Place {
         let entered =
             self.frames.last().map(|frame| frame.entered).filter(|at| at.0 == self.batches);
         let last_cut = cuts.last().map(|cut| (cut.access, cut.instructions));
@@ -227,7 +253,7 @@ impl Follower {
     fn arrive(
         &mut self,
         batch: &Batch,
-        access: u32,
+        block: u32,
         site: SiteId,
         role: Role,
         cut: &mut impl FnMut(Region, Option<Meeting>),
@@ -248,7 +274,7 @@ impl Follower {
             Activity::Work { .. } if role.zone == Zone::OpenMp || role.purpose.is_some() => {
                 let wait = self.reason(role.purpose);
                 self.begin(Activity::Wait(wait));
-                self.fork = Some(access);
+                self.fork = Some(block);
                 let forks = matches!(role.purpose, Some(Purpose::Fork | Purpose::CreateThread));
                 cut(Region::Waiting, forks.then_some(Meeting::Fork));
             }
@@ -258,7 +284,7 @@ impl Follower {
             Activity::Wait(wait) if called_back && role.zone == Zone::Program => {
                 let (team, meeting) = match wait {
                     Wait::Pool => (Team::Others, Some(Meeting::Enlist(site))),
-                    Wait::Fork if self.has_woken_others(batch, access) => {
+                    Wait::Fork if self.has_woken_others(batch, block) => {
                         *self.activity() = Activity::Wait(Wait::JoinTeam);
                         (Team::Others, Some(Meeting::Lead(site)))
                     }
@@ -295,10 +321,10 @@ impl Follower {
     }
 
     /// A runtime cannot wake a team without an atomic operation, and each of those has a stamp.
-    fn has_woken_others(&self, batch: &Batch, access: u32) -> bool {
+    fn has_woken_others(&self, batch: &Batch, block: u32) -> bool {
         let Some(fork) = self.fork else { return true };
-        let later = &batch.marks[batch.marks.partition_point(|mark| mark.access < fork)..];
-        let mut between = later.iter().take_while(|mark| mark.access < access);
+        let later = &batch.marks[batch.marks.partition_point(|mark| mark.block < fork)..];
+        let mut between = later.iter().take_while(|mark| mark.block < block);
         between.any(|mark| matches!(mark.event, Event::Stamp(_)))
     }
 }

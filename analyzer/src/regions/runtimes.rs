@@ -1,10 +1,9 @@
 //! Which code belongs to a threading runtime, and which of its functions matter.
 
+use crate::subject::Subject;
 use iced_x86::{FlowControl, Instruction};
 use rewake_formats::trace::{Module, Site, SiteId, SymbolKind};
 use rustc_hash::FxHashMap;
-
-use crate::analyses::Subject;
 
 const OPENMP_LIBRARIES: [&str; 3] = ["libgomp", "libomp", "libiomp"];
 const C_LIBRARIES: [&str; 6] = ["libc.", "libc-", "libpthread", "ld-", "ld.", "[vdso]"];

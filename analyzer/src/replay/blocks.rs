@@ -98,9 +98,9 @@ impl<'t> Blocks<'t> {
         }
     }
 
-    /// Starts again with another plan.
-    pub fn replan(&mut self, plan: Plan<'t>) {
-        *self = Self::new(self.code, self.space, self.version, plan);
+    /// None yet, for the same code and another plan.
+    pub fn with_plan(&self, plan: Plan<'t>) -> Self {
+        Self::new(self.code, self.space, self.version, plan)
     }
 
     pub fn set_version(&mut self, version: u32) {

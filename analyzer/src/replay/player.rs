@@ -4,7 +4,7 @@ use iced_x86::Mnemonic;
 use rewake_formats::trace::{
     Event, MAX_REPEAT_DISTANCE, Record, Segment, SegmentReader, SiteId, Trace, TraceError,
 };
-use rewake_isa::{MODEL_REVISION, Machine, Progress};
+use rewake_isa::{MODEL_REVISION, Machine, MachineSnapshot, Progress};
 
 use super::{
     Mismatch, ReplayError,
@@ -75,6 +75,42 @@ pub struct Player<'t> {
     repeats: u64,
 }
 
+/// All that a [`Player`] needs to go on, but for its blocks.
+pub struct Bookmark<'t> {
+    segment: &'t Segment,
+    reader: SegmentReader<'t>,
+    machine: MachineSnapshot,
+    /// That of the code.
+    pub version: u32,
+    position: u64,
+    last_good: u64,
+    captured: u64,
+    held_operands: Vec<u64>,
+    last_miss: Option<u64>,
+    repeats: u64,
+}
+
+impl<'t> Bookmark<'t> {
+    /// `blocks` must be at its version.
+    pub fn resume(&self, blocks: Blocks<'t>) -> Player<'t> {
+        let mut machine = self.machine.resume();
+        machine.log.enabled = blocks.plan.logs_accesses;
+        Player {
+            segment: self.segment,
+            reader: self.reader.clone(),
+            machine,
+            blocks,
+            position: self.position,
+            last_good: self.last_good,
+            captured: self.captured,
+            inside: None,
+            held_operands: self.held_operands.clone(),
+            last_miss: self.last_miss,
+            repeats: self.repeats,
+        }
+    }
+}
+
 impl<'t> Player<'t> {
     pub fn new(
         trace: &'t Trace,
@@ -113,8 +149,29 @@ impl<'t> Player<'t> {
 
     /// Goes on with another plan.
     pub fn replan(&mut self, plan: Plan<'t>) {
-        (self.machine.log.enabled, self.inside) = (plan.logs_accesses, None);
-        self.blocks.replan(plan);
+        self.exchange_blocks(self.blocks.with_plan(plan));
+    }
+
+    /// Goes on with other blocks of the same version, and returns those that it had.
+    pub fn exchange_blocks(&mut self, blocks: Blocks<'t>) -> Blocks<'t> {
+        self.machine.log.enabled = blocks.plan.logs_accesses;
+        self.inside = None;
+        std::mem::replace(&mut self.blocks, blocks)
+    }
+
+    pub fn bookmark(&mut self) -> Bookmark<'t> {
+        Bookmark {
+            segment: self.segment,
+            reader: self.reader.clone(),
+            machine: self.machine.snapshot(),
+            version: self.blocks.version,
+            position: self.position,
+            last_good: self.last_good,
+            captured: self.captured,
+            held_operands: self.held_operands.clone(),
+            last_miss: self.last_miss,
+            repeats: self.repeats,
+        }
     }
 
     /// Plays until a position, or until the observer has enough. Says whether anything is left.

@@ -1,21 +1,22 @@
 //! Replay as a source of batches for the analyses.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
 use rewake_formats::trace::{AccessKind, Code, Segment, SiteId, SpaceId, Trace};
 use rewake_isa::{Machine, Progress};
 use rustc_hash::FxHashMap;
 
 use super::{
-    blocks::{self, Plan},
+    blocks::{self, Blocks, Plan},
     clues,
     columns::exchange,
     compiled::Units,
-    player::{Observer, Player},
+    player::{Bookmark, Observer, Player},
 };
 use crate::events::{
-    Batch, Batches, Block, Call, CallKind, Event, Probe, Program, Source, SourceError, Transfer,
-    Transfers, Wants,
+    Batch, Batches, Block, Call, CallKind, Event, Limit, Probe, Program, Snapshot, Source,
+    SourceError, Transfer, Transfers, Wants,
 };
 use crate::outside::mpi::Functions;
 
@@ -60,20 +61,41 @@ impl Source for Replay<'_> {
         segment: &'a Segment,
         program: &'a Program,
         wants: &'a Wants,
-    ) -> Result<Box<dyn Batches + 'a>, SourceError> {
+    ) -> Result<Box<dyn Batches<'a> + 'a>, SourceError> {
         let transfers =
             wants.calls.then(|| self.transfers.get_or_init(|| Transfers::new(self.trace, program)));
         let mpi = wants.clues.then(|| self.mpi.get_or_init(|| Functions::new(self.trace)));
         let planner = Planner { units: &self.units, program, wants, transfers, mpi };
         let player = Player::new(self.trace, segment, planner.plan(false))?;
         let calls = transfers.map(|transfers| Calls::new(self.trace, transfers, segment));
-        Ok(Box::new(SegmentBatches {
-            player,
-            planner,
-            calls,
-            limit: MAX_INSTRUCTIONS,
-            skims: false,
-        }))
+        let Blocks { code, space, .. } = player.blocks;
+        let shelf = Arc::new(Shelf { planner, code, space, spare: Mutex::default() });
+        Ok(Box::new(SegmentBatches { player: Some(player), shelf, calls, limit: Limit::NONE }))
+    }
+}
+
+/// Blocks that the readers of one segment are done with, so that the next need not lower them again.
+struct Shelf<'a> {
+    planner: Planner<'a>,
+    code: &'a Code,
+    space: SpaceId,
+    /// Each with whether it is for skimming.
+    spare: Mutex<Vec<(bool, Blocks<'a>)>>,
+}
+
+impl<'a> Shelf<'a> {
+    /// Compiled blocks count on code that lasts from their version on, so they cannot go back.
+    fn take(&self, skims: bool, version: u32) -> Blocks<'a> {
+        let mut spare = self.spare.lock();
+        let fits = |(kind, blocks): &(bool, Blocks)| *kind == skims && blocks.version <= version;
+        let Some(index) = spare.iter().rposition(fits) else {
+            return Blocks::new(self.code, self.space, version, self.planner.plan(skims));
+        };
+        let (_, mut blocks) = spare.remove(index);
+        if blocks.version != version {
+            blocks.set_version(version);
+        }
+        blocks
     }
 }
 
@@ -99,8 +121,8 @@ impl<'a> Planner<'a> {
             logs_accesses: (wants.accesses || wants.values) && !skims,
             omits_wide: !wants.values,
             joins: Box::new(move |site, next| !follows_blocks || program.next(site) == Some(next)),
-            probe: Box::new(|site| {
-                let Probe { general, vectors, vector_words } = wants.probe(site);
+            probe: Box::new(move |site| {
+                let Probe { general, vectors, vector_words } = wants.probe_in(site, skims);
                 rewake_isa::Probe { general, vectors, vector_words }
             }),
             units: Some(units),
@@ -114,15 +136,40 @@ impl<'a> Planner<'a> {
 }
 
 struct SegmentBatches<'a> {
-    player: Player<'a>,
-    planner: Planner<'a>,
+    /// None only while it is dropped.
+    player: Option<Player<'a>>,
+    shelf: Arc<Shelf<'a>>,
     calls: Option<Calls<'a>>,
-    /// The most instructions in a batch.
-    limit: u64,
-    skims: bool,
+    limit: Limit,
+}
+
+impl Drop for SegmentBatches<'_> {
+    fn drop(&mut self) {
+        let blocks = self.player.take().map(|player| (self.limit.skims, player.blocks));
+        self.shelf.spare.lock().extend(blocks);
+    }
+}
+
+struct Paused<'a> {
+    bookmark: Bookmark<'a>,
+    shelf: Arc<Shelf<'a>>,
+    calls: Option<Calls<'a>>,
+}
+
+impl<'a> Snapshot<'a> for Paused<'a> {
+    fn resume(&self) -> Box<dyn Batches<'a> + 'a> {
+        let blocks = self.shelf.take(false, self.bookmark.version);
+        Box::new(SegmentBatches {
+            player: Some(self.bookmark.resume(blocks)),
+            shelf: self.shelf.clone(),
+            calls: self.calls.clone(),
+            limit: Limit::NONE,
+        })
+    }
 }
 
 /// Tells which instructions changed the call stack.
+#[derive(Clone)]
 pub(super) struct Calls<'a> {
     transfers: &'a Transfers,
     code: &'a Code,
@@ -174,26 +221,41 @@ impl<'a> Calls<'a> {
     }
 }
 
-impl Batches for SegmentBatches<'_> {
+impl<'a> Batches<'a> for SegmentBatches<'a> {
     fn fill(&mut self, batch: &mut Batch) -> Result<bool, SourceError> {
-        let &mut Self { ref mut player, planner, ref mut calls, limit, .. } = self;
-        let (program, follows_blocks) = (planner.program, planner.follows_blocks());
-        let reads_clues = planner.wants.clues;
-        let mut filler =
-            Filler { batch, program, follows_blocks, reads_clues, calls, chain: None, ends: false };
+        let player = self.player.as_mut().expect("it has not been dropped");
+        let planner = self.shelf.planner;
+        let mut filler = Filler {
+            batch,
+            program: planner.program,
+            follows_blocks: planner.follows_blocks(),
+            reads_clues: planner.wants.clues,
+            calls: &mut self.calls,
+            chain: None,
+            stamps_left: self.limit.stamps,
+            ends: false,
+        };
         let start = player.position;
         exchange(filler.batch, &mut player.machine.log);
-        let more = player.play(start + limit, &mut filler);
+        let more = player.play(start + self.limit.instructions.min(MAX_INSTRUCTIONS), &mut filler);
         exchange(filler.batch, &mut player.machine.log);
         batch.instructions = player.position - start;
         Ok(more?)
     }
 
-    fn steer(&mut self, limit: u64, skims: bool) {
-        self.limit = limit.min(MAX_INSTRUCTIONS);
-        if std::mem::replace(&mut self.skims, skims) != skims {
-            self.player.replan(self.planner.plan(skims));
+    fn steer(&mut self, limit: Limit) {
+        let player = self.player.as_mut().expect("it has not been dropped");
+        let skimmed = std::mem::replace(&mut self.limit, limit).skims;
+        if skimmed != limit.skims {
+            let blocks = self.shelf.take(limit.skims, player.blocks.version);
+            let earlier = player.exchange_blocks(blocks);
+            self.shelf.spare.lock().push((skimmed, earlier));
         }
+    }
+
+    fn snapshot(&mut self) -> Arc<dyn Snapshot<'a> + 'a> {
+        let bookmark = self.player.as_mut().expect("it has not been dropped").bookmark();
+        Arc::new(Paused { bookmark, shelf: self.shelf.clone(), calls: self.calls.clone() })
     }
 }
 
@@ -205,6 +267,7 @@ struct Filler<'a, 'c> {
     calls: &'a mut Option<Calls<'c>>,
     /// The site that would continue the batch's last block.
     chain: Option<SiteId>,
+    stamps_left: u64,
     ends: bool,
 }
 
@@ -286,7 +349,9 @@ impl Observer for Filler<'_, '_> {
         for clue in clues.into_iter().flatten() {
             self.batch.push_mark(Event::Clue(Box::new(clue)));
         }
-        self.ends |= is_stamp && self.batch.is_ready() || self.batch.marks.len() >= MAX_MARKS;
+        self.stamps_left = self.stamps_left.saturating_sub(is_stamp.into());
+        let is_due = self.batch.is_ready() || self.stamps_left == 0;
+        self.ends |= is_stamp && is_due || self.batch.marks.len() >= MAX_MARKS;
         exchange(self.batch, &mut machine.log);
     }
 

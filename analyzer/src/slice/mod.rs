@@ -4,7 +4,6 @@
 //! They are then written as windows, like those of a recording.
 
 mod calls;
-pub mod marks;
 mod originals;
 mod plan;
 mod private;

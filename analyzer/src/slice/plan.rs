@@ -14,7 +14,7 @@ use rewake_formats::trace::{
     Gap, GapReason, Layout, OpenCall, ProcessId, Segment, SpaceId, Thread, ThreadId, Trace,
 };
 
-use super::marks::{Mappings, Mark, Marks};
+use crate::marks::{Mappings, Mark, Marks};
 use crate::{replay::Part, walk::ConvertError};
 
 /// Each costs a key frame for every thread, and a layout.

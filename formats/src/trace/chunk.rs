@@ -78,7 +78,7 @@ impl Chunk {
 }
 
 /// What records are coded relative to. Each chunk starts afresh from its header.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Previous {
     position: u64,
     access: u64,
@@ -220,7 +220,7 @@ pub(super) fn put(column: &mut Vec<u8>, mut value: u64) {
 }
 
 /// A column that is being read.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Column {
     bytes: Vec<u8>,
     at: usize,
@@ -285,6 +285,7 @@ impl Column {
 }
 
 /// A decoded record, with a miss's bytes left in their column.
+#[derive(Clone)]
 enum Decoded {
     Miss { access: u64, size: usize },
     Stamp(Stamp),
@@ -292,7 +293,7 @@ enum Decoded {
 }
 
 /// Turns chunks back into records, one at a time.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct ChunkDecoder {
     control: Column,
     stamps: Column,

@@ -11,6 +11,7 @@ use super::{
 };
 
 /// A cursor over a segment's records, and over the captured results between them.
+#[derive(Clone)]
 pub struct SegmentReader<'t> {
     file: &'t Storage,
     chunks: std::slice::Iter<'t, (Range<u64>, ChunkHeader)>,

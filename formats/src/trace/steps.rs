@@ -117,7 +117,7 @@ impl From<Note> for Step {
 }
 
 /// What steps are coded relative to. Each chunk starts afresh.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Previous {
     ip: u64,
     address: u64,
@@ -206,6 +206,7 @@ impl StepEncoder {
 }
 
 /// Reads one segment's steps in order, and checks that they fit together.
+#[derive(Clone)]
 pub struct StepReader<'t> {
     trace: &'t Trace,
     file: &'t Storage,

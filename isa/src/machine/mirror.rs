@@ -1,29 +1,46 @@
 //! The mirror: a thread's copy of the memory that it has touched, indexed by low address bits.
 
+use std::{collections::BTreeMap, sync::Arc};
+
 /// Memory is allocated in granules of this size. Smaller ones would need a second level of table.
 const GRANULE: usize = 1 << 16;
 
 /// Enough for 32 bits, and one for accesses that run over the end.
 const GRANULES: usize = (1 << 16) + 1;
 
-type Granule = Option<Box<[u8; GRANULE]>>;
+type Granule = Box<[u8; GRANULE]>;
 
 /// A sparse array of up to 2^32 bytes, all zero at first.
 ///
 /// An access starts at its address modulo the size, and runs on past the end without wrapping.
 pub struct Mirror {
-    granules: Box<[Granule; GRANULES]>,
+    /// Those that it has touched since the last snapshot, and their numbers.
+    granules: Box<[Option<Granule>; GRANULES]>,
     allocated: Vec<u32>,
-    mask: u32,
+    frozen: Frozen,
     exhausted: bool,
+}
+
+/// What a mirror held at some moment. Mirrors share it, and copy a granule when they first touch it.
+/// Doing so only for stores would need a second table, or a test in each compiled store.
+#[derive(Clone)]
+pub(super) struct Frozen {
+    granules: BTreeMap<u32, Arc<Granule>>,
+    mask: u32,
+}
+
+impl Default for Frozen {
+    fn default() -> Self {
+        Self { granules: BTreeMap::new(), mask: u32::MAX }
+    }
 }
 
 impl Mirror {
     pub(crate) const GRANULE: usize = GRANULE;
 
-    pub(super) fn new() -> Self {
+    pub(super) fn new(frozen: Frozen) -> Self {
         let granules = vec![None; GRANULES].try_into().expect("the length is right");
-        Self { granules, allocated: Vec::new(), mask: u32::MAX, exhausted: false }
+        Self { granules, allocated: Vec::new(), frozen, exhausted: false }
     }
 
     /// Makes it all zeros, and 2^`bits` bytes large. `bits` is from 12 to 32.
@@ -31,16 +48,23 @@ impl Mirror {
         for number in self.allocated.drain(..) {
             self.granules[number as usize] = None;
         }
-        (self.mask, self.exhausted) = (u32::MAX >> (32 - bits), false);
+        self.frozen = Frozen { granules: BTreeMap::new(), mask: u32::MAX >> (32 - bits) };
+        self.exhausted = false;
+    }
+
+    /// All that it holds now.
+    pub(super) fn freeze(&mut self) -> &Frozen {
+        for number in self.allocated.drain(..) {
+            let granule = self.granules[number as usize].take();
+            self.frozen.granules.extend(granule.map(|granule| (number, Arc::new(granule))));
+        }
+        &self.frozen
     }
 
     /// The parts that may hold something other than zeros, ascending, each with its offset.
     pub fn parts(&mut self) -> impl Iterator<Item = (u64, &[u8])> {
-        self.allocated.sort_unstable();
-        self.allocated.iter().filter_map(|&number| {
-            let granule = self.granules[number as usize].as_deref()?;
-            Some((u64::from(number) * GRANULE as u64, &granule[..]))
-        })
+        let granules = self.freeze().granules.iter();
+        granules.map(|(&number, granule)| (u64::from(number) * GRANULE as u64, &granule[..]))
     }
 
     /// Whether memory ran out, so that some stores were lost.
@@ -51,13 +75,13 @@ impl Mirror {
     /// For compiled code: the address of the table of granules, which are null until allocated, and
     /// the mask for addresses.
     pub(crate) fn layout(&mut self) -> (usize, u32) {
-        (self.granules.as_mut_ptr().expose_provenance(), self.mask)
+        (self.granules.as_mut_ptr().expose_provenance(), self.frozen.mask)
     }
 
     /// Where an access starts.
     #[inline(always)]
     pub(crate) fn offset(&self, address: u64) -> u32 {
-        address as u32 & self.mask
+        address as u32 & self.frozen.mask
     }
 
     /// The bytes at an address, if they lie in one granule and it is allocated.
@@ -121,12 +145,21 @@ impl Mirror {
 
     #[cold]
     fn allocate(&mut self, number: usize) {
-        let mut bytes = Vec::new();
-        self.exhausted = self.exhausted || bytes.try_reserve_exact(GRANULE).is_err();
-        if !self.exhausted {
-            bytes.resize(GRANULE, 0);
-            self.granules[number] = bytes.try_into().ok();
-            self.allocated.push(number as u32);
-        }
+        let granule = match self.frozen.granules.remove(&(number as u32)).map(Arc::try_unwrap) {
+            Some(Ok(own)) => Some(own),
+            Some(Err(shared)) => granule(|bytes| bytes.extend_from_slice(&shared[..])),
+            None => granule(|bytes| bytes.resize(GRANULE, 0)),
+        };
+        self.exhausted |= granule.is_none();
+        self.allocated.extend(granule.is_some().then_some(number as u32));
+        self.granules[number] = granule;
     }
+}
+
+/// None if there is no memory for it.
+fn granule(fill: impl FnOnce(&mut Vec<u8>)) -> Option<Granule> {
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(GRANULE).ok()?;
+    fill(&mut bytes);
+    bytes.try_into().ok()
 }

@@ -2,6 +2,7 @@
 
 mod flags;
 mod mirror;
+mod snapshot;
 mod watch;
 
 use std::mem::offset_of;
@@ -9,6 +10,7 @@ use std::mem::offset_of;
 pub(crate) use flags::Flags;
 use iced_x86::{Instruction, Register};
 pub use mirror::Mirror;
+pub use snapshot::MachineSnapshot;
 pub use watch::{Access, AccessKind, Block, Log, Transfer, Watch};
 
 use crate::{
@@ -58,7 +60,7 @@ impl Default for Machine {
             elements: 0,
             ip: 0,
             mxcsr: 0,
-            mirror: Mirror::new(),
+            mirror: Mirror::new(mirror::Frozen::default()),
             watch: Watch::default(),
             log: Log::default(),
             frame: Frame::EMPTY,

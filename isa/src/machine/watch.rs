@@ -100,7 +100,7 @@ impl Log {
 }
 
 /// What happens to the accesses of one instruction, by their numbers.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Watch {
     /// Whether there is anything to look at, so that most accesses check only this.
     armed: bool,

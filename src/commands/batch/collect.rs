@@ -3,7 +3,9 @@
 use std::{fs, path::Path};
 
 use anyhow::{Result, bail};
-use rewake_analyzer::{AnalyzeError, Shard, ShardError, ShardFile, shard_sets};
+use rewake_analyzer::{
+    AnalyzeError, MergeOptions, Options, Shard, ShardError, ShardFile, shard_sets,
+};
 use rewake_formats::tables::{ResultWriter, Results, stack};
 
 use super::plan::{Entry, Plan, Saved, Task};
@@ -71,7 +73,7 @@ pub fn collect(plan: &Plan) -> Result<()> {
     for (trace, entry) in plan.traces.iter().enumerate() {
         if entry.results().is_none()
             && has_all_tasks(plan, trace)
-            && let Err(error) = finish(entry)
+            && let Err(error) = finish(entry, &plan.options)
         {
             messages::note(format_args!("error: {}: {error:#}", entry.name));
         }
@@ -114,11 +116,12 @@ fn sum_up(plan: &Plan, done: usize) -> Result<()> {
 }
 
 /// Merged shards are deleted, as they are large. So is a damaged one, so that the next run redoes it.
-fn finish(entry: &Entry) -> Result<()> {
+fn finish(entry: &Entry, options: &Options) -> Result<()> {
     let directory = entry.shard_directory();
+    let options = MergeOptions { jobs: options.jobs, memory: options.memory, force: true };
     let merge = || {
         for set in shard_sets(ShardFile::list(&directory)?)? {
-            merge::finish(&set, std::slice::from_ref(&entry.file), &entry.directory, true)?;
+            merge::finish(&set, std::slice::from_ref(&entry.file), &entry.directory, options)?;
         }
         Ok(())
     };

@@ -3,7 +3,7 @@
 use std::{env, fs, num::NonZeroUsize, path::PathBuf};
 
 use anyhow::{Context, Result};
-use rewake_analyzer::Options;
+use rewake_analyzer::{Options, Timings};
 
 use super::{
     collect, lifeline,
@@ -70,9 +70,13 @@ fn run(plan: &Plan, task: Task, options: &Options) -> Result<()> {
     );
     drop(trace);
     match task.shard {
-        Some(shard) => {
-            analyze::analyze_shard(&entry.file, &entry.shard_directory(), options, shard)
-        }
-        None => analyze::analyze(&entry.file, &entry.directory, options).map(drop),
+        Some(shard) => analyze::analyze_shard(
+            &entry.file,
+            &entry.shard_directory(),
+            options,
+            shard,
+            Timings::NONE,
+        ),
+        None => analyze::analyze(&entry.file, &entry.directory, options, Timings::NONE),
     }
 }

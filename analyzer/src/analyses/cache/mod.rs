@@ -18,10 +18,12 @@ use serde::{Deserialize, Serialize};
 use simulator::Simulator;
 use tally::{Counter, Tally};
 
-use super::{Analysis, Keys, Output, State, Subject, Workers};
+use super::{Analysis, Output};
 use crate::{
     Options,
-    events::{ObjectKey, Slice, Wants},
+    engine::{self, Keys, Lookout, Owners, Sliced, Whole, in_order},
+    events::{ObjectKey, Wants},
+    subject::Subject,
 };
 
 pub struct Cache(Plan);
@@ -43,7 +45,7 @@ fn add(sums: &mut Vec<u64>, counters: &[u64]) {
     sums.iter_mut().zip(counters).for_each(|(sum, count)| *sum += count);
 }
 
-impl State for Counts {
+impl engine::Counts for Counts {
     fn merge(&mut self, other: Self) {
         for (key, counters) in other.0 {
             add(self.0.entry(key).or_default(), &counters);
@@ -61,12 +63,36 @@ impl State for Counts {
     }
 }
 
+impl Sliced for Cache {
+    const INTERLEAVED: bool = true;
+    type Counts = Counts;
+    type Edges = Whole;
+
+    fn want(&self, wants: &mut Wants) {
+        wants.accesses = true;
+        wants.runs = true;
+        wants.objects = true;
+    }
+
+    fn lookout<'a>(
+        &'a self,
+        _: &'a Subject,
+        _: &'a Wants,
+    ) -> Box<dyn Lookout<'a, Counts, Whole> + 'a> {
+        Whole::lookout(self.0.trees.len() + 1)
+    }
+
+    fn owners<'a>(&'a self, _: &'a Subject, _: Option<u64>) -> Owners<'a, Counts, Whole> {
+        let trees = self.0.trees.iter().enumerate();
+        let simulators = trees.map(|(index, tree)| Box::new(Simulator::new(index, tree)) as _);
+        in_order(simulators.chain([Box::new(Counter::new(&self.0.trees)) as _]))
+    }
+}
+
 impl Analysis for Cache {
     const NAME: &'static str = "cache";
     const BY_DEFAULT: &'static [&'static str] = &[];
     const ESTIMATED: &'static [&'static str] = Self::KINDS;
-    const INTERLEAVED: bool = true;
-    type State = Counts;
 
     fn is_implied(options: &Options) -> bool {
         !options.caches.is_empty() || !options.tlbs.is_empty()
@@ -79,18 +105,6 @@ impl Analysis for Cache {
 
     fn new(subject: &Subject, _: &[&str]) -> Self {
         Self(Plan::new(subject))
-    }
-
-    fn want(&self, wants: &mut Wants) {
-        wants.accesses = true;
-        wants.runs = true;
-        wants.objects = true;
-    }
-
-    fn for_order<'a>(&'a self, _: &'a Subject) -> Workers<'a, Slice, Counts> {
-        let trees = self.0.trees.iter().enumerate();
-        let simulators = trees.map(|(index, tree)| Box::new(Simulator::new(index, tree)) as _);
-        simulators.chain([Box::new(Counter::new(&self.0.trees)) as _]).collect()
     }
 
     fn write(&self, counts: Counts, output: &mut Output) -> Result<(), TableError> {

@@ -5,7 +5,7 @@ use rewake_formats::{
     trace::Trace,
 };
 
-use crate::{Options, analyses::Subject};
+use crate::{Options, subject::Subject};
 
 /// One first level, and all the caches below it. One worker simulates it.
 pub struct Tree {

@@ -9,9 +9,9 @@ use super::{
     tally::Tally,
 };
 use crate::{
-    analyses::Worker,
     coherence::{Core, Directory, Private},
-    events::{Batch, Run, Slice, Step},
+    engine::Observer,
+    events::{Batch, Run, Step, Steps},
     host,
 };
 
@@ -92,7 +92,7 @@ impl<'a> Simulator<'a> {
 
     /// Nearly all accesses end in the inner loop. It is compiled apart for the usual sizes of line and
     /// page, given as `BITS`; 0 stands for any.
-    fn run<const COHERENT: bool, const BITS: u32>(&mut self, slice: &Slice, runs: &[Run]) {
+    fn run<const COHERENT: bool, const BITS: u32>(&mut self, slice: &Steps, runs: &[Run]) {
         host::tuned(
             self,
             #[inline(always)]
@@ -102,7 +102,7 @@ impl<'a> Simulator<'a> {
     }
 
     #[inline(always)]
-    fn take<const COHERENT: bool, const BITS: u32>(&mut self, slice: &Slice, runs: &[Run]) {
+    fn take<const COHERENT: bool, const BITS: u32>(&mut self, slice: &Steps, runs: &[Run]) {
         let (tree, bits) = (self.tree, if BITS == 0 { self.tree.line_bits } else { BITS });
         for run in runs {
             let batch = &*slice.batches[run.batch as usize];
@@ -246,8 +246,8 @@ fn ones(mut bits: u64) -> impl Iterator<Item = usize> {
     })
 }
 
-impl Worker<Slice, Counts> for Simulator<'_> {
-    fn feed(&mut self, slice: &Slice) {
+impl Observer<Counts> for Simulator<'_> {
+    fn feed(&mut self, slice: &Steps) {
         self.has_skimmed |= slice.is_skimmed();
         for step in &slice.steps {
             let Step::Runs(runs) = step else {

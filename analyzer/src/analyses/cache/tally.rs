@@ -6,8 +6,8 @@ use rewake_formats::trace::SiteId;
 
 use super::{Counts, plan::Tree};
 use crate::{
-    analyses::Worker,
-    events::{Batch, ObjectKey, Slice},
+    engine::Observer,
+    events::{Batch, ObjectKey, Steps},
     maps::Memo,
 };
 
@@ -88,8 +88,8 @@ impl Counter {
     }
 }
 
-impl Worker<Slice, Counts> for Counter {
-    fn feed(&mut self, slice: &Slice) {
+impl Observer<Counts> for Counter {
+    fn feed(&mut self, slice: &Steps) {
         for run in slice.by_thread(0..slice.runs.len()) {
             let (batch, mut next) = (&*slice.batches[run.batch as usize], run.start as usize);
             loop {

@@ -7,8 +7,8 @@ use rewake_formats::trace::{ModuleId, SiteId};
 
 use super::usage::{Reach, Usage, gcd};
 use crate::{
-    analyses::Subject,
     events::{Transfer, Transfers},
+    subject::Subject,
 };
 
 /// A site is hot if the object's busiest one makes at most this many times its accesses.

@@ -15,18 +15,43 @@ use elements::Element;
 use rewake_formats::tables::TableError;
 use usage::Usages;
 
-use super::{Analysis, Output, Subject, Workers};
-use crate::events::{Slice, Wants};
+use super::{Analysis, Output};
+use crate::{
+    engine::{Lookout, Owners, Sliced, Whole, in_order},
+    events::Wants,
+    subject::Subject,
+};
 
 pub struct Objects {
     /// By site: what its accesses are made of, if the code tells.
     elements: Vec<Option<Element>>,
 }
 
+impl Sliced for Objects {
+    type Counts = Usages;
+    type Edges = Whole;
+
+    fn want(&self, wants: &mut Wants) {
+        (wants.objects, wants.values, wants.contexts) = (true, true, true);
+        wants.clues = true;
+    }
+
+    fn lookout<'a>(
+        &'a self,
+        _: &'a Subject,
+        _: &'a Wants,
+    ) -> Box<dyn Lookout<'a, Usages, Whole> + 'a> {
+        Whole::lookout(1)
+    }
+
+    fn owners<'a>(&'a self, subject: &'a Subject, _: Option<u64>) -> Owners<'a, Usages, Whole> {
+        in_order([Box::new(worker::Watcher::new(subject, &self.elements)) as _])
+    }
+}
+
 impl Analysis for Objects {
     const NAME: &'static str = "objects";
     const BY_DEFAULT: &'static [&'static str] = &[];
-    type State = Usages;
 
     fn obstacle(subject: &Subject, _: &str) -> Option<&'static str> {
         subject.lack_of_values()
@@ -34,15 +59,6 @@ impl Analysis for Objects {
 
     fn new(subject: &Subject, _: &[&str]) -> Self {
         Self { elements: elements::of_sites(subject.program) }
-    }
-
-    fn want(&self, wants: &mut Wants) {
-        (wants.objects, wants.values, wants.contexts) = (true, true, true);
-        wants.clues = true;
-    }
-
-    fn for_order<'a>(&'a self, subject: &'a Subject) -> Workers<'a, Slice, Usages> {
-        vec![Box::new(worker::Watcher::new(subject, &self.elements))]
     }
 
     fn write(&self, usages: Usages, output: &mut Output) -> Result<(), TableError> {

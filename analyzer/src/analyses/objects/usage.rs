@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{elements::Ranges, frequent::Lowest};
 use crate::{
-    analyses::{Keys, State},
+    engine::{self, Keys},
     events::ObjectKey,
 };
 
@@ -93,7 +93,7 @@ impl Usage {
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usages(pub FxHashMap<ObjectKey, Usage>);
 
-impl State for Usages {
+impl engine::Counts for Usages {
     fn merge(&mut self, other: Self) {
         other.0.into_iter().for_each(|(key, usage)| self.0.entry(key).or_default().merge(usage));
     }

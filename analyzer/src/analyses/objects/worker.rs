@@ -18,10 +18,11 @@ use super::{
     usage::{Reach, Usage, Usages, rank},
 };
 use crate::{
-    analyses::{Subject, Worker},
-    events::{Access, Batch, Event, Interval, Life, ObjectKey, ObjectKind, Slice, Step},
+    engine::Observer,
+    events::{Access, Batch, Event, Interval, Life, ObjectKey, ObjectKind, Step, Steps},
     maps::{DenseMap, mix},
     outside::Follower,
+    subject::Subject,
 };
 
 /// A step this long leaves its cache line. It is scattered unless it lands as near as that to one of
@@ -128,8 +129,8 @@ impl<'a> Watcher<'a> {
     }
 }
 
-impl Worker<Slice, Usages> for Watcher<'_> {
-    fn feed(&mut self, slice: &Slice) {
+impl Observer<Usages> for Watcher<'_> {
+    fn feed(&mut self, slice: &Steps) {
         for step in &slice.steps {
             match step {
                 Step::Close(interval) => self.apply(interval),

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Findings;
 use crate::{
-    analyses::Worker,
-    events::{Batch, Call, CallKind, Event, Slice, Step, Transfers},
+    engine::Observer,
+    events::{Batch, Call, CallKind, Event, Step, Steps, Transfers},
     maps::DenseMap,
 };
 
@@ -129,8 +129,8 @@ impl Function {
     }
 }
 
-impl Worker<Slice, Findings> for Calls<'_> {
-    fn feed(&mut self, slice: &Slice) {
+impl Observer<Findings> for Calls<'_> {
+    fn feed(&mut self, slice: &Steps) {
         slice.joined.iter().for_each(|batch| self.follow(batch));
         for step in &slice.steps {
             if let Step::ThreadEnd(thread) = step {

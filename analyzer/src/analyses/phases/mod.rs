@@ -9,20 +9,21 @@ mod rows;
 mod timeline;
 mod vectors;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use calls::{Calls, Function};
 use clusters::Clusters;
-use rewake_formats::{
-    tables::TableError,
-    trace::{Segment, SiteId},
-};
+use rewake_formats::{tables::TableError, trace::SiteId};
 use serde::{Deserialize, Serialize};
 pub use timeline::Timeline;
 use vectors::{Counter, Summary};
 
-use super::{Analysis, Output, State, Subject, Workers};
-use crate::events::{Batch, Slice, Transfers, Wants};
+use super::{Analysis, Output};
+use crate::{
+    engine::{self, BySegment, Lookout, Owners, Sliced, Whole, in_order},
+    events::{Transfers, Wants},
+    subject::Subject,
+};
 
 pub struct Phases {
     pub timeline: Timeline,
@@ -39,7 +40,7 @@ pub struct Findings {
     functions: Vec<(SiteId, Function)>,
 }
 
-impl State for Findings {
+impl engine::Counts for Findings {
     fn merge(&mut self, other: Self) {
         for (number, summary) in other.intervals {
             self.intervals.entry(number).or_default().add(summary);
@@ -56,10 +57,31 @@ impl Phases {
     }
 }
 
+impl Sliced for Phases {
+    type Counts = Findings;
+    type Edges = Whole;
+
+    fn want(&self, wants: &mut Wants) {
+        (wants.blocks, wants.calls) = (true, true);
+    }
+
+    fn lookout<'a>(
+        &'a self,
+        _: &'a Subject,
+        _: &'a Wants,
+    ) -> Box<dyn Lookout<'a, Findings, Whole> + 'a> {
+        Whole::lookout(2)
+    }
+
+    fn owners<'a>(&'a self, _: &'a Subject, _: Option<u64>) -> Owners<'a, Findings, Whole> {
+        let vectors = BySegment::new(&Arc::default(), |batch| Counter::new(self, batch));
+        in_order([Box::new(vectors) as _, Box::new(Calls::new(&self.transfers)) as _])
+    }
+}
+
 impl Analysis for Phases {
     const NAME: &'static str = "phases";
     const BY_DEFAULT: &'static [&'static str] = &[];
-    type State = Findings;
 
     fn obstacle(subject: &Subject, _: &str) -> Option<&'static str> {
         (!subject.has_values && subject.trace.instructions() == 0)
@@ -72,23 +94,6 @@ impl Analysis for Phases {
             block_ends: vectors::block_ends(subject.program),
             transfers: Transfers::new(subject.trace, subject.program),
         }
-    }
-
-    fn want(&self, wants: &mut Wants) {
-        (wants.blocks, wants.calls) = (true, true);
-    }
-
-    fn for_segment<'a>(
-        &'a self,
-        _: &Subject,
-        _: &Wants,
-        segment: &Segment,
-    ) -> Workers<'a, Batch, Findings> {
-        vec![Box::new(Counter::new(self, segment))]
-    }
-
-    fn for_order<'a>(&'a self, _: &Subject) -> Workers<'a, Slice, Findings> {
-        vec![Box::new(Calls::new(&self.transfers))]
     }
 
     fn write(&self, found: Findings, output: &mut Output) -> Result<(), TableError> {

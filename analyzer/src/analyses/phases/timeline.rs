@@ -6,7 +6,7 @@ use std::{cmp::Reverse, collections::BinaryHeap, ops::Range};
 
 use rewake_formats::trace::{Segment, Thread, ThreadId, Trace};
 
-use crate::slice::marks::{Mappings, Mark, Marks};
+use crate::marks::{Mappings, Mark, Marks};
 
 /// A shorter interval would hold only a few blocks.
 const LEAST_LENGTH: u64 = 100;

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use rewake_formats::trace::{Segment, SiteId, ThreadId};
+use rewake_formats::trace::{SiteId, ThreadId};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -10,7 +10,7 @@ use super::{
     clusters::{DIMENSIONS, Point},
 };
 use crate::{
-    analyses::Worker,
+    engine::SegmentObserver,
     events::{Batch, Program},
     maps::{DenseMap, mix},
 };
@@ -69,8 +69,8 @@ pub struct Counter<'a> {
 }
 
 impl<'a> Counter<'a> {
-    pub fn new(phases: &'a Phases, segment: &Segment) -> Self {
-        let (thread, end, (counts, found)) = (segment.thread, segment.start, Default::default());
+    pub fn new(phases: &'a Phases, first: &Batch) -> Self {
+        let (thread, end, (counts, found)) = (first.thread, first.position, Default::default());
         Self { phases, thread, interval: 0, end, left: 0, counts, found }
     }
 
@@ -100,7 +100,7 @@ impl<'a> Counter<'a> {
     }
 }
 
-impl Worker<Batch, Findings> for Counter<'_> {
+impl SegmentObserver<Findings> for Counter<'_> {
     fn feed(&mut self, batch: &Batch) {
         for block in &batch.blocks {
             let mut length = u64::from(block.length);
@@ -114,7 +114,7 @@ impl Worker<Batch, Findings> for Counter<'_> {
         }
     }
 
-    fn finish(mut self: Box<Self>) -> Findings {
+    fn finish(mut self, _: bool) -> Findings {
         self.summarize();
         self.found
     }

@@ -6,8 +6,7 @@ use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
 use rewake_formats::trace::{ModuleId, SiteId};
 use rustc_hash::FxHashMap;
 
-use super::super::Subject;
-use crate::events::Block;
+use crate::{events::Block, subject::Subject};
 
 /// Why a finding is there.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -11,7 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use super::{findings::Findings, loads, pages, stores};
-use crate::analyses::Keys;
+use crate::engine::Keys;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Edges {

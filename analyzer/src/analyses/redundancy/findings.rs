@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Redundancy, edges::Edges, passes::Coverage};
 use crate::{
-    analyses::{Analysis, Keys, State},
+    analyses::Analysis,
+    engine::{self, Keys},
     events::{ObjectKey, PointKey},
 };
 
@@ -123,7 +124,7 @@ impl Findings {
     }
 }
 
-impl State for Findings {
+impl engine::Counts for Findings {
     fn merge(&mut self, mut other: Self) {
         if self.pairs.len() < other.pairs.len() {
             std::mem::swap(&mut self.pairs, &mut other.pairs);

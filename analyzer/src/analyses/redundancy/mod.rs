@@ -14,8 +14,6 @@ mod rows;
 mod stores;
 pub(super) mod tolerance;
 
-use std::mem::take;
-
 use findings::{Findings, Kind};
 use loads::{Loads, Loops, Repeats, Zeros};
 use passes::{Coverage, Pass};
@@ -23,10 +21,12 @@ use rewake_formats::tables::TableError;
 use stores::Stores;
 use tolerance::Tolerance;
 
-use super::{Analysis, Output, State, Subject, Workers};
+use super::{Analysis, Output};
 use crate::{
-    events::{Slice, Wants},
+    engine::{Lookout, Observer, Owners, Sliced, Whole, in_order},
+    events::Wants,
     outside,
+    subject::Subject,
 };
 
 pub struct Redundancy {
@@ -57,12 +57,53 @@ impl Redundancy {
     }
 }
 
+impl Sliced for Redundancy {
+    type Counts = Findings;
+    type Edges = Whole;
+
+    fn want(&self, wants: &mut Wants) {
+        let [dead, silent, redundant, zero] = self.chosen;
+        (wants.accesses, wants.contexts, wants.points, wants.objects) = (true, true, true, true);
+        wants.values |= silent || redundant || zero || self.has_rings;
+        wants.clues |= dead || silent;
+        wants.calls |= dead || silent || redundant;
+        wants.blocks |= redundant;
+    }
+
+    fn lookout<'a>(
+        &'a self,
+        _: &'a Subject,
+        _: &'a Wants,
+    ) -> Box<dyn Lookout<'a, Findings, Whole> + 'a> {
+        Whole::lookout(
+            usize::from(self.needs_stores())
+                + usize::from(self.needs_loads() || self.has(Kind::RedundantZero)),
+        )
+    }
+
+    fn owners<'a>(&'a self, subject: &'a Subject, _: Option<u64>) -> Owners<'a, Findings, Whole> {
+        let mut workers: Vec<Box<dyn Observer<Findings>>> = Vec::new();
+        if self.needs_stores() {
+            let tolerance = self.has(Kind::SilentStore).then_some(&self.tolerance);
+            workers.push(Box::new(Stores::new(subject, Pass::unlimited(), tolerance)));
+        }
+        let repeats = self
+            .loops
+            .as_ref()
+            .map(|loops| Repeats::new(subject, Pass::unlimited(), loops, &self.tolerance));
+        let zeros = self.has(Kind::RedundantZero).then(|| Zeros::new(subject.program));
+        if repeats.is_some() || zeros.is_some() {
+            workers.push(Box::new(Loads::new(repeats, zeros)));
+        }
+        in_order(workers)
+    }
+}
+
 impl Analysis for Redundancy {
     const NAME: &'static str = "redundancy";
     const KINDS: &'static [&'static str] =
         &["dead_store", "silent_store", "redundant_load", "redundant_zero"];
     const ESTIMATED: &'static [&'static str] = Self::KINDS;
-    type State = Findings;
 
     fn obstacle(subject: &Subject, kind: &str) -> Option<&'static str> {
         subject.lack_of_values().filter(|_| kind != Kind::DeadStore.name())
@@ -82,62 +123,6 @@ impl Analysis for Redundancy {
                 && subject.has_values
                 && outside::may_have_rings(subject.trace, subject.program),
         }
-    }
-
-    fn want(&self, wants: &mut Wants) {
-        let [dead, silent, redundant, zero] = self.chosen;
-        (wants.accesses, wants.contexts, wants.points, wants.objects) = (true, true, true, true);
-        wants.values |= silent || redundant || zero || self.has_rings;
-        wants.clues |= dead || silent;
-        wants.calls |= dead || silent || redundant;
-        wants.blocks |= redundant;
-    }
-
-    fn for_order<'a>(&'a self, subject: &'a Subject) -> Workers<'a, Slice, Findings> {
-        let (stores, loads) = (self.needs_stores(), self.needs_loads());
-        // A byte that is loaded costs over twice as much as one that is stored.
-        let weights = [3 * u64::from(stores), 7 * u64::from(loads)];
-        let share =
-            |weight: u64| Some(subject.options.memory? / (weights[0] + weights[1]) * weight);
-        let mut workers: Workers<_, _> = Vec::new();
-        if stores {
-            let pass = Pass::new(&self.stores_covered, share(weights[0]));
-            let tolerance = self.has(Kind::SilentStore).then_some(&self.tolerance);
-            workers.push(Box::new(Stores::new(subject, pass, tolerance)));
-        }
-        let repeats = self.loops.as_ref().filter(|_| loads).map(|loops| {
-            let pass = Pass::new(&self.loads_covered, share(weights[1]));
-            Repeats::new(subject, pass, loops, &self.tolerance)
-        });
-        let zeros = (self.has(Kind::RedundantZero) && self.is_first_replay)
-            .then(|| Zeros::new(subject.program));
-        if repeats.is_some() || zeros.is_some() {
-            workers.push(Box::new(Loads::new(repeats, zeros)));
-        }
-        workers
-    }
-
-    fn replay_again(&mut self, found: &Findings) -> bool {
-        self.stores_covered = found.stores_covered.clone();
-        self.loads_covered = found.loads_covered.clone();
-        self.is_first_replay = false;
-        self.needs_stores() || self.needs_loads()
-    }
-
-    /// Where threads share a space, a store at an edge depends on the other threads' accesses before it.
-    /// A request in an io_uring depends on stores of any age.
-    fn can_be_cut(&self, subject: &Subject) -> bool {
-        !subject.has_threads()
-            && !self.has_rings
-            && self.tolerance.is_exact()
-            && subject.options.memory.is_none()
-    }
-
-    fn join(&self, _: &Subject, earlier: &mut Findings, mut later: Findings) {
-        let (mut past, edges) = (take(&mut earlier.edges), take(&mut later.edges));
-        earlier.merge(later);
-        past.join(edges, earlier);
-        earlier.edges = past;
     }
 
     fn write(&self, mut findings: Findings, output: &mut Output) -> Result<(), TableError> {

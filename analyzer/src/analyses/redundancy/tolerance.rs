@@ -1,9 +1,8 @@
 //! Floating-point values that are nearly equal.
 
+use crate::subject::Subject;
 use iced_x86::MemorySize;
 use rewake_formats::trace::SiteId;
-
-use super::super::Subject;
 
 /// Compares the values of accesses that hold `float`s or `double`s.
 pub struct Tolerance {

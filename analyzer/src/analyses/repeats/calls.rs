@@ -2,14 +2,18 @@
 //!
 //! Each segment is read on its own, and leaves its first and last call of each site for a final join.
 
-use rewake_formats::trace::{Segment, SiteId, ThreadId};
+use std::sync::Arc;
+
+use rewake_formats::trace::{SiteId, ThreadId};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Amount, Findings, Pair, Place};
 use crate::{
-    analyses::{Keys, Subject, Worker, math},
+    analyses::math,
+    engine::{Keys, SegmentObserver},
     events::{Batch, Call, CallKind, Event, Operands, Probe, Wants},
+    subject::Subject,
 };
 
 const ONE_ARGUMENT: [&str; 31] = [
@@ -113,22 +117,22 @@ impl Functions {
         }
     }
 
-    /// None if the program ran no math function.
-    pub fn worker<'a>(
+    /// One that starts with a batch.
+    pub fn caller<'a>(
         &'a self,
         subject: &'a Subject,
         wants: &'a Wants,
-        segment: &Segment,
-    ) -> Option<Caller<'a>> {
-        (!self.entries.is_empty()).then(|| Caller {
+        first: &Batch,
+    ) -> Caller<'a> {
+        Caller {
             functions: self,
             operands: Operands::new(subject.program, wants),
             stack: Vec::new(),
             running: None,
             instructions: 0,
-            edges: Edges { start: (segment.thread, segment.start), ..Edges::default() },
+            edges: Edges { start: (first.thread, first.position), ..Edges::default() },
             findings: Findings::default(),
-        })
+        }
     }
 
     /// Compares each segment's first calls with the last ones of those before it.
@@ -243,8 +247,18 @@ impl Caller<'_> {
     }
 }
 
-impl Worker<Batch, Findings> for Caller<'_> {
+impl SegmentObserver<Findings> for Caller<'_> {
+    /// A call counts in the slice in which it ends.
+    fn lead_in(&mut self, earlier: &[Arc<Batch>]) {
+        earlier.iter().for_each(|batch| self.feed(batch));
+        self.edges = Edges { start: self.edges.start, ..Edges::default() };
+        self.findings = Findings::default();
+    }
+
     fn feed(&mut self, batch: &Batch) {
+        if self.functions.entries.is_empty() {
+            return;
+        }
         let (mut words, mut calls, mut index) = (&batch.operands[..], &batch.calls[..], 0);
         for (context, blocks) in batch.blocks_by_context() {
             for &block in blocks {
@@ -264,9 +278,14 @@ impl Worker<Batch, Findings> for Caller<'_> {
         self.edges.ends_with_gap = batch.marks.last().is_some_and(|mark| mark.event == Event::Gap);
     }
 
-    fn finish(mut self: Box<Self>) -> Findings {
-        self.edges.ends_running = self.running.is_some();
-        self.end();
+    fn finish(mut self, ends_segment: bool) -> Findings {
+        if self.functions.entries.is_empty() {
+            return Findings::default();
+        }
+        if ends_segment {
+            self.edges.ends_running = self.running.is_some();
+            self.end();
+        }
         self.edges.open = self.stack;
         Findings { edges: vec![self.edges], ..self.findings }
     }

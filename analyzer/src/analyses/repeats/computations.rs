@@ -11,8 +11,8 @@ use super::{
     recent::Recent,
 };
 use crate::{
-    analyses::Worker,
-    events::{Access, Batch, Event, Mark, Program, Slice, Step},
+    engine::Observer,
+    events::{Access, Batch, Event, Mark, Program, Step, Steps},
     maps::mix,
 };
 
@@ -72,8 +72,8 @@ fn take<'b>(accesses: &mut &'b [Access], site: SiteId) -> Option<&'b Access> {
     accesses.split_off(..own)?.first()
 }
 
-impl Worker<Slice, Findings> for Numbering<'_> {
-    fn feed(&mut self, slice: &Slice) {
+impl Observer<Findings> for Numbering<'_> {
+    fn feed(&mut self, slice: &Steps) {
         slice.joined.iter().for_each(|batch| self.run(batch));
         for step in &slice.steps {
             if let Step::ThreadEnd(thread) = step {

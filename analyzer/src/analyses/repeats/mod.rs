@@ -12,18 +12,24 @@ use std::{collections::BTreeMap, ops::AddAssign};
 
 use rewake_formats::{
     tables::{RedundancyRow, TableError, metric},
-    trace::{Segment, SiteId},
+    trace::SiteId,
 };
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Analysis, Keys, Output, State, Subject, Workers,
+    Analysis, Output,
     redundancy::{class, tolerance::Tolerance},
 };
-use crate::events::{Batch, ContextKey, ObjectKey, PointKey, Slice, Wants};
+use crate::{
+    engine::{self, BySegment, Keys, Lookout, Owners, Sliced, Whole, in_order, within_slices},
+    events::{ContextKey, ObjectKey, PointKey, Wants},
+    subject::Subject,
+};
 
-/// In the order of [`Repeats::KINDS`].
+const NAMES: [&str; 3] = ["spatial_load", "redundant_computation", "repeated_call"];
+
+/// In the order of [`NAMES`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 enum Kind {
     SpatialLoad,
@@ -73,7 +79,7 @@ impl Findings {
     }
 }
 
-impl State for Findings {
+impl engine::Counts for Findings {
     fn merge(&mut self, other: Self) {
         other.pairs.into_iter().for_each(|(pair, amount)| self.add(pair, amount));
         self.math_calls += other.math_calls;
@@ -88,21 +94,17 @@ impl State for Findings {
         self.edges.clear();
     }
 
-    fn replace_keys(&mut self, replacement: &dyn Fn(ContextKey) -> ContextKey) {
-        for (mut pair, amount) in std::mem::take(&mut self.pairs) {
-            if let Pair::Calls { places, .. } | Pair::Operations(places) = &mut pair {
-                places.iter_mut().for_each(|place| place.1 = replacement(place.1));
-            }
-            self.add(pair, amount);
-        }
-    }
-
     fn translate(&mut self, keys: &Keys) {
-        self.replace_keys(&|key| keys.context(key));
         self.edges.iter_mut().for_each(|edges| edges.translate(keys));
         for (mut pair, amount) in std::mem::take(&mut self.pairs) {
-            if let Pair::Loads { points, object, .. } = &mut pair {
-                (*points, *object) = (points.map(|point| keys.point(point)), keys.object(*object));
+            match &mut pair {
+                Pair::Loads { points, object, .. } => {
+                    *points = points.map(|point| keys.point(point));
+                    *object = keys.object(*object);
+                }
+                Pair::Calls { places, .. } | Pair::Operations(places) => {
+                    places.iter_mut().for_each(|place| place.1 = keys.context(place.1));
+                }
             }
             self.add(pair, amount);
         }
@@ -113,29 +115,11 @@ pub struct Repeats {
     /// Each is there if its kind was chosen.
     spatial: Option<Tolerance>,
     operations: Option<operations::Operations>,
-    functions: Option<calls::Functions>,
 }
 
-impl Analysis for Repeats {
-    const NAME: &'static str = "redundancy";
-    const KINDS: &'static [&'static str] =
-        &["spatial_load", "redundant_computation", "repeated_call"];
-    const COSTLY: &'static [&'static str] = &["spatial_load", "redundant_computation"];
-    const ESTIMATED: &'static [&'static str] = &["repeated_call"];
-    type State = Findings;
-
-    fn obstacle(subject: &Subject, _: &str) -> Option<&'static str> {
-        subject.lack_of_values()
-    }
-
-    fn new(subject: &Subject, kinds: &[&str]) -> Self {
-        let chosen = |kind: Kind| kinds.contains(&Self::KINDS[kind as usize]);
-        Self {
-            spatial: chosen(Kind::SpatialLoad).then(|| Tolerance::new(subject)),
-            operations: chosen(Kind::RedundantComputation).then(|| operations::of_sites(subject)),
-            functions: chosen(Kind::RepeatedCall).then(|| calls::Functions::new(subject)),
-        }
-    }
+impl Sliced for Repeats {
+    type Counts = Findings;
+    type Edges = Whole;
 
     fn want(&self, wants: &mut Wants) {
         if self.spatial.is_some() {
@@ -144,34 +128,94 @@ impl Analysis for Repeats {
         if self.operations.is_some() {
             (wants.blocks, wants.accesses, wants.values, wants.contexts) = (true, true, true, true);
         }
-        self.functions.iter().for_each(|functions| functions.want(wants));
     }
 
-    fn for_segment<'a>(
+    fn lookout<'a>(
+        &'a self,
+        _: &'a Subject,
+        _: &'a Wants,
+    ) -> Box<dyn Lookout<'a, Findings, Whole> + 'a> {
+        Whole::lookout(usize::from(self.spatial.is_some()) + usize::from(self.operations.is_some()))
+    }
+
+    fn owners<'a>(&'a self, subject: &'a Subject, _: Option<u64>) -> Owners<'a, Findings, Whole> {
+        let loads = self.spatial.as_ref().map(|near| Box::new(spatial::Loads::new(near)) as _);
+        let numbering = |all| Box::new(computations::Numbering::new(subject.program, all)) as _;
+        in_order(loads.into_iter().chain(self.operations.as_ref().map(numbering)))
+    }
+}
+
+impl Analysis for Repeats {
+    const NAME: &'static str = "redundancy";
+    const KINDS: &'static [&'static str] = &[NAMES[0], NAMES[1]];
+    const COSTLY: &'static [&'static str] = Self::KINDS;
+
+    fn obstacle(subject: &Subject, _: &str) -> Option<&'static str> {
+        subject.lack_of_values()
+    }
+
+    fn new(subject: &Subject, kinds: &[&str]) -> Self {
+        let chosen = |kind: Kind| kinds.contains(&NAMES[kind as usize]);
+        Self {
+            spatial: chosen(Kind::SpatialLoad).then(|| Tolerance::new(subject)),
+            operations: chosen(Kind::RedundantComputation).then(|| operations::of_sites(subject)),
+        }
+    }
+
+    fn write(&self, findings: Findings, output: &mut Output) -> Result<(), TableError> {
+        self.write_rows(findings, None, output)
+    }
+}
+
+pub struct RepeatedCalls(calls::Functions);
+
+impl Sliced for RepeatedCalls {
+    const ORDERED: bool = false;
+    type Counts = Findings;
+    type Edges = ();
+
+    fn want(&self, wants: &mut Wants) {
+        self.0.want(wants);
+    }
+
+    fn lookout<'a>(
         &'a self,
         subject: &'a Subject,
         wants: &'a Wants,
-        segment: &Segment,
-    ) -> Workers<'a, Batch, Findings> {
-        let worker = self.functions.as_ref().and_then(|all| all.worker(subject, wants, segment));
-        worker.into_iter().map(|worker| Box::new(worker) as _).collect()
+    ) -> Box<dyn Lookout<'a, Findings, ()> + 'a> {
+        within_slices(move |start| {
+            BySegment::new(&start.carried, move |batch| self.0.caller(subject, wants, batch))
+        })
+    }
+}
+
+impl Analysis for RepeatedCalls {
+    const NAME: &'static str = "redundancy";
+    const KINDS: &'static [&'static str] = &[NAMES[2]];
+    const ESTIMATED: &'static [&'static str] = Self::KINDS;
+
+    fn obstacle(subject: &Subject, _: &str) -> Option<&'static str> {
+        subject.lack_of_values()
     }
 
-    fn for_order<'a>(&'a self, subject: &'a Subject) -> Workers<'a, Slice, Findings> {
-        let loads = self.spatial.as_ref().map(|near| Box::new(spatial::Loads::new(near)) as _);
-        let numbering = |all| Box::new(computations::Numbering::new(subject.program, all)) as _;
-        loads.into_iter().chain(self.operations.as_ref().map(numbering)).collect()
-    }
-
-    fn can_be_cut(&self, _: &Subject) -> bool {
-        self.spatial.is_none() && self.operations.is_none()
+    fn new(subject: &Subject, _: &[&str]) -> Self {
+        Self(calls::Functions::new(subject))
     }
 
     fn write(&self, mut findings: Findings, output: &mut Output) -> Result<(), TableError> {
-        if let Some(functions) = &self.functions {
-            functions.join(&mut findings);
-            output.metrics(&[(metric::MATH_CALLS, findings.math_calls)])?;
-        }
+        self.0.join(&mut findings);
+        output.metrics(&[(metric::MATH_CALLS, findings.math_calls)])?;
+        Repeats { spatial: None, operations: None }.write_rows(findings, Some(&self.0), output)
+    }
+}
+
+impl Repeats {
+    fn write_rows(
+        &self,
+        findings: Findings,
+        functions: Option<&calls::Functions>,
+        output: &mut Output,
+    ) -> Result<(), TableError> {
         let (contexts, objects) = (output.contexts, output.objects);
         let mut sums = BTreeMap::<_, Amount>::new();
         for (pair, amount) in findings.pairs {
@@ -201,7 +245,7 @@ impl Analysis for Repeats {
             };
             let other = columns(other);
             RedundancyRow {
-                kind: Self::KINDS[kind as usize].into(),
+                kind: NAMES[kind as usize].into(),
                 class: class.into(),
                 exact,
                 site: columns(site),
@@ -212,7 +256,7 @@ impl Analysis for Repeats {
                 other_line: other.line,
                 other_context_id: Some(other_context),
                 object: object.map(|id| objects.get(id).name.clone()),
-                callee: entry.and_then(|entry| Some(self.functions.as_ref()?.name(entry).into())),
+                callee: entry.and_then(|entry| Some(functions?.name(entry).into())),
                 count: amount.count as i64,
                 bytes: amount.bytes as i64,
                 instructions: (kind != Kind::SpatialLoad).then_some(amount.instructions as i64),

@@ -8,9 +8,9 @@ use rewake_isa::is_modelled;
 
 use super::numbers::Number;
 use crate::{
-    analyses::Subject,
     dataflow::{Effects, Locations, is_read, is_written, plain_name},
     maps::mix,
+    subject::Subject,
 };
 
 /// A thread's registers: the general ones, the vectors, and the status flags.

@@ -5,8 +5,8 @@ use rustc_hash::FxHashMap;
 
 use super::{Amount, Findings, Pair, Tolerance};
 use crate::{
-    analyses::Worker,
-    events::{Batch, Interval, ObjectKey, PointKey, Slice, Step},
+    engine::Observer,
+    events::{Batch, Interval, ObjectKey, PointKey, Step, Steps},
 };
 
 pub struct Loads<'a> {
@@ -69,8 +69,8 @@ impl<'a> Loads<'a> {
     }
 }
 
-impl Worker<Slice, Findings> for Loads<'_> {
-    fn feed(&mut self, slice: &Slice) {
+impl Observer<Findings> for Loads<'_> {
+    fn feed(&mut self, slice: &Steps) {
         for step in &slice.steps {
             match step {
                 Step::Open(interval) => self.apply(interval),

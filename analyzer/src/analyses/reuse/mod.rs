@@ -4,7 +4,6 @@
 mod bins;
 mod caches;
 mod curves;
-mod edges;
 mod ledger;
 mod lines;
 mod lru;
@@ -21,46 +20,44 @@ use rewake_formats::tables::TableError;
 pub use rows::{PROFILES, SHARINGS};
 use tallies::Profiles;
 
-use super::{Analysis, Output, State, Subject, Workers};
+use super::{Analysis, Output};
 use crate::{
-    Interleave,
-    events::{Slice, Wants},
-    regions::Runtimes,
+    engine::{Lookout, Owners, Sliced, Whole, in_order},
+    events::Wants,
+    subject::Subject,
 };
 
-pub struct Reuse {
-    /// None if the program uses none.
-    runtimes: Option<Runtimes>,
+pub struct Reuse;
+
+impl Sliced for Reuse {
+    const INTERLEAVED: bool = true;
+    type Counts = Profiles;
+    type Edges = Whole;
+
+    fn want(&self, wants: &mut Wants) {
+        (wants.accesses, wants.runs, wants.objects) = (true, true, true);
+        wants.regions = true;
+    }
+
+    fn lookout<'a>(
+        &'a self,
+        _: &'a Subject,
+        _: &'a Wants,
+    ) -> Box<dyn Lookout<'a, Profiles, Whole> + 'a> {
+        Whole::lookout(1)
+    }
+
+    fn owners<'a>(&'a self, subject: &'a Subject, _: Option<u64>) -> Owners<'a, Profiles, Whole> {
+        in_order([Box::new(Profiler::new(subject)) as _])
+    }
 }
 
 impl Analysis for Reuse {
     const NAME: &'static str = "reuse";
     const ESTIMATED: &'static [&'static str] = Self::KINDS;
-    const INTERLEAVED: bool = true;
-    type State = Profiles;
 
-    fn new(subject: &Subject, _: &[&str]) -> Self {
-        Self { runtimes: Some(Runtimes::new(subject)).filter(Runtimes::are_used) }
-    }
-
-    fn want(&self, wants: &mut Wants) {
-        (wants.accesses, wants.runs, wants.objects) = (true, true, true);
-        wants.blocks |= self.runtimes.is_some();
-        wants.calls |= self.runtimes.is_some();
-    }
-
-    fn for_order<'a>(&'a self, subject: &'a Subject) -> Workers<'a, Slice, Profiles> {
-        vec![Box::new(Profiler::new(subject, self.runtimes.as_ref()))]
-    }
-
-    /// With several threads, where the holes of a private stack lie depends on all that came before.
-    fn can_be_cut(&self, subject: &Subject) -> bool {
-        subject.trace.threads().len() == 1 && subject.options.interleave == Interleave::Recorded
-    }
-
-    fn join(&self, _: &Subject, earlier: &mut Profiles, mut later: Profiles) {
-        edges::join(earlier, std::mem::take(&mut later.edges));
-        earlier.merge(later);
+    fn new(_: &Subject, _: &[&str]) -> Self {
+        Self
     }
 
     fn write(&self, profiles: Profiles, output: &mut Output) -> Result<(), TableError> {

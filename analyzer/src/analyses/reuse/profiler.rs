@@ -5,9 +5,9 @@ use rustc_hash::FxHashMap;
 
 use super::{stacks::Stacks, tallies::Profiles};
 use crate::{
-    analyses::{Subject, Worker},
-    events::{Batch, Run, Slice, Step},
-    regions::{Cut, Follower, Meeting, Region, Runtimes},
+    engine::Observer,
+    events::{Batch, Meeting, Region, RegionChange, Run, Step, Steps},
+    subject::Subject,
 };
 
 /// In serial code, a thread counts as a core if it does this part of an even share of the work, and
@@ -17,9 +17,8 @@ const LEAST_ACCESSES: u64 = 100;
 
 struct Thread {
     space: SpaceId,
-    follower: Box<Follower>,
     /// Those of its batch that are yet to come, the next one last.
-    cuts: Vec<Cut>,
+    cuts: Vec<RegionChange>,
     /// The access before which that one comes.
     next_cut: u32,
     region: Region,
@@ -45,32 +44,24 @@ struct Round {
 
 pub struct Profiler<'a> {
     trace: &'a Trace,
-    /// None if the program uses none.
-    runtimes: Option<&'a Runtimes>,
     stacks: Stacks,
     /// By id, while they are alive.
     threads: Vec<Option<Thread>>,
     rounds: Vec<Round>,
     /// The most members that a round of each space had.
     cores: FxHashMap<SpaceId, u64>,
-    /// Whether the lead-in of a time slice is yet to end, and whether another slice follows.
-    is_leading_in: bool,
-    has_later: bool,
     found: Profiles,
 }
 
 impl<'a> Profiler<'a> {
-    pub fn new(subject: &Subject<'a>, runtimes: Option<&'a Runtimes>) -> Self {
+    pub fn new(subject: &Subject<'a>) -> Self {
         let trace = subject.trace;
         Self {
             trace,
-            runtimes,
             stacks: Stacks::new(subject),
             threads: trace.threads().iter().map(|_| None).collect(),
             rounds: (0..trace.space_count()).map(|_| Round::default()).collect(),
             cores: FxHashMap::default(),
-            is_leading_in: subject.cut.has_earlier,
-            has_later: subject.cut.has_later,
             found: Profiles::default(),
         }
     }
@@ -79,13 +70,11 @@ impl<'a> Profiler<'a> {
         self.pass_cuts(batch.thread, u32::MAX);
         let thread = self.threads[batch.thread.index()].get_or_insert_with(|| {
             let has_threads = self.trace.thread_count() > self.trace.process_count();
-            let is_opaque = has_threads && self.runtimes.is_none();
+            let is_opaque = has_threads && batch.region.is_none();
             let region = if is_opaque { Region::Whole } else { Region::Serial };
             self.rounds[batch.space.index()].working += 1;
             Thread {
                 space: batch.space,
-                follower: Follower::new(self.trace, &self.trace.threads()[batch.thread.index()])
-                    .into(),
                 cuts: Vec::new(),
                 next_cut: u32::MAX,
                 region,
@@ -95,11 +84,11 @@ impl<'a> Profiler<'a> {
                 member: 0,
             }
         });
-        let Some(runtimes) = self.runtimes else {
+        if batch.region.is_none() {
             self.found.threads.insert((thread.region, batch.thread));
             return;
-        };
-        thread.follower.follow(runtimes, batch, &mut thread.cuts);
+        }
+        thread.cuts.clone_from(&batch.region_changes);
         thread.next_cut = thread.cuts.first().map_or(u32::MAX, |cut| cut.access);
         thread.cuts.reverse();
         let mut end = batch.instructions;
@@ -120,7 +109,9 @@ impl<'a> Profiler<'a> {
         let Some(mut thread) = self.threads[id.index()].take_if(|t| t.next_cut < end) else {
             return;
         };
-        while let Some(Cut { region, meeting, .. }) = thread.cuts.pop_if(|cut| cut.access < end) {
+        while let Some(RegionChange { region, meeting, .. }) =
+            thread.cuts.pop_if(|cut| cut.access < end)
+        {
             let round = &mut self.rounds[thread.space.index()];
             round.working -= usize::from(thread.region != Region::Waiting);
             let is_member = thread.round == round.number;
@@ -187,11 +178,8 @@ impl<'a> Profiler<'a> {
     }
 }
 
-impl Worker<Slice, Profiles> for Profiler<'_> {
-    fn feed(&mut self, slice: &Slice) {
-        if !slice.lead_in && std::mem::take(&mut self.is_leading_in) {
-            self.stacks.follows_others = true;
-        }
+impl Observer<Profiles> for Profiler<'_> {
+    fn feed(&mut self, slice: &Steps) {
         slice.joined.iter().for_each(|batch| self.join(batch));
         if slice.is_skimmed() {
             self.stacks.skim();
@@ -208,7 +196,7 @@ impl Worker<Slice, Profiles> for Profiler<'_> {
                         self.stacks.forget(interval.batch.space, bytes);
                     }
                 }
-                Step::Runs(_) if slice.lead_in => {}
+                Step::Cut(_) => {}
                 Step::Runs(runs) => {
                     for &run in &slice.runs[runs.clone()] {
                         self.run(&slice.batches[run.batch as usize], run);
@@ -234,6 +222,6 @@ impl Worker<Slice, Profiles> for Profiler<'_> {
         for start in self.trace.threads().iter().map(|thread| &thread.start) {
             self.found.note_cores(start.process, self.cores.remove(&start.space).unwrap_or(0));
         }
-        self.stacks.finish(self.found, self.has_later)
+        self.stacks.finish(self.found)
     }
 }

@@ -12,7 +12,11 @@ use super::{
     curves::Curves,
     tallies::{Pair, Profiles},
 };
-use crate::{Interleave, analyses::Output, events::ObjectKey, regions::Region};
+use crate::{
+    Interleave,
+    analyses::Output,
+    events::{ObjectKey, Region},
+};
 
 /// The values of `profile`.
 pub const PROFILES: [&str; 2] = ["crd", "prd"];

@@ -10,13 +10,12 @@ use rewake_formats::trace::{SpaceId, ThreadId};
 use super::{
     bins::Bin,
     caches::{Cache, Caches, Holders},
-    edges::{Arrival, OPEN},
     ledger::Ledger,
     lines::{self, Lines},
     lru::Lru,
     tallies::{Profiles, RegionTallies, SiteTallies},
 };
-use crate::{analyses::Subject, events::Batch, host};
+use crate::{events::Batch, host, subject::Subject};
 
 const GATHERED: usize = 256;
 /// Threads that run at once take turns after fewer accesses than this.
@@ -73,8 +72,6 @@ pub struct Stacks {
     count: usize,
     space: SpaceId,
     /// In a time slice: whether earlier ones may know its lines, and what it does to those.
-    pub follows_others: bool,
-    arrivals: Vec<Arrival>,
     pub regions: RegionTallies,
     sites: SiteTallies,
 }
@@ -92,8 +89,6 @@ impl Stacks {
             gathered: Box::new([Reference::default(); _]),
             count: 0,
             space: SpaceId(0),
-            follows_others: false,
-            arrivals: Vec::new(),
             regions: RegionTallies::default(),
             sites: SiteTallies::default(),
         }
@@ -104,9 +99,6 @@ impl Stacks {
         if self.spaces[id.index()].is_some() {
             self.end_space(id);
             self.seats.iter_mut().for_each(|seat| *seat = seat.filter(|seat| seat.0 != id));
-        }
-        if std::mem::take(&mut self.follows_others) {
-            self.arrivals.push(Arrival::Window);
         }
         let first = if after_gap { Bin::UNKNOWN } else { Bin::COLD };
         let (caches, ledger) = Default::default();
@@ -148,7 +140,6 @@ impl Stacks {
         self.take_gathered();
         let Some(space) = &mut self.spaces[id.index()] else { return };
         let lines = bytes.start >> self.line_bits..bytes.end.div_ceil(1 << self.line_bits);
-        self.arrivals.extend(self.follows_others.then(|| Arrival::Forget(lines.clone())));
         for lines in self.lines.existing(id, lines).filter(|lines| !lines.is_empty()) {
             self.concurrent.forget(lines.clone());
             space.caches.forget(lines);
@@ -173,21 +164,9 @@ impl Stacks {
     }
 
     /// Adds the counts to `found`, and what the next time slice needs if there is one.
-    pub fn finish(mut self, mut found: Profiles, has_later: bool) -> Profiles {
+    pub fn finish(mut self, mut found: Profiles) -> Profiles {
         self.take_gathered();
         (found.by_region, found.by_site) = (self.regions.drain(), self.sites.drain());
-        if !self.arrivals.is_empty() {
-            found.by_region.retain(|((.., bin), _)| *bin != OPEN);
-            found.by_site.retain(|((.., bin), _)| *bin != OPEN);
-            found.edges.arrivals = self.arrivals;
-        }
-        if has_later {
-            let held = self.concurrent.into_held();
-            found
-                .edges
-                .held
-                .extend(held.map(|(index, is_forgotten)| (self.lines.line(index), is_forgotten)));
-        }
         found
     }
 
@@ -286,18 +265,7 @@ impl Stacks {
         let rows = || references.iter().map(|reference| reference.row);
         let mut concurrent = [Bin::COLD; GATHERED];
         let concurrent = &mut concurrent[..references.len()];
-        let unseen = if self.follows_others { OPEN } else { *first };
-        self.concurrent.touch_all(references.iter().map(|r| r.line), unseen, concurrent);
-        if self.follows_others {
-            for (reference, _) in
-                references.iter().zip(&*concurrent).filter(|(_, bin)| **bin == OPEN)
-            {
-                let (site, object) = self.sites.keys[reference.row as usize];
-                let (line, region) =
-                    (self.lines.line(reference.line), self.regions.regions[region as usize]);
-                self.arrivals.push(Arrival::Touch { line, site, object, region, first: *first });
-            }
-        }
+        self.concurrent.touch_all(references.iter().map(|r| r.line), *first, concurrent);
         self.sites.add_concurrent(rows(), concurrent);
         if self.company != Company::Several {
             let counts = self.regions.of(region);

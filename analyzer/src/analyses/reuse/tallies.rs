@@ -6,15 +6,12 @@ use rewake_formats::trace::{ProcessId, SiteId, ThreadId};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    bins::{Bin, COARSE_BINS},
-    edges::{Arrival, Edges},
-};
+use super::bins::{Bin, COARSE_BINS};
 use crate::{
-    analyses::{Keys, State},
+    engine::{self, Keys},
     events::ObjectKey,
+    events::Region,
     maps::Memo,
-    regions::Region,
 };
 
 /// The counts of a bin in CRD and in PRD.
@@ -32,8 +29,6 @@ pub struct Profiles {
     /// The most threads of each process that worked between two meetings.
     pub cores: BTreeMap<ProcessId, u64>,
     pub waiting_instructions: u64,
-    /// Empty unless the run is cut into slices.
-    pub edges: Edges,
 }
 
 impl Profiles {
@@ -43,15 +38,13 @@ impl Profiles {
     }
 }
 
-impl State for Profiles {
+impl engine::Counts for Profiles {
     fn merge(&mut self, mut other: Self) {
         self.by_region.append(&mut other.by_region);
         self.by_site.append(&mut other.by_site);
         self.threads.append(&mut other.threads);
         other.cores.into_iter().for_each(|(process, cores)| self.note_cores(process, cores));
         self.waiting_instructions += other.waiting_instructions;
-        self.edges.arrivals.append(&mut other.edges.arrivals);
-        self.edges.held.append(&mut other.edges.held);
     }
 
     fn scale(&mut self, factor: u64) {
@@ -65,11 +58,6 @@ impl State for Profiles {
 
     fn translate(&mut self, keys: &Keys) {
         self.by_site.iter_mut().for_each(|((_, object, _), _)| *object = keys.object(*object));
-        for arrival in &mut self.edges.arrivals {
-            if let Arrival::Touch { object, .. } = arrival {
-                *object = keys.object(*object);
-            }
-        }
     }
 }
 

@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Found;
 use crate::{
-    analyses::Worker,
     coherence::{Core, Directory, Private},
-    events::{Batch, ObjectKey, Slice, Step},
+    engine::Observer,
+    events::{Batch, ObjectKey, Step, Steps},
 };
 
 /// A coherence miss and the write that is blamed for it. Positions are within their line.
@@ -212,8 +212,8 @@ impl Classifier {
     }
 }
 
-impl Worker<Slice, Found> for Classifier {
-    fn feed(&mut self, slice: &Slice) {
+impl Observer<Found> for Classifier {
+    fn feed(&mut self, slice: &Steps) {
         for step in &slice.steps {
             let Step::Runs(runs) = step else {
                 self.directory.follow(step, |_, global| {

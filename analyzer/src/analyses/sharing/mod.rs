@@ -11,9 +11,13 @@ use rewake_formats::tables::{NumaRow, SharingRow, TableError};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Analysis, Keys, Output, State, Subject, Workers};
-use crate::events::{ObjectKey, Slice, Wants};
+use super::{Analysis, Output};
 use crate::outside::may_have_rings;
+use crate::{
+    engine::{self, Keys, Lookout, Owners, Sliced, Whole, in_order},
+    events::{ObjectKey, Wants},
+    subject::Subject,
+};
 
 /// Each write to a shared line looks through that line's history.
 const MAX_LINE: u64 = 4096;
@@ -42,7 +46,7 @@ impl Found {
     }
 }
 
-impl State for Found {
+impl engine::Counts for Found {
     fn merge(&mut self, other: Self) {
         self.add(other, |object| object);
     }
@@ -53,19 +57,10 @@ impl State for Found {
     }
 }
 
-impl Analysis for Sharing {
-    const NAME: &'static str = "sharing";
-    const BY_DEFAULT: &'static [&'static str] = &[];
+impl Sliced for Sharing {
     const INTERLEAVED: bool = true;
-    type State = Found;
-
-    fn obstacle(subject: &Subject, _: &str) -> Option<&'static str> {
-        (subject.options.line_size > MAX_LINE).then_some("it needs a --line-size of at most 4K")
-    }
-
-    fn new(subject: &Subject, _: &[&str]) -> Self {
-        Self { has_rings: subject.has_values && may_have_rings(subject.trace, subject.program) }
-    }
+    type Counts = Found;
+    type Edges = Whole;
 
     fn want(&self, wants: &mut Wants) {
         wants.accesses = true;
@@ -75,12 +70,32 @@ impl Analysis for Sharing {
         wants.values |= self.has_rings;
     }
 
-    fn for_order<'a>(&'a self, subject: &'a Subject) -> Workers<'a, Slice, Found> {
-        let mut workers: Workers<_, _> = vec![Box::new(pages::FirstTouches::new(subject))];
-        if subject.trace.threads().len() > 1 {
-            workers.push(Box::new(lines::Classifier::new(subject.options.line_size.ilog2())));
-        }
-        workers
+    fn lookout<'a>(
+        &'a self,
+        subject: &'a Subject,
+        _: &'a Wants,
+    ) -> Box<dyn Lookout<'a, Found, Whole> + 'a> {
+        Whole::lookout(1 + usize::from(subject.trace.threads().len() > 1))
+    }
+
+    fn owners<'a>(&'a self, subject: &'a Subject, _: Option<u64>) -> Owners<'a, Found, Whole> {
+        let has_company = subject.trace.threads().len() > 1;
+        let lines = has_company
+            .then(|| Box::new(lines::Classifier::new(subject.options.line_size.ilog2())) as _);
+        in_order([Box::new(pages::FirstTouches::new(subject)) as _].into_iter().chain(lines))
+    }
+}
+
+impl Analysis for Sharing {
+    const NAME: &'static str = "sharing";
+    const BY_DEFAULT: &'static [&'static str] = &[];
+
+    fn obstacle(subject: &Subject, _: &str) -> Option<&'static str> {
+        (subject.options.line_size > MAX_LINE).then_some("it needs a --line-size of at most 4K")
+    }
+
+    fn new(subject: &Subject, _: &[&str]) -> Self {
+        Self { has_rings: subject.has_values && may_have_rings(subject.trace, subject.program) }
     }
 
     fn write(&self, found: Found, output: &mut Output) -> Result<(), TableError> {

@@ -11,9 +11,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Found;
 use crate::{
-    analyses::{Subject, Worker},
-    events::{Batch, Interval, ObjectKey, Slice, Step},
+    engine::Observer,
+    events::{Batch, Interval, ObjectKey, Step, Steps},
     outside::{Agent, Follower},
+    subject::Subject,
 };
 
 const PAGE_BITS: u32 = 12;
@@ -221,8 +222,8 @@ impl<'a> FirstTouches<'a> {
     }
 }
 
-impl Worker<Slice, Found> for FirstTouches<'_> {
-    fn feed(&mut self, slice: &Slice) {
+impl Observer<Found> for FirstTouches<'_> {
+    fn feed(&mut self, slice: &Steps) {
         for step in &slice.steps {
             match step {
                 Step::Window(window) => {
@@ -247,7 +248,7 @@ impl Worker<Slice, Found> for FirstTouches<'_> {
                     self.spaces.remove(space);
                     self.follower.end_space(*space);
                 }
-                Step::Close(_) => {}
+                Step::Close(_) | Step::Cut(_) => {}
             }
         }
     }

@@ -13,10 +13,10 @@ use tempfile::TempDir;
 use super::script::{Item, Part, Script, Thread, only, touch};
 use crate::{
     Options,
-    analyses::Subject,
-    contexts::{Contexts, Regions},
+    contexts::{Contexts, Regions, Stacks},
     events::{Batch, CallKind, Event, Program, Source, Wants},
     names::Names,
+    subject::Subject,
 };
 
 /// Sites below this call or, if they are multiples of four, jump to a function.
@@ -212,31 +212,39 @@ fn path(rows: &[ContextRow], id: i64) -> Vec<Step> {
     [path(rows, parent), vec![step]].concat()
 }
 
-/// Fills the segments' batches in the order that `choose` gives, by index among the unfinished ones.
+/// Follows the threads' batches in the order that `choose` gives, by index among the unfinished ones.
 /// Returns the table, and the context of each instruction.
 fn track(script: &Script, mut choose: impl FnMut(usize) -> usize) -> (Vec<ContextRow>, Vec<i64>) {
     let (trace, options) = (script.trace(), Options::default());
     let program = Program::new(trace.code().sites());
     let subject = Subject::new(&trace, &program, &options, true);
-    let contexts = Contexts::new(&subject, script, Regions::default());
+    let contexts = Contexts::new(&subject, Regions::default());
     let mut wants = Wants::default();
     (wants.contexts, wants.points) = (true, true);
-    let open = |segment| contexts.open(segment, &program, &wants).unwrap();
-    let mut open: Vec<_> = trace.segments().map(open).enumerate().collect();
-    let mut batches = vec![Vec::new(); open.len()];
-    while !open.is_empty() {
-        let (next, mut batch) = (choose(open.len()), Batch::default());
-        let (segment, more) = (open[next].0, open[next].1.fill(&mut batch).unwrap());
-        batches[segment].push(batch);
-        if !more {
-            open.remove(next);
-            if let Some(replacement) = contexts.tidy() {
-                let spans = batches.iter_mut().flatten().flat_map(|batch| &mut batch.spans);
-                spans.for_each(|span| span.context = replacement(span.context));
+    let mut batches = vec![Vec::new(); trace.threads().len()];
+    let mut left = Vec::new();
+    for thread in trace.threads() {
+        let mut own = std::collections::VecDeque::new();
+        for segment in &thread.segments {
+            let mut reader = script.open(segment, &program, &wants).unwrap();
+            let mut has_more = true;
+            while has_more {
+                let mut batch = Batch { thread: segment.thread, ..Batch::default() };
+                has_more = reader.fill(&mut batch).unwrap();
+                own.push_back((segment, Batch { ends_segment: !has_more, ..batch }));
             }
         }
+        left.extend((!own.is_empty()).then_some(own));
     }
-    drop(open);
+    let mut stacks = Stacks::new(&contexts, true);
+    while !left.is_empty() {
+        let next = choose(left.len());
+        let (segment, mut batch) = left[next].pop_front().unwrap();
+        stacks = stacks.fork();
+        stacks.follow(segment, &mut batch).unwrap();
+        batches[segment.thread.index()].push(batch);
+        left.retain(|own| !own.is_empty());
+    }
     let directory = TempDir::new().unwrap();
     let mut tables = ResultWriter::create(directory.path(), "", false).unwrap();
     let numbering = contexts.finish(&Names::new(&trace), &mut tables).unwrap();

@@ -3,26 +3,19 @@
 use std::{fs, num::NonZeroUsize, path::Path};
 
 use rewake_formats::{
-    tables::{MetricRow, Results, RunInfo, SiteRow, TableError},
-    trace::{AccessKind::*, Segment},
+    tables::{MetricRow, Results, RunInfo, SiteRow},
+    trace::AccessKind::*,
 };
-use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 use super::{
     script::{Item, Registers, Script, only, stamp, touch},
     streams,
 };
-use crate::{
-    AnalyzeError, Options,
-    analyses::{Analysis, Output, State, Subject, Worker, Workers},
-    analyze_source,
-    driver::{self, Running},
-    events::{Batch, Program, Wants},
-};
+use crate::{AnalyzeError, Options, Watchers};
 
 pub fn analyze(script: &Script, options: &Options, into: &Path) -> Result<RunInfo, AnalyzeError> {
-    analyze_source(&script.trace(), script, options, into, &|_, _| {})
+    crate::analyze(&script.trace(), script, &script.sliced(options), into, Watchers::NONE)
 }
 
 pub fn files(directory: &Path) -> Vec<(String, Vec<u8>)> {
@@ -45,15 +38,6 @@ fn busy(spaces: std::ops::Range<u32>) -> Script {
     Script { code: vec![vec![0x01, 0xc8]; 8], threads: threads.collect(), ..Script::default() }
 }
 
-fn state<A: Analysis>(script: &Script) -> A::State {
-    let (trace, options) = (script.trace(), Options::default());
-    let program = Program::new(trace.code().sites());
-    let subject = Subject::new(&trace, &program, &options, true);
-    let mut job = Running::new(A::new(&subject, A::KINDS));
-    driver::run(&subject, script, vec![&mut job], &mut Vec::new(), &|_, _| {}).unwrap();
-    job.take_state()
-}
-
 #[test]
 fn files_do_not_depend_on_the_number_of_jobs() {
     let [one, two, many] = [1, 2, 9].map(|jobs| {
@@ -64,56 +48,6 @@ fn files_do_not_depend_on_the_number_of_jobs() {
     });
     assert!(one.len() >= 13);
     assert!(one == two && one == many);
-}
-
-#[test]
-fn an_analysis_can_ask_for_another_replay() {
-    struct UntilFive;
-    #[derive(Default, Serialize, Deserialize)]
-    struct Accesses(usize);
-
-    impl State for Accesses {
-        fn merge(&mut self, other: Self) {
-            self.0 += other.0;
-        }
-    }
-
-    impl Worker<Batch, Self> for Accesses {
-        fn feed(&mut self, batch: &Batch) {
-            self.0 += batch.accesses.len();
-        }
-
-        fn finish(self: Box<Self>) -> Self {
-            *self
-        }
-    }
-
-    impl Analysis for UntilFive {
-        const NAME: &'static str = "until_five";
-        type State = Accesses;
-
-        fn new(_: &Subject, _: &[&str]) -> Self {
-            Self
-        }
-
-        fn want(&self, wants: &mut Wants) {
-            wants.accesses = true;
-        }
-
-        fn for_segment(&self, _: &Subject, _: &Wants, _: &Segment) -> Workers<'_, Batch, Accesses> {
-            vec![Box::new(Accesses(0))]
-        }
-
-        fn replay_again(&mut self, seen: &Accesses) -> bool {
-            seen.0 < 5
-        }
-
-        fn write(&self, seen: Accesses, output: &mut Output) -> Result<(), TableError> {
-            output.metrics(&[(Self::NAME, seen.0 as u64)])
-        }
-    }
-
-    assert_eq!(state::<UntilFive>(&Script::of([vec![touch(0, Load, 0, 1, 0, 0); 2]])).0, 6);
 }
 
 #[test]

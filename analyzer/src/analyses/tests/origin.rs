@@ -9,10 +9,10 @@ use rewake_formats::trace::{AccessKind, Mapping, SiteId, ThreadId};
 use super::script::{Item, Part, Registers, Script, Thread, Touch, stamp};
 use crate::{
     Options,
-    analyses::Subject,
     events::{Event, Program, Syscall},
     names::Names,
     origin::{self, Kind, Query, Value},
+    subject::Subject,
 };
 
 /// The program's memory straddles two pages.

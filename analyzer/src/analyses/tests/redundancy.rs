@@ -1,24 +1,19 @@
 //! Redundancy against maps with an entry for each byte.
 
-use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    num::NonZeroUsize,
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
-};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use rewake_formats::{
     syscalls::{Effect, pointers::Remote},
-    tables::{RedundancyRow, Results},
+    tables::RedundancyRow,
     trace::AccessKind::{Load, Store},
 };
-use tempfile::TempDir;
 
 use super::{
     script::{Item, Script, Touch, only, stamp, touch},
     streams::{self, FORK, READ, Stretch, WRITE, stretches, syscall},
 };
 use crate::{
-    Options, analyze_source,
+    Options,
     events::{Clue, Event},
 };
 
@@ -210,10 +205,10 @@ fn each_kind_runs_alone() {
 }
 
 #[test]
-fn passes_within_little_memory_find_the_same() {
+fn little_memory_finds_the_same() {
     for seed in 0..6 {
         let mut script = streams::random(seed, [1, 3][seed as usize % 2], 6000, 2);
-        // Copies of the two pages side by side, so that accesses also span the edges of a pass.
+        // Copies of the two pages side by side, so that accesses also span pages that are on disk.
         let mut rng = fastrand::Rng::with_seed(seed);
         let segments = script.threads.iter_mut().flat_map(|thread| &mut thread.segments);
         for item in segments.flat_map(|segment| &mut segment.items) {
@@ -222,19 +217,15 @@ fn passes_within_little_memory_find_the_same() {
             }
         }
         let run = |jobs, memory| {
-            let (directory, replays) = (TempDir::new().unwrap(), AtomicUsize::new(0));
-            let jobs = NonZeroUsize::new(jobs).unwrap();
-            let options = Options { memory, jobs, ..only(&["redundancy"]) };
-            let count = |_, _| _ = replays.fetch_add(1, Relaxed);
-            analyze_source(&script.trace(), &script, &options, directory.path(), &count).unwrap();
-            let rows = Results::open(directory.path()).unwrap().read::<RedundancyRow>().unwrap();
-            (rows.unwrap(), replays.into_inner())
+            let options = Options { memory, ..only(&["redundancy"]) };
+            script.analyze(jobs, &options).rows::<RedundancyRow>()
         };
-        let (expected, batches) = run(1, None);
+        let expected = run(1, None);
         for (jobs, memory) in [(1, 1), (3, 1), (2, 500 << 10)] {
-            let (rows, more_batches) = run(jobs, Some(memory));
-            assert!(rows == expected, "seed {seed}, -j {jobs}, --memory {memory}");
-            assert!(more_batches >= 2 * batches, "seed {seed} must need several passes");
+            assert!(
+                run(jobs, Some(memory)) == expected,
+                "seed {seed}, -j {jobs}, --memory {memory}"
+            );
         }
     }
 }

@@ -9,22 +9,12 @@ use super::{
     shards::assert_shards_equal_whole,
     streams,
 };
-use crate::{
-    analyses::{Analysis, Subject, redundancy::Redundancy},
-    events::Program,
-};
 
-fn can_be_cut(script: &Script) -> bool {
-    let (trace, options) = (script.trace(), only(&["redundancy"]));
-    let program = Program::new(trace.code().sites());
-    let subject = Subject::new(&trace, &program, &options, true);
-    Redundancy::new(&subject, Redundancy::KINDS).can_be_cut(&subject)
-}
+const KINDS: &[&str] = &["dead_store", "silent_store", "redundant_load", "redundant_zero"];
 
 #[track_caller]
 fn check(script: &Script, shards: u32) {
-    assert!(can_be_cut(script));
-    assert_shards_equal_whole(script, &only(Redundancy::KINDS), shards);
+    assert_shards_equal_whole(script, &only(KINDS), shards);
 }
 
 #[test]
@@ -51,13 +41,8 @@ fn scopes_and_frames_reach_across_the_cuts() {
             }
         }
         check(&script, 2 + seed as u32 % 5);
-        let rows = script.analyze(1, &only(Redundancy::KINDS)).rows::<RedundancyRow>();
+        let rows = script.analyze(1, &only(KINDS)).rows::<RedundancyRow>();
         reused += rows.iter().filter(|row| row.class == "reused").count();
     }
     assert!(cuts > 24 && reused > 100, "{cuts} cuts and {reused} rows");
-}
-
-#[test]
-fn threads_that_share_a_space_are_not_cut() {
-    assert!(!can_be_cut(&Script::of([Vec::new(), Vec::new()])));
 }

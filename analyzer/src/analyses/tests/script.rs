@@ -1,6 +1,6 @@
 //! A run written down event by event, which serves as both a trace and its source.
 
-use std::num::NonZeroUsize;
+use std::{num::NonZeroUsize, sync::Arc};
 
 use rewake_formats::{
     tables::{Results, Table},
@@ -13,8 +13,11 @@ use rewake_formats::{
 use tempfile::TempDir;
 
 use crate::{
-    Options, analyze_source,
-    events::{Batch, Batches, Block, Call, CallKind, Event, Program, Source, SourceError, Wants},
+    Options, Watchers, analyze,
+    events::{
+        Batch, Batches, Block, Call, CallKind, Event, Limit, Program, Snapshot, Source,
+        SourceError, Wants,
+    },
 };
 
 #[derive(Clone, Debug)]
@@ -93,14 +96,20 @@ impl Script {
     /// The same, with the code at address 0x1000 of a module.
     pub fn analyze_in(&self, module: Option<&Module>, jobs: usize, options: &Options) -> Tables {
         let directory = TempDir::new().unwrap();
-        let options = Options { jobs: NonZeroUsize::new(jobs).unwrap(), ..options.clone() };
-        analyze_source(&self.trace_in(module), self, &options, directory.path(), &|_, _| {})
-            .unwrap();
+        let options = Options { jobs: NonZeroUsize::new(jobs).unwrap(), ..self.sliced(options) };
+        analyze(&self.trace_in(module), self, &options, directory.path(), Watchers::NONE).unwrap();
         Tables(Results::open(directory.path()).unwrap(), directory)
     }
 
-    /// A trace with this code, and with segments that span the same times. A segment's position is
-    /// its index in its thread.
+    /// Unless the options say otherwise, slices are tiny, so that every case falls on a cut in some test.
+    pub fn sliced(&self, options: &Options) -> Options {
+        let parts = self.threads.iter().flat_map(|thread| &thread.segments);
+        let items: usize = parts.map(|part| part.items.len()).sum();
+        let length = [1, 3, 17, 101][items % 4].max(items as u64 / 2000);
+        Options { slice_length: options.slice_length.or(Some(length)), ..options.clone() }
+    }
+
+    /// A trace with this code, and with segments that have the same stamps and instructions.
     pub fn trace(&self) -> Trace {
         self.trace_in(None)
     }
@@ -129,21 +138,43 @@ impl Script {
             };
             writer.metadata(&Metadata::Thread(start)).unwrap();
             let mut encoder = ChunkEncoder::new(ThreadId(id));
-            for (position, &Part { round, time, ref items }) in (0..).zip(&thread.segments) {
+            let mut position = 0;
+            for &Part { round, time, ref items } in &thread.segments {
                 let key_frame = KeyFrame { round, time, mirror_bits: 12, ..KeyFrame::default() };
                 encoder.push(position, &Record::Event(&trace::Event::KeyFrame(key_frame.into())));
                 for item in items {
+                    position += u64::from(matches!(item, Item::Retire(..)));
                     if let &Item::Event(Event::Stamp(time)) = item {
                         let stamp = Stamp { kind: StampKind::Atomic, time, cpu: 0 };
                         encoder.push(position, &Record::Stamp(stamp));
                     }
                 }
-                let end = trace::Event::End { reason: EndReason::KeyFrame, digest: None };
+                let last = items.iter().rfind(|item| !matches!(item, Item::Cut));
+                let has_gap = matches!(last, Some(Item::Event(Event::Gap)));
+                let reason = if has_gap { EndReason::Gap } else { EndReason::KeyFrame };
+                let end = trace::Event::End { reason, digest: None };
                 encoder.push(position, &Record::Event(&end));
                 writer.chunk(&encoder.take()).unwrap();
             }
         }
         Trace::from_bytes(writer.finish().unwrap()).unwrap()
+    }
+}
+
+impl Script {
+    /// A segment's index in its thread.
+    fn number(&self, segment: &Segment) -> usize {
+        let parts = &self.threads[segment.thread.index()].segments;
+        let retired =
+            |part: &Part| part.items.iter().filter(|it| matches!(it, Item::Retire(..))).count();
+        let mut position = 0;
+        let is_it = |part: &Part| {
+            let start = position;
+            position += retired(part) as u64;
+            (start, position, part.time, part.round)
+                == (segment.start, segment.end, segment.start_time, segment.round)
+        };
+        parts.iter().position(is_it).unwrap()
     }
 }
 
@@ -157,13 +188,15 @@ impl Source for Script {
         segment: &'a Segment,
         program: &'a Program,
         wants: &'a Wants,
-    ) -> Result<Box<dyn Batches + 'a>, SourceError> {
-        let part = &self.threads[segment.thread.index()].segments[segment.start as usize];
-        Ok(Box::new(Reader { items: part.items.iter(), program, wants }))
+    ) -> Result<Box<dyn Batches<'a> + 'a>, SourceError> {
+        let part = &self.threads[segment.thread.index()].segments[self.number(segment)];
+        Ok(Box::new(Reader { items: part.items.iter(), program, wants, limit: Limit::NONE }))
     }
 }
 
+#[derive(Clone)]
 struct Reader<'a> {
+    limit: Limit,
     items: std::slice::Iter<'a, Item>,
     program: &'a Program,
     wants: &'a Wants,
@@ -179,7 +212,7 @@ impl Reader<'_> {
         }
         batch.block_ends.truncate(batch.blocks.len() - 1);
         batch.block_ends.push(batch.accesses.len() as u32);
-        let probe = self.wants.probe(site);
+        let probe = self.wants.probe_in(site, self.limit.skims);
         let chosen = |mask: u16| (0..16).filter(move |number| mask >> number & 1 != 0);
         batch.operands.extend(chosen(probe.general).map(|number| registers.general[number]));
         for number in chosen(probe.vectors) {
@@ -189,10 +222,33 @@ impl Reader<'_> {
     }
 }
 
-impl Batches for Reader<'_> {
+impl<'a> Snapshot<'a> for Reader<'a> {
+    fn resume(&self) -> Box<dyn Batches<'a> + 'a> {
+        Box::new(self.clone())
+    }
+}
+
+impl<'a> Batches<'a> for Reader<'a> {
+    fn steer(&mut self, limit: Limit) {
+        self.limit = limit;
+    }
+
+    fn snapshot(&mut self) -> Arc<dyn Snapshot<'a> + 'a> {
+        Arc::new(self.clone())
+    }
+
     fn fill(&mut self, batch: &mut Batch) -> Result<bool, SourceError> {
-        while let Some(item) = self.items.next() {
+        let mut stamps = 0;
+        while let Some(item) = self.items.as_slice().first() {
+            let is_due =
+                batch.instructions == self.limit.instructions || stamps == self.limit.stamps;
+            if is_due && !matches!(item, Item::Call(..)) {
+                return Ok(true);
+            }
+            self.items.next();
+            stamps += u64::from(matches!(item, Item::Event(Event::Stamp(_))));
             match item {
+                Item::Touch(_) if self.limit.skims => {}
                 Item::Touch(Touch { site, kind, address, old, new }) => {
                     batch.push_access(SiteId(*site), *kind, *address, old, new);
                 }

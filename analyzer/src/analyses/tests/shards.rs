@@ -10,20 +10,31 @@ use super::{
     script::{Script, only},
     streams,
 };
-use crate::{Options, Shard, ShardFile, analyze_shard, merge_shards, shard_sets};
+use crate::{
+    MergeOptions, Options, Shard, ShardFile, Watchers, analyze_shard, merge_shards, shard_sets,
+};
 
 /// Asserts that `count` shards give the same files, byte for byte, as one run.
 #[track_caller]
 pub fn assert_shards_equal_whole(script: &Script, options: &Options, count: u32) {
     let ([whole, shards, merged], trace) =
         ([(); 3].map(|()| TempDir::new().unwrap()), script.trace());
+    let options = &script.sliced(options);
     analyze(script, options, whole.path()).unwrap();
     for shard in Shard::all(count) {
-        analyze_shard((&trace, Path::new("t")), script, options, shard, shards.path(), &|_, _| {})
-            .unwrap();
+        analyze_shard(
+            (&trace, Path::new("t")),
+            script,
+            options,
+            shard,
+            shards.path(),
+            Watchers::NONE,
+        )
+        .unwrap();
     }
     let sets = shard_sets(ShardFile::list(shards.path()).unwrap()).unwrap();
-    merge_shards(&trace, script, &sets[0], merged.path(), false).unwrap();
+    let merging = MergeOptions { jobs: options.jobs, memory: options.memory, force: false };
+    merge_shards(&trace, script, &sets[0], merged.path(), merging).unwrap();
     let (whole, merged) = (files(whole.path()), files(merged.path()));
     assert_eq!(whole.len(), merged.len());
     let differing = whole.iter().zip(&merged).filter(|(a, b)| a != b).map(|(a, _)| &a.0);

@@ -9,9 +9,9 @@ use super::{
     shortcuts::shortcuts,
 };
 use crate::{
-    analyses::Subject,
     dataflow::{Graph, Locations, Reason, Roots, mark},
     events::Block,
+    subject::Subject,
 };
 
 /// A block, ready to be marked with any set.
@@ -108,7 +108,7 @@ impl<'a> Appraiser<'a> {
                 expected: cost,
                 heavy: part(cost >= costs.heavy()),
                 chained: part(dead.reason == Reason::Chain),
-                sliced: part(dead.reason == Reason::Slice),
+                sliced: part(dead.reason == Reason::Steps),
                 combined: part(dead.roots.count() > 1),
                 overhead: if dead.keeps_access { costs.memory() } else { 0 },
                 ..Tally::default()

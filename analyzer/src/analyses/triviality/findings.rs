@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::rule::Held;
 use crate::{
-    analyses::State,
+    engine::{self, Keys},
     events::{Block, ContextKey},
 };
 
@@ -115,7 +115,7 @@ pub struct Findings {
     pub costs: FxHashMap<ThreadId, u64>,
 }
 
-impl State for Findings {
+impl engine::Counts for Findings {
     fn merge(&mut self, other: Self) {
         add_all(&mut self.variants, other.variants);
         add_all(&mut self.calls, other.calls);
@@ -140,10 +140,10 @@ impl State for Findings {
         }
     }
 
-    fn replace_keys(&mut self, replacement: &dyn Fn(ContextKey) -> ContextKey) {
-        replace(&mut self.variants, |key| &mut key.1.0, replacement);
-        replace(&mut self.calls, |key| &mut key.2.0, replacement);
-        replace(&mut self.tallies, |key| &mut key.1.0, replacement);
+    fn translate(&mut self, keys: &Keys) {
+        replace(&mut self.variants, |key| &mut key.1.0, keys);
+        replace(&mut self.calls, |key| &mut key.2.0, keys);
+        replace(&mut self.tallies, |key| &mut key.1.0, keys);
     }
 }
 
@@ -157,10 +157,10 @@ pub fn add_all<K: Eq + Hash, V: Default + AddAssign>(
 fn replace<K: Eq + Hash, V: Default + AddAssign>(
     sums: &mut FxHashMap<K, V>,
     context: fn(&mut K) -> &mut ContextKey,
-    replacement: &dyn Fn(ContextKey) -> ContextKey,
+    keys: &Keys,
 ) {
     for (mut key, term) in std::mem::take(sums) {
-        *context(&mut key) = replacement(*context(&mut key));
+        *context(&mut key) = keys.context(*context(&mut key));
         *sums.entry(key).or_default() += term;
     }
 }

@@ -63,7 +63,7 @@ impl Graphs {
                 let role = match node.reason {
                     Some(Reason::Root) => "root",
                     Some(Reason::Chain) => "chain",
-                    Some(Reason::Slice) => "slice",
+                    Some(Reason::Steps) => "slice",
                     None => "live",
                 };
                 let row = TrivialityGraphRow {

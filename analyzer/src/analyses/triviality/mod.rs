@@ -17,15 +17,16 @@ mod shortcuts;
 mod worker;
 
 use findings::Findings;
-use rewake_formats::{
-    tables::TableError,
-    trace::{Segment, SiteId},
-};
+use rewake_formats::{tables::TableError, trace::SiteId};
 use rule::Rule;
 use rustc_hash::FxHashMap;
 
-use super::{Analysis, Output, Subject, Workers};
-use crate::events::{Batch, Wants};
+use super::{Analysis, Output};
+use crate::{
+    engine::{BySegment, Lookout, Sliced, within_slices},
+    events::Wants,
+    subject::Subject,
+};
 
 pub struct Triviality {
     /// By site.
@@ -45,20 +46,10 @@ impl Triviality {
     }
 }
 
-impl Analysis for Triviality {
-    const NAME: &'static str = "triviality";
-    const ESTIMATED: &'static [&'static str] = Self::KINDS;
-    type State = Findings;
-
-    fn obstacle(subject: &Subject, _: &str) -> Option<&'static str> {
-        subject.lack_of_values()
-    }
-
-    fn new(subject: &Subject, _: &[&str]) -> Self {
-        let rules = subject.program.instructions().map(|(_, i)| operations::rule(i).map(Box::new));
-        let costs = subject.options.costs.of_sites(subject.program);
-        Self { rules: rules.collect(), costs, entries: calls::entries(subject) }
-    }
+impl Sliced for Triviality {
+    const ORDERED: bool = false;
+    type Counts = Findings;
+    type Edges = ();
 
     fn want(&self, wants: &mut Wants) {
         (wants.blocks, wants.accesses, wants.values, wants.contexts) = (true, true, true, true);
@@ -69,17 +60,31 @@ impl Analysis for Triviality {
         }
     }
 
-    fn for_segment<'a>(
+    fn lookout<'a>(
         &'a self,
         subject: &'a Subject,
         wants: &'a Wants,
-        segment: &Segment,
-    ) -> Workers<'a, Batch, Findings> {
-        vec![Box::new(worker::Checker::new(self, subject, wants, segment.thread))]
+    ) -> Box<dyn Lookout<'a, Findings, ()> + 'a> {
+        within_slices(move |start| {
+            BySegment::new(&start.carried, move |batch| {
+                worker::Checker::new(self, subject, wants, batch.thread)
+            })
+        })
+    }
+}
+
+impl Analysis for Triviality {
+    const NAME: &'static str = "triviality";
+    const ESTIMATED: &'static [&'static str] = Self::KINDS;
+
+    fn obstacle(subject: &Subject, _: &str) -> Option<&'static str> {
+        subject.lack_of_values()
     }
 
-    fn can_be_cut(&self, _: &Subject) -> bool {
-        true
+    fn new(subject: &Subject, _: &[&str]) -> Self {
+        let rules = subject.program.instructions().map(|(_, i)| operations::rule(i).map(Box::new));
+        let costs = subject.options.costs.of_sites(subject.program);
+        Self { rules: rules.collect(), costs, entries: calls::entries(subject) }
     }
 
     fn write(&self, findings: Findings, output: &mut Output) -> Result<(), TableError> {

@@ -11,9 +11,9 @@ use super::{
     rule::Operand,
 };
 use crate::{
-    analyses::Subject,
     events::{Block, Wants},
     maps::DenseMap,
+    subject::Subject,
 };
 
 /// The check of one instruction in one block.

@@ -16,8 +16,9 @@ use super::{
     graphs::Graphs,
 };
 use crate::{
-    analyses::{Output, Subject},
+    analyses::Output,
     dataflow::{Effects, Liveness, Locations},
+    subject::Subject,
 };
 
 /// The benefits of one cause, by context id and thread.

@@ -1,4 +1,6 @@
-//! Walks one segment's blocks, and counts each with the set of conditions that held in it.
+//! Walks the blocks that a segment has in a slice, and counts each with the set of conditions that held in it.
+
+use std::sync::Arc;
 
 use rewake_formats::trace::{SiteId, ThreadId};
 use rustc_hash::FxHashMap;
@@ -13,14 +15,15 @@ use super::{
     rule::{Held, MAX_CONDITIONS},
 };
 use crate::{
-    analyses::{Subject, Worker},
     dataflow::Locations,
+    engine::SegmentObserver,
     events::{Access, Batch, Block, ContextKey, Wants},
     host,
     maps::Tally,
+    subject::Subject,
 };
 
-/// A long block can have a new set in every execution. One with more than this in a segment is
+/// A long block can have a new set in every execution. One with more than this in a slice is
 /// marked at once, as if every register were live after it, so that memory stays bounded.
 const MAX_LONG_SETS: usize = 1 << 10;
 /// Entries in the table of transfers that were seen lately.
@@ -75,10 +78,9 @@ impl<'a> Checker<'a> {
         wants: &'a Wants,
         thread: ThreadId,
     ) -> Self {
-        let (planned, short, long, findings) = Default::default();
         Self {
             plans: Plans::new(analysis, subject, wants),
-            counter: Counter { analysis, subject, thread, planned, short, long, findings },
+            counter: Counter::new(analysis, subject, thread),
             calls: (!analysis.entries.is_empty())
                 .then(|| Calls::new(subject.options.costs.heavy())),
             last: 0,
@@ -163,7 +165,17 @@ impl<'a> Checker<'a> {
     }
 }
 
-impl Worker<Batch, Findings> for Checker<'_> {
+impl SegmentObserver<Findings> for Checker<'_> {
+    /// A block or a math function may be under way. It counts in the slice in which it ends.
+    fn lead_in(&mut self, earlier: &[Arc<Batch>]) {
+        earlier.iter().for_each(|batch| self.feed(batch));
+        let Counter { analysis, subject, thread, .. } = self.counter;
+        let early = std::mem::replace(&mut self.counter, Counter::new(analysis, subject, thread));
+        // They are noted only once.
+        self.counter.findings.transfers = early.findings.transfers;
+        self.cost = 0;
+    }
+
     fn feed(&mut self, batch: &Batch) {
         host::tuned(
             self,
@@ -172,8 +184,8 @@ impl Worker<Batch, Findings> for Checker<'_> {
         );
     }
 
-    fn finish(self: Box<Self>) -> Findings {
-        let Self { mut plans, mut counter, calls, unfinished, mut held, cost, .. } = *self;
+    fn finish(self, ends_segment: bool) -> Findings {
+        let Self { mut plans, mut counter, calls, unfinished, mut held, cost, .. } = self;
         let planned = std::mem::take(&mut counter.planned).into_entries();
         add_all(
             &mut counter.short,
@@ -181,10 +193,10 @@ impl Worker<Batch, Findings> for Checker<'_> {
                 ((plans.get((place >> 32) as u32).0.block, ContextKey(place as u32), set), count)
             }),
         );
-        if let Some((block, context)) = unfinished {
+        if let Some((block, context)) = unfinished.filter(|_| ends_segment) {
             counter.count(block, context, &mut held);
         }
-        if let Some(mut calls) = calls {
+        if let Some(mut calls) = calls.filter(|_| ends_segment) {
             calls.end(&mut counter.findings);
         }
         counter.findings.costs.insert(counter.thread, cost);
@@ -192,7 +204,19 @@ impl Worker<Batch, Findings> for Checker<'_> {
     }
 }
 
-impl Counter<'_> {
+impl<'a> Counter<'a> {
+    fn new(analysis: &'a Triviality, subject: &'a Subject, thread: ThreadId) -> Self {
+        Self {
+            analysis,
+            subject,
+            thread,
+            planned: Tally::default(),
+            short: FxHashMap::default(),
+            long: FxHashMap::default(),
+            findings: Findings::default(),
+        }
+    }
+
     #[inline(always)]
     fn check(&mut self, step: &Step, scope: Scope, input: &mut Operands) -> Held {
         let (registers, mut access) = (&input.registers[step.offset as usize..], None);

@@ -1,11 +1,15 @@
-//! A shard's file: a line with the release, and then checksummed sections. Only that release reads it.
+//! A shard's file. Only the release that wrote it reads it.
+//!
+//! It has a line with that release, and then checksummed sections: the manifest, the edges in the order
+//! in which they were made, and the contents with a label for each. It ends in the offset of those.
 
 use std::{
     fs::{self, File},
-    io::{self, BufRead, BufReader, Read, Write},
+    io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write},
     path::{self, Path, PathBuf},
 };
 
+use parking_lot::Mutex;
 use rewake_formats::{files::Unfinished, trace::Trace};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use xxhash_rust::xxh3::xxh3_64;
@@ -53,82 +57,111 @@ pub struct Manifest {
     pub path: String,
     pub options: Options,
     pub shard: Shard,
-    /// The jobs that are cut in time. All shards must agree, or some work is done twice or never.
-    pub cut_jobs: Vec<usize>,
 }
 
 impl Manifest {
-    pub fn new(
-        trace: &Trace,
-        path: &Path,
-        options: &Options,
-        shard: Shard,
-        cut_jobs: Vec<usize>,
-    ) -> Self {
+    pub fn new(trace: &Trace, path: &Path, options: &Options, shard: Shard) -> Self {
         let path = path::absolute(path).unwrap_or_else(|_| path.into()).to_string_lossy().into();
-        Self { identity: trace.identity(), path, options: options.for_results(), shard, cut_jobs }
+        Self { identity: trace.identity(), path, options: options.for_results(), shard }
     }
 }
 
-/// What one run in a shard found, with what its keys mean.
-pub struct Part {
+/// What a shard counted, with what its keys mean.
+#[derive(Serialize, Deserialize)]
+pub struct Contents {
     pub paths: Paths,
     pub objects: Vec<Description>,
     pub warnings: Vec<String>,
-    /// Each state with the index of its job.
-    pub states: Vec<(usize, Vec<u8>)>,
+    /// By job.
+    pub counts: Vec<Vec<u8>>,
+}
+
+/// Whom a section of edges is for. Labels sort into the order in which each owner must take them.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Label {
+    pub job: usize,
+    pub owner: usize,
+    /// That of the task that made them.
+    first_slice: usize,
+    pub offset: u64,
 }
 
 /// Gives the file its name only when it is whole.
 pub struct Writer {
-    file: Unfinished,
+    sections: Mutex<Sections>,
     path: PathBuf,
     force: bool,
 }
 
+struct Sections {
+    file: Unfinished,
+    size: u64,
+    labels: Vec<Label>,
+}
+
 impl Writer {
     /// It fails now, before any long work, if the file cannot be made.
-    pub fn create(path: &Path, force: bool) -> Result<Self, ShardError> {
+    pub fn create(path: &Path, manifest: &Manifest, force: bool) -> Result<Self, ShardError> {
         if !force && path.symlink_metadata().is_ok() {
             return Err(ShardError::Exists(path.into()));
         }
         let directory = path.parent().unwrap_or(Path::new("."));
-        let file = fs::create_dir_all(directory)
-            .and_then(|()| Unfinished::create_in(directory))
-            .map_err(|error| ShardError::Io(directory.into(), error))?;
-        Ok(Self { file, path: path.into(), force })
+        let start = || {
+            fs::create_dir_all(directory)?;
+            let file = Unfinished::create_in(directory)?;
+            let mut sections = Sections { file, size: 0, labels: Vec::new() };
+            sections.write(format!("{MAGIC}{RELEASE}\n").as_bytes())?;
+            sections.value(manifest)?;
+            Ok(Self { sections: Mutex::new(sections), path: path.into(), force })
+        };
+        start().map_err(|error| ShardError::Io(directory.into(), error))
     }
 
-    pub fn finish(mut self, manifest: &Manifest, parts: &[Part]) -> Result<(), ShardError> {
-        let written = self.write(manifest, parts).and_then(|()| self.file.file().sync_all());
-        let Self { file, path, force } = self;
-        written
-            .and_then(|()| file.finish(&path, force))
-            .map_err(|error| ShardError::Io(path, error))
-    }
-
-    fn write(&mut self, manifest: &Manifest, parts: &[Part]) -> io::Result<()> {
-        writeln!(self.file, "{MAGIC}{RELEASE}")?;
-        self.value(&(manifest, parts.len()))?;
-        for Part { paths, objects, warnings, states } in parts {
-            self.value(&(
-                paths,
-                objects,
-                warnings,
-                Vec::from_iter(states.iter().map(|state| state.0)),
-            ))?;
-            states.iter().try_for_each(|(_, bytes)| self.section(bytes))?;
-        }
+    pub fn edges(
+        &self,
+        first_slice: usize,
+        job: usize,
+        owner: usize,
+        bytes: &[u8],
+    ) -> io::Result<()> {
+        let mut sections = self.sections.lock();
+        let offset = sections.section(bytes)?;
+        sections.labels.push(Label { job, owner, first_slice, offset });
         Ok(())
     }
 
-    fn value(&mut self, value: &impl Serialize) -> io::Result<()> {
+    pub fn failure(&self, error: io::Error) -> ShardError {
+        ShardError::Io(self.path.clone(), error)
+    }
+
+    pub fn finish(self, contents: &Contents) -> Result<(), ShardError> {
+        let mut sections = self.sections.into_inner();
+        let labels = std::mem::take(&mut sections.labels);
+        let finish = || {
+            let offset = sections.value(&(contents, labels))?;
+            sections.write(&offset.to_le_bytes())?;
+            sections.file.file().sync_all()?;
+            sections.file.finish(&self.path, self.force)
+        };
+        finish().map_err(|error| ShardError::Io(self.path, error))
+    }
+}
+
+impl Sections {
+    fn value(&mut self, value: &impl Serialize) -> io::Result<u64> {
         self.section(&postcard::to_stdvec(value).map_err(io::Error::other)?)
     }
 
-    fn section(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.file
-            .write_all([bytes.len() as u64, xxh3_64(bytes)].map(u64::to_le_bytes).as_flattened())?;
+    /// Returns its offset.
+    fn section(&mut self, bytes: &[u8]) -> io::Result<u64> {
+        let offset = self.size;
+        self.write([bytes.len() as u64, xxh3_64(bytes)].map(u64::to_le_bytes).as_flattened())?;
+        self.write(bytes)?;
+        Ok(offset)
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.size += bytes.len() as u64;
         self.file.write_all(bytes)
     }
 }
@@ -164,29 +197,28 @@ impl ShardFile {
         &self.manifest.identity
     }
 
-    pub(super) fn parts(&self) -> Result<Vec<Part>, ShardError> {
-        let (mut reader, _, count) = Reader::open(&self.path)?;
-        let mut part = |_| {
-            let (paths, objects, warnings, jobs): (_, _, _, Vec<usize>) = reader.value()?;
-            let states = jobs.into_iter().map(|job| Ok((job, reader.section()?)));
-            Ok(Part {
-                paths,
-                objects,
-                warnings,
-                states: states.collect::<Result<_, ShardError>>()?,
-            })
-        };
-        (0..count).map(&mut part).collect()
+    pub(super) fn reader(&self) -> Result<Reader<'_>, ShardError> {
+        Ok(Reader::open(&self.path)?.0)
+    }
+
+    pub(super) fn contents(&self) -> Result<(Contents, Vec<Label>), ShardError> {
+        let mut reader = self.reader()?;
+        let mut offset = [0; 8];
+        let read =
+            reader.file.seek(SeekFrom::End(-8)).and_then(|_| reader.file.read_exact(&mut offset));
+        read.map_err(|error| reader.failure(error))?;
+        reader.go_to(u64::from_le_bytes(offset))?;
+        reader.value()
     }
 }
 
-struct Reader<'a> {
+pub struct Reader<'a> {
     file: BufReader<File>,
     path: &'a Path,
 }
 
 impl<'a> Reader<'a> {
-    fn open(path: &'a Path) -> Result<(Self, Manifest, usize), ShardError> {
+    fn open(path: &'a Path) -> Result<(Self, Manifest), ShardError> {
         let file = File::open(path).map_err(|error| ShardError::Io(path.into(), error))?;
         let (mut reader, mut line) = (Self { file: BufReader::new(file), path }, String::new());
         (&mut reader.file).take(64).read_line(&mut line).map_err(|error| reader.failure(error))?;
@@ -195,12 +227,21 @@ impl<'a> Reader<'a> {
             Some(other) => return Err(ShardError::OtherRelease(path.into(), other.into())),
             None => return Err(ShardError::Damaged(path.into())),
         }
-        let (manifest, parts): (Manifest, _) = reader.value()?;
+        let manifest: Manifest = reader.value()?;
         if manifest.shard.to_string().parse::<Shard>().is_err() || manifest.options.check().is_err()
         {
             return Err(ShardError::Damaged(path.into()));
         }
-        Ok((reader, manifest, parts))
+        Ok((reader, manifest))
+    }
+
+    pub fn section_at(&mut self, offset: u64) -> Result<Vec<u8>, ShardError> {
+        self.go_to(offset)?;
+        self.section()
+    }
+
+    fn go_to(&mut self, offset: u64) -> Result<(), ShardError> {
+        self.file.seek(SeekFrom::Start(offset)).map(drop).map_err(|error| self.failure(error))
     }
 
     fn value<T: DeserializeOwned>(&mut self) -> Result<T, ShardError> {
@@ -224,9 +265,9 @@ impl<'a> Reader<'a> {
 
     fn failure(&self, error: io::Error) -> ShardError {
         match error.kind() {
-            io::ErrorKind::UnexpectedEof | io::ErrorKind::InvalidData => {
-                ShardError::Damaged(self.path.into())
-            }
+            io::ErrorKind::UnexpectedEof
+            | io::ErrorKind::InvalidData
+            | io::ErrorKind::InvalidInput => ShardError::Damaged(self.path.into()),
             _ => ShardError::Io(self.path.into(), error),
         }
     }

@@ -1,109 +1,128 @@
-//! Sorts shards into whole sets, and finishes a set into tables.
+//! Finishes a set of shards into tables.
 
-use std::path::Path;
+use std::{num::NonZeroUsize, path::Path};
 
 use rewake_formats::{
     tables::{ResultWriter, RunInfo},
     trace::Trace,
 };
 
-use super::{Shard, ShardError, ShardFile, file::Part};
+use super::{
+    ShardError, ShardFile,
+    file::{Contents, Label},
+};
 use crate::{
     Options,
-    analyses::{Keys, Subject},
-    contexts::{Contexts, Regions},
-    driver::{AnalyzeError, choose, describe, write},
+    contexts::Regions,
+    driver::{AnalyzeError, choose, describe, in_parallel, passes, write},
+    engine::{AnyOwner, Budget, Job, Keys, Shared, Timings},
     events::{Program, Source},
-    objects::Catalog,
+    subject::Subject,
 };
 
-/// How many missing shards a message names.
-const NAMED: usize = 8;
-
-/// The shards of each run, in order. It fails if one is missing, repeated or foreign.
-pub fn shard_sets(files: Vec<ShardFile>) -> Result<Vec<Vec<ShardFile>>, ShardError> {
-    let mut sets: Vec<Vec<ShardFile>> = Vec::new();
-    for file in files {
-        match sets.iter_mut().find(|set| difference(&set[0], &file).is_none()) {
-            Some(set) => set.push(file),
-            None => sets.push(vec![file]),
-        }
-    }
-    for set in &mut sets {
-        set.sort_by_key(|file| file.manifest.shard.index);
-        if let Some([a, b]) =
-            set.array_windows().find(|[a, b]| a.manifest.shard == b.manifest.shard)
-        {
-            return Err(ShardError::Repeated(a.path.clone(), b.path.clone(), a.manifest.shard));
-        }
-    }
-    let mut partial: Vec<_> = sets.iter().filter(|set| !missing(set).is_empty()).collect();
-    partial.sort_by_key(|set| std::cmp::Reverse(set.len()));
-    let Some(&set) = partial.first() else { return Ok(sets) };
-    let gaps = missing(set);
-    // A shard that stands where another is missing was meant to be that one.
-    let fills_gap =
-        |file: &&ShardFile| gaps.iter().any(|gap| gap.index == file.manifest.shard.index);
-    if let Some(foreign) = partial[1..].iter().copied().flatten().find(fills_gap) {
-        let what = difference(&set[0], foreign).expect("it is in another set");
-        return Err(ShardError::Foreign(foreign.path.clone(), set[0].path.clone(), what));
-    }
-    let mut names: Vec<_> = gaps.iter().take(NAMED).map(|gap| format!("shard {gap}")).collect();
-    names.extend((gaps.len() > NAMED).then(|| format!("{} more", gaps.len() - NAMED)));
-    Err(ShardError::Missing(set[0].path.clone(), names.join(", ")))
+/// The choices of a merge. No result depends on them.
+#[derive(Clone, Copy)]
+pub struct MergeOptions {
+    /// As [`Options::jobs`].
+    pub jobs: NonZeroUsize,
+    /// As [`Options::memory`].
+    pub memory: Option<u64>,
+    /// As [`Options::force`].
+    pub force: bool,
 }
 
-fn missing(set: &[ShardFile]) -> Vec<Shard> {
-    let has = |shard: &Shard| {
-        set.binary_search_by_key(&shard.index, |file| file.manifest.shard.index).is_ok()
-    };
-    Shard::all(set[0].manifest.shard.count).filter(|shard| !has(shard)).collect()
+/// A shard whose keys have been taken in.
+struct Opened<'a> {
+    file: &'a ShardFile,
+    keys: Keys,
+    counts: Vec<Vec<u8>>,
+    /// By job and owner, and then in the order of the run.
+    labels: Vec<Label>,
 }
 
-fn difference(a: &ShardFile, b: &ShardFile) -> Option<&'static str> {
-    let (a, b) = (&a.manifest, &b.manifest);
-    let differences = [
-        (a.identity != b.identity, "another trace"),
-        (a.shard.count != b.shard.count, "another number of shards"),
-        (a.options != b.options, "other options"),
-        (a.cut_jobs != b.cut_jobs, "another share of the work, as only one of them had --memory"),
-    ];
-    differences.into_iter().find_map(|(differs, what)| differs.then_some(what))
-}
-
-/// Joins one of the [`shard_sets`], and writes the tables that an uncut run would have.
+/// Joins one of the [`shard_sets`](super::shard_sets), and writes the tables that an uncut run would have.
 pub fn merge_shards(
     trace: &Trace,
     source: &dyn Source,
     set: &[ShardFile],
     output: &Path,
-    force: bool,
+    MergeOptions { jobs, memory, force }: MergeOptions,
 ) -> Result<RunInfo, AnalyzeError> {
     let first = set.first().expect("a set has a shard");
     if first.manifest.identity != trace.identity() {
         return Err(ShardError::OtherTrace(first.path.clone()).into());
     }
-    let options = &Options { force, ..first.manifest.options.clone() };
+    let options = &Options { jobs, memory, force, ..first.manifest.options.clone() };
     let mut info = describe(trace, options);
     let tables = ResultWriter::create(output, &info.trace, force)?;
     let program = Program::new(trace.code().sites());
     let subject = Subject::new(trace, &program, options, source.has_values());
-    let mut jobs = choose(&subject, &mut info);
-    let (contexts, mut catalog) =
-        (Contexts::new(&subject, source, Regions::default()), Catalog::default());
-    for file in set {
-        let damaged = || ShardError::Damaged(file.path.clone());
-        for Part { paths, objects, mut warnings, states } in file.parts()? {
-            warnings.retain(|warning| !info.warnings.contains(warning));
-            info.warnings.extend(warnings);
-            let (contexts, points) = contexts.absorb(paths).ok_or_else(damaged)?;
-            let objects = catalog.absorb(objects, &contexts).ok_or_else(damaged)?;
-            let keys = Keys { contexts, points, objects };
-            for (job, state) in states {
-                let job = jobs.get_mut(job).ok_or_else(damaged)?;
-                job.join(&subject, state, &keys).map_err(|_| damaged())?;
-            }
+    let chosen = choose(&subject, &mut info);
+    let shared = passes::shared(&subject, source, Regions::default());
+    let shards = set.iter().map(|file| Opened::new(file, &shared, &mut info.warnings));
+    let shards = shards.collect::<Result<Vec<_>, _>>()?;
+
+    // Each owner is dropped when it is done, so only as many as there are threads hold memory.
+    let room = Budget::new(memory, jobs.get()).owners;
+    let mut tasks = Vec::new();
+    for (index, job) in chosen.iter().enumerate() {
+        let owners = if job.can_be_saved() { job.owners(&subject, room) } else { Vec::new() };
+        tasks.extend(owners.into_iter().enumerate().map(|owner| (index, Some(owner))));
+        tasks.push((index, None));
+    }
+    let outcomes = in_parallel(options, tasks, |(index, owner)| match owner {
+        Some((number, owner)) => join_edges(&shards, &*chosen[index], (index, number), owner),
+        None => shards.iter().try_for_each(|shard| shard.add_counts(&*chosen[index], index)),
+    })?;
+    outcomes.into_iter().collect::<Result<(), _>>()?;
+    drop(shards);
+    write(shared, chosen, tables, info, Timings::NONE)
+}
+
+/// Gives an owner its edges. `address` is the index of its job, and its own among that one's owners.
+fn join_edges(
+    shards: &[Opened],
+    job: &dyn Job,
+    address: (usize, usize),
+    mut owner: Box<dyn AnyOwner + '_>,
+) -> Result<(), AnalyzeError> {
+    for shard in shards {
+        let first = shard.labels.partition_point(|label| (label.job, label.owner) < address);
+        let own = shard.labels[first..].iter().take_while(|it| (it.job, it.owner) == address);
+        let mut reader = shard.file.reader()?;
+        for label in own {
+            let edges = job.load_edges(&reader.section_at(label.offset)?, &shard.keys);
+            owner.join(edges.map_err(|_| shard.damaged())?).map_err(AnalyzeError::Spill)?;
         }
     }
-    write(&subject, source, jobs, (contexts, catalog), tables, info)
+    job.add(owner.harvest(), 1);
+    job.add(owner.finish(), 1);
+    Ok(())
+}
+
+impl<'a> Opened<'a> {
+    fn new(
+        file: &'a ShardFile,
+        shared: &Shared,
+        all_warnings: &mut Vec<String>,
+    ) -> Result<Self, ShardError> {
+        let damaged = || ShardError::Damaged(file.path.clone());
+        let (Contents { paths, objects, mut warnings, counts }, mut labels) = file.contents()?;
+        warnings.retain(|warning| !all_warnings.contains(warning));
+        all_warnings.extend(warnings);
+        let (contexts, points) = shared.contexts.absorb(paths).ok_or_else(damaged)?;
+        let objects = shared.catalog.lock().absorb(objects, &contexts).ok_or_else(damaged)?;
+        labels.sort_unstable();
+        Ok(Self { file, keys: Keys { contexts, points, objects }, counts, labels })
+    }
+
+    fn add_counts(&self, job: &dyn Job, index: usize) -> Result<(), AnalyzeError> {
+        let saved = self.counts.get(index).ok_or_else(|| self.damaged())?;
+        job.add(job.load_counts(saved, &self.keys).map_err(|_| self.damaged())?, 1);
+        Ok(())
+    }
+
+    fn damaged(&self) -> ShardError {
+        ShardError::Damaged(self.file.path.clone())
+    }
 }

@@ -1,26 +1,34 @@
-//! Cuts an analysis run into time slices that separate processes can work on, and joins those.
+//! Spreads the slices of a run over separate processes, and joins what they found.
 //!
-//! A shard owns a range of the segments, in the order in which they start. It first skims the earlier
-//! ones, without their accesses, to learn the call stacks and the live objects. An analysis that
-//! cannot be cut runs whole in one of the shards.
+//! A shard is a range of slices, saved: their counts, and the edges that would have gone to owners.
+//! Its scout skims what comes before. Merging runs the owners.
 
 mod file;
 mod join;
+mod sets;
 
-use std::{fmt, ops::Range, path::Path, str::FromStr};
+use std::{fmt, io, ops::Range, path::Path, str::FromStr};
 
-use file::{Manifest, Part};
+use file::{Contents, Manifest, Writer};
 pub use file::{ShardError, ShardFile};
-pub use join::{merge_shards, shard_sets};
+pub use join::{MergeOptions, merge_shards};
 use rewake_formats::trace::Trace;
 use serde::{Deserialize, Serialize};
+pub use sets::shard_sets;
 
-use super::{AnalyzeError, Progress, choose, describe, job::Job, merge, run};
+use super::{
+    AnalyzeError, Watchers, choose, describe,
+    passes::{Portion, Run, by_order},
+};
 use crate::{
     Options,
-    analyses::Subject,
+    engine::{Cuts, EdgeStore, Job},
     events::{Program, Source},
+    subject::Subject,
 };
+
+/// The most slices that one worker takes, so that its counts of time stay within 32 bits.
+const MOST_SLICES: usize = 64;
 
 /// One of several parts of an analysis run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,19 +51,12 @@ impl Shard {
         format!("{}-of-{}.{}", self.index, self.count, file::EXTENSION)
     }
 
-    /// Gives each segment to the shard that has its middle instruction.
-    fn cut(self, trace: &Trace) -> Cut {
-        let segments = merge::by_start(trace);
-        let lengths = || segments.iter().map(|timed| u128::from(timed.instructions()) + 1);
-        let (total, mut before) = (lengths().sum::<u128>() + 1, 0);
-        let owner = |length| {
-            before += length;
-            ((before - length / 2) * u128::from(self.count) / total) as u32
-        };
-        let owners: Vec<_> = lengths().map(owner).collect();
-        let start = owners.partition_point(|&owner| owner < self.index);
-        let end = owners.partition_point(|&owner| owner <= self.index);
-        Cut { has_earlier: start > 0, has_later: end < owners.len(), segments: Some((start, end)) }
+    /// Its part of `count` slices, divided among `jobs` threads. Longer tasks leave fewer edges.
+    fn tasks(self, count: usize, jobs: usize) -> Vec<Range<usize>> {
+        let bound = |index: u32| count * index as usize / self.count as usize;
+        let own = bound(self.index)..bound(self.index + 1);
+        let length = own.len().div_ceil(jobs).clamp(1, MOST_SLICES);
+        own.clone().step_by(length).map(|first| first..own.end.min(first + length)).collect()
     }
 }
 
@@ -82,20 +83,15 @@ impl fmt::Display for Shard {
     }
 }
 
-/// The part of a trace that workers are to count. By default it is all.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Cut {
-    /// Whether another shard has the time before, so that first touches must be kept.
-    pub has_earlier: bool,
-    /// Whether another has the time after, so that last touches must be kept.
-    pub has_later: bool,
-    segments: Option<(usize, usize)>,
+/// Saves the edges of one pass, whose jobs have these indices among all.
+struct Store<'a> {
+    writer: &'a Writer,
+    jobs: &'a [usize],
 }
 
-impl Cut {
-    /// Its own among `count` segments in the order in which they start.
-    pub(crate) fn segments(self, count: usize) -> Range<usize> {
-        self.segments.map_or(0..count, |(start, end)| start..end)
+impl EdgeStore for Store<'_> {
+    fn save(&self, first: usize, job: usize, owner: usize, edges: &[u8]) -> io::Result<()> {
+        self.writer.edges(first, self.jobs[job], owner, edges)
     }
 }
 
@@ -107,7 +103,7 @@ pub fn analyze_shard(
     options: &Options,
     shard: Shard,
     output: &Path,
-    progress: Progress,
+    watchers: Watchers,
 ) -> Result<(), AnalyzeError> {
     options.check().map_err(AnalyzeError::Options)?;
     if options.representatives {
@@ -115,33 +111,39 @@ pub fn analyze_shard(
             "an estimate cannot be cut into shards; leave out --representatives".into(),
         ));
     }
-    let writer = file::Writer::create(&output.join(shard.file_name()), options.force)?;
-    let program = Program::new(trace.code().sites());
-    let whole = Subject::new(trace, &program, options, source.has_values());
-    let cut = Subject { cut: shard.cut(trace), ..whole };
+    let timings = watchers.timings;
+    let manifest = Manifest::new(trace, path, options, shard);
+    let writer = Writer::create(&output.join(shard.file_name()), &manifest, options.force)?;
+    let program = timings.serial("prepare", || Program::new(trace.code().sites()));
+    let subject = Subject::new(trace, &program, options, source.has_values());
+    let chosen = timings.serial("prepare", || choose(&subject, &mut describe(trace, options)));
+    let jobs = Vec::from_iter(chosen.iter().map(|job| &**job as &dyn Job));
 
-    let jobs = choose(&whole, &mut describe(trace, options)).into_iter().enumerate();
-    let (mut sliced, others): (Vec<_>, Vec<_>) = jobs.partition(|(_, job)| job.can_be_cut(&whole));
-    let cut_jobs = sliced.iter().map(|&(index, _)| index).collect();
-    if cut.cut.segments(0).is_empty() {
-        sliced.clear();
+    let run = Run::new(&subject, source, &jobs, watchers)?;
+    let cuts = Cuts::Even(options.slice_length);
+    let tasks = &|count| shard.tasks(count, options.jobs.get());
+    let mut warnings = Vec::new();
+    for (order, mut indices) in by_order(&subject, &jobs) {
+        indices.retain(|&index| jobs[index].can_be_saved());
+        let own = Vec::from_iter(indices.iter().map(|&index| jobs[index]));
+        let store = Store { writer: &writer, jobs: &indices };
+        warnings.extend(
+            match run.pass(&own, order, cuts, Portion { tasks, store: Some(&store) }) {
+                Err(AnalyzeError::Spill(error)) => Err(writer.failure(error).into()),
+                outcome => outcome,
+            }?,
+        );
     }
     // The first shards have the least to skim.
-    let own = others.into_iter().skip(shard.index as usize).step_by(shard.count as usize).collect();
-    let mut parts = Vec::new();
-    for (subject, mut jobs) in [(&cut, sliced), (&whole, own)] {
-        if !jobs.is_empty() {
-            let running = jobs.iter_mut().map(|(_, job)| &mut **job as &mut dyn Job).collect();
-            let mut warnings = Vec::new();
-            let (contexts, catalog) = run(subject, source, running, &mut warnings, progress)?;
-            let states = jobs.into_iter().map(|(index, job)| (index, job.save())).collect();
-            parts.push(Part {
-                paths: contexts.into_paths(),
-                objects: catalog.into_descriptions(),
-                warnings,
-                states,
-            });
-        }
-    }
-    Ok(writer.finish(&Manifest::new(trace, path, options, shard, cut_jobs), &parts)?)
+    let uncut = jobs.iter().copied().filter(|job| !job.can_be_saved());
+    let uncut = Vec::from_iter(uncut.skip(shard.index as usize).step_by(shard.count as usize));
+    warnings.extend(run.whole(&uncut, cuts)?);
+    timings.serial("finish", || {
+        Ok(writer.finish(&Contents {
+            counts: jobs.iter().map(|job| job.save_counts()).collect(),
+            paths: run.shared.contexts.into_paths(),
+            objects: run.shared.catalog.into_inner().into_descriptions(),
+            warnings,
+        })?)
+    })
 }

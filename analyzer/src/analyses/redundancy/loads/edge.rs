@@ -10,15 +10,13 @@ use super::{
     nest::{Nest, Run},
 };
 use crate::{
-    analyses::{
-        Keys,
-        redundancy::{
-            edges::{Sweep, Swept},
-            findings::{Amount, Findings, Kind, Pair, Traits},
-            pages::{self, PAGE, Pages},
-            passes::Pass,
-        },
+    analyses::redundancy::{
+        edges::{Sweep, Swept},
+        findings::{Amount, Findings, Kind, Pair, Traits},
+        pages::{self, PAGE, Pages},
+        passes::Pass,
     },
+    engine::Keys,
     events::{Batch, PointKey},
 };
 

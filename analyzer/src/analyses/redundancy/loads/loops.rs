@@ -9,9 +9,9 @@ use rewake_formats::trace::SiteId;
 use rustc_hash::FxHashMap;
 
 use crate::{
-    analyses::Subject,
     contexts::cycles,
     events::{Program, Transfer, Transfers},
+    subject::Subject,
 };
 
 /// Loops nested deeper than this are part of the one around them.

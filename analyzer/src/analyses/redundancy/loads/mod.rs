@@ -23,8 +23,8 @@ use super::{
     parts::{self, Part, STRETCH},
 };
 use crate::{
-    analyses::Worker,
-    events::{Batch, Interval, ObjectKey, Slice, Step},
+    engine::Observer,
+    events::{Batch, Interval, ObjectKey, Step, Steps},
 };
 
 pub struct Loads<'a> {
@@ -94,15 +94,15 @@ fn pick_loads<'l>(
     &loads[..count]
 }
 
-impl Worker<Slice, Findings> for Loads<'_> {
-    fn feed(&mut self, slice: &Slice) {
+impl Observer<Findings> for Loads<'_> {
+    fn feed(&mut self, slice: &Steps) {
         if let (Some(batch), Some(repeats)) = (&slice.joined, &mut self.repeats) {
-            repeats.begin(batch, slice.lead_in);
+            repeats.begin(batch, false);
         }
         for step in &slice.steps {
             match (step, &mut self.repeats) {
-                (&Step::ThreadEnd(thread), Some(repeats)) => repeats.end(thread, slice.lead_in),
-                _ if slice.lead_in => {}
+                (&Step::ThreadEnd(thread), Some(repeats)) => repeats.end(thread, false),
+                _ if false => {}
                 (Step::Close(interval), _) => self.close(interval),
                 (Step::Window(window), Some(repeats)) => repeats.sweep(window.space, Sweep::FORGET),
                 _ => {}

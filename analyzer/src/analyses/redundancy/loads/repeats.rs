@@ -16,7 +16,6 @@ use super::{
     nest::Nest,
 };
 use crate::{
-    analyses::Subject,
     analyses::redundancy::{
         edges::Sweep,
         findings::{Amount, Findings, Kind, Pair, Tally, Traits},
@@ -25,9 +24,9 @@ use crate::{
         passes::Pass,
         tolerance::Tolerance,
     },
-    driver::Cut,
     events::{Access, Batch, ObjectKey, PointKey},
     host,
+    subject::Subject,
 };
 
 pub struct Repeats<'a> {
@@ -37,7 +36,6 @@ pub struct Repeats<'a> {
     matcher: Matcher<'a>,
     found: Box<[Repeat; STRETCH]>,
     tally: Tally,
-    cut: Cut,
     /// Those of the threads that have ended.
     edges: Vec<(ThreadId, Edge)>,
 }
@@ -76,8 +74,8 @@ impl<'a> Repeats<'a> {
     ) -> Self {
         let (matcher, found) =
             (Matcher { pass, tolerance, earlier: Vec::new() }, [<_>::default(); _]);
-        let (Subject { trace, cut, .. }, (spaces, tally, edges)) = (*subject, Default::default());
-        Self { trace, loops, spaces, matcher, found: Box::new(found), tally, cut, edges }
+        let (Subject { trace, .. }, (spaces, tally, edges)) = (*subject, Default::default());
+        Self { trace, loops, spaces, matcher, found: Box::new(found), tally, edges }
     }
 
     /// Starts on a thread's next batch.
@@ -146,8 +144,7 @@ impl<'a> Repeats<'a> {
     pub fn finish(mut self, findings: &mut Findings) {
         for (id, Thread { mut shadow, nest, firsts }) in self.spaces.into_values().flatten() {
             self.edges.extend(firsts.map(|firsts| (id, firsts.finish())));
-            self.edges
-                .extend(self.cut.has_later.then(|| (id, Edge::of_shadow(&mut shadow, &nest))));
+            self.edges.extend(false.then(|| (id, Edge::of_shadow(&mut shadow, &nest))));
         }
         findings.edges.loads = self.edges;
         findings.loads_covered = self.matcher.pass.finish();

@@ -12,15 +12,13 @@ use super::{
     writes::Writes,
 };
 use crate::{
-    analyses::{
-        Keys,
-        redundancy::{
-            edges::{Sweep, Swept},
-            findings::{Amount, Findings, Kind, Pair, Tally, Traits},
-            pages::{self, PAGE, Pages},
-            passes::Pass,
-        },
+    analyses::redundancy::{
+        edges::{Sweep, Swept},
+        findings::{Amount, Findings, Kind, Pair, Tally, Traits},
+        pages::{self, PAGE, Pages},
+        passes::Pass,
     },
+    engine::Keys,
     events::{Access, ObjectKey, PointKey},
 };
 

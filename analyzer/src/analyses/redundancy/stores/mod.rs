@@ -37,11 +37,11 @@ use super::{
     tolerance::Tolerance,
 };
 use crate::{
-    analyses::{Subject, Worker},
-    driver::Cut,
-    events::{Access, Batch, CallKind, Event, Interval, ObjectKey, PointKey, Slice, Step},
+    engine::Observer,
+    events::{Access, Batch, CallKind, Event, Interval, ObjectKey, PointKey, Step, Steps},
     host,
     outside::{self, Agent, Follower, mpi},
+    subject::Subject,
 };
 
 #[derive(Default)]
@@ -97,7 +97,6 @@ pub struct Stores<'a> {
     touches: FxHashMap<ThreadId, Arc<[outside::Touch]>>,
     inside_mpi: mpi::Inside,
     judge: Judge<'a>,
-    cut: Cut,
     edges: Edges,
     /// Whether the last batch was skimmed.
     is_skimming: bool,
@@ -125,7 +124,7 @@ struct Target<'t> {
 impl<'a> Stores<'a> {
     /// Silent stores are only looked for if there is a `tolerance` to compare them by.
     pub fn new(subject: &Subject<'a>, pass: Pass<'a>, tolerance: Option<&'a Tolerance>) -> Self {
-        let Subject { trace, cut, .. } = *subject;
+        let Subject { trace, .. } = *subject;
         let (mut thread_counts, mut stacks) = (vec![0; trace.space_count()], Vec::new());
         for start in trace.threads().iter().map(|thread| &thread.start) {
             thread_counts[start.space.index()] += 1;
@@ -145,7 +144,6 @@ impl<'a> Stores<'a> {
             touches: FxHashMap::default(),
             inside_mpi: mpi::Inside::default(),
             judge,
-            cut,
             edges: Edges::default(),
             is_skimming: false,
         }
@@ -400,8 +398,8 @@ fn dead_pairs(dead: Tally, writers: &Writers) -> impl Iterator<Item = (Pair, Amo
     entries.filter_map(|(key, amount)| Some((pair(writers, Kind::DeadStore, key, 0)?, amount)))
 }
 
-impl Worker<Slice, Findings> for Stores<'_> {
-    fn feed(&mut self, slice: &Slice) {
+impl Observer<Findings> for Stores<'_> {
+    fn feed(&mut self, slice: &Steps) {
         // What is skimmed may read anything.
         if std::mem::replace(&mut self.is_skimming, slice.is_skimmed()) != self.is_skimming {
             self.spaces.values_mut().for_each(|space| space.sweep(READ_EVERYTHING));
@@ -419,25 +417,25 @@ impl Worker<Slice, Findings> for Stores<'_> {
                         .iter()
                         .filter(|m| m.shared)
                         .for_each(|m| writes.note_sharing(m));
-                    self.forget(window.space, slice.lead_in);
-                    let firsts = slice.lead_in.then(Firsts::default);
+                    self.forget(window.space, false);
+                    let firsts = false.then(Firsts::default);
                     self.spaces.insert(window.space, Space { writes, overlaps, firsts });
                 }
                 Step::Open(interval) => self.open(interval),
-                Step::Close(interval) if slice.lead_in => self.lead_in(interval),
+                Step::Close(interval) if false => self.lead_in(interval),
                 Step::Close(interval) => self.close(interval),
                 &Step::SpaceEnd(space) => {
                     self.follower.end_space(space);
-                    self.forget(space, slice.lead_in);
+                    self.forget(space, false);
                 }
                 &Step::ThreadEnd(thread) => {
                     self.follower.end_thread(thread);
                     self.inside_mpi.end_thread(thread);
                 }
-                Step::Runs(_) => {}
+                Step::Runs(_) | Step::Cut(_) => {}
             }
         }
-        if slice.lead_in || self.is_skimming {
+        if false || self.is_skimming {
             self.follower.miss_accesses();
         }
     }
@@ -458,7 +456,7 @@ impl Worker<Slice, Findings> for Stores<'_> {
         let mut edges = self.edges;
         for (id, Space { mut writes, firsts, .. }) in self.spaces {
             let mut log = firsts.map(Firsts::finish).unwrap_or_default();
-            if self.cut.has_later {
+            if false {
                 writes.stretches(|last| log.push(Touch::Last(last)));
             }
             edges.spaces.extend((!log.is_empty()).then_some((id, log)));

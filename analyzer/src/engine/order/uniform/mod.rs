@@ -18,18 +18,17 @@ use holds::{Hold, Holds, Reason};
 use lane::{Lane, Stop};
 use rewake_formats::trace::{SpaceId, ThreadId, Trace, TraceError};
 
-use super::{merge::Timed, spaces::Spaces};
+use super::{Timed, spaces::Spaces};
 use crate::{
-    analyses::Subject,
-    events::{Batch, Run, Slice, Step},
-    regions::Runtimes,
+    events::{Batch, Run, Step, Steps},
+    regions::Habits,
 };
 
-/// Turns batches into slices. It says which segment's batch it needs next.
+/// Turns batches into steps. It says which segment's batch it needs next.
+#[derive(Clone)]
 pub struct RoundRobin<'t> {
     trace: &'t Trace,
     segments: &'t [Timed<'t>],
-    runtimes: Runtimes,
     spaces: Spaces<'t>,
     /// By thread.
     lanes: Vec<Lane>,
@@ -37,13 +36,12 @@ pub struct RoundRobin<'t> {
     running: BTreeSet<ThreadId>,
     holds: Holds,
     moving: VecDeque<ThreadId>,
-    slice: Slice,
+    slice: Steps,
 }
 
 impl<'t> RoundRobin<'t> {
-    pub fn new(subject: &Subject<'t>, segments: &'t [Timed<'t>]) -> Self {
-        let trace = subject.trace;
-        let mut lanes: Vec<_> = trace.threads().iter().map(|t| Lane::new(trace, t)).collect();
+    pub fn new(trace: &'t Trace, segments: &'t [Timed<'t>]) -> Self {
+        let mut lanes: Vec<_> = vec![Lane::default(); trace.threads().len()];
         for (index, timed) in segments.iter().enumerate() {
             lanes[timed.segment.thread.index()].segments.push_back(index);
         }
@@ -57,13 +55,12 @@ impl<'t> RoundRobin<'t> {
         let mut merger = Self {
             trace,
             segments,
-            runtimes: Runtimes::new(subject),
             spaces: Spaces::new(trace),
             lanes,
             running: BTreeSet::new(),
             holds: Holds::default(),
             moving: VecDeque::new(),
-            slice: Slice::default(),
+            slice: Steps::default(),
         };
         roots.into_iter().for_each(|thread| merger.start(thread));
         merger.advance();
@@ -76,36 +73,17 @@ impl<'t> RoundRobin<'t> {
     }
 
     /// Takes the batch that was needed, and merges until it needs another.
-    pub fn supply(&mut self, batch: Arc<Batch>, last: bool) -> Result<Slice, TraceError> {
+    pub fn supply(&mut self, batch: Arc<Batch>) -> Result<Steps, TraceError> {
         let timed = &self.segments[self.needs().expect("a batch was needed")];
         self.slice.steps.extend(self.spaces.open_window(timed)?);
         self.slice.joined = Some(batch.clone());
-        self.lanes[batch.thread.index()].load(&self.runtimes, timed, batch, last);
+        self.lanes[batch.thread.index()].load(timed, batch);
         self.advance();
         Ok(std::mem::take(&mut self.slice))
     }
 
-    /// Why this order may be far from what a machine with a core for each thread would do.
-    pub fn warnings(&self) -> Vec<String> {
-        let habits = || self.lanes.iter().map(Lane::habits);
-        let reasons = [
-            (
-                !habits().any(|habits| habits.regions),
-                "the trace has no parallel regions of OpenMP and no pthread barriers, so uniform \
-                 order heeds only where threads start and are joined; prefer --interleave recorded",
-            ),
-            (
-                habits().any(|habits| habits.dynamic_schedules),
-                "the program uses a dynamic schedule, so uniform order shows how this one run \
-                 divided the work; use schedule(static) to model other machines",
-            ),
-            (
-                habits().any(|habits| habits.tasks),
-                "the program uses OpenMP tasks, so uniform order shows how this one run divided \
-                 the work, and not in which order the tasks depend on each other",
-            ),
-        ];
-        reasons.iter().filter(|reason| reason.0).map(|reason| reason.1.into()).collect()
+    pub fn next_access(&self, thread: ThreadId) -> Option<usize> {
+        self.lanes[thread.index()].next_access()
     }
 
     fn space(&self, thread: ThreadId) -> SpaceId {
@@ -203,4 +181,26 @@ impl<'t> RoundRobin<'t> {
         let has_stopped = |thread: &ThreadId| self.lanes[thread.index()].turns_left() == 0;
         self.moving.extend(self.running.extract_if(.., has_stopped));
     }
+}
+
+/// Why this order may be far from what a machine with a core for each thread would do.
+pub fn warnings(habits: Habits) -> Vec<String> {
+    let reasons = [
+        (
+            !habits.regions,
+            "the trace has no parallel regions of OpenMP and no pthread barriers, so uniform \
+                 order heeds only where threads start and are joined; prefer --interleave recorded",
+        ),
+        (
+            habits.dynamic_schedules,
+            "the program uses a dynamic schedule, so uniform order shows how this one run \
+                 divided the work; use schedule(static) to model other machines",
+        ),
+        (
+            habits.tasks,
+            "the program uses OpenMP tasks, so uniform order shows how this one run divided \
+                 the work, and not in which order the tasks depend on each other",
+        ),
+    ];
+    reasons.iter().filter(|reason| reason.0).map(|reason| reason.1.into()).collect()
 }

@@ -5,13 +5,12 @@ use std::{
     sync::Arc,
 };
 
-use rewake_formats::trace::{AccessKind, SiteId, Thread, ThreadId, Trace};
+use rewake_formats::trace::{AccessKind, SiteId, ThreadId};
 
 use super::holds::Reason;
 use crate::{
-    driver::merge::Timed,
-    events::{Batch, Event, Interval, Run, Slice, Step},
-    regions::{Cut, Follower, Habits, Meeting, Region, Runtimes},
+    engine::order::Timed,
+    events::{Batch, Event, Interval, Meeting, Region, RegionChange, Run, Step, Steps},
 };
 
 /// `wait4` and `waitid`.
@@ -33,6 +32,7 @@ pub enum Stop {
     Hold(Reason, u64),
 }
 
+#[derive(Clone, Default)]
 pub struct Lane {
     /// Those that it has not finished, as indices into the merger's.
     pub segments: VecDeque<usize>,
@@ -42,11 +42,7 @@ pub struct Lane {
     children: BTreeSet<(u64, ThreadId)>,
     /// As far as children need it.
     position: u64,
-    follower: Follower,
-    cuts: Vec<Cut>,
     place: Option<Place>,
-    /// The position after its last batch, unless that ended a segment.
-    next_position: Option<u64>,
     is_waiting: bool,
     /// Of its last wait: when it began, and the address of its first atomic operation.
     wait_time: u64,
@@ -54,6 +50,7 @@ pub struct Lane {
 }
 
 /// A place in a batch.
+#[derive(Clone)]
 struct Place {
     /// What comes before the next stamp, and that stamp's time.
     interval: Interval,
@@ -70,40 +67,22 @@ struct Place {
     is_last: bool,
     /// The time that serves as a stamp after the batch's last.
     end_time: u64,
-    /// Its index in [`Slice::batches`], in the slice that last listed it.
+    /// Its index in [`Steps::batches`], in the slice that last listed it.
     listed: usize,
 }
 
 impl Lane {
-    pub fn new(trace: &Trace, thread: &Thread) -> Self {
-        Self {
-            segments: VecDeque::new(),
-            window: 0,
-            children: BTreeSet::new(),
-            position: 0,
-            follower: Follower::new(trace, thread),
-            cuts: Vec::new(),
-            place: None,
-            next_position: None,
-            is_waiting: false,
-            wait_time: 0,
-            wait_address: None,
-        }
-    }
-
     pub fn add_child(&mut self, position: u64, child: ThreadId) {
         self.children.insert((position, child));
     }
 
-    pub fn habits(&self) -> Habits {
-        self.follower.habits
+    pub fn next_access(&self) -> Option<usize> {
+        self.place.as_ref().map(|place| place.access as usize)
     }
 
-    pub fn load(&mut self, runtimes: &Runtimes, timed: &Timed, batch: Arc<Batch>, is_last: bool) {
-        self.follower.follow(runtimes, &batch, &mut self.cuts);
-        let position = self.next_position.unwrap_or(timed.segment.start);
+    pub fn load(&mut self, timed: &Timed, batch: Arc<Batch>) {
+        let (position, is_last) = (batch.position, batch.ends_segment);
         self.position = position;
-        self.next_position = (!is_last).then_some(position + batch.instructions);
         let mut place = Place {
             interval: Interval {
                 batch,
@@ -138,7 +117,7 @@ impl Lane {
             }
             let Some(place) = &mut self.place else { return Stop::Batch };
             let (batch, end) = (&place.interval.batch, place.interval.accesses.end as u32);
-            let cut = self.cuts.get(place.cut).copied();
+            let cut = batch.region_changes.get(place.cut).copied();
             if let Some(cut) = cut.filter(|cut| cut.access <= place.access) {
                 place.cut += 1;
                 let time = place.time;
@@ -182,7 +161,7 @@ impl Lane {
         }
     }
 
-    fn pass(&mut self, cut: Cut, time: u64) -> Option<Stop> {
+    fn pass(&mut self, cut: RegionChange, time: u64) -> Option<Stop> {
         self.is_waiting = cut.region == Region::Waiting;
         if self.is_waiting {
             (self.wait_time, self.wait_address) = (time, None);
@@ -204,7 +183,7 @@ impl Lane {
     }
 
     /// The accesses of its next turns.
-    pub fn take_turns(&mut self, turns: u32, slice: &mut Slice) -> Run {
+    pub fn take_turns(&mut self, turns: u32, slice: &mut Steps) -> Run {
         let place = self.place.as_mut().expect("a running thread has a batch");
         let batch = &place.interval.batch;
         if !slice.batches.get(place.listed).is_some_and(|listed| Arc::ptr_eq(listed, batch)) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rewake_formats::trace::{self, *};
 
-use super::merge::{Merger, by_start};
+use super::recorded::{Merger, by_start};
 use crate::events::{Batch, Event, Step};
 
 /// Merges one thread whose segments start at times 10, 20 and so on, and each end in a gap.
@@ -39,12 +39,11 @@ fn windows(rounds: &[u32], gaps: &[(u32, u64)]) -> Vec<bool> {
     }
     let trace = Trace::from_bytes(writer.finish().unwrap()).unwrap();
     let segments = by_start(&trace);
-    let (mut merger, mut windows) =
-        (Merger::new(&trace, &segments, super::Cut::default(), false), Vec::new());
+    let (mut merger, mut windows) = (Merger::new(&trace, &segments, false), Vec::new());
     while merger.needs().is_some() {
-        let mut batch = Batch::default();
+        let mut batch = Batch { starts_segment: true, ends_segment: true, ..Batch::default() };
         batch.push_mark(Event::Gap);
-        for step in &merger.supply(Arc::new(batch), true).unwrap().steps {
+        for step in &merger.supply(Arc::new(batch)).unwrap().steps {
             if let Step::Window(window) = step {
                 windows.push(window.after_gap);
             }

@@ -6,14 +6,13 @@
 use std::{
     cmp::Reverse,
     collections::{BinaryHeap, binary_heap::PeekMut},
-    ops::Range,
     sync::Arc,
 };
 
 use rewake_formats::trace::{Segment, ThreadId, Trace, TraceError};
 
-use super::{Cut, spaces::Spaces};
-use crate::events::{Batch, Event, Interval, Run, Slice, Step};
+use super::spaces::Spaces;
+use crate::events::{Batch, Event, Interval, Run, Step, Steps};
 
 /// A segment with the times that bound it in the merged order.
 #[derive(Clone, Copy)]
@@ -26,14 +25,10 @@ pub struct Timed<'t> {
 }
 
 impl Timed<'_> {
-    pub fn instructions(&self) -> u64 {
-        self.segment.end - self.segment.start
-    }
-
-    /// Whether all its intervals have closed when another segment starts.
-    pub fn ends_before(&self, other: &Self) -> bool {
-        let end = self.end.unwrap_or(self.start.max(self.segment.end_time));
-        (end, self.segment.thread) <= (other.start, other.segment.thread)
+    /// When an interval closes that opens at `time`. A damaged trace may have stamps that run backwards,
+    /// or into the thread's next segment.
+    pub fn clamp(&self, stamp: u64, time: u64) -> u64 {
+        stamp.min(self.end.unwrap_or(u64::MAX)).max(time)
     }
 }
 
@@ -58,13 +53,12 @@ pub fn by_start(trace: &Trace) -> Vec<Timed<'_>> {
 type Moment = (u64, ThreadId);
 
 /// Where a thread is in its current segment.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Cursor {
     /// The segment's index in [`Merger::segments`].
     segment: usize,
-    /// The batch being merged, if any, and whether it is the segment's last.
+    /// The batch being merged, if any.
     batch: Option<Arc<Batch>>,
-    last: bool,
     /// The number of the slice that last listed the batch, and its index there.
     listed: Option<(u64, u32)>,
     /// The first access and mark after the open interval.
@@ -77,7 +71,7 @@ struct Cursor {
 }
 
 /// Steps through the times of an interval's accesses without dividing.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Clock {
     /// The next access and its time.
     access: u32,
@@ -115,12 +109,11 @@ impl Clock {
     }
 }
 
-/// Turns batches into slices. It says which segment's batch it needs next.
+/// Turns batches into steps. It says which segment's batch it needs next.
+#[derive(Clone)]
 pub struct Merger<'t> {
     segments: &'t [Timed<'t>],
     with_runs: bool,
-    /// The order ends where the segment after these would start.
-    own: Range<usize>,
     /// How many segments have started.
     started: usize,
     /// By thread.
@@ -132,23 +125,22 @@ pub struct Merger<'t> {
     accesses: BinaryHeap<Reverse<Moment>>,
     /// The thread that waits for a batch, at the time of its last stamp.
     waiting: Option<Moment>,
-    slice: Slice,
+    slice: Steps,
     slices: u64,
 }
 
 impl<'t> Merger<'t> {
-    pub fn new(trace: &'t Trace, segments: &'t [Timed<'t>], cut: Cut, with_runs: bool) -> Self {
+    pub fn new(trace: &'t Trace, segments: &'t [Timed<'t>], with_runs: bool) -> Self {
         let mut merger = Self {
             segments,
             with_runs,
-            own: cut.segments(segments.len()),
             started: 0,
             cursors: trace.threads().iter().map(|_| Cursor::default()).collect(),
             spaces: Spaces::new(trace),
             stamps: BinaryHeap::new(),
             accesses: BinaryHeap::new(),
             waiting: None,
-            slice: Slice::default(),
+            slice: Steps::default(),
             slices: 0,
         };
         merger.advance();
@@ -161,19 +153,30 @@ impl<'t> Merger<'t> {
     }
 
     /// Takes the batch that was needed, and merges until it needs another.
-    pub fn supply(&mut self, batch: Arc<Batch>, last: bool) -> Result<Slice, TraceError> {
+    pub fn supply(&mut self, batch: Arc<Batch>) -> Result<Steps, TraceError> {
         let (time, thread) = self.waiting.take().expect("a batch was needed");
         let timed = &self.segments[self.cursors[thread.index()].segment];
         self.slice.steps.extend(self.spaces.open_window(timed)?);
-        (self.slice.joined, self.slice.lead_in) =
-            (Some(batch.clone()), self.started <= self.own.start);
+        self.slice.joined = Some(batch.clone());
         let cursor = &mut self.cursors[thread.index()];
-        (cursor.batch, cursor.last, cursor.listed) = (Some(batch), last, None);
+        (cursor.batch, cursor.listed) = (Some(batch), None);
         (cursor.access, cursor.mark) = (0, 0);
         self.open_interval((time, thread));
         self.advance();
         self.slices += 1;
         Ok(std::mem::take(&mut self.slice))
+    }
+
+    pub fn next_access(&self, thread: ThreadId) -> Option<usize> {
+        let cursor = &self.cursors[thread.index()];
+        cursor.batch.as_ref()?;
+        Some(match &cursor.open {
+            Some(open) if self.with_runs && !open.accesses.is_empty() => {
+                cursor.clock.access as usize
+            }
+            Some(open) => open.accesses.start,
+            None => cursor.access,
+        })
     }
 
     fn advance(&mut self) {
@@ -188,10 +191,6 @@ impl<'t> Merger<'t> {
                 }
                 (_, Some(start)) => {
                     self.interleave(start);
-                    if self.started == self.own.end {
-                        // Replay needs the batches back.
-                        return self.cursors.clear();
-                    }
                     self.cursors[start.1.index()].segment = self.started;
                     self.started += 1;
                     self.waiting = Some(start);
@@ -216,21 +215,18 @@ impl<'t> Merger<'t> {
         if gap {
             self.spaces.note_gap(timed);
         }
-        let tail_end = timed.end.filter(|_| cursor.last && !gap).unwrap_or(time);
+        let tail_end = timed.end.filter(|_| batch.ends_segment && !gap).unwrap_or(time);
         let (mark, access, end) =
             stamp.unwrap_or((batch.marks.len(), batch.accesses.len(), tail_end));
-        // A damaged trace may have stamps that run backwards, or into the thread's next segment.
-        let end = end.min(timed.end.unwrap_or(u64::MAX)).max(time);
+        let end = timed.clamp(end, time);
         let (accesses, marks) = (cursor.access..access, cursor.mark..mark);
         (cursor.access, cursor.mark) = (access, mark + 1);
         self.stamps.push(Reverse((end, thread)));
         // What was skimmed may still allocate.
-        let was_skimmed =
-            cursor.segment < self.own.start && timed.ends_before(&self.segments[self.own.start]);
-        if accesses.is_empty() && marks.is_empty() && !cursor.continued && !was_skimmed {
+        if accesses.is_empty() && marks.is_empty() && !cursor.continued && !batch.is_skimmed {
             return;
         }
-        cursor.continued = stamp.is_none() && !cursor.last;
+        cursor.continued = stamp.is_none() && !batch.ends_segment;
         let interval = Interval {
             batch: batch.clone(),
             accesses,
@@ -253,8 +249,7 @@ impl<'t> Merger<'t> {
         if cursor.batch.as_ref().is_some_and(|batch| cursor.mark <= batch.marks.len()) {
             return self.open_interval(stamp);
         }
-        cursor.batch = None;
-        if !cursor.last {
+        if cursor.batch.take().is_some_and(|batch| !batch.ends_segment) {
             self.waiting = Some(stamp);
             return;
         }

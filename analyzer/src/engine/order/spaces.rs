@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use rewake_formats::trace::{ProcessId, Segment, Trace, TraceError};
 
-use super::merge::Timed;
+use super::Timed;
 use crate::events::{Step, Window};
 
 #[derive(Clone, Default)]
@@ -18,6 +18,7 @@ struct Space {
 }
 
 /// What any order keeps track of.
+#[derive(Clone)]
 pub struct Spaces<'t> {
     trace: &'t Trace,
     spaces: Vec<Space>,

@@ -22,6 +22,7 @@ pub enum Reason {
     Window(u32),
 }
 
+#[derive(Clone)]
 pub struct Hold {
     pub thread: ThreadId,
     pub reason: Reason,
@@ -29,7 +30,7 @@ pub struct Hold {
     pub time: u64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Space {
     /// How many of its threads have started, and are neither held nor ended.
     free: usize,
@@ -78,7 +79,7 @@ impl Space {
 }
 
 /// The threads that are held.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Holds {
     spaces: BTreeMap<SpaceId, Space>,
     /// The spaces in which the last free thread may just have stopped.

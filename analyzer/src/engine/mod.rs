@@ -1,0 +1,30 @@
+//! Runs computations over a trace on any number of cores. It names no analysis.
+//!
+//! ```text
+//! trace ─▶ plan ─▶ scout ─▶ snapshots ─▶ slice tasks ─▶ counts ──────────▶ total
+//!                                             └─▶ edges ─▶ owners ─▶ counts ─┘
+//! ```
+//!
+//! The [`plan`] cuts the run into slices of time, from the trace's stamps alone. The scout moves a
+//! [`playhead`] through the run without its accesses, and leaves a copy at each cut. A slice task
+//! goes on from such a copy with all columns, and feeds a worker of each computation. What a worker
+//! cannot settle it sends to owners, which take the slices in order. [`contract`] has the traits.
+
+mod contract;
+mod job;
+mod observers;
+mod order;
+mod plan;
+mod playhead;
+mod schedule;
+mod stage;
+mod stream;
+mod timings;
+
+pub use contract::{Counts, Edges, Keys, Lookout, Outbox, Owner, Owners, Sliced, Start, Worker};
+pub use job::{AnyOwner, Job, Running};
+pub use observers::{BySegment, Observer, SegmentObserver, Whole, in_order, within_slices};
+pub use plan::{Cuts, MOST_LENGTH};
+pub use schedule::{Budget, EdgeStore, Failure, Pass, Progress};
+pub use stage::{Shared, Stage};
+pub use timings::{TaskId, TaskTime, Timings};

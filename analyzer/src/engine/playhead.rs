@@ -1,0 +1,207 @@
+//! A place in the merged order that can move on, and be copied.
+//!
+//! It replays each thread, and follows calls, objects and regions once for all computations. The scout
+//! and the slice tasks use the same code, so that they agree at every cut.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
+
+use rewake_formats::trace::ThreadId;
+use rustc_hash::FxHashMap;
+
+use super::{order::Order, plan::LEAD_IN, stage::Stage, stream::Stream};
+use crate::{
+    contexts::Stacks,
+    events::{Batch, Carried, Interval, SourceError, Step, Steps},
+    objects::Tracker,
+    regions::{self, Habits},
+};
+
+/// How many batches are looked at for one that nothing holds any more.
+const SPARE_BATCHES: usize = 16;
+
+pub struct Playhead<'a> {
+    stage: &'a Stage<'a>,
+    is_scout: bool,
+    /// The slice that it is in, and the work of all batches so far.
+    slice: usize,
+    work: u64,
+    order: Order<'a>,
+    /// By their index among the segments.
+    streams: FxHashMap<usize, Stream<'a>>,
+    threads: BTreeMap<ThreadId, Thread>,
+    stacks: Option<Stacks<'a>>,
+    objects: Option<Tracker<'a>>,
+    habits: Habits,
+    /// Its last batches, oldest first, to be filled again.
+    spare: VecDeque<Arc<Batch>>,
+}
+
+/// One that is alive.
+#[derive(Clone, Default)]
+struct Thread {
+    /// As in [`Carried`].
+    recent: VecDeque<Arc<Batch>>,
+    open: Option<Interval>,
+    /// The instructions in `recent`.
+    instructions: u64,
+    regions: Option<regions::Follower>,
+}
+
+impl Thread {
+    fn remember(&mut self, batch: Arc<Batch>) {
+        if batch.starts_segment || self.recent.back().is_some_and(|last| last.is_skimmed) {
+            self.recent.clear();
+            self.instructions = 0;
+        }
+        self.instructions += batch.instructions;
+        self.recent.push_back(batch);
+        // The second bound is for string instructions, whose batches retire nothing.
+        while self.instructions - self.recent[0].instructions >= LEAD_IN
+            || self.recent.len() > 1 && self.recent[0].is_full()
+        {
+            self.instructions -= self.recent.pop_front().map_or(0, |first| first.instructions);
+        }
+    }
+}
+
+impl<'a> Playhead<'a> {
+    /// One at the start of the run that skims where it can.
+    pub fn scout(stage: &'a Stage<'a>) -> Self {
+        let (shared, wants) = (stage.shared, &stage.wants);
+        let tracker = |allocators| {
+            Tracker::new(shared.subject, &shared.contexts, (allocators, wants), &shared.catalog)
+        };
+        Self {
+            stage,
+            is_scout: true,
+            slice: 0,
+            work: 0,
+            order: Order::new(stage.order, shared.subject.trace, &stage.segments, wants.runs),
+            streams: FxHashMap::default(),
+            threads: BTreeMap::new(),
+            stacks: wants.contexts.then(|| Stacks::new(&shared.contexts, wants.points)),
+            objects: stage.allocators.as_ref().map(tracker),
+            habits: Habits::default(),
+            spare: VecDeque::new(),
+        }
+    }
+
+    /// One that goes on from here with all columns.
+    pub fn fork(&mut self) -> Self {
+        let streams = self.streams.iter_mut().map(|(&index, stream)| (index, stream.fork()));
+        Self {
+            is_scout: false,
+            order: self.order.clone(),
+            streams: streams.collect(),
+            threads: self.threads.clone(),
+            stacks: self.stacks.as_ref().map(Stacks::fork),
+            objects: self.objects.clone(),
+            spare: VecDeque::new(),
+            ..*self
+        }
+    }
+
+    /// The threads that are under way.
+    pub fn carried(&self) -> Arc<[Carried]> {
+        let carried = |(&id, thread): (&ThreadId, &Thread)| Carried {
+            thread: id,
+            recent: thread.recent.iter().cloned().collect(),
+            ordered: (self.order.next_access(id))
+                .unwrap_or_else(|| thread.recent.back().map_or(0, |last| last.accesses.len())),
+            open: thread.open.clone(),
+        };
+        self.threads.iter().map(carried).collect()
+    }
+
+    /// What a user should know of the order, if the run has ended.
+    pub fn warnings(&self) -> Vec<String> {
+        self.order.warnings(self.habits)
+    }
+
+    /// The next steps; none at the start of the slice `end`, or at the end of the run.
+    pub fn next(&mut self, end: usize) -> Result<Option<Steps>, SourceError> {
+        let Some(slice) = self.stage.plan.slices[..end].get(self.slice) else { return Ok(None) };
+        let role = slice.role;
+        if self.work >= slice.end {
+            self.slice += 1;
+            return Ok(Some(Steps {
+                steps: vec![Step::Cut(self.carried())],
+                role,
+                ..Steps::default()
+            }));
+        }
+        let Some(index) = self.order.needs() else { return Ok(None) };
+        let batch = Arc::new(self.fill(index)?);
+        self.work += self.stage.plan.work(&batch);
+        self.threads.entry(batch.thread).or_default().remember(batch.clone());
+        self.spare.push_back(batch.clone());
+        let mut steps = Steps { role, ..self.order.supply(batch)? };
+        self.objects.iter_mut().for_each(|objects| objects.follow(&mut steps));
+        self.note_intervals(&steps);
+        Ok(Some(steps))
+    }
+
+    fn fill(&mut self, index: usize) -> Result<Batch, SourceError> {
+        let Stage { shared, wants, plan, .. } = self.stage;
+        let (trace, segment) = (shared.subject.trace, self.stage.segments[index].segment);
+        let mut batch = self.empty_batch();
+        batch.thread = segment.thread;
+        batch.space = trace.threads()[segment.thread.index()].start.space;
+        let mut stream = match self.streams.remove(&index) {
+            Some(stream) => stream,
+            None => {
+                Stream::new(segment, shared.source.open(segment, shared.subject.program, wants)?)
+            }
+        };
+        stream.fill(&mut batch, &plan.pauses[index], self.is_scout && !wants.scouts_accesses)?;
+        if !batch.ends_segment {
+            self.streams.insert(index, stream);
+        }
+        if let Some(stacks) = &mut self.stacks {
+            stacks.follow(segment, &mut batch)?;
+        }
+        if let Some(objects) = &mut self.objects {
+            batch.placements.reserve(batch.accesses.len());
+            objects.scan(segment, &batch)?;
+        }
+        if let Some(runtimes) = &self.stage.runtimes {
+            let follower = &mut self.threads.entry(batch.thread).or_default().regions;
+            let follower =
+                follower.get_or_insert_with(|| regions::Follower::new(trace, batch.thread));
+            follower.follow(runtimes, &mut batch);
+            self.habits.include(follower.habits);
+        }
+        Ok(batch)
+    }
+
+    /// The latest free one, since that is still in the cache.
+    fn empty_batch(&mut self) -> Batch {
+        let free = self.spare.iter().rposition(|batch| Arc::strong_count(batch) == 1);
+        let taken = match free {
+            Some(index) => self.spare.remove(index),
+            None if self.spare.len() >= SPARE_BATCHES => self.spare.pop_front(),
+            None => None,
+        };
+        let mut batch = taken.and_then(Arc::into_inner).unwrap_or_default();
+        batch.clear();
+        batch
+    }
+
+    fn note_intervals(&mut self, steps: &Steps) {
+        for step in &steps.steps {
+            let (thread, open) = match step {
+                Step::Open(interval) => (interval.batch.thread, Some(interval)),
+                Step::Close(interval) => (interval.batch.thread, None),
+                Step::ThreadEnd(thread) => {
+                    self.threads.remove(thread);
+                    continue;
+                }
+                _ => continue,
+            };
+            self.threads.entry(thread).or_default().open = open.cloned();
+        }
+    }
+}

@@ -1,0 +1,241 @@
+//! Which turn comes next.
+//!
+//! Memory is bounded in two ways. The scout stays only a few tasks ahead of the slowest owner, and a
+//! task rests while too many of its edges wait. Owners can always take the earliest task's.
+
+use std::{collections::BTreeMap, mem::take};
+
+use super::{
+    Failure, Pass,
+    turns::{Harvest, Outcome, OwnerRun, Scout, SliceRun, Then, Turn},
+};
+use crate::engine::{TaskId, job::Parcel};
+
+pub struct Board<'a> {
+    pass: &'a Pass<'a>,
+    /// None while a thread runs it, and after its last turn.
+    scout: Option<Box<Scout<'a>>>,
+    /// How many tasks it has started.
+    started: usize,
+    /// Those that have not ended, or whose edges some owner has yet to take.
+    tasks: BTreeMap<usize, Task<'a>>,
+    /// The owners of all jobs, and the index of each job's first.
+    seats: Vec<Seat<'a>>,
+    first_seats: Vec<usize>,
+    /// By job.
+    piles: Vec<Pile>,
+    /// How many turns are under way.
+    busy: usize,
+    warnings: Vec<String>,
+    failure: Option<Failure>,
+    pub is_stopped: bool,
+}
+
+struct Task<'a> {
+    /// None while a thread runs it, and once it has ended.
+    run: Option<Box<SliceRun<'a>>>,
+    has_ended: bool,
+    /// By seat.
+    mail: Vec<Mail>,
+    /// The size of all that.
+    queued: usize,
+    last_turn: Option<TaskId>,
+}
+
+#[derive(Default)]
+struct Mail {
+    edges: Vec<Parcel>,
+    size: usize,
+}
+
+struct Seat<'a> {
+    /// None while a thread runs it, and once it has finished.
+    run: Option<OwnerRun<'a>>,
+    /// The task whose edges it takes next, and whether it has taken some of them.
+    task: usize,
+    has_joined: bool,
+}
+
+/// A job's counts that wait to be added.
+#[derive(Default)]
+struct Pile {
+    harvests: Vec<Harvest>,
+    is_busy: bool,
+    last_turn: Option<TaskId>,
+}
+
+impl<'a> Board<'a> {
+    pub fn new(pass: &'a Pass<'a>) -> Self {
+        let subject = pass.stage.shared.subject;
+        let room = pass.budget.owners.map(|room| room / pass.jobs.len().max(1) as u64);
+        let mut seats = Vec::new();
+        let mut first_seats = Vec::new();
+        for (index, job) in pass.jobs.iter().enumerate() {
+            first_seats.push(seats.len());
+            let owners = if pass.store.is_none() { job.owners(subject, room) } else { Vec::new() };
+            seats.extend(owners.into_iter().map(|owner| Seat {
+                run: Some(OwnerRun { owner, job: index, last_turn: None }),
+                task: 0,
+                has_joined: false,
+            }));
+        }
+        Self {
+            pass,
+            scout: (!pass.tasks.is_empty()).then(|| Scout::new(pass).into()),
+            started: 0,
+            tasks: BTreeMap::new(),
+            seats,
+            first_seats,
+            piles: pass.jobs.iter().map(|_| Pile::default()).collect(),
+            busy: 0,
+            warnings: Vec::new(),
+            failure: None,
+            is_stopped: false,
+        }
+    }
+
+    pub fn owner_count(&self) -> usize {
+        self.seats.len()
+    }
+
+    /// Whether no turn is under way. If there is no next one either, all is done.
+    pub fn is_idle(&self) -> bool {
+        self.busy == 0
+    }
+
+    pub fn fail(&mut self, failure: Failure) {
+        self.failure.get_or_insert(failure);
+        self.is_stopped = true;
+    }
+
+    pub fn outcome(self) -> Result<Vec<String>, Failure> {
+        if let Some(failure) = self.failure {
+            return Err(failure);
+        }
+        assert!(
+            self.started == self.pass.tasks.len() && self.tasks.is_empty(),
+            "the pass is stuck"
+        );
+        Ok(self.warnings)
+    }
+
+    /// The scout comes first, since all else waits for it. Then comes what frees memory.
+    pub fn next_turn(&mut self) -> Option<Turn<'a>> {
+        self.pass_empty_mail();
+        let turn = self.scout_turn().or_else(|| self.add_turn()).or_else(|| self.join_turn());
+        let turn = turn.or_else(|| self.slice_turn())?;
+        self.busy += 1;
+        Some(turn)
+    }
+
+    /// Moves owners past the tasks that had nothing for them, and drops the tasks that all have passed.
+    fn pass_empty_mail(&mut self) {
+        for (index, seat) in self.seats.iter_mut().enumerate() {
+            let is_empty = |task: &Task| task.has_ended && task.mail[index].edges.is_empty();
+            while !seat.has_joined && self.tasks.get(&seat.task).is_some_and(is_empty) {
+                seat.task += 1;
+            }
+        }
+        let slowest = self.seats.iter().map(|seat| seat.task).min().unwrap_or(usize::MAX);
+        self.tasks.retain(|&index, task| !task.has_ended || index >= slowest);
+    }
+
+    fn scout_turn(&mut self) -> Option<Turn<'a>> {
+        let threads = self.pass.threads();
+        let most = if threads == 1 { 1 } else { threads + 1 + threads / 4 };
+        let scout = self.scout.take_if(|_| self.tasks.len() < most)?;
+        Some(Turn::Scout(scout, self.started))
+    }
+
+    fn add_turn(&mut self) -> Option<Turn<'a>> {
+        let mut piles = self.piles.iter_mut().enumerate();
+        let (job, pile) = piles.find(|(_, pile)| !pile.is_busy && !pile.harvests.is_empty())?;
+        pile.is_busy = true;
+        Some(Turn::Add { job, harvests: take(&mut pile.harvests), last_turn: pile.last_turn })
+    }
+
+    /// A turn of the owner that is furthest behind.
+    fn join_turn(&mut self) -> Option<Turn<'a>> {
+        let has_work = |&(index, seat): &(usize, &Seat)| {
+            let is_due = |task: &Task| task.has_ended || !task.mail[index].edges.is_empty();
+            let is_due = self.tasks.get(&seat.task).is_some_and(is_due);
+            seat.run.is_some() && (is_due || seat.task == self.pass.tasks.len())
+        };
+        let ready = self.seats.iter().enumerate().filter(has_work);
+        let (index, _) = ready.min_by_key(|(_, seat)| seat.task)?;
+        let seat = &mut self.seats[index];
+        let run = seat.run.take()?;
+        let Some(task) = self.tasks.get_mut(&seat.task) else {
+            return Some(Turn::Join {
+                seat: index,
+                run,
+                edges: vec![],
+                sender: None,
+                then: Then::Finish,
+            });
+        };
+        let Mail { edges, size } = take(&mut task.mail[index]);
+        task.queued -= size;
+        let then =
+            if task.has_ended { Then::Harvest(self.pass.weight(seat.task)) } else { Then::Wait };
+        seat.has_joined = !task.has_ended;
+        seat.task += usize::from(task.has_ended);
+        Some(Turn::Join { seat: index, run, edges, sender: task.last_turn, then })
+    }
+
+    fn slice_turn(&mut self) -> Option<Turn<'a>> {
+        let room = self.pass.budget.queue;
+        let mut tasks = self.tasks.iter_mut().filter(|(_, task)| task.queued as u64 <= room);
+        tasks.find_map(|(&index, task)| Some(Turn::Slice(task.run.take()?, index)))
+    }
+
+    pub fn hand_in(&mut self, outcome: Outcome<'a>) {
+        self.busy -= 1;
+        match outcome {
+            Outcome::Sliced { scout, task: index, run, made, turn } => {
+                if scout.is_some() {
+                    self.scout = scout;
+                }
+                self.started = self.started.max(index + 1);
+                let task = self.tasks.entry(index).or_insert_with(|| Task {
+                    run: None,
+                    has_ended: false,
+                    mail: self.seats.iter().map(|_| Mail::default()).collect(),
+                    queued: 0,
+                    last_turn: None,
+                });
+                task.has_ended = run.is_none();
+                task.run = run;
+                task.last_turn = Some(turn);
+                for (first_seat, letters) in self.first_seats.iter().zip(made.letters) {
+                    for letter in letters {
+                        let mail = &mut task.mail[first_seat + letter.owner];
+                        mail.edges.push(letter.edges);
+                        mail.size += letter.size;
+                        task.queued += letter.size;
+                    }
+                }
+                let weight = self.pass.weight(index);
+                for (pile, counts) in self.piles.iter_mut().zip(made.counts) {
+                    pile.harvests.push(Harvest { counts, weight, turn });
+                }
+                self.warnings.extend(made.warnings);
+            }
+            Outcome::Joined { seat, job, run, harvest } => {
+                self.seats[seat].run = run;
+                self.piles[job].harvests.extend(harvest);
+            }
+            Outcome::Added { job, turn } => {
+                self.piles[job].is_busy = false;
+                self.piles[job].last_turn = Some(turn);
+            }
+        }
+    }
+}
+
+impl Pass<'_> {
+    /// How many times a task's counts count.
+    fn weight(&self, task: usize) -> u64 {
+        self.stage.plan.slices[self.tasks[task].start].role.weight()
+    }
+}

@@ -1,0 +1,153 @@
+//! One pass over a trace, as turns that any number of threads can take.
+//!
+//! A free thread takes a turn from the [`board`], does it without a lock, and hands in the result. No
+//! turn waits for another, so one thread is enough.
+
+mod board;
+mod turns;
+
+use std::{io, ops::Range, sync::atomic::AtomicU64, thread};
+
+use board::Board;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use super::{Job, Stage, Timings};
+use crate::events::SourceError;
+
+/// Told how many of a pass's instructions are done, and how many it has. Any thread may call it.
+pub type Progress<'a> = &'a (dyn Fn(u64, u64) + Sync);
+
+/// What a slice task keeps for addresses, and how many of its edges may wait for their owners.
+const TASK_ROOM: u64 = 96 << 20;
+const QUEUE_ROOM: u64 = 96 << 20;
+
+/// Why a pass stopped.
+#[derive(Debug)]
+pub enum Failure {
+    /// The trace could not be replayed.
+    Replay(SourceError),
+    /// Edges or an owner's state could not be put on disk.
+    Disk(io::Error),
+    /// The system refused more threads.
+    Threads(io::Error),
+}
+
+/// Takes edges in place of their owners.
+pub trait EdgeStore: Sync {
+    /// Keeps the next edges that the task from the slice `first` on has for an owner of a job.
+    fn save(&self, first: usize, job: usize, owner: usize, edges: &[u8]) -> io::Result<()>;
+}
+
+/// How many bytes each part may keep.
+#[derive(Clone, Copy)]
+pub struct Budget {
+    task: u64,
+    queue: u64,
+    /// For all owners together.
+    pub owners: Option<u64>,
+}
+
+impl Budget {
+    /// Divides `memory`, if that is bounded, among the owners and the tasks of `jobs` threads.
+    pub fn new(memory: Option<u64>, jobs: usize) -> Self {
+        let share = memory.map_or(u64::MAX, |memory| memory / 4 / jobs as u64);
+        Self {
+            task: TASK_ROOM.min(share),
+            queue: QUEUE_ROOM.min(share),
+            owners: memory.map(|all| all / 2),
+        }
+    }
+
+    /// Where edges are saved, tasks get all memory, since what they keep makes their edges fewer.
+    pub fn without_owners(memory: Option<u64>, jobs: usize) -> Self {
+        Self {
+            task: memory.map_or(u64::MAX, |memory| memory / jobs as u64),
+            ..Self::new(memory, jobs)
+        }
+    }
+}
+
+/// What to run, and how.
+pub struct Pass<'a> {
+    pub stage: &'a Stage<'a>,
+    pub jobs: &'a [&'a dyn Job],
+    /// The slices of each slice task, ascending. Those of one task have the same role.
+    pub tasks: Vec<Range<usize>>,
+    pub store: Option<&'a dyn EdgeStore>,
+    pub budget: Budget,
+    pub timings: &'a Timings,
+    pub progress: Progress<'a>,
+}
+
+impl<'a> Pass<'a> {
+    /// Adds what it finds to the jobs' totals. Returns the warnings about the order.
+    pub fn run(&'a self) -> Result<Vec<String>, Failure> {
+        let board = self.timings.serial("prepare", || Board::new(self));
+        let threads = self.threads().min(self.tasks.len() + board.owner_count() + 1);
+        let slices = self.tasks.iter().flat_map(|task| &self.stage.plan.slices[task.clone()]);
+        let crew = Crew {
+            pass: self,
+            board: Mutex::new(board),
+            changed: Condvar::new(),
+            done: AtomicU64::new(0),
+            instructions: slices.map(|slice| slice.instructions).sum(),
+        };
+        thread::scope(|scope| {
+            for _ in 1..threads {
+                if let Err(error) = thread::Builder::new().spawn_scoped(scope, || crew.work()) {
+                    crew.board.lock().fail(Failure::Threads(error));
+                    break;
+                }
+            }
+            crew.work();
+        });
+        self.timings.serial("release", || crew.board.into_inner().outcome())
+    }
+
+    fn threads(&self) -> usize {
+        self.stage.shared.subject.options.jobs.get()
+    }
+}
+
+/// What the threads share.
+struct Crew<'a> {
+    pass: &'a Pass<'a>,
+    board: Mutex<Board<'a>>,
+    changed: Condvar,
+    /// How many of the pass's instructions are done.
+    done: AtomicU64,
+    instructions: u64,
+}
+
+impl Crew<'_> {
+    /// Takes turns until there are none and none can come.
+    fn work(&self) {
+        let _stop = StopOthers(self);
+        let mut board = self.board.lock();
+        while !board.is_stopped {
+            let Some(turn) = board.next_turn() else {
+                if board.is_idle() {
+                    return;
+                }
+                self.changed.wait(&mut board);
+                continue;
+            };
+            // There may be more to do; the thread that wakes passes the word on in turn.
+            self.changed.notify_one();
+            match MutexGuard::unlocked(&mut board, || turn.run(self)) {
+                Ok(outcome) => board.hand_in(outcome),
+                Err(failure) => board.fail(failure),
+            }
+        }
+    }
+}
+
+/// Ends the pass when a thread leaves it, be it done, failed or panicking.
+struct StopOthers<'c, 'a>(&'c Crew<'a>);
+
+impl Drop for StopOthers<'_, '_> {
+    fn drop(&mut self) {
+        self.0.board.lock().is_stopped = true;
+        self.0.changed.notify_all();
+    }
+}

@@ -1,0 +1,269 @@
+//! The four kinds of work: scouting, a slice task, an owner's joins, and adding up counts.
+
+use std::sync::{Arc, atomic::Ordering::Relaxed};
+
+use super::{Crew, Failure, Pass};
+use crate::{
+    Interleave,
+    engine::{
+        Start, TaskId,
+        job::{AnyLookout, AnyOwner, AnyWorker, Letter, Parcel},
+        playhead::Playhead,
+    },
+    events::{Role, Steps},
+};
+
+/// A slice task gives its thread back once it has this many bytes of edges, so that owners find them
+/// in the cache.
+const TURN_EDGES: usize = 1 << 20;
+
+pub struct Scout<'a> {
+    playhead: Playhead<'a>,
+    /// By job.
+    lookouts: Vec<Box<dyn AnyLookout<'a> + 'a>>,
+    last_turn: Option<TaskId>,
+}
+
+/// A slice task that has more to do.
+pub struct SliceRun<'a> {
+    playhead: Playhead<'a>,
+    /// By job.
+    workers: Vec<Box<dyn AnyWorker + 'a>>,
+    last_turn: Option<TaskId>,
+}
+
+/// An owner of a job.
+pub struct OwnerRun<'a> {
+    pub owner: Box<dyn AnyOwner + 'a>,
+    pub job: usize,
+    pub last_turn: Option<TaskId>,
+}
+
+/// Counts that are yet to be added to their job's total.
+pub struct Harvest {
+    pub counts: Parcel,
+    pub weight: u64,
+    pub turn: TaskId,
+}
+
+/// What one turn of a slice task has made. Both lists are by job.
+#[derive(Default)]
+pub struct Yield {
+    pub letters: Vec<Vec<Letter>>,
+    /// Empty until the task has ended.
+    pub counts: Vec<Parcel>,
+    pub warnings: Vec<String>,
+}
+
+/// What an owner is to do after some edges.
+#[derive(Clone, Copy)]
+pub enum Then {
+    Wait,
+    /// Gives up its counts, which have this weight.
+    Harvest(u64),
+    Finish,
+}
+
+pub enum Turn<'a> {
+    /// Goes to the start of the slice task with an index.
+    Scout(Box<Scout<'a>>, usize),
+    Slice(Box<SliceRun<'a>>, usize),
+    /// With the turn that sent the last edges.
+    Join {
+        seat: usize,
+        run: OwnerRun<'a>,
+        edges: Vec<Parcel>,
+        sender: Option<TaskId>,
+        then: Then,
+    },
+    Add {
+        job: usize,
+        harvests: Vec<Harvest>,
+        last_turn: Option<TaskId>,
+    },
+}
+
+pub enum Outcome<'a> {
+    /// The scout is gone after its last turn.
+    Sliced {
+        scout: Option<Box<Scout<'a>>>,
+        task: usize,
+        run: Option<Box<SliceRun<'a>>>,
+        made: Yield,
+        turn: TaskId,
+    },
+    Joined {
+        seat: usize,
+        job: usize,
+        run: Option<OwnerRun<'a>>,
+        harvest: Option<Harvest>,
+    },
+    Added {
+        job: usize,
+        turn: TaskId,
+    },
+}
+
+impl<'a> Turn<'a> {
+    pub fn run(self, crew: &Crew<'a>) -> Result<Outcome<'a>, Failure> {
+        let Pass { timings, jobs, tasks, .. } = crew.pass;
+        Ok(match self {
+            Self::Scout(mut scout, task) => {
+                let (turn, result) = timings.task("scout", scout.last_turn, || {
+                    let result = scout.start_task(crew, task);
+                    (result, (task + 1 < tasks.len()).then_some(scout))
+                });
+                let (mut run, made) = result.0?;
+                let mut scout = result.1;
+                scout.iter_mut().for_each(|scout| scout.last_turn = Some(turn));
+                run.iter_mut().for_each(|run| run.last_turn = Some(turn));
+                Outcome::Sliced { scout, task, run, made, turn }
+            }
+            Self::Slice(run, task) => {
+                let (turn, result) = timings.task("slice", run.last_turn, || run.go_on(crew, task));
+                let (mut run, made) = result?;
+                run.iter_mut().for_each(|run| run.last_turn = Some(turn));
+                Outcome::Sliced { scout: None, task, run, made, turn }
+            }
+            Self::Join { seat, run, edges, sender, then } => {
+                let (job, after) = (run.job, run.last_turn.into_iter().chain(sender));
+                let (turn, result) = timings.task("join", after, || run.join(edges, then));
+                let (mut run, counts) = result?;
+                run.iter_mut().for_each(|run| run.last_turn = Some(turn));
+                let harvest = counts.map(|(counts, weight)| Harvest { counts, weight, turn });
+                Outcome::Joined { seat, job, run, harvest }
+            }
+            Self::Add { job, harvests, last_turn } => {
+                let after = Vec::from_iter(harvests.iter().map(|it| it.turn).chain(last_turn));
+                let add =
+                    || harvests.into_iter().for_each(|it| jobs[job].add(it.counts, it.weight));
+                Outcome::Added { job, turn: timings.task("add", after, add).0 }
+            }
+        })
+    }
+}
+
+type Progressed<'a> = Result<(Option<Box<SliceRun<'a>>>, Yield), Failure>;
+
+impl<'a> Scout<'a> {
+    pub fn new(pass: &'a Pass<'a>) -> Self {
+        let (subject, wants) = (pass.stage.shared.subject, &pass.stage.wants);
+        let lookouts = pass.jobs.iter().map(|job| job.lookout(subject, wants)).collect();
+        Self { playhead: Playhead::scout(pass.stage), lookouts, last_turn: None }
+    }
+
+    fn next(&mut self, end: usize) -> Result<Option<Steps>, Failure> {
+        let steps = self.playhead.next(end).map_err(Failure::Replay)?;
+        if let Some(steps) = &steps {
+            self.lookouts.iter_mut().for_each(|lookout| lookout.feed(steps));
+        }
+        Ok(steps)
+    }
+
+    /// A task that only skims is done here and now, since the scout has its events anyway.
+    fn start_task(&mut self, crew: &Crew<'a>, task: usize) -> Progressed<'a> {
+        let Pass { stage, tasks, budget, .. } = crew.pass;
+        let slices = tasks[task].clone();
+        while self.next(slices.start)?.is_some() {}
+        let own = &stage.plan.slices[slices.clone()];
+        let lone_thread = own[0].lone_thread.filter(|_| {
+            let follows_plan = stage.order == Interleave::Recorded
+                || stage.shared.subject.trace.threads().len() == 1;
+            follows_plan && own.iter().all(|slice| slice.lone_thread == own[0].lone_thread)
+        });
+        let (role, carried) = (own[0].role, self.playhead.carried());
+        let start = Start { slice: slices.start, role, carried, lone_thread, room: budget.task };
+        let mut workers: Vec<_> = self.lookouts.iter_mut().map(|it| it.worker(&start)).collect();
+        if role != Role::Skimmed {
+            let run = SliceRun { playhead: self.playhead.fork(), workers, last_turn: None };
+            return Ok((Some(run.into()), Yield::default()));
+        }
+        let mut made = Yield::of_jobs(workers.len());
+        while let Some(steps) = self.next(slices.end)? {
+            made.feed(crew, &mut workers, steps);
+        }
+        made.finish(workers);
+        Ok((None, made))
+    }
+}
+
+impl<'a> SliceRun<'a> {
+    fn go_on(mut self: Box<Self>, crew: &Crew<'a>, task: usize) -> Progressed<'a> {
+        let Pass { stage, tasks, .. } = crew.pass;
+        let slices = &tasks[task];
+        let mut made = Yield::of_jobs(self.workers.len());
+        let mut size = 0;
+        while let Some(steps) = self.playhead.next(slices.end).map_err(Failure::Replay)? {
+            size += made.feed(crew, &mut self.workers, steps);
+            if size >= TURN_EDGES {
+                made.save(crew.pass, slices.start)?;
+                return Ok((Some(self), made));
+            }
+        }
+        if slices.end == stage.plan.count() {
+            made.warnings = self.playhead.warnings();
+        }
+        made.finish(self.workers);
+        made.save(crew.pass, slices.start)?;
+        Ok((None, made))
+    }
+}
+
+impl Yield {
+    fn of_jobs(count: usize) -> Self {
+        Self { letters: (0..count).map(|_| Vec::new()).collect(), ..Self::default() }
+    }
+
+    /// Returns the size of the new edges.
+    fn feed(
+        &mut self,
+        crew: &Crew,
+        workers: &mut [Box<dyn AnyWorker + '_>],
+        steps: Steps,
+    ) -> usize {
+        let instructions = steps.joined.as_ref().map_or(0, |batch| batch.instructions);
+        let done = crew.done.fetch_add(instructions, Relaxed) + instructions;
+        (crew.pass.progress)(done.min(crew.instructions), crew.instructions);
+        let steps = Arc::new(steps);
+        let mut size = 0;
+        for (worker, letters) in workers.iter_mut().zip(&mut self.letters) {
+            let known = letters.len();
+            worker.feed(&steps, letters);
+            size += letters[known..].iter().map(|letter| letter.size).sum::<usize>();
+        }
+        size
+    }
+
+    fn finish(&mut self, workers: Vec<Box<dyn AnyWorker + '_>>) {
+        let workers = workers.into_iter().zip(&mut self.letters);
+        self.counts = workers.map(|(worker, letters)| worker.finish(letters)).collect();
+    }
+
+    /// Hands the letters to the pass's store, if it has one.
+    fn save(&mut self, pass: &Pass, first_slice: usize) -> Result<(), Failure> {
+        let Some(store) = pass.store else { return Ok(()) };
+        for (job, letters) in self.letters.iter_mut().enumerate() {
+            for Letter { owner, edges, .. } in letters.drain(..) {
+                let bytes = pass.jobs[job].save_edges(edges);
+                store.save(first_slice, job, owner, &bytes).map_err(Failure::Disk)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+type Joined<'a> = (Option<OwnerRun<'a>>, Option<(Parcel, u64)>);
+
+impl<'a> OwnerRun<'a> {
+    fn join(mut self, edges: Vec<Parcel>, then: Then) -> Result<Joined<'a>, Failure> {
+        edges.into_iter().try_for_each(|edges| self.owner.join(edges)).map_err(Failure::Disk)?;
+        Ok(match then {
+            Then::Wait => (Some(self), None),
+            Then::Harvest(weight) => {
+                let counts = self.owner.harvest();
+                (Some(self), Some((counts, weight)))
+            }
+            Then::Finish => (None, Some((self.owner.finish(), 1))),
+        })
+    }
+}

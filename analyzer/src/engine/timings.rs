@@ -1,0 +1,92 @@
+//! The time of each task of a run, and what it had to wait for. That tells what more cores would gain.
+
+use std::time::Duration;
+
+use cpu_time::ThreadTime;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+/// A task's number. A task's is higher than those of the tasks that it waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct TaskId(pub usize);
+
+/// A piece of work that one thread did.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TaskTime {
+    /// Its number.
+    pub id: TaskId,
+    /// What kind of work it is.
+    pub stage: String,
+    /// Its CPU time.
+    pub seconds: f64,
+    /// The tasks that must end before it can start.
+    pub after: Vec<TaskId>,
+}
+
+/// Collects the times of a run's tasks. By default it keeps none.
+#[derive(Default)]
+pub struct Timings(Option<Mutex<Log>>);
+
+static UNKEPT: Timings = Timings(None);
+
+#[derive(Default)]
+struct Log {
+    tasks: Vec<TaskTime>,
+    /// The last task that waited for all before it.
+    barrier: Option<TaskId>,
+    /// The later tasks that nothing waits for yet.
+    loose: std::collections::BTreeSet<TaskId>,
+}
+
+impl Timings {
+    /// One that keeps none.
+    pub const NONE: &'static Self = &UNKEPT;
+
+    /// One that keeps them.
+    pub fn kept() -> Self {
+        Self(Some(Mutex::default()))
+    }
+
+    /// Does a task that needs only the tasks `after`, and all up to the last [`serial`](Self::serial) one.
+    pub fn task<R>(
+        &self,
+        stage: &str,
+        after: impl IntoIterator<Item = TaskId>,
+        work: impl FnOnce() -> R,
+    ) -> (TaskId, R) {
+        let Some(log) = &self.0 else { return (TaskId(0), work()) };
+        let started = ThreadTime::now();
+        let result = work();
+        (log.lock().add(stage, started.elapsed(), after.into_iter().collect()), result)
+    }
+
+    /// Does a task that needs all earlier ones, and that all later ones need.
+    pub fn serial<R>(&self, stage: &str, work: impl FnOnce() -> R) -> R {
+        let loose = self.0.iter().flat_map(|log| log.lock().loose.clone());
+        let (id, result) = self.task(stage, Vec::from_iter(loose), work);
+        if let Some(log) = &self.0 {
+            log.lock().barrier = Some(id);
+        }
+        result
+    }
+
+    /// The tasks, by number.
+    pub fn into_tasks(self) -> Vec<TaskTime> {
+        self.0.map(|log| log.into_inner().tasks).unwrap_or_default()
+    }
+}
+
+impl Log {
+    fn add(&mut self, stage: &str, time: Duration, mut after: Vec<TaskId>) -> TaskId {
+        if after.iter().all(|&id| Some(id) < self.barrier) {
+            after.extend(self.barrier);
+        }
+        after.sort_unstable();
+        after.dedup();
+        let id = TaskId(self.tasks.len());
+        after.iter().for_each(|earlier| _ = self.loose.remove(earlier));
+        self.loose.insert(id);
+        self.tasks.push(TaskTime { id, stage: stage.into(), seconds: time.as_secs_f64(), after });
+        id
+    }
+}
