@@ -4,10 +4,12 @@ mod dense;
 mod memo;
 mod mix;
 mod shadow;
+mod spill;
 mod tally;
 
 pub use dense::DenseMap;
 pub use memo::Memo;
 pub use mix::mix;
 pub use shadow::Shadow;
+pub use spill::Spill;
 pub use tally::Tally;

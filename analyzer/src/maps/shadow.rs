@@ -11,6 +11,7 @@ const NO_PAGE: u64 = u64::MAX;
 const ABSENT: usize = usize::MAX;
 
 /// Pages of state by page number, with a direct-mapped cache in front of the hash table.
+#[derive(Clone)]
 pub struct Shadow<P> {
     recent: Box<[(u64, usize); RECENT]>,
     index: FxHashMap<u64, usize>,

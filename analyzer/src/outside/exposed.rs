@@ -9,6 +9,7 @@ use rewake_formats::syscalls::Effect;
 
 use crate::events::{Access, Life};
 
+#[derive(Clone)]
 struct Region {
     range: Range<u64>,
     /// The smallest range that holds all stores since the last synchronization.
@@ -16,7 +17,7 @@ struct Region {
 }
 
 /// Those of one address space.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Exposed {
     /// The end of each live block, by its start.
     blocks: BTreeMap<u64, u64>,

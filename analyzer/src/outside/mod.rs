@@ -6,6 +6,7 @@
 mod exposed;
 pub mod mpi;
 mod rings;
+mod scouted;
 
 use std::ops::Range;
 
@@ -20,6 +21,7 @@ use rewake_formats::{
 use rings::Rings;
 pub use rings::may_have_rings;
 use rustc_hash::FxHashMap;
+pub use scouted::Scouted;
 
 use crate::events::{Batch, Clue, Event, Interval, Life, Program, Window};
 
@@ -54,6 +56,7 @@ pub enum Agent {
 }
 
 /// Follows all threads' events in one order.
+#[derive(Clone)]
 pub struct Follower<'a> {
     trace: &'a Trace,
     has_values: bool,
@@ -65,7 +68,7 @@ pub struct Follower<'a> {
     calls: FxHashMap<ThreadId, (SiteId, Logged)>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Space {
     rings: Rings,
     exposed: Exposed,

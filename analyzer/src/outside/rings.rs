@@ -3,7 +3,7 @@
 //! A program hands entries to the kernel by storing a ring's tail. With a polling kernel thread, no
 //! system call follows. So the entries are read at that store, from a copy of all that was stored.
 
-use std::{collections::BTreeSet, ops::Range};
+use std::{collections::BTreeSet, ops::Range, sync::Arc};
 
 use iced_x86::{Mnemonic, OpKind, Register};
 use rewake_formats::{
@@ -66,6 +66,7 @@ enum Kind {
     Buffers,
 }
 
+#[derive(Clone)]
 struct Ring {
     kind: Kind,
     /// What ties the two mappings of a queue together; 0 for a ring in the program's own memory.
@@ -118,16 +119,16 @@ impl Ring {
     }
 }
 
-/// What the program has stored. Other bytes read as zero.
-#[derive(Default)]
-struct Stored(Shadow<[u8; PAGE]>);
+/// What the program has stored. Other bytes read as zero. Copies share the pages that neither changes.
+#[derive(Clone, Default)]
+struct Stored(Shadow<Arc<[u8; PAGE]>>);
 
 impl Stored {
     fn write(&mut self, mut address: u64, mut bytes: &[u8]) {
         while !bytes.is_empty() {
             let offset = address as usize % PAGE;
             let (part, rest) = bytes.split_at(bytes.len().min(PAGE - offset));
-            let page = self.0.page(address / PAGE as u64, || [0; PAGE]);
+            let page = Arc::make_mut(self.0.page(address / PAGE as u64, || Arc::new([0; PAGE])));
             page[offset..][..part.len()].copy_from_slice(part);
             (address, bytes) = (address.wrapping_add(part.len() as u64), rest);
         }
@@ -141,7 +142,7 @@ impl Stored {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Rings {
     rings: Vec<Ring>,
     copy: Stored,

@@ -142,6 +142,7 @@ fn file_buffers(name: &str) -> Option<&'static [Buffer]> {
 }
 
 /// The functions that have run in a trace, by their first instruction.
+#[derive(Clone)]
 pub struct Functions(FxHashMap<SiteId, Function>);
 
 impl Functions {

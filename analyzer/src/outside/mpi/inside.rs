@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use crate::events::{Batch, Call, CallKind, Clue, Event};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Thread {
     /// Where the return address of its outermost open call lies.
     slot: Option<u64>,
@@ -17,7 +17,7 @@ struct Thread {
     accesses: Vec<Range<usize>>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Inside(FxHashMap<ThreadId, Thread>);
 
 impl Inside {

@@ -25,7 +25,7 @@ use crate::events::{Life, ObjectKind, Window};
 const IN_PLACE: [u64; 2] = [1, u64::MAX];
 
 /// What is known of one process.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Rank {
     types: Types,
     /// The start of each block whose address was taken. A derived type may reach into it.

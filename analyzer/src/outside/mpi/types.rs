@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 const MPICH_PREDEFINED: u8 = 0x4c;
 
 /// Those of one address space.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Types {
     /// A handle of Open MPI is the address of a variable.
     by_address: FxHashMap<u64, u64>,

@@ -1,0 +1,79 @@
+//! Pages of state that wait on disk, for `--memory`.
+
+use std::{collections::BTreeMap, fs::File, io, ops::Range, os::unix::fs::FileExt};
+
+use rustc_hash::FxHashMap;
+use serde::{Serialize, de::DeserializeOwned};
+
+/// Places in the file have multiples of this size, so that a freed one often fits again.
+const UNIT: usize = 1 << 10;
+
+/// Pages by a key for their map, and by number. The file has no name, so nothing is left behind.
+pub struct Spill<K> {
+    file: Option<File>,
+    size: u64,
+    /// The offset and length of each.
+    places: BTreeMap<(K, u64), (u64, usize)>,
+    /// Offsets, by their place's units.
+    free: FxHashMap<usize, Vec<u64>>,
+}
+
+impl<K> Default for Spill<K> {
+    fn default() -> Self {
+        Self { file: None, size: 0, places: BTreeMap::new(), free: FxHashMap::default() }
+    }
+}
+
+impl<K: Copy + Ord> Spill<K> {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.places.is_empty()
+    }
+
+    /// Keeps a page that it does not have yet.
+    pub fn put(&mut self, key: K, number: u64, page: &impl Serialize) -> io::Result<()> {
+        let bytes = postcard::to_stdvec(page).map_err(io::Error::other)?;
+        let units = bytes.len().div_ceil(UNIT);
+        let offset = self.free.get_mut(&units).and_then(Vec::pop).unwrap_or_else(|| {
+            self.size += (units * UNIT) as u64;
+            self.size - (units * UNIT) as u64
+        });
+        let file = match self.file.take() {
+            Some(file) => file,
+            None => tempfile::tempfile()?,
+        };
+        self.file.insert(file).write_all_at(&bytes, offset)?;
+        self.places.insert((key, number), (offset, bytes.len()));
+        Ok(())
+    }
+
+    /// Gives a page back, if it has it.
+    pub fn take<P: DeserializeOwned>(&mut self, key: K, number: u64) -> io::Result<Option<P>> {
+        let Some(((offset, length), file)) = self.release(key, number).zip(self.file.as_ref())
+        else {
+            return Ok(None);
+        };
+        let mut bytes = vec![0; length];
+        file.read_exact_at(&mut bytes, offset)?;
+        postcard::from_bytes(&bytes).map(Some).map_err(io::Error::other)
+    }
+
+    /// The numbers of the pages that it has in a range.
+    pub fn numbers(&self, key: K, range: Range<u64>) -> Vec<u64> {
+        let range = (key, range.start)..(key, range.end.max(range.start));
+        self.places.range(range).map(|(&(_, number), _)| number).collect()
+    }
+
+    /// Drops the pages in a range.
+    pub fn remove(&mut self, key: K, range: Range<u64>) {
+        for number in self.numbers(key, range) {
+            self.release(key, number);
+        }
+    }
+
+    fn release(&mut self, key: K, number: u64) -> Option<(u64, usize)> {
+        let (offset, length) = self.places.remove(&(key, number))?;
+        self.free.entry(length.div_ceil(UNIT)).or_default().push(offset);
+        Some((offset, length))
+    }
+}
