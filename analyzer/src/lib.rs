@@ -11,6 +11,7 @@ mod driver;
 mod engine;
 pub mod events;
 mod export;
+mod facts;
 mod host;
 mod maps;
 mod marks;

@@ -2,7 +2,6 @@
 
 mod cache;
 mod contract;
-mod math;
 mod objects;
 mod output;
 mod phases;

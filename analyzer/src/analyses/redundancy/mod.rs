@@ -3,7 +3,6 @@
 //!
 //! One worker follows the [`stores`] and one the [`loads`], each through the whole merged order.
 
-pub(super) mod class;
 mod edges;
 mod findings;
 mod loads;
@@ -12,19 +11,18 @@ mod parts;
 mod passes;
 mod rows;
 mod stores;
-pub(super) mod tolerance;
 
 use findings::{Findings, Kind};
 use loads::{Loads, Loops, Repeats, Zeros};
 use passes::{Coverage, Pass};
 use rewake_formats::tables::TableError;
 use stores::Stores;
-use tolerance::Tolerance;
 
 use super::{Analysis, Output};
 use crate::{
     engine::{Lookout, Observer, Owners, Sliced, Whole, in_order},
     events::Wants,
+    facts::tolerance::Tolerance,
     outside,
     subject::Subject,
 };

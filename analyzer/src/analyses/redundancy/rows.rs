@@ -5,11 +5,11 @@ use rewake_formats::{
     trace::SiteId,
 };
 
-use super::{
-    class::{self, Class},
-    findings::{Findings, Kind, Traits, ZeroMap},
+use super::findings::{Findings, Kind, Traits, ZeroMap};
+use crate::{
+    analyses::Output,
+    facts::class::{self, Class},
 };
-use crate::analyses::Output;
 
 /// What tells rows apart, in the order that sorts them. There can be millions, so ids are narrow.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Amount, Findings, Pair, Place};
 use crate::{
-    analyses::math,
     engine::{Keys, SegmentObserver},
     events::{Batch, Call, CallKind, Event, Operands, Probe, Wants},
+    facts::math,
     subject::Subject,
 };
 

@@ -17,13 +17,11 @@ use rewake_formats::{
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Analysis, Output,
-    redundancy::{class, tolerance::Tolerance},
-};
+use super::{Analysis, Output};
 use crate::{
     engine::{self, BySegment, Keys, Lookout, Owners, Sliced, Whole, in_order, within_slices},
     events::{ContextKey, ObjectKey, PointKey, Wants},
+    facts::{class, tolerance::Tolerance},
     subject::Subject,
 };
 

@@ -10,7 +10,7 @@ use super::{
     operations::FUNCTIONS,
     rule::Rule,
 };
-use crate::{analyses::math, subject::Subject};
+use crate::{facts::math, subject::Subject};
 
 /// Only the innermost calls matter, and `longjmp` leaves some behind for good.
 const KEPT_CALLS: usize = 1 << 10;

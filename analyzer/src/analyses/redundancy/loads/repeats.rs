@@ -22,9 +22,9 @@ use crate::{
         pages::{self, PAGE, Pages},
         parts::STRETCH,
         passes::Pass,
-        tolerance::Tolerance,
     },
     events::{Access, Batch, ObjectKey, PointKey},
+    facts::tolerance::Tolerance,
     host,
     subject::Subject,
 };

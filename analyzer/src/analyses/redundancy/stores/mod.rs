@@ -34,11 +34,11 @@ use super::{
     pages::{self, PAGE},
     parts::{self, Part},
     passes::Pass,
-    tolerance::Tolerance,
 };
 use crate::{
     engine::Observer,
     events::{Access, Batch, CallKind, Event, Interval, ObjectKey, PointKey, Step, Steps},
+    facts::tolerance::Tolerance,
     host,
     outside::{self, Agent, Follower, mpi},
     subject::Subject,

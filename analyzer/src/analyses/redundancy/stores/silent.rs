@@ -2,8 +2,9 @@
 
 use super::{writers::Writer, writes::Earlier};
 use crate::{
-    analyses::redundancy::{findings::Traits, tolerance::Tolerance},
+    analyses::redundancy::findings::Traits,
     events::{Access, Batch},
+    facts::tolerance::Tolerance,
 };
 
 /// The traits of a store, if it is silent.

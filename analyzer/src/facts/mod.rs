@@ -1,0 +1,5 @@
+//! Facts about a trace's code that several analyses use.
+
+pub mod class;
+pub mod math;
+pub mod tolerance;
