@@ -172,6 +172,7 @@ impl<'a> Playhead<'a> {
             let follower =
                 follower.get_or_insert_with(|| regions::Follower::new(trace, batch.thread));
             follower.follow(runtimes, &mut batch);
+            batch.region = batch.region.filter(|_| self.stage.has_regions);
             self.habits.include(follower.habits);
         }
         Ok(batch)

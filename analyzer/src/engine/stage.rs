@@ -33,6 +33,8 @@ pub struct Stage<'a> {
     pub(super) segments: Vec<Timed<'a>>,
     pub(super) allocators: Option<Allocators>,
     pub(super) runtimes: Option<Runtimes>,
+    /// Whether the program uses any of those.
+    pub(super) has_regions: bool,
     pub plan: Plan,
 }
 
@@ -71,13 +73,14 @@ impl<'a> Stage<'a> {
         allocators.iter().for_each(|allocators| allocators.want(&mut wants));
         let is_uniform = order == Interleave::Uniform;
         let runtimes = (wants.regions || is_uniform).then(|| Runtimes::new(subject));
-        let runtimes = runtimes.filter(|runtimes| is_uniform || runtimes.are_used());
+        let has_regions = runtimes.as_ref().is_some_and(Runtimes::are_used);
+        let runtimes = runtimes.filter(|_| is_uniform || has_regions);
         // Who takes the next turn depends on every access.
         wants.scouts_accesses |= is_uniform;
         wants.accesses |= wants.objects || is_uniform;
         wants.blocks |= runtimes.is_some();
         wants.calls |= runtimes.is_some() || wants.contexts && subject.options.contexts;
         let plan = Plan::new(subject.trace, &segments, cuts);
-        Self { shared, wants, order, segments, allocators, runtimes, plan }
+        Self { shared, wants, order, segments, allocators, runtimes, has_regions, plan }
     }
 }
