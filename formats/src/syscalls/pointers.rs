@@ -246,6 +246,7 @@ pub fn remote(
 }
 
 /// Gives a direction to the ranges that the recorder has logged for one call.
+#[derive(Clone)]
 pub struct Logged {
     /// The direction of the data that the call takes in.
     input: Direction,
