@@ -3,7 +3,8 @@
 use std::{fmt::Display, io, num::NonZeroUsize};
 
 use rewake_analyzer::{
-    DumpOptions, Export, Options, ReplayError, SliceOptions, analyze, dump, slice, verify,
+    DumpOptions, Export, Options, ReplayError, SliceOptions, Watchers, analyze, dump, slice,
+    source, verify,
 };
 use rewake_formats::{
     exchange::export::{Champsim, Drmemtrace, RecordLayout},
@@ -51,8 +52,11 @@ pub fn exercise(file: Vec<u8>, analyzes: bool) -> Verdict {
 
     if analyzes {
         let directory = tempfile::tempdir().unwrap();
-        let options = Options { jobs, only: vec!["all".into()], ..Options::default() };
-        let analyzed = analyze(&trace, &options, directory.path(), &|_, _| ());
+        let slice_length = Some(500);
+        let options =
+            Options { jobs, only: vec!["all".into()], slice_length, ..Options::default() };
+        let analyzed =
+            analyze(&trace, &*source(&trace), &options, directory.path(), Watchers::NONE);
         assert!(analyzed.is_ok() || !replays, "only analyze fails: {analyzed:?}");
         assert!(analyzed.is_err() || !mismatches, "only verify fails");
         checked(analyzed);

@@ -1,7 +1,7 @@
 //! `rewake analyze`: replays a trace and writes the result tables.
 
 use std::{
-    num::NonZeroUsize,
+    num::{NonZeroU64, NonZeroUsize},
     path::{Path, PathBuf},
 };
 
@@ -81,6 +81,9 @@ pub struct AnalysisFlags {
     /// Analyze one interval of each phase, and scale the counts up to estimates
     #[arg(long)]
     representatives: bool,
+    /// Cut slices of about this many instructions, for tests of the joins
+    #[arg(long, hide = true, value_name = "N")]
+    slice_length: Option<NonZeroU64>,
 }
 
 fn only_help() -> String {
@@ -104,7 +107,7 @@ impl AnalysisFlags {
             intervals: self.intervals,
             representatives: self.representatives,
             force,
-            slice_length: None,
+            slice_length: self.slice_length.map(NonZeroU64::get),
         };
         options.check().map_err(AnalyzeError::Options)?;
         Ok(options)

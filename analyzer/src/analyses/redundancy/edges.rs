@@ -1,72 +1,57 @@
-//! What a shard leaves for `merge`, so that pairs across its edges are found.
-//!
-//! A shard starts with an empty shadow. So it logs the first touch of each byte, and whatever else
-//! could change the shadow of earlier shards. At its end it saves what its own shadow holds. Joining
-//! plays that log on the past, which finds the missing pairs, and then lays the saved shadow over it.
+//! What workers send to owners, and which owner has an address.
 
-use std::ops::Range;
+use std::{mem::take, ops::Range};
 
-use rewake_formats::trace::{SpaceId, ThreadId};
-use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
-use super::{findings::Findings, loads, pages, stores};
-use crate::engine::Keys;
+use super::{
+    findings::{Amount, Pair},
+    loads, stores,
+};
+use crate::engine::{self, Keys};
 
-#[derive(Default, Serialize, Deserialize)]
+pub const OWNERS: usize = if cfg!(test) { 3 } else { 32 };
+
+/// Memory is dealt out to the owners in zones of this size. In tests, every page is one.
+const ZONE: u64 = if cfg!(test) { 1 << 12 } else { 1 << 17 };
+
+#[inline(always)]
+pub fn owner_of(address: u64) -> usize {
+    (address / ZONE) as usize % OWNERS
+}
+
+/// The owners of a range of bytes, each once.
+pub fn owners_of(range: &Range<u64>) -> impl Iterator<Item = usize> + use<> {
+    let zones = range.start / ZONE..range.end.div_ceil(ZONE);
+    zones.take(OWNERS).map(|zone| zone as usize % OWNERS)
+}
+
+/// The next part of what one worker has for one owner.
+#[derive(Serialize, Deserialize)]
 pub struct Edges {
-    pub stores: stores::Edges,
-    /// A thread that is here twice has the earlier part first.
-    pub loads: Vec<(ThreadId, loads::Edge)>,
-    /// The shadows of all shards that have been joined.
-    #[serde(skip)]
-    pub past_stores: (stores::Writers, FxHashMap<SpaceId, stores::Writes>),
-    #[serde(skip)]
-    pub past_loads: FxHashMap<ThreadId, loads::Past>,
+    /// How many times their findings count.
+    pub weight: u64,
+    pub stores: Vec<stores::Op>,
+    pub loads: loads::Log,
+    /// What the worker found by itself. Adding these up is too much for one core.
+    pub pairs: Vec<(Pair, Amount)>,
 }
 
-impl Edges {
-    /// Each of the two workers has only its own.
-    pub fn merge(&mut self, other: Self) {
-        self.loads.extend(other.loads);
-        if !other.stores.spaces.is_empty() {
-            self.stores = other.stores;
-        }
+impl engine::Edges for Edges {
+    fn size(&self) -> usize {
+        size_of_val(&self.stores[..]) + self.loads.size() + size_of_val(&self.pairs[..])
     }
 
-    pub fn translate(&mut self, keys: &Keys) {
-        self.stores.translate(keys);
-        self.loads.iter_mut().for_each(|(_, edge)| edge.translate(keys));
-    }
-
-    /// Goes on with the next shard, and adds the pairs that end in it.
-    pub fn join(&mut self, later: Self, findings: &mut Findings) {
-        later.stores.join(&mut self.past_stores.0, &mut self.past_stores.1, findings);
-        for (thread, edge) in later.loads {
-            edge.join(self.past_loads.entry(thread).or_default(), findings);
-        }
+    fn translate(&mut self, keys: &Keys) {
+        self.stores.iter_mut().for_each(|op| op.translate(keys));
+        self.loads.translate(keys);
+        self.pairs.iter_mut().for_each(|(pair, _)| *pair = pair.translated(keys));
     }
 }
 
-/// Something that happens to all bytes of a range. Doing it to the past again changes nothing.
-#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Sweep {
-    Retire(Range<u64>),
-    /// A range of pages.
-    Unmap(Range<u64>),
-    KernelRead(Range<u64>),
-}
-
-impl Sweep {
-    pub const FORGET: Self = Self::Unmap(pages::ALL);
-}
-
-/// The sweeps that are in a log, so that it does not grow with their repeats.
-#[derive(Default)]
-pub struct Swept(FxHashSet<Sweep>);
-
-impl Swept {
-    pub fn if_new(&mut self, sweep: Sweep) -> Option<Sweep> {
-        self.0.insert(sweep.clone()).then_some(sweep)
-    }
+/// Empties a log, and leaves room for as much again.
+pub fn take_log<T>(log: &mut Vec<T>) -> Vec<T> {
+    let taken = take(log);
+    log.reserve(taken.len());
+    taken
 }

@@ -1,12 +1,12 @@
 //! What the workers find, under provisional keys.
 
-use std::{collections::hash_map::Entry, ops::AddAssign};
+use std::ops::AddAssign;
 
 use rewake_formats::trace::SiteId;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Redundancy, edges::Edges, passes::Coverage};
+use super::Redundancy;
 use crate::{
     analyses::Analysis,
     engine::{self, Keys},
@@ -94,30 +94,12 @@ pub struct ZeroMap {
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Findings {
-    pub pairs: FxHashMap<Pair, Amount>,
+    /// Only owners have them, at their end. Several owners may have the same pair.
+    pub pairs: Vec<(Pair, Amount)>,
     pub zero_maps: FxHashMap<SiteId, ZeroMap>,
-    pub stores_covered: Coverage,
-    pub loads_covered: Coverage,
-    pub edges: Edges,
 }
 
 impl Findings {
-    pub fn add(&mut self, pairs: impl IntoIterator<Item = (Pair, Amount)>) {
-        pairs.into_iter().for_each(|(pair, amount)| *self.pairs.entry(pair).or_default() += amount);
-    }
-
-    /// Takes back part of a finding.
-    pub fn subtract(&mut self, pair: Pair, amount: Amount) {
-        if let Entry::Occupied(mut entry) = self.pairs.entry(pair) {
-            let left = entry.get_mut();
-            left.count = left.count.saturating_sub(amount.count);
-            left.bytes = left.bytes.saturating_sub(amount.bytes);
-            if left.count == 0 {
-                entry.remove();
-            }
-        }
-    }
-
     pub fn add_zero_map(&mut self, site: SiteId, map: ZeroMap) {
         let all = self.zero_maps.entry(site).or_default();
         *all = ZeroMap { size: all.size.max(map.size), nonzero: all.nonzero | map.nonzero };
@@ -125,26 +107,8 @@ impl Findings {
 }
 
 impl engine::Counts for Findings {
-    fn merge(&mut self, mut other: Self) {
-        if self.pairs.len() < other.pairs.len() {
-            std::mem::swap(&mut self.pairs, &mut other.pairs);
-        }
-        self.add(other.pairs);
+    fn merge(&mut self, other: Self) {
+        self.pairs.extend(other.pairs);
         other.zero_maps.into_iter().for_each(|(site, map)| self.add_zero_map(site, map));
-        self.stores_covered.include(&other.stores_covered);
-        self.loads_covered.include(&other.loads_covered);
-        self.edges.merge(other.edges);
-    }
-
-    fn scale(&mut self, factor: u64) {
-        for Amount { count, bytes } in self.pairs.values_mut() {
-            (*count, *bytes) = (*count * factor, *bytes * factor);
-        }
-    }
-
-    fn translate(&mut self, keys: &Keys) {
-        let pairs = std::mem::take(&mut self.pairs).into_iter();
-        self.add(pairs.map(|(pair, amount)| (pair.translated(keys), amount)));
-        self.edges.translate(keys);
     }
 }

@@ -1,29 +1,32 @@
 //! Accesses that did nothing: dead stores (DeadSpy), silent stores (RedSpy), redundant loads
 //! (LoadSpy) and loaded zeros (ZeroSpy). State is per byte, and when in doubt there is no finding.
 //!
-//! One worker follows the [`stores`] and one the [`loads`], each through the whole merged order.
+//! A [`worker`] keeps a shadow of the pages that are busy in its slice, and settles the pairs within
+//! that. It passes on each byte's first touch, and all touches of other pages, to the [`owner`] of the
+//! address, whose shadow lasts through the run. At its end it hands in its own.
 
 mod edges;
 mod findings;
 mod loads;
+mod owner;
 mod pages;
 mod parts;
-mod passes;
+mod room;
 mod rows;
 mod stores;
+mod worker;
 
+use edges::{Edges, OWNERS};
 use findings::{Findings, Kind};
-use loads::{Loads, Loops, Repeats, Zeros};
-use passes::{Coverage, Pass};
+use loads::Loops;
 use rewake_formats::tables::TableError;
-use stores::Stores;
 
 use super::{Analysis, Output};
 use crate::{
-    engine::{Lookout, Observer, Owners, Sliced, Whole, in_order},
+    engine::{Lookout, Owners, Sliced},
     events::Wants,
     facts::tolerance::Tolerance,
-    outside,
+    outside::Scouted,
     subject::Subject,
 };
 
@@ -33,10 +36,6 @@ pub struct Redundancy {
     tolerance: Tolerance,
     /// None unless redundant loads are wanted.
     loops: Option<Loops>,
-    /// What earlier replays have counted.
-    stores_covered: Coverage,
-    loads_covered: Coverage,
-    is_first_replay: bool,
     /// Whether stores must be followed into an io_uring.
     has_rings: bool,
 }
@@ -46,54 +45,43 @@ impl Redundancy {
         self.chosen[kind as usize]
     }
 
-    fn needs_stores(&self) -> bool {
-        (self.has(Kind::DeadStore) || self.has(Kind::SilentStore)) && !self.stores_covered.is_all()
-    }
-
-    fn needs_loads(&self) -> bool {
-        self.has(Kind::RedundantLoad) && !self.loads_covered.is_all()
+    fn has_stores(&self) -> bool {
+        self.has(Kind::DeadStore) || self.has(Kind::SilentStore)
     }
 }
 
 impl Sliced for Redundancy {
     type Counts = Findings;
-    type Edges = Whole;
+    type Edges = Edges;
 
     fn want(&self, wants: &mut Wants) {
         let [dead, silent, redundant, zero] = self.chosen;
         (wants.accesses, wants.contexts, wants.points, wants.objects) = (true, true, true, true);
-        wants.values |= silent || redundant || zero || self.has_rings;
-        wants.clues |= dead || silent;
+        wants.values |= silent || redundant || zero;
         wants.calls |= dead || silent || redundant;
         wants.blocks |= redundant;
+        if self.has_stores() {
+            Scouted::want(self.has_rings, wants);
+        }
     }
 
     fn lookout<'a>(
         &'a self,
-        _: &'a Subject,
+        subject: &'a Subject,
         _: &'a Wants,
-    ) -> Box<dyn Lookout<'a, Findings, Whole> + 'a> {
-        Whole::lookout(
-            usize::from(self.needs_stores())
-                + usize::from(self.needs_loads() || self.has(Kind::RedundantZero)),
-        )
+    ) -> Box<dyn Lookout<'a, Findings, Edges> + 'a> {
+        Box::new(worker::Past::new(self, subject))
     }
 
-    fn owners<'a>(&'a self, subject: &'a Subject, _: Option<u64>) -> Owners<'a, Findings, Whole> {
-        let mut workers: Vec<Box<dyn Observer<Findings>>> = Vec::new();
-        if self.needs_stores() {
-            let tolerance = self.has(Kind::SilentStore).then_some(&self.tolerance);
-            workers.push(Box::new(Stores::new(subject, Pass::unlimited(), tolerance)));
-        }
-        let repeats = self
-            .loops
-            .as_ref()
-            .map(|loops| Repeats::new(subject, Pass::unlimited(), loops, &self.tolerance));
-        let zeros = self.has(Kind::RedundantZero).then(|| Zeros::new(subject.program));
-        if repeats.is_some() || zeros.is_some() {
-            workers.push(Box::new(Loads::new(repeats, zeros)));
-        }
-        in_order(workers)
+    fn owners<'a>(
+        &'a self,
+        subject: &'a Subject,
+        room: Option<u64>,
+    ) -> Owners<'a, Findings, Edges> {
+        let room = room.map_or(u64::MAX, |room| room / OWNERS as u64);
+        (0..OWNERS)
+            .map(|index| Box::new(owner::Zones::new(self, subject, index, room)) as _)
+            .collect()
     }
 }
 
@@ -114,17 +102,12 @@ impl Analysis for Redundancy {
             chosen,
             tolerance: Tolerance::new(subject),
             loops: chosen[Kind::RedundantLoad as usize].then(|| Loops::new(subject)),
-            stores_covered: Coverage::default(),
-            loads_covered: Coverage::default(),
-            is_first_replay: true,
-            has_rings: has_stores
-                && subject.has_values
-                && outside::may_have_rings(subject.trace, subject.program),
+            has_rings: has_stores && Scouted::has_rings(subject),
         }
     }
 
     fn write(&self, mut findings: Findings, output: &mut Output) -> Result<(), TableError> {
-        findings.pairs.retain(|pair, _| self.has(pair.kind));
+        findings.pairs.retain(|(pair, _)| self.has(pair.kind));
         rows::write(findings, output)
     }
 }

@@ -61,10 +61,25 @@ impl<P> Pages<P> {
         self.visit_entries(range, |number, entry| entry.iter_mut().for_each(|p| visit(number, p)));
     }
 
+    /// Puts in a page that it does not have.
+    pub fn put(&mut self, number: u64, page: Box<P>) {
+        self.get_or(number, || Some(page));
+    }
+
     /// Drops the pages in a range.
     pub fn remove(&mut self, range: Range<u64>) {
+        self.drain(range, |_, _| {});
+    }
+
+    /// Takes out the pages in a range, in order.
+    pub fn drain(&mut self, range: Range<u64>, mut take: impl FnMut(u64, Box<P>)) {
         let mut removed = Vec::new();
-        self.visit_entries(range, |number, entry| removed.extend(entry.take().map(|_| number)));
+        self.visit_entries(range, |number, entry| {
+            if let Some(page) = entry.take() {
+                removed.push(number);
+                take(number, page);
+            }
+        });
         for chunk in removed.into_iter().map(|number| number / CHUNK) {
             let count = self.counts.entry(chunk).and_modify(|count| *count -= 1).or_default();
             if *count == 0 {

@@ -7,14 +7,11 @@
 
 use std::ops::Range;
 
-use super::edge::Last;
+use serde::{Deserialize, Serialize};
+use serde_big_array::{Array, BigArray};
+
 use crate::{
-    analyses::redundancy::{
-        edges::Sweep,
-        pages::{self, PAGE, Pages},
-        passes::Pass,
-    },
-    events::PointKey,
+    analyses::redundancy::{pages::PAGE, room::Meter},
     host,
 };
 
@@ -24,7 +21,7 @@ const WORDS: usize = PAGE as usize / 8;
 const AHEAD: usize = 32;
 
 /// A load's point and time, or none.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Loader {
     /// Its point's key plus one, or 0 if there was no load.
     pub number: u32,
@@ -43,7 +40,7 @@ impl Loader {
 
 /// A [`Loader`] in 7 bytes. It is read and written field by field: a copy of the whole would load
 /// across two recent stores, and the CPU would wait for both.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 #[repr(C, packed)]
 struct Packed {
     time: u32,
@@ -65,7 +62,7 @@ impl Packed {
     }
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 #[repr(C)]
 struct Word {
     value: u64,
@@ -76,12 +73,32 @@ struct Word {
     shape: u16,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Page {
+    #[serde(with = "BigArray")]
     words: [Word; WORDS],
     /// For the other six bytes of each word, once one of them starts a stretch.
-    others: Option<Box<[[Packed; 6]; WORDS]>>,
+    others: Option<Box<Array<[Packed; 6], WORDS>>>,
     /// Spares a large block that is allocated often, and seldom used, the walk over its words.
     is_retired: bool,
+}
+
+/// What is left of one load in a word.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Stretch {
+    pub address: u64,
+    pub size: u8,
+    pub value: u64,
+    /// A bit for each byte of its word that is its own and retired.
+    pub retired: u8,
+    pub loader: Loader,
+}
+
+/// Whether some bytes of a load were loaded before, and whether some were not.
+#[derive(Clone, Copy, Default)]
+pub struct Knowledge {
+    pub has_old: bool,
+    pub has_new: bool,
 }
 
 /// By byte: its index among the [`Page::others`].
@@ -132,11 +149,11 @@ impl Page {
         &mut self,
         (address, size, value): (u64, usize, u64),
         loader: Loader,
-        pass: &mut Pass,
+        meter: &mut Meter,
     ) -> (u64, Loader) {
         if !self.fits(address, size) {
             let offset = (address % 8) as usize;
-            self.reshape((address % PAGE / 8) as usize, offset..offset + size, pass);
+            self.reshape((address % PAGE / 8) as usize, offset..offset + size, meter);
         }
         self.exchange_stretch((address, size, value), loader)
     }
@@ -169,7 +186,7 @@ impl Page {
         address: u64,
         values: &[[u8; 8]],
         loader: Loader,
-        pass: &mut Pass,
+        meter: &mut Meter,
     ) -> (bool, Loader) {
         let (mut matches, mut first) = (true, Loader::default());
         let ahead = (address / 8) as usize + AHEAD;
@@ -178,7 +195,7 @@ impl Page {
             let (index, value) =
                 (((address / 8) as usize + number) % WORDS, u64::from_le_bytes(*value));
             if self.words[index].shape != 0 {
-                self.reshape(index, 0..8, pass);
+                self.reshape(index, 0..8, meter);
             }
             let word = &mut self.words[index];
             first = word.halves[0].replace(loader);
@@ -188,7 +205,7 @@ impl Page {
     }
 
     /// Marks the bytes of a range that lie in this page, whose address is `start`.
-    fn retire(&mut self, start: u64, range: &Range<u64>) {
+    pub fn retire(&mut self, start: u64, range: &Range<u64>) {
         if self.is_retired {
             return;
         }
@@ -200,65 +217,79 @@ impl Page {
         self.is_retired = to - from == PAGE;
     }
 
-    /// Whether some bytes of a word were last loaded with their part of a value.
-    pub fn holds(&mut self, address: u64, bytes: u8, value: u64) -> bool {
+    /// Adds what it knows of some bytes of the word at an address.
+    #[inline(always)]
+    pub fn ask(&mut self, address: u64, bytes: u8, knowledge: &mut Knowledge) {
         let index = (address % PAGE / 8) as usize;
-        let Word { value: last, halves, shape } = self.words[index];
-        if (bytes, shape as u8) == (0xff, 0) {
-            return last == value && halves[0].get().number != 0;
+        let Word { halves, shape, .. } = self.words[index];
+        let mut note = |loader: Loader| {
+            knowledge.has_old |= loader.number != 0;
+            knowledge.has_new |= loader.number == 0;
+        };
+        if shape as u8 == 0 {
+            return note(halves[0].get());
         }
-        (0..8).filter(|byte| bytes >> byte & 1 != 0).all(|byte| {
-            let is_loaded = self.loader(index, stretch_start(shape, byte)).get().number != 0;
-            is_loaded && (last ^ value).to_le_bytes()[byte] == 0
-        })
-    }
-
-    pub fn last_load(&mut self, address: u64) -> Loader {
-        let (index, byte) = ((address % PAGE / 8) as usize, (address % 8) as usize);
-        let shape = self.words[index].shape;
-        let loader = self.loader(index, stretch_start(shape, byte)).get();
-        if shape >> (8 + byte) & 1 != 0 {
-            Loader { time: Loader::RETIRED, ..loader }
-        } else {
-            loader
+        let mut starts =
+            shape as u8 & bytes | 1 << stretch_start(shape, bytes.trailing_zeros() as usize);
+        while starts != 0 {
+            note(self.loader(index, starts.trailing_zeros() as usize).get());
+            starts &= starts - 1;
         }
     }
 
-    /// Visits every stretch that has a loader. The page's address is `start`.
-    pub fn stretches(&mut self, start: u64, mut visit: impl FnMut(Last)) {
-        for index in 0..WORDS {
-            let (Word { value, shape, .. }, mut end) = (self.words[index], 8);
-            while end > 0 {
-                let offset = stretch_start(shape, end - 1);
-                let (loader, size) = (self.loader(index, offset).get(), end - offset);
-                if let Some(point) = loader.number.checked_sub(1).map(PointKey) {
-                    visit(Last {
-                        address: start + (8 * index + offset) as u64,
-                        size: size as u8,
-                        value: (value & FITS[size - 1][offset].bits) >> (8 * offset),
-                        retired: (shape >> 8 & ((1 << end) - (1 << offset))) as u8,
-                        point,
-                        time: loader.time,
-                    });
-                }
-                end = offset;
+    /// Visits each stretch that has a loader in the word at an address.
+    pub fn stretches(&mut self, address: u64, mut visit: impl FnMut(Stretch)) {
+        let index = (address % PAGE / 8) as usize;
+        let (Word { value, shape, .. }, mut end) = (self.words[index], 8);
+        while end > 0 {
+            let offset = stretch_start(shape, end - 1);
+            let (loader, size) = (self.loader(index, offset).get(), end - offset);
+            if loader.number != 0 {
+                visit(Stretch {
+                    address: address + offset as u64,
+                    size: size as u8,
+                    value: (value & FITS[size - 1][offset].bits) >> (8 * offset),
+                    retired: (shape >> 8 & ((1 << end) - (1 << offset))) as u8,
+                    loader,
+                });
             }
+            end = offset;
         }
     }
 
     /// Puts in a stretch of another shadow.
-    pub fn restore(&mut self, last: &Last, pass: &mut Pass) {
-        let load = (last.address, last.size.into(), last.value);
-        self.exchange(load, Loader::new(last.point.0, last.time), pass);
-        self.words[(last.address % PAGE / 8) as usize].shape |= u16::from(last.retired) << 8;
+    pub fn restore(&mut self, stretch: Stretch, meter: &mut Meter) {
+        let Stretch { address, size, value, retired, loader } = stretch;
+        self.exchange((address, size.into(), value), loader, meter);
+        self.words[(address % PAGE / 8) as usize].shape |= u16::from(retired) << 8;
     }
 
-    /// Replaces all times but [`Loader::RETIRED`].
-    pub fn retime(&mut self, new: impl Fn(u32) -> u32) {
+    /// Puts in all that a later page has loaded, with new times.
+    pub fn overlay(&mut self, later: &mut Self, time: impl Fn(u32) -> u32, meter: &mut Meter) {
+        self.is_retired = false;
+        for index in 0..WORDS {
+            let mut word = later.words[index];
+            let is_loaded = word.halves.map(|half| half.get().number != 0);
+            match (word.shape as u8, is_loaded) {
+                (0, [false, _]) => {}
+                (0, [true, _]) | (0x10, [true, true]) => {
+                    word.halves.iter_mut().for_each(|half| half.time = time(half.time));
+                    self.words[index] = word;
+                }
+                _ => later.stretches(8 * index as u64, |mut stretch| {
+                    stretch.loader.time = time(stretch.loader.time);
+                    self.restore(stretch, meter);
+                }),
+            }
+        }
+    }
+
+    /// Replaces each loader that there is.
+    pub fn change_loaders(&mut self, new: impl Fn(Loader) -> Loader) {
         let halves = self.words.iter_mut().flat_map(|word| &mut word.halves);
         let others = self.others.iter_mut().flat_map(|others| others.as_flattened_mut());
-        for loader in halves.chain(others).filter(|loader| loader.get().time != Loader::RETIRED) {
-            loader.time = new(loader.time);
+        for packed in halves.chain(others).filter(|packed| packed.get().number != 0) {
+            packed.replace(new(packed.get()));
         }
     }
 
@@ -277,9 +308,9 @@ impl Page {
     /// Makes some bytes of a word one live stretch, whose loader says what they had in common.
     #[cold]
     #[inline(never)]
-    fn reshape(&mut self, index: usize, Range { start, end }: Range<usize>, pass: &mut Pass) {
+    fn reshape(&mut self, index: usize, Range { start, end }: Range<usize>, meter: &mut Meter) {
         if !(start | end).is_multiple_of(4) && self.others.is_none() {
-            self.others = Some(pass.allocate(|| [[Packed::default(); 6]; WORDS]));
+            self.others = Some(meter.allocate(|| Array([[Packed::default(); 6]; _])));
         }
         let shape = u32::from(self.words[index].shape);
         let stretch_start = |byte| stretch_start(shape as u16, byte);
@@ -320,14 +351,4 @@ pub fn words(address: u64, size: usize) -> impl Iterator<Item = (u64, u8)> {
         let (low, high) = (start.saturating_sub(8 * word), (end - 8 * word).min(8));
         ((address / 8 * 8).wrapping_add(8 * word as u64), ((1_u32 << high) - (1 << low)) as u8)
     })
-}
-
-pub fn sweep(shadow: &mut Pages<Page>, sweep: &Sweep) {
-    match sweep {
-        Sweep::Retire(range) => {
-            shadow.visit(pages::numbers(range), |number, page| page.retire(number * PAGE, range));
-        }
-        Sweep::Unmap(pages) => shadow.remove(pages.clone()),
-        Sweep::KernelRead(_) => {}
-    }
 }

@@ -1,31 +1,31 @@
-//! The worker that looks at loads: for [`repeats`] of earlier ones, and for [`zeros`].
+//! The worker's half for loads: it looks for [`repeats`] of earlier ones, and for [`zeros`].
 
-mod edge;
 mod elements;
+mod last;
 mod loaded;
+mod log;
 mod loops;
+mod matching;
 mod nest;
+mod nests;
 mod repeats;
 mod turns;
 mod zeros;
 
 use std::ops::Range;
 
-pub use edge::{Edge, Past};
+pub use last::LastLoads;
+pub use log::Log;
 pub use loops::Loops;
+pub use nests::Nests;
 pub use repeats::Repeats;
 pub use zeros::Zeros;
 
 use super::{
-    edges::Sweep,
     findings::Findings,
-    pages,
     parts::{self, Part, STRETCH},
 };
-use crate::{
-    engine::Observer,
-    events::{Batch, Interval, ObjectKey, Step, Steps},
-};
+use crate::events::{Batch, Interval, ObjectKey, Step, Steps};
 
 pub struct Loads<'a> {
     repeats: Option<Repeats<'a>>,
@@ -53,6 +53,36 @@ impl<'a> Loads<'a> {
         Self { repeats, zeros, loads: Box::new([Load::default(); _]) }
     }
 
+    pub fn feed(&mut self, steps: &Steps) {
+        if let (Some(batch), Some(repeats)) = (&steps.joined, &mut self.repeats) {
+            repeats.begin(batch);
+        }
+        for step in &steps.steps {
+            match (step, &mut self.repeats) {
+                (_, None) if self.zeros.is_none() => {}
+                (Step::Close(interval), _) => self.close(interval),
+                (Step::ThreadEnd(thread), Some(repeats)) => repeats.end(*thread),
+                (Step::Window(window), Some(repeats)) => repeats.unmap(window.space, 0..u64::MAX),
+                (Step::Cut(carried), Some(repeats)) => repeats.cut(carried),
+                _ => {}
+            }
+        }
+    }
+
+    /// The bytes that wait to be sent.
+    pub fn logged(&self) -> usize {
+        self.repeats.as_ref().map_or(0, Repeats::logged)
+    }
+
+    pub fn take_log(&mut self, owner: usize) -> Log {
+        self.repeats.as_mut().map(|repeats| repeats.take_log(owner)).unwrap_or_default()
+    }
+
+    pub fn finish(&mut self, findings: &mut Findings) {
+        self.repeats.iter_mut().for_each(|repeats| repeats.finish(findings));
+        self.zeros.iter_mut().for_each(|zeros| zeros.finish(findings));
+    }
+
     fn close(&mut self, interval: &Interval) {
         let batch = &*interval.batch;
         for part in parts::of(interval) {
@@ -64,12 +94,10 @@ impl<'a> Loads<'a> {
                 }
                 (Part::Mark(index), Some(repeats)) => {
                     if let Some(range) = batch.marks[index].event.remapped() {
-                        repeats.sweep(batch.space, Sweep::Unmap(pages::numbers(&range)));
+                        repeats.unmap(batch.space, range);
                     }
                 }
-                (Part::Retired(range), Some(repeats)) => {
-                    repeats.sweep(batch.space, Sweep::Retire(range))
-                }
+                (Part::Retired(range), Some(repeats)) => repeats.retire(batch.space, range),
                 (_, None) => {}
             }
         }
@@ -92,35 +120,4 @@ fn pick_loads<'l>(
         count += usize::from(access.kind.reads());
     }
     &loads[..count]
-}
-
-impl Observer<Findings> for Loads<'_> {
-    fn feed(&mut self, slice: &Steps) {
-        if let (Some(batch), Some(repeats)) = (&slice.joined, &mut self.repeats) {
-            repeats.begin(batch, false);
-        }
-        for step in &slice.steps {
-            match (step, &mut self.repeats) {
-                (&Step::ThreadEnd(thread), Some(repeats)) => repeats.end(thread, false),
-                _ if false => {}
-                (Step::Close(interval), _) => self.close(interval),
-                (Step::Window(window), Some(repeats)) => repeats.sweep(window.space, Sweep::FORGET),
-                _ => {}
-            }
-        }
-    }
-
-    fn harvest(&mut self) -> Findings {
-        let mut findings = Findings::default();
-        self.repeats.iter_mut().for_each(|repeats| repeats.harvest(&mut findings));
-        self.zeros.iter_mut().for_each(|zeros| zeros.harvest(&mut findings));
-        findings
-    }
-
-    fn finish(mut self: Box<Self>) -> Findings {
-        let mut findings = self.harvest();
-        self.repeats.into_iter().for_each(|repeats| repeats.finish(&mut findings));
-        self.zeros.into_iter().for_each(|zeros| zeros.finish(&mut findings));
-        findings
-    }
 }

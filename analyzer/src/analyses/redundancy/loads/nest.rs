@@ -2,10 +2,12 @@
 //!
 //! Time is the number of the thread's accesses. A load that comes after a loop was entered, but
 //! before its current iteration began, is from an earlier iteration. That is true of one loop at most.
+//!
+//! Only the order of a time among the *milestones* matters: the times at which the open frames and loops
+//! were entered and last iterated. Each worker numbers those from the start, and counts on from there.
 
 use std::ops::Range;
 
-use rewake_formats::trace::SiteId;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -16,10 +18,11 @@ use super::{
 use crate::events::Batch;
 
 /// Past this, times are renumbered, so that they fit in 32 bits.
-const LATE: u32 = if cfg!(test) { 1 << 8 } else { 1 << 31 };
+pub const LATE: u32 = if cfg!(test) { 1 << 8 } else { 1 << 30 };
 
+#[derive(Clone)]
 pub struct Nest<'a> {
-    pub loops: &'a Loops,
+    loops: &'a Loops,
     stack: Range<u64>,
     /// Both outermost first.
     open: Vec<OpenLoop>,
@@ -29,16 +32,13 @@ pub struct Nest<'a> {
     /// The times of the batch's first access, and of the next batch's.
     start: u32,
     end: u32,
-    /// The *positions*, or instructions so far plus one, at which those two batches start, and that
-    /// of the last turn. Unlike times, they are the same in every shard.
-    batches: (u64, u64),
-    position: u64,
-    /// What happens in the batch, each with the accesses and instructions before it, and how many
-    /// of those are done.
-    turns: Vec<(u32, u32, Turn)>,
+    /// What happens in the batch, each with the accesses before it, and how many of those are done.
+    turns: Vec<(u32, Turn)>,
     done: usize,
     /// The first access that a turn to come lies before.
     next: u32,
+    /// Where the next batch would start with no turn.
+    last: Place,
     innermost: Innermost,
 }
 
@@ -51,21 +51,26 @@ struct Innermost {
     iterated: u32,
 }
 
-#[derive(Clone, Copy)]
-struct OpenLoop {
-    id: LoopId,
-    entered: u32,
-    iterated: u32,
-    /// The same as positions.
-    positions: (u64, u64),
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct OpenLoop {
+    pub id: LoopId,
+    pub entered: u32,
+    pub iterated: u32,
 }
 
-/// An open loop, with the positions at which it was entered and last iterated.
-#[derive(Serialize, Deserialize)]
-pub struct Run {
-    pub name: Option<SiteId>,
-    pub entered: u64,
-    pub iterated: u64,
+/// The loop, among some that are open, that was in an earlier iteration at a time.
+#[inline(always)]
+pub fn scope(open: &[OpenLoop], time: u32) -> LoopId {
+    let entered = match open.last() {
+        Some(last) if last.entered <= time => Some(last),
+        _ => open[..open.partition_point(|open| open.entered <= time)].last(),
+    };
+    entered.map_or(0, |open| std::hint::select_unpredictable(time < open.iterated, open.id, 0))
+}
+
+/// What a time becomes when some milestones are numbered from the start.
+pub fn rank(milestones: &[u32], time: u32) -> u32 {
+    Loader::RETIRED + 1 + milestones.partition_point(|&milestone| milestone <= time) as u32
 }
 
 #[derive(Clone, Copy)]
@@ -73,7 +78,6 @@ struct Frame {
     /// Where its return address lies.
     slot: u64,
     entered: u32,
-    position: u64,
     /// Its caller's [`Nest::base`].
     base: usize,
     is_signal: bool,
@@ -81,21 +85,19 @@ struct Frame {
 
 impl<'a> Nest<'a> {
     pub fn new(loops: &'a Loops, stack: Range<u64>) -> Self {
-        let (open, frames, turns) = Default::default();
         let start = Loader::RETIRED + 1;
         Self {
             loops,
             stack,
-            open,
-            frames,
+            open: Vec::new(),
+            frames: Vec::new(),
             base: 0,
             start,
             end: start,
-            batches: (1, 1),
-            position: 0,
-            turns,
+            turns: Vec::new(),
             done: 0,
             next: 0,
+            last: Place::UNKNOWN,
             innermost: Innermost { since: start, id: 0, iterated: 0 },
         }
     }
@@ -105,16 +107,18 @@ impl<'a> Nest<'a> {
         self.start
     }
 
-    /// Goes on to the thread's next batch. If that renumbers the times, returns how.
-    pub fn begin(&mut self, batch: &Batch) -> Option<impl Fn(u32) -> u32 + use<>> {
+    /// That of the next batch's.
+    pub fn end(&self) -> u32 {
+        self.end
+    }
+
+    /// Goes on to the thread's next batch.
+    pub fn begin(&mut self, batch: &Batch) {
         self.advance(u32::MAX);
         self.start = self.end;
-        let new_time = (self.start > LATE).then(|| self.renumber());
         self.end = self.start + batch.accesses.len() as u32;
-        self.batches = (self.batches.1, self.batches.1 + batch.instructions);
         (self.done, self.next) = (0, 0);
-        turns::list(self.loops, batch, &mut self.turns);
-        new_time
+        self.last = turns::list(self.loops, batch, self.last, &mut self.turns);
     }
 
     /// Goes on to one of the batch's accesses.
@@ -128,14 +132,13 @@ impl<'a> Nest<'a> {
     #[inline(never)]
     fn take_turns(&mut self, access: u32) {
         self.next = u32::MAX;
-        while let Some(&(before, instructions, turn)) = self.turns.get(self.done) {
+        while let Some(&(before, turn)) = self.turns.get(self.done) {
             if before > access {
                 self.next = before;
                 break;
             }
             self.done += 1;
             let now = self.start + before;
-            self.position = self.batches.0 + u64::from(instructions);
             match turn {
                 Turn::Reach(place) => self.reach(place, now),
                 Turn::Call(slot) => self.enter(slot, now, false),
@@ -145,6 +148,10 @@ impl<'a> Nest<'a> {
                 Turn::Gap => (self.open, self.frames, self.base) = Default::default(),
             }
         }
+        self.note_innermost();
+    }
+
+    fn note_innermost(&mut self) {
         let called = self.frames.last().map_or(0, |frame| frame.entered).max(Loader::RETIRED + 1);
         let (entered, id, iterated) =
             self.open.last().map_or((0, 0, 0), |open| (open.entered, open.id, open.iterated));
@@ -152,7 +159,7 @@ impl<'a> Nest<'a> {
     }
 
     /// Whether an address [`is_reused`](Self::is_reused) since a load at a time, and if it is not,
-    /// that load's [`scope`](Self::scope).
+    /// that load's [`scope`].
     #[inline(always)]
     pub fn relate(&self, address: u64, time: u32) -> (bool, LoopId) {
         let Innermost { since, id, iterated } = self.innermost;
@@ -160,17 +167,7 @@ impl<'a> Nest<'a> {
             return (false, std::hint::select_unpredictable(time < iterated, id, 0));
         }
         let is_reused = self.is_reused(address, time);
-        (is_reused, std::hint::select_unpredictable(is_reused, 0, self.scope(time)))
-    }
-
-    /// The open loop that was in an earlier iteration at a time.
-    #[inline(always)]
-    pub fn scope(&self, time: u32) -> LoopId {
-        let entered = match self.open.last() {
-            Some(last) if last.entered <= time => Some(last),
-            _ => self.open[..self.open.partition_point(|open| open.entered <= time)].last(),
-        };
-        entered.map_or(0, |open| std::hint::select_unpredictable(time < open.iterated, open.id, 0))
+        (is_reused, std::hint::select_unpredictable(is_reused, 0, scope(&self.open, time)))
     }
 
     /// Whether an address has been given to another block or frame since a load at a time.
@@ -192,41 +189,44 @@ impl<'a> Nest<'a> {
         is_later | (time == Loader::RETIRED)
     }
 
-    pub fn position(&self) -> u64 {
-        self.position
+    /// Outermost first.
+    pub fn open(&self) -> &[OpenLoop] {
+        &self.open
     }
 
-    pub fn runs(&self) -> Vec<Run> {
-        let run = |&OpenLoop { id, positions: (entered, iterated), .. }: &OpenLoop| Run {
-            name: self.loops.name(id),
-            entered,
-            iterated,
-        };
-        self.open.iter().map(run).collect()
-    }
-
-    /// How many of the loops that were open at a position still are, and whether the innermost of
-    /// those has iterated since.
-    pub fn survivors(&self, position: u64) -> (u32, bool) {
-        let old = &self.open[..self.open.partition_point(|open| open.positions.0 <= position)];
-        (old.len() as u32, old.last().is_some_and(|open| open.positions.1 > position))
-    }
-
-    /// The position at which the frame that holds an address began; 0 if none does.
-    pub fn frame_of(&self, address: u64) -> u64 {
+    /// When the frame that holds an address was entered; 0 if none does.
+    #[inline]
+    pub fn frame_of(&self, address: u64) -> u32 {
         let frames = if self.stack.contains(&address) { &self.frames[..] } else { &[] };
         let holder = frames.iter().rfind(|frame| (address..self.stack.end).contains(&frame.slot));
-        holder.map_or(0, |frame| frame.position)
+        holder.map_or(0, |frame| frame.entered)
     }
 
-    /// The start of time, and all times that are kept here, in order; and their positions.
-    pub fn milestones(&self) -> (Vec<u32>, Vec<u64>) {
-        let loops = self.open.iter();
-        let loops = loops.flat_map(|o| [(o.entered, o.positions.0), (o.iterated, o.positions.1)]);
-        let frames = self.frames.iter().map(|frame| (frame.entered, frame.position));
-        let mut all: Vec<_> = loops.chain(frames).chain([(Loader::RETIRED, 0)]).collect();
-        all.sort_unstable();
-        all.into_iter().unzip()
+    /// Numbers the milestones from the start, and returns their old times, ascending. Equal ones get
+    /// different numbers, since the scout has no accesses to tell them apart by.
+    pub fn renumber(&mut self) -> Vec<u32> {
+        let mut old = Vec::new();
+        let mut renew = |time: &mut u32| {
+            old.push(*time);
+            *time = Loader::RETIRED + 1 + old.len() as u32;
+        };
+        // The loops that a frame's callers have open end where the next frame's base is.
+        let bases =
+            Vec::from_iter(self.frames.iter().skip(1).map(|frame| frame.base).chain([self.base]));
+        let mut frames = self.frames.iter_mut().zip(bases).peekable();
+        for (index, open) in self.open.iter_mut().enumerate() {
+            while let Some((frame, _)) = frames.next_if(|&(_, base)| base <= index) {
+                renew(&mut frame.entered);
+            }
+            renew(&mut open.entered);
+            renew(&mut open.iterated);
+        }
+        frames.for_each(|(frame, _)| renew(&mut frame.entered));
+        let length = self.end - self.start;
+        self.start = rank(&old, u32::MAX) + 1;
+        self.end = self.start + length;
+        self.note_innermost();
+        old
     }
 
     #[inline(always)]
@@ -235,7 +235,7 @@ impl<'a> Nest<'a> {
         while let Some(last) = self.open[self.base..].last_mut() {
             if last.id == id {
                 if place.is_head() {
-                    (last.iterated, last.positions.1) = (now, self.position);
+                    last.iterated = now;
                 }
                 return;
             }
@@ -247,12 +247,7 @@ impl<'a> Nest<'a> {
         let (outer, first) = (self.open[self.base..].last().map_or(0, |o| o.id), self.open.len());
         let mut id = id;
         while id != outer {
-            self.open.push(OpenLoop {
-                id,
-                entered: now,
-                iterated: now,
-                positions: (self.position, self.position),
-            });
+            self.open.push(OpenLoop { id, entered: now, iterated: now });
             id = self.loops.parent(id);
         }
         self.open[first..].reverse();
@@ -264,13 +259,7 @@ impl<'a> Nest<'a> {
         if !is_signal && self.frames.last().is_some_and(|frame| frame.slot <= slot) {
             self.leave(slot);
         }
-        self.frames.push(Frame {
-            slot,
-            entered: now,
-            position: self.position,
-            base: self.base,
-            is_signal,
-        });
+        self.frames.push(Frame { slot, entered: now, base: self.base, is_signal });
         self.base = self.open.len();
     }
 
@@ -291,17 +280,5 @@ impl<'a> Nest<'a> {
             self.open.truncate(self.base);
             self.base = frame.base;
         }
-    }
-
-    /// Only the order of a time among those that are kept here matters, so it can become its rank.
-    fn renumber(&mut self) -> impl Fn(u32) -> u32 + use<> {
-        let (kept, _) = self.milestones();
-        let rank = move |time| kept.partition_point(|&kept| kept <= time) as u32;
-        for open in &mut self.open {
-            (open.entered, open.iterated) = (rank(open.entered), rank(open.iterated));
-        }
-        self.frames.iter_mut().for_each(|frame| frame.entered = rank(frame.entered));
-        self.start = rank(self.start) + 1;
-        rank
     }
 }

@@ -1,194 +1,332 @@
-//! Redundant loads: a thread loads what it last loaded from the same bytes.
+//! Redundant loads: a thread loads what it last loaded from the same bytes. This is the worker's part.
 //!
 //! A stretch of loads first goes through the shadow, with no branch on what is found there, so that
-//! its cache misses overlap. Then the loads that were repeats get their scopes, and are counted.
+//! its cache misses overlap. Then the repeats get their scopes and are counted, and the loads of bytes
+//! that are new to the worker go to the owners.
 
-use std::ops::Range;
+use std::{mem::take, ops::Range};
 
 use rewake_formats::trace::{SpaceId, ThreadId, Trace};
 use rustc_hash::FxHashMap;
 
 use super::{
     Load,
-    edge::{Edge, Firsts},
-    loaded::{self, Loader, Page},
+    loaded::{self, Knowledge, Loader, Page},
+    log::{FirstLoad, Log, Op, Post},
     loops::Loops,
-    nest::Nest,
+    matching::{Match, Matcher, Repeat},
+    nest::{LATE, Nest},
+    nests::{Nests, new_nest},
 };
 use crate::{
     analyses::redundancy::{
-        edges::Sweep,
-        findings::{Amount, Findings, Kind, Pair, Tally, Traits},
+        findings::{Findings, Tally, Traits},
         pages::{self, PAGE, Pages},
         parts::STRETCH,
-        passes::Pass,
+        room::Heat,
     },
-    events::{Access, Batch, ObjectKey, PointKey},
+    engine::Start,
+    events::{Access, Batch, Carried},
     facts::tolerance::Tolerance,
     host,
-    subject::Subject,
 };
+
+/// The part of a task's room that is for loads.
+const ROOM_SHARE: u64 = 2;
 
 pub struct Repeats<'a> {
     trace: &'a Trace,
     loops: &'a Loops,
     spaces: FxHashMap<SpaceId, FxHashMap<ThreadId, Thread<'a>>>,
     matcher: Matcher<'a>,
-    found: Box<[Repeat; STRETCH]>,
+    heat: Heat,
+    found: Box<[Found; STRETCH]>,
     tally: Tally,
-    /// Those of the threads that have ended.
-    edges: Vec<(ThreadId, Edge)>,
+    post: Post,
 }
 
 struct Thread<'a> {
-    shadow: Pages<Page>,
+    /// Its busy pages. None until it loads, since many threads may sleep through a slice.
+    shadow: Option<Pages<Page>>,
     nest: Nest<'a>,
-    /// None unless an earlier shard has part of its shadow.
-    firsts: Option<Firsts>,
 }
 
+/// A repeat, or a load that the worker cannot judge.
 #[derive(Clone, Copy, Default)]
-struct Repeat {
+struct Found {
     /// Its index in the stretch.
     load: u32,
-    /// The earlier load's [`Loader::number`] and time.
-    other: u32,
-    time: u32,
+    /// None if the owner must judge it.
+    earlier: Loader,
     traits: u8,
 }
 
-/// Compares loads with a shadow.
-struct Matcher<'a> {
-    pass: Pass<'a>,
-    tolerance: &'a Tolerance,
-    /// What a load's bytes were when last loaded, if near matches count.
-    earlier: Vec<u8>,
-}
-
 impl<'a> Repeats<'a> {
-    pub fn new(
-        subject: &'a Subject,
-        pass: Pass<'a>,
-        loops: &'a Loops,
-        tolerance: &'a Tolerance,
-    ) -> Self {
-        let (matcher, found) =
-            (Matcher { pass, tolerance, earlier: Vec::new() }, [<_>::default(); _]);
-        let (Subject { trace, .. }, (spaces, tally, edges)) = (*subject, Default::default());
-        Self { trace, loops, spaces, matcher, found: Box::new(found), tally, edges }
+    pub fn new(nests: &Nests<'a>, tolerance: &'a Tolerance, start: &Start) -> Self {
+        let mut repeats = Self {
+            trace: nests.trace,
+            loops: nests.loops,
+            spaces: FxHashMap::default(),
+            matcher: Matcher::new(start.room / ROOM_SHARE, tolerance),
+            heat: Heat::default(),
+            found: Box::new([Found::default(); _]),
+            tally: Tally::default(),
+            post: Post::default(),
+        };
+        for carried in start.carried.iter() {
+            let Some(mut nest) = nests.threads.get(&carried.thread).cloned() else { continue };
+            nest.advance(carried.unclosed() as u32);
+            nest.renumber();
+            let threads = repeats.spaces.entry(carried.batch().space).or_default();
+            threads.insert(carried.thread, Thread { shadow: None, nest });
+        }
+        repeats
     }
 
     /// Starts on a thread's next batch.
-    pub fn begin(&mut self, batch: &Batch, in_lead_in: bool) {
-        let threads = self.spaces.entry(batch.space).or_default();
-        let Thread { shadow, nest, .. } = threads.entry(batch.thread).or_insert_with(|| {
-            let start = &self.trace.threads()[batch.thread.index()].start;
-            let nest = Nest::new(self.loops, start.stack_low..start.stack_high);
-            Thread { shadow: Pages::default(), nest, firsts: in_lead_in.then(Firsts::default) }
-        });
-        if let Some(new_time) = nest.begin(batch) {
-            shadow.visit(pages::ALL, |_, page| page.retime(&new_time));
+    pub fn begin(&mut self, batch: &Batch) {
+        let new = || Thread { shadow: None, nest: new_nest(self.trace, self.loops, batch.thread) };
+        let thread =
+            self.spaces.entry(batch.space).or_default().entry(batch.thread).or_insert_with(new);
+        thread.nest.begin(batch);
+        if thread.nest.start() > LATE {
+            thread.end_lap(batch.thread, &mut self.post);
+        }
+    }
+
+    /// Goes to where the next worker would start, in case this one ends here.
+    pub fn cut(&mut self, all: &[Carried]) {
+        for carried in all {
+            let threads = self.spaces.get_mut(&carried.batch().space);
+            if let Some(thread) = threads.and_then(|threads| threads.get_mut(&carried.thread)) {
+                thread.nest.advance(carried.unclosed() as u32);
+            }
         }
     }
 
     /// Takes a stretch of the batch's loads.
-    pub fn load(&mut self, batch: &Batch, loads: &[Load]) {
-        self.keep_within_memory();
+    pub fn load(&mut self, batch: &Batch, mut loads: &[Load]) {
+        if self.matcher.meter.overflows() {
+            for (&id, thread) in self.spaces.values_mut().flatten() {
+                thread.hand_in(id, &mut self.post);
+            }
+        }
         let threads = self.spaces.get_mut(&batch.space);
         let thread = threads.and_then(|threads| threads.get_mut(&batch.thread));
-        let Thread { shadow, nest, firsts } = thread.expect("its batch has begun");
-        let mut rest = loads;
-        while let [first, later @ ..] = rest {
-            // A load with new bytes is logged as the shadow stands just before it.
-            let length = firsts.as_mut().map_or(rest.len(), |firsts| {
-                if !firsts.has_seen(first) {
-                    firsts.load(batch, first, shadow, nest);
-                }
-                1 + later.iter().take_while(|load| firsts.has_seen(load)).count()
-            });
-            let (now, pages) = (&rest[..length], self.matcher.pass.counted());
-            let (matcher, found, start) = (&mut self.matcher, &mut *self.found, nest.start());
-            let count = host::tuned(
-                shadow,
+        let Thread { shadow, nest } = thread.expect("its batch has begun");
+        let Self { matcher, heat, found, tally, post, .. } = self;
+        let shadow = shadow.get_or_insert_default();
+        let mut pass = Pass { batch, shadow, nest, matcher, heat, found, tally, post };
+        loop {
+            let (done, count) = host::tuned(
+                &mut pass,
                 #[inline(always)]
-                move |shadow| matcher.find(shadow, batch, now, start, found),
+                move |pass| pass.find(loads),
             );
-            tally(&self.found[..count], now, nest, pages, &mut self.tally);
-            nest.advance(now[length - 1].index);
-            rest = &rest[length..];
+            pass.settle(loads, count);
+            let [mixed, later @ ..] = &loads[done..] else { return };
+            pass.take_mixed(mixed);
+            loads = later;
         }
     }
 
-    pub fn sweep(&mut self, space: SpaceId, sweep: Sweep) {
-        for thread in self.spaces.get_mut(&space).into_iter().flat_map(|all| all.values_mut()) {
-            loaded::sweep(&mut thread.shadow, &sweep);
-            thread.firsts.iter_mut().for_each(|firsts| firsts.sweep(sweep.clone()));
+    /// Notes that the block that had these bytes has ended.
+    pub fn retire(&mut self, space: SpaceId, bytes: Range<u64>) {
+        for shadow in self.shadows(space) {
+            shadow.visit(pages::numbers(&bytes), |number, page| page.retire(number * PAGE, &bytes));
         }
+        self.post.spread(bytes.clone(), Op::Retire(space, bytes));
     }
 
-    pub fn end(&mut self, thread: ThreadId, in_lead_in: bool) {
+    pub fn unmap(&mut self, space: SpaceId, bytes: Range<u64>) {
+        let numbers = pages::numbers(&bytes);
+        self.shadows(space).for_each(|shadow| shadow.remove(numbers.clone()));
+        self.post.spread(numbers.start * PAGE..bytes.end, Op::Unmap(space, numbers));
+    }
+
+    pub fn end(&mut self, thread: ThreadId) {
         let space = self.trace.threads()[thread.index()].start.space;
         let threads = self.spaces.entry(space).or_default();
-        if let Some(mut firsts) = threads.remove(&thread).and_then(|thread| thread.firsts)
-            && !in_lead_in
-        {
-            firsts.sweep(Sweep::FORGET);
-            self.edges.push((thread, firsts.finish()));
-        }
+        threads.remove(&thread);
         if threads.is_empty() {
             self.spaces.remove(&space);
         }
+        self.post.spread(0..u64::MAX, Op::End(thread));
     }
 
-    /// Adds all but the counts.
-    pub fn finish(mut self, findings: &mut Findings) {
-        for (id, Thread { mut shadow, nest, firsts }) in self.spaces.into_values().flatten() {
-            self.edges.extend(firsts.map(|firsts| (id, firsts.finish())));
-            self.edges.extend(false.then(|| (id, Edge::of_shadow(&mut shadow, &nest))));
+    /// The bytes that wait to be sent.
+    pub fn logged(&self) -> usize {
+        self.post.size()
+    }
+
+    pub fn take_log(&mut self, owner: usize) -> Log {
+        self.post.take(owner)
+    }
+
+    /// Logs all that the owners lack.
+    pub fn finish(&mut self, findings: &mut Findings) {
+        for (&id, thread) in self.spaces.values_mut().flatten() {
+            thread.end_lap(id, &mut self.post);
         }
-        findings.edges.loads = self.edges;
-        findings.loads_covered = self.matcher.pass.finish();
+        findings.pairs.extend(Repeat::pairs(take(&mut self.tally), self.loops));
     }
 
-    pub fn harvest(&mut self, findings: &mut Findings) {
-        findings.add(std::mem::take(&mut self.tally).into_entries().map(
-            |((points, rest), amount)| {
-                let pair = Pair {
-                    kind: Kind::RedundantLoad,
-                    point: PointKey((points >> 32) as u32),
-                    other: Some(PointKey(points as u32 - 1)),
-                    object: ObjectKey(rest as u32 >> 8),
-                    scope: self.loops.name((rest >> 32) as u32),
-                    traits: Traits(rest as u8),
-                };
-                (pair, amount)
-            },
-        ));
+    fn shadows(&mut self, space: SpaceId) -> impl Iterator<Item = &mut Pages<Page>> {
+        let threads = self.spaces.get_mut(&space).into_iter().flat_map(|all| all.values_mut());
+        threads.filter_map(|thread| thread.shadow.as_mut())
+    }
+}
+
+impl Thread<'_> {
+    fn hand_in(&mut self, id: ThreadId, post: &mut Post) {
+        if let Some(shadow) = &mut self.shadow {
+            shadow.drain(pages::ALL, |number, page| post.page(id, number, page));
+        }
     }
 
-    fn keep_within_memory(&mut self) {
-        let dropped = self.matcher.pass.step(|| {
-            let mut sizes = Vec::new();
-            for thread in self.spaces.values_mut().flat_map(|threads| threads.values_mut()) {
-                thread.shadow.visit(pages::ALL, |number, page| sizes.push((number, page.size())));
+    /// Starts its times anew.
+    fn end_lap(&mut self, id: ThreadId, post: &mut Post) {
+        self.hand_in(id, post);
+        let end = self.nest.end();
+        post.lap(id, &self.nest.renumber(), end);
+    }
+}
+
+/// All that a stretch of one thread's loads needs.
+struct Pass<'p, 'a> {
+    batch: &'p Batch,
+    shadow: &'p mut Pages<Page>,
+    nest: &'p mut Nest<'a>,
+    matcher: &'p mut Matcher<'a>,
+    heat: &'p mut Heat,
+    found: &'p mut [Found; STRETCH],
+    tally: &'p mut Tally,
+    post: &'p mut Post,
+}
+
+impl Pass<'_, '_> {
+    /// Notes loads in the shadow, up to one with both old and new bytes. Says how many it took, and
+    /// how many of those are in `found`.
+    #[inline(always)]
+    fn find(&mut self, loads: &[Load]) -> (usize, usize) {
+        let (mut number, mut count) = (0, 0);
+        let (start, is_exact) = (self.nest.start(), self.matcher.tolerance.is_exact());
+        while let Some(load) = loads.get(number) {
+            if is_exact && load.size as usize <= Access::NARROW {
+                (number, count) =
+                    find_fitting(self.shadow, loads, start, self.found, (number, count));
             }
-            sizes
-        });
-        if let Some(dropped) = dropped {
-            let threads = self.spaces.values_mut().flat_map(|threads| threads.values_mut());
-            threads.for_each(|thread| thread.shadow.remove(dropped.clone()));
+            let Some(load) = loads.get(number) else { break };
+            let Knowledge { has_old, has_new } = self.knowledge(load);
+            if has_old & has_new {
+                break;
+            }
+            let Match { is_repeat, earlier, traits } = self.exchange(load);
+            self.found[count % STRETCH] = Found { load: number as u32, earlier, traits };
+            (number, count) = (number + 1, count + usize::from(is_repeat | has_new));
         }
+        (number, count)
+    }
+
+    /// Also takes in the load's page, if that is now busy.
+    #[inline(always)]
+    fn knowledge(&mut self, load: &Load) -> Knowledge {
+        let number = load.address / PAGE;
+        let mut knowledge = Knowledge::default();
+        let words = loaded::words(load.address, load.size as usize);
+        match self.shadow.get(number) {
+            Some(page) if load.address % PAGE + u64::from(load.size) <= PAGE => {
+                words.for_each(|(word, bytes)| page.ask(word, bytes, &mut knowledge));
+                return knowledge;
+            }
+            None if self.heat.touch(self.batch.thread.0, number) => self.admit(number),
+            _ => {}
+        }
+        for (word, bytes) in words {
+            match self.shadow.get(word / PAGE) {
+                Some(page) => page.ask(word, bytes, &mut knowledge),
+                None => knowledge.has_new = true,
+            }
+        }
+        knowledge
+    }
+
+    #[inline(never)]
+    fn admit(&mut self, number: u64) {
+        self.shadow.put(number, self.matcher.meter.allocate(Page::new));
+    }
+
+    #[inline(always)]
+    fn exchange(&mut self, load: &Load) -> Match {
+        let access = &self.batch.accesses[load.index as usize];
+        let loader = Loader::new(load.point, self.nest.start() + load.index);
+        let mut buffer = [0; 8];
+        let bytes = self.batch.old_bytes(access, &mut buffer);
+        self.matcher.exchange(self.shadow, (load.address, bytes), access.site, loader)
+    }
+
+    /// Counts or sends the first `count` that were found.
+    #[inline(never)]
+    fn settle(&mut self, loads: &[Load], count: usize) {
+        for index in 0..count.min(STRETCH) {
+            let Found { load, earlier, traits } = self.found[index];
+            let load = &loads[load as usize];
+            self.nest.advance(load.index);
+            if earlier.number == 0 {
+                self.send(load);
+                continue;
+            }
+            let (is_reused, scope) = self.nest.relate(load.address, earlier.time);
+            let traits = traits | (Traits::REUSED * u8::from(is_reused));
+            let repeat = Repeat {
+                point: load.point,
+                other: earlier.number,
+                object: load.object,
+                scope,
+                traits,
+            };
+            repeat.count(load.size.into(), self.tally);
+        }
+    }
+
+    /// Leaves a load with both old and new bytes to the owner, which must first hear of the old ones.
+    #[inline(never)]
+    fn take_mixed(&mut self, load: &Load) {
+        for (word, _) in loaded::words(load.address, load.size as usize) {
+            if let Some(page) = self.shadow.get(word / PAGE) {
+                page.stretches(word, |stretch| self.post.restore(self.batch.thread, stretch));
+            }
+        }
+        self.exchange(load);
+        self.nest.advance(load.index);
+        self.send(load);
+    }
+
+    #[inline(never)]
+    fn send(&mut self, load: &Load) {
+        let access = &self.batch.accesses[load.index as usize];
+        let open = self.nest.open();
+        let first = FirstLoad {
+            address: load.address,
+            size: access.size,
+            site: access.site,
+            loader: Loader::new(load.point, self.nest.start() + load.index),
+            object: load.object,
+            iterated: open.last().map_or(0, |last| last.iterated),
+            frame: self.nest.frame_of(load.address),
+        };
+        self.post.load(self.batch.thread, first, self.batch.old_bytes(access, &mut [0; 8]), open);
     }
 }
 
 /// Takes the usual loads from one on: those in the shape of the last, in pages that are at hand.
-/// Returns the next load's number, and the count of repeats.
+/// Returns the next load's number, and the count of those that were found.
 #[inline(always)]
 fn find_fitting(
     shadow: &mut Pages<Page>,
     loads: &[Load],
     start: u32,
-    found: &mut [Repeat; STRETCH],
+    found: &mut [Found; STRETCH],
     (mut number, mut count): (usize, usize),
 ) -> (usize, usize) {
     while let Some(load) = loads.get(number)
@@ -197,125 +335,9 @@ fn find_fitting(
         && page.fits(load.address, size)
     {
         let loader = Loader::new(load.point, start + load.index);
-        let (changed, Loader { number: other, time }) =
-            page.exchange_stretch((load.address, size, load.value), loader);
-        found[count % STRETCH] = Repeat { load: number as u32, other, time, traits: 0 };
-        (number, count) = (number + 1, count + usize::from((changed == 0) & (other != 0)));
+        let (changed, earlier) = page.exchange_stretch((load.address, size, load.value), loader);
+        found[count % STRETCH] = Found { load: number as u32, earlier, traits: 0 };
+        (number, count) = (number + 1, count + usize::from((changed == 0) | (earlier.number == 0)));
     }
     (number, count)
-}
-
-/// Counts the repeats that start in some pages.
-#[inline(never)]
-fn tally(found: &[Repeat], loads: &[Load], nest: &mut Nest, pages: Range<u64>, tally: &mut Tally) {
-    let width = pages.end.saturating_sub(pages.start);
-    for repeat in found {
-        let load = &loads[repeat.load as usize];
-        if (load.address / PAGE).wrapping_sub(pages.start) >= width {
-            continue;
-        }
-        nest.advance(load.index);
-        let (is_reused, scope) = nest.relate(load.address, repeat.time);
-        let traits = repeat.traits | (Traits::REUSED * u8::from(is_reused));
-        let points = u64::from(load.point) << 32 | u64::from(repeat.other);
-        let rest = u64::from(scope) << 32 | u64::from(load.object.0 << 8 | u32::from(traits));
-        tally.add((points, rest), Amount { count: 1, bytes: load.size.into() });
-    }
-}
-
-impl Matcher<'_> {
-    /// Notes the loads, puts the repeats in `found`, and says how many those are.
-    #[inline(always)]
-    fn find(
-        &mut self,
-        shadow: &mut Pages<Page>,
-        batch: &Batch,
-        loads: &[Load],
-        start: u32,
-        found: &mut [Repeat; STRETCH],
-    ) -> usize {
-        let (mut count, mut number, is_exact) = (0, 0, self.tolerance.is_exact());
-        while let Some(load) = loads.get(number) {
-            if is_exact && load.size as usize <= Access::NARROW {
-                (number, count) = find_fitting(shadow, loads, start, found, (number, count));
-            }
-            let Some(load) = loads.get(number) else { break };
-            let (loader, pass) = (Loader::new(load.point, start + load.index), &mut self.pass);
-            let (address, size) = (load.address, load.size as usize);
-            let page = shadow.get(address / PAGE).filter(|_| is_exact);
-            let (matches, earlier, traits) = match page {
-                Some(page) if (address % 8) as usize + size <= 8 => {
-                    let (changed, earlier) =
-                        page.exchange((address, size, load.value), loader, pass);
-                    (changed == 0, earlier, 0)
-                }
-                Some(page) if is_whole_words(address, size) => {
-                    let words = batch.wide[load.value as usize..][..size].as_chunks().0;
-                    let (matches, earlier) = match <&[_; 4]>::try_from(words) {
-                        Ok(four) => page.exchange_words(address, four, loader, pass),
-                        Err(_) => page.exchange_words(address, words, loader, pass),
-                    };
-                    (matches, earlier, 0)
-                }
-                _ => self.match_pieces(shadow, batch, &batch.accesses[load.index as usize], loader),
-            };
-            let (other, time) = (earlier.number, earlier.time);
-            found[count % STRETCH] = Repeat { load: number as u32, other, time, traits };
-            (number, count) = (number + 1, count + usize::from(matches & (other != 0)));
-        }
-        count
-    }
-
-    /// Takes any load. Says whether it matches, what loaded its first byte, and how it matches.
-    #[cold]
-    #[inline(never)]
-    fn match_pieces(
-        &mut self,
-        shadow: &mut Pages<Page>,
-        batch: &Batch,
-        access: &Access,
-        loader: Loader,
-    ) -> (bool, Loader, u8) {
-        let (size, is_tolerant) = (usize::from(access.size), self.tolerance.applies(access.site));
-        let (mut known, mut differences, mut first, mut done) = (true, 0, Loader::default(), 0);
-        self.earlier.clear();
-        while done < size {
-            let address = access.address.wrapping_add(done as u64);
-            let part = (size - done).min(8 - (address % 8) as usize);
-            let value = match size {
-                ..=Access::NARROW => access.old >> (8 * done),
-                // The last word of a wide value is read from its end.
-                _ => {
-                    let from = done.min(size - 8);
-                    let word = batch.wide[access.old as usize + from..].first_chunk();
-                    word.map_or(0, |word| u64::from_le_bytes(*word) >> (8 * (done - from)))
-                }
-            };
-            let (pass, number) = (&mut self.pass, address / PAGE);
-            let new = || pass.follows(number).then(|| pass.allocate(Page::new));
-            let (changed, earlier) = match shadow.get_or(number, new) {
-                Some(page) => page.exchange((address, part, value), loader, &mut self.pass),
-                None => Default::default(),
-            };
-            if is_tolerant {
-                let before = value ^ changed >> (8 * (address % 8));
-                self.earlier.extend_from_slice(&before.to_le_bytes()[..part]);
-            }
-            first = if done == 0 { earlier } else { first };
-            (known, differences) = (known & (earlier.number != 0), differences | changed);
-            done += part;
-        }
-        if !is_tolerant || !known || differences == 0 {
-            return (known & (differences == 0), first, 0);
-        }
-        let mut buffer = [0; 8];
-        let loaded = batch.old_bytes(access, &mut buffer);
-        (self.tolerance.near(access.site, &self.earlier, loaded), first, Traits::NEAR)
-    }
-}
-
-/// Whether a load is of aligned words within one page.
-#[inline(always)]
-fn is_whole_words(address: u64, size: usize) -> bool {
-    (address | size as u64).is_multiple_of(8) && address % PAGE + size as u64 <= PAGE
 }

@@ -14,10 +14,11 @@ pub enum Turn {
     Gap,
 }
 
-/// Lists a batch's turns, each with the accesses and instructions before it.
-pub fn list(loops: &Loops, batch: &Batch, turns: &mut Vec<(u32, u32, Turn)>) {
+/// Lists a batch's turns, each with the accesses before it. `last` is the place at which its first
+/// block would be no turn; it returns the same for the next batch.
+pub fn list(loops: &Loops, batch: &Batch, last: Place, turns: &mut Vec<(u32, Turn)>) -> Place {
     turns.clear();
-    let mut scan = Scan { loops, batch, turns, block: 0, instructions: 0, last: Place::UNKNOWN };
+    let mut scan = Scan { loops, batch, turns, block: 0, last };
     let mut calls = &batch.calls[..];
     for mark in batch.marks.iter().map(Some).chain([None]) {
         while let [call, later @ ..] = calls
@@ -30,7 +31,7 @@ pub fn list(loops: &Loops, batch: &Batch, turns: &mut Vec<(u32, u32, Turn)>) {
                 CallKind::LongJump => (Turn::Leave(call.slot.saturating_sub(1)), Place::UNKNOWN),
             };
             scan.until(call.block as usize);
-            scan.turns.push((call.access, scan.instructions, turn));
+            scan.turns.push((call.access, turn));
             scan.last = then;
         }
         let Some(mark) = mark else { break };
@@ -44,20 +45,20 @@ pub fn list(loops: &Loops, batch: &Batch, turns: &mut Vec<(u32, u32, Turn)>) {
             _ => continue,
         };
         scan.until(mark.block as usize);
-        scan.turns.push((mark.access, scan.instructions, turn));
+        scan.turns.push((mark.access, turn));
         scan.last = Place::UNKNOWN;
     }
     scan.until(batch.blocks.len());
+    scan.last
 }
 
 /// Finds where a batch's blocks reach a head, or go from one loop to another.
 struct Scan<'s> {
     loops: &'s Loops,
     batch: &'s Batch,
-    turns: &'s mut Vec<(u32, u32, Turn)>,
-    /// The next block, the instructions before it, and the place at which it would be no turn.
+    turns: &'s mut Vec<(u32, Turn)>,
+    /// The next block, and the place at which it would be no turn.
     block: usize,
-    instructions: u32,
     last: Place,
 }
 
@@ -69,13 +70,12 @@ impl Scan<'_> {
             let place = self.loops.places[block.first.index()];
             if place != self.last {
                 let start = block_ends.get(index.wrapping_sub(1)).copied().unwrap_or(0);
-                self.turns.push((start, self.instructions, Turn::Reach(place)));
+                self.turns.push((start, Turn::Reach(place)));
                 self.last = place.plain();
                 if place.turns_later() {
                     self.within(index, start);
                 }
             }
-            self.instructions += block.length;
         }
         self.block = self.block.max(end);
     }
@@ -93,11 +93,7 @@ impl Scan<'_> {
                 access += 1;
             }
             let place = self.loops.places[turn.index()];
-            self.turns.push((
-                access,
-                self.instructions + block.length - left + steps,
-                Turn::Reach(place),
-            ));
+            self.turns.push((access, Turn::Reach(place)));
             (site, left, self.last) = (turn, left - steps, place.plain());
         }
     }

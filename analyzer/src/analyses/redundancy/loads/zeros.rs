@@ -16,7 +16,7 @@ const WIDEST: usize = 64;
 pub struct Zeros<'a> {
     program: &'a Program,
     /// By point.
-    counters: Vec<Counter>,
+    counters: DenseMap<Counter>,
     /// By site: the bits that were ever set in the words after the first.
     wide: DenseMap<[u64; WIDEST / 8 - 1]>,
     /// Each point that has loaded, with its site.
@@ -38,15 +38,19 @@ struct Counter {
     elements: Elements,
 }
 
-impl Counter {
-    const UNUSED: Self = Self {
-        amount: Amount { count: 0, bytes: 0 },
-        bits: 0,
-        object: ObjectKey::NONE,
-        size: 0,
-        elements: Elements::Unknown,
-    };
+impl Default for Counter {
+    fn default() -> Self {
+        Self {
+            amount: Amount { count: 0, bytes: 0 },
+            bits: 0,
+            object: ObjectKey::NONE,
+            size: 0,
+            elements: Elements::Unknown,
+        }
+    }
+}
 
+impl Counter {
     #[inline(always)]
     fn add(&mut self, first_word: u64, zeros: u32) {
         self.bits |= first_word;
@@ -63,8 +67,13 @@ impl Counter {
 
 impl<'a> Zeros<'a> {
     pub fn new(program: &'a Program) -> Self {
-        let (counters, wide, points, tally) = Default::default();
-        Self { program, counters, wide, points, tally }
+        Self {
+            program,
+            counters: DenseMap::default(),
+            wide: DenseMap::default(),
+            points: Vec::new(),
+            tally: Tally::default(),
+        }
     }
 
     /// Takes a stretch of the batch's loads.
@@ -80,7 +89,7 @@ impl<'a> Zeros<'a> {
     fn count(&mut self, batch: &Batch, loads: &[Load]) {
         for load in loads {
             let access = || &batch.accesses[load.index as usize];
-            let counter = match self.counters.get_mut(load.point as usize) {
+            let counter = match self.counters.existing(load.point) {
                 Some(known)
                     if known.object == load.object && u32::from(known.size) >= load.size =>
                 {
@@ -89,7 +98,7 @@ impl<'a> Zeros<'a> {
                 _ if load.size as usize > WIDEST => continue,
                 _ => {
                     self.prepare(PointKey(load.point), load.object, access());
-                    &mut self.counters[load.point as usize]
+                    self.counters.entry(load.point)
                 }
             };
             if load.size as usize <= Access::NARROW {
@@ -111,10 +120,10 @@ impl<'a> Zeros<'a> {
         }
     }
 
-    /// Adds the maps of bytes.
-    pub fn finish(mut self, findings: &mut Findings) {
-        for (point, site) in self.points {
-            let counter = &self.counters[point.0 as usize];
+    pub fn finish(&mut self, findings: &mut Findings) {
+        for &(point, site) in &self.points {
+            let counter = self.counters.entry(point.0);
+            counter.flush(point, &mut self.tally);
             let later =
                 if usize::from(counter.size) > 8 { &self.wide.entry(site.0)[..] } else { &[] };
             let bytes =
@@ -122,13 +131,7 @@ impl<'a> Zeros<'a> {
             let nonzero = (0..).zip(bytes).map(|(at, byte)| u64::from(byte != 0) << at).sum();
             findings.add_zero_map(site, ZeroMap { size: counter.size, nonzero });
         }
-    }
-
-    pub fn harvest(&mut self, findings: &mut Findings) {
-        for &(point, _) in &self.points {
-            self.counters[point.0 as usize].flush(point, &mut self.tally);
-        }
-        findings.add(std::mem::take(&mut self.tally).into_entries().map(
+        findings.pairs.extend(std::mem::take(&mut self.tally).into_entries().map(
             |((point, object), amount)| {
                 let (point, object) = (PointKey(point as u32 - 1), ObjectKey(object as u32));
                 (Pair::new(Kind::RedundantZero, point, object), amount)
@@ -139,10 +142,7 @@ impl<'a> Zeros<'a> {
     /// Makes a point's counter fit a load.
     #[inline(never)]
     fn prepare(&mut self, point: PointKey, object: ObjectKey, access: &Access) {
-        if self.counters.len() <= point.0 as usize {
-            self.counters.resize(point.0 as usize + 1, Counter::UNUSED);
-        }
-        let counter = &mut self.counters[point.0 as usize];
+        let counter = self.counters.entry(point.0);
         if counter.size == 0 {
             counter.elements = Elements::of(self.program, access.site);
             self.points.push((point, access.site));

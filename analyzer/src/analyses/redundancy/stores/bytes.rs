@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
 use crate::analyses::redundancy::pages::PAGE;
 
 /// The bytes in a group.
@@ -11,7 +9,7 @@ pub const GROUP: u64 = 64;
 pub const PAGE_GROUPS: usize = (PAGE / GROUP) as usize;
 
 /// The part of a range of bytes that lies in one group.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy)]
 pub struct Piece {
     pub address: u64,
     /// 1 to 64.

@@ -25,7 +25,7 @@ fn written([_, stored, modified]: [u64; 3]) -> u64 {
     stored | modified
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Footprint {
     /// Indices into `tiles`, by number.
     indices: FxHashMap<u64, u32>,

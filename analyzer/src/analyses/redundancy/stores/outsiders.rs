@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 
 use crate::{events::Interval, outside::Touch};
 
+#[derive(Clone)]
 struct Open {
     space: SpaceId,
     /// The other spaces that it touches.
@@ -13,7 +14,7 @@ struct Open {
 }
 
 /// The open intervals.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Outsiders(FxHashMap<ThreadId, Open>);
 
 impl Outsiders {

@@ -21,6 +21,16 @@ struct Open {
     footprint: Footprint,
     /// None until another interval overlaps it.
     contested: Option<Bytes>,
+    /// Whether owners have part of what is known of it: it is older than the worker, or in pieces.
+    is_deferred: bool,
+}
+
+/// What overlapped a whole interval, as far as the worker saw.
+#[derive(Default)]
+pub struct Verdict {
+    /// None if no other interval did.
+    pub contested: Option<Bytes>,
+    pub is_deferred: bool,
 }
 
 impl Open {
@@ -44,7 +54,9 @@ impl Overlaps {
             unseen: None,
             footprint: Footprint::default(),
             contested: None,
+            is_deferred: false,
         });
+        new.is_deferred |= interval.continues;
         new.unseen = Some((interval.clone(), touches.clone()));
         if interval.continues || !self.0.is_empty() {
             new.complete();
@@ -57,9 +69,25 @@ impl Overlaps {
         self.0.push(new);
     }
 
-    /// Ends a whole interval, and returns its contested bytes; none if it overlapped no other.
-    pub fn close(&mut self, thread: ThreadId) -> Option<Bytes> {
-        self.take(thread)?.contested
+    /// Notes an interval that an earlier worker has seen open, with the footprint of its early pieces.
+    pub fn inherit(
+        &mut self,
+        thread: ThreadId,
+        unseen: Option<(Interval, Arc<[Touch]>)>,
+        footprint: Footprint,
+    ) {
+        self.0.push(Open { thread, unseen, footprint, contested: None, is_deferred: true });
+    }
+
+    /// Ends a whole interval.
+    pub fn close(&mut self, thread: ThreadId) -> Verdict {
+        let verdict = |Open { contested, is_deferred, .. }| Verdict { contested, is_deferred };
+        self.take(thread).map(verdict).unwrap_or_default()
+    }
+
+    /// The threads whose open intervals have been overlapped, each with its contested bytes.
+    pub fn into_contested(self) -> impl Iterator<Item = (ThreadId, Bytes)> {
+        self.0.into_iter().filter_map(|open| Some((open.thread, open.contested?)))
     }
 
     fn take(&mut self, thread: ThreadId) -> Option<Open> {

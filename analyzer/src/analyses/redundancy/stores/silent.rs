@@ -1,32 +1,45 @@
 //! Silent stores: those that write what was there already.
 
-use super::{writers::Writer, writes::Earlier};
+use serde::{Deserialize, Serialize};
+
+use super::{page::Earlier, writers::Writer};
 use crate::{
-    analyses::redundancy::findings::Traits,
+    analyses::redundancy::findings::{Amount, Tally, Traits},
     events::{Access, Batch},
     facts::tolerance::Tolerance,
 };
 
-/// The traits of a store, if it is silent.
+/// How a silent store's bytes relate to those that were there.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Likeness {
+    Same,
+    Zeros,
+    Near,
+}
+
+/// None unless the store is silent.
 #[inline(always)]
-pub fn check(
-    batch: &Batch,
-    access: &Access,
-    earlier: Earlier,
-    tolerance: &Tolerance,
-) -> Option<u8> {
+pub fn check(batch: &Batch, access: &Access, tolerance: &Tolerance) -> Option<Likeness> {
     let (is_same, is_zero) = match usize::from(access.size) {
         ..=Access::NARROW => (access.old == access.value, access.value == 0),
         _ => compare_wide(batch, access),
     };
-    let reused = Traits::REUSED * u8::from(earlier.is_retired & (earlier.writer != Writer::NONE));
     if is_same {
-        return Some(
-            reused | (Traits::FRESH * u8::from(is_zero & (earlier.writer == Writer::NONE))),
-        );
+        return Some(if is_zero { Likeness::Zeros } else { Likeness::Same });
     }
-    (tolerance.applies(access.site) && is_near(batch, access, tolerance))
-        .then_some(reused | Traits::NEAR)
+    (tolerance.applies(access.site) && is_near(batch, access, tolerance)).then_some(Likeness::Near)
+}
+
+/// Counts a silent store by its writer, and by the last writer and its traits.
+#[inline(always)]
+pub fn count(writer: Writer, likeness: Likeness, earlier: Earlier, size: u16, tally: &mut Tally) {
+    let has_writer = earlier.writer != Writer::NONE;
+    let reused = Traits::REUSED * u8::from(earlier.is_retired & has_writer);
+    let fresh = Traits::FRESH * u8::from((likeness == Likeness::Zeros) & !has_writer);
+    let near = Traits::NEAR * u8::from(likeness == Likeness::Near);
+    let key =
+        (writer.0.into(), u64::from(earlier.writer.0) << 8 | u64::from(reused | fresh | near));
+    tally.add_if(writer != Writer::NONE, key, Amount { count: 1, bytes: size.into() });
 }
 
 /// Whether the new bytes equal the old, and whether they are all zero too.

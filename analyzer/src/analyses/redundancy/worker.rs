@@ -1,0 +1,98 @@
+//! The lookout and the worker: they run the halves for stores and for loads side by side.
+
+use std::{hash::BuildHasher, sync::Arc};
+
+use rustc_hash::FxBuildHasher;
+
+use super::{
+    Redundancy,
+    edges::{Edges, OWNERS},
+    findings::{Amount, Findings, Kind, Pair},
+    loads::{Loads, Nests, Repeats, Zeros},
+    stores::{Stores, Surroundings},
+};
+use crate::{
+    engine::{Lookout, Outbox, Start, Worker},
+    events::Steps,
+    subject::Subject,
+};
+
+/// Edges go out once there are so many bytes of them.
+const POST_SIZE: usize = if cfg!(test) { 1 << 10 } else { 4 << 20 };
+
+/// What a worker must know of the time before it.
+pub struct Past<'a> {
+    analysis: &'a Redundancy,
+    subject: &'a Subject<'a>,
+    surroundings: Option<Surroundings<'a>>,
+    nests: Option<Nests<'a>>,
+}
+
+impl<'a> Past<'a> {
+    pub fn new(analysis: &'a Redundancy, subject: &'a Subject) -> Self {
+        let surroundings = analysis.has_stores().then(|| Surroundings::new(subject));
+        let nests = analysis.loops.as_ref().map(|loops| Nests::new(subject.trace, loops));
+        Self { analysis, subject, surroundings, nests }
+    }
+}
+
+impl<'a> Lookout<'a, Findings, Edges> for Past<'a> {
+    fn feed(&mut self, steps: &Steps) {
+        self.surroundings.iter_mut().for_each(|surroundings| surroundings.skim(steps));
+        self.nests.iter_mut().for_each(|nests| nests.skim(steps));
+    }
+
+    fn worker(&mut self, start: &Start) -> Box<dyn Worker<Findings, Edges> + 'a> {
+        let Self { analysis, subject, .. } = *self;
+        let silent = analysis.has(Kind::SilentStore).then_some(&analysis.tolerance);
+        let stores =
+            self.surroundings.as_ref().map(|known| Stores::new(subject, known, silent, start));
+        let repeats =
+            self.nests.as_ref().map(|nests| Repeats::new(nests, &analysis.tolerance, start));
+        let zeros = analysis.has(Kind::RedundantZero).then(|| Zeros::new(subject.program));
+        Box::new(Finder { stores, loads: Loads::new(repeats, zeros), weight: start.role.weight() })
+    }
+}
+
+struct Finder<'a> {
+    stores: Option<Stores<'a>>,
+    loads: Loads<'a>,
+    weight: u64,
+}
+
+impl Finder<'_> {
+    /// `pairs` are by owner.
+    fn post(&mut self, pairs: [Vec<(Pair, Amount)>; OWNERS], outbox: &mut Outbox<Edges>) {
+        for (owner, pairs) in pairs.into_iter().enumerate() {
+            let stores =
+                self.stores.as_mut().map(|stores| stores.take_log(owner)).unwrap_or_default();
+            let loads = self.loads.take_log(owner);
+            if !(stores.is_empty() && loads.size() == 0 && pairs.is_empty()) {
+                outbox.push((owner, Edges { weight: self.weight, stores, loads, pairs }));
+            }
+        }
+    }
+}
+
+impl Worker<Findings, Edges> for Finder<'_> {
+    fn feed(&mut self, steps: &Arc<Steps>, outbox: &mut Outbox<Edges>) {
+        self.stores.iter_mut().for_each(|stores| stores.feed(steps));
+        self.loads.feed(steps);
+        if self.stores.as_ref().map_or(0, Stores::logged) + self.loads.logged() >= POST_SIZE {
+            self.post(Default::default(), outbox);
+        }
+    }
+
+    fn finish(mut self: Box<Self>, outbox: &mut Outbox<Edges>) -> Findings {
+        let mut findings = Findings::default();
+        self.stores.iter_mut().for_each(|stores| stores.finish(&mut findings));
+        self.loads.finish(&mut findings);
+        let mut pairs = <[Vec<_>; OWNERS]>::default();
+        for found in findings.pairs.drain(..).filter(|_| self.weight > 0) {
+            // Other bits than those that the owner's table looks at.
+            pairs[(FxBuildHasher.hash_one(found.0) >> 32) as usize % OWNERS].push(found);
+        }
+        self.post(pairs, outbox);
+        findings
+    }
+}
