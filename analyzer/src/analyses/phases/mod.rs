@@ -1,17 +1,18 @@
 //! Phases, after Sherwood et al. (SimPoint), and stable calls, after Fursin et al.
 //!
 //! The [`timeline`] divides the run into intervals, each gets one of the [`vectors`], and those form
-//! [`clusters`]. Another worker measures the [`calls`] of each function.
+//! [`clusters`]. The [`calls`] of each function are measured too.
 
 mod calls;
 pub mod clusters;
+mod frames;
 mod rows;
 mod timeline;
 mod vectors;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use calls::{Calls, Function};
+use calls::{Function, Ledger, Log, Meter};
 use clusters::Clusters;
 use rewake_formats::{tables::TableError, trace::SiteId};
 use serde::{Deserialize, Serialize};
@@ -20,8 +21,8 @@ use vectors::{Counter, Summary};
 
 use super::{Analysis, Output};
 use crate::{
-    engine::{self, BySegment, Lookout, Owners, Sliced, Whole, in_order},
-    events::{Transfers, Wants},
+    engine::{self, BySegment, Lookout, Observer, Outbox, Owners, Sliced, Start, Worker},
+    events::{Steps, Transfers, Wants},
     subject::Subject,
 };
 
@@ -36,7 +37,7 @@ pub struct Phases {
 pub struct Findings {
     /// By number.
     intervals: BTreeMap<usize, Summary>,
-    /// By first site. Only one worker has them.
+    /// By first site. Only the owner has them.
     functions: Vec<(SiteId, Function)>,
 }
 
@@ -58,24 +59,48 @@ impl Phases {
 }
 
 impl Sliced for Phases {
+    const ORDERED: bool = false;
     type Counts = Findings;
-    type Edges = Whole;
+    type Edges = Log;
 
     fn want(&self, wants: &mut Wants) {
-        (wants.blocks, wants.calls) = (true, true);
+        wants.blocks = true;
+        wants.calls = true;
     }
 
     fn lookout<'a>(
         &'a self,
-        _: &'a Subject,
+        subject: &'a Subject,
         _: &'a Wants,
-    ) -> Box<dyn Lookout<'a, Findings, Whole> + 'a> {
-        Whole::lookout(2)
+    ) -> Box<dyn Lookout<'a, Findings, Log> + 'a> {
+        Box::new(move |start: &Start| {
+            let vectors = BySegment::new(&start.carried, move |batch| {
+                Counter::new(self, subject.trace, batch)
+            });
+            let reader = Reader { vectors: Box::new(vectors), calls: Meter::new(&self.transfers) };
+            Box::new(reader) as Box<dyn Worker<Findings, Log> + 'a>
+        })
     }
 
-    fn owners<'a>(&'a self, _: &'a Subject, _: Option<u64>) -> Owners<'a, Findings, Whole> {
-        let vectors = BySegment::new(&Arc::default(), |batch| Counter::new(self, batch));
-        in_order([Box::new(vectors) as _, Box::new(Calls::new(&self.transfers)) as _])
+    fn owners<'a>(&'a self, _: &'a Subject, _: Option<u64>) -> Owners<'a, Findings, Log> {
+        vec![Box::new(Ledger::default())]
+    }
+}
+
+struct Reader<'a> {
+    vectors: Box<dyn Observer<Findings> + 'a>,
+    calls: Meter<'a>,
+}
+
+impl Worker<Findings, Log> for Reader<'_> {
+    fn feed(&mut self, steps: &Arc<Steps>, outbox: &mut Outbox<Log>) {
+        self.vectors.feed(steps);
+        self.calls.feed(steps, outbox);
+    }
+
+    fn finish(mut self: Box<Self>, outbox: &mut Outbox<Log>) -> Findings {
+        self.calls.end_slice(outbox);
+        self.vectors.finish()
     }
 }
 

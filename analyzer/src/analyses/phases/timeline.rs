@@ -69,12 +69,12 @@ impl Timeline {
         }
     }
 
-    /// The same for a thread's position, with how many instructions that thread has left in it.
-    pub fn at_position(&self, thread: ThreadId, position: u64) -> (usize, u64) {
+    /// The interval that a thread's position is in, with all of that thread's positions in it.
+    pub fn at_position(&self, thread: ThreadId, position: u64) -> (usize, Range<u64>) {
         let cuts = &self.cuts[thread.index()];
         let next = cuts.partition_point(|cut| cut.0 <= position).max(1);
-        let number = cuts.get(next - 1).map_or(0, |cut| cut.1);
-        (number, cuts.get(next).map_or(u64::MAX, |cut| cut.0 - position))
+        let (start, number) = cuts.get(next - 1).copied().unwrap_or_default();
+        (number, start..cuts.get(next).map_or(u64::MAX, |cut| cut.0))
     }
 }
 

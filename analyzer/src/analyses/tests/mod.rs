@@ -15,6 +15,7 @@ mod scopes;
 mod script;
 mod shards;
 mod sharing;
+mod slicing;
 mod streams;
 mod triviality;
 mod zeros;

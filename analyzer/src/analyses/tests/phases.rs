@@ -5,8 +5,15 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 use rewake_formats::tables::StableCallRow;
 
-use super::script::{Item, Script};
-use crate::{Options, analyses::Clusters, events::CallKind};
+use super::{
+    script::{Item, Part, Script, Thread, only, stamp},
+    slicing::assert_slices_equal_whole,
+};
+use crate::{
+    Options,
+    analyses::Clusters,
+    events::{CallKind, Event},
+};
 
 #[test]
 fn planted_phases_are_found_despite_noise_and_transitions() {
@@ -60,6 +67,8 @@ fn call(rng: &mut Rng, stack: &[u32], items: &mut Vec<Item>, expected: &mut Expe
         items.extend((rng.u8(..9) == 0).then_some(Item::Cut));
         for _ in 0..rng.u32(1..9) {
             items.push(Item::Retire(function, Box::default()));
+            // A slice can end only at a stamp.
+            items.extend((own % 5 == 2).then(|| stamp(0)));
             own += 1;
         }
         if !is_last && stack.len() < 4 && rng.bool() {
@@ -94,5 +103,49 @@ fn calls_are_measured_as_a_recursive_walk_does() {
                 (calls.len() as i64, calls.iter().sum(), own, calls[calls.len() / 2]),
             );
         }
+    }
+}
+
+/// Threads that overlap in time, and call, return and jump at random, with gaps.
+fn wild(seed: u64) -> Script {
+    use CallKind::*;
+    let rng = &mut Rng::with_seed(seed);
+    let thread = |_| {
+        let mut time = rng.u64(..50);
+        let mut depth = 0;
+        let part = |round| {
+            let mut part = Part { round, time, items: Vec::new() };
+            for _ in 0..rng.usize(..200) {
+                // A few functions are hot, among more blocks than an interval is named by.
+                let site = if rng.bool() { rng.u32(..3) } else { rng.u32(..60) };
+                part.items.push(Item::Retire(site, Box::default()));
+                let (kind, level) = match rng.u8(..16) {
+                    0..5 => (Some(Call), depth + 1),
+                    5..9 => (Some(Return), depth),
+                    9 | 10 => (Some(TailCall), depth),
+                    11 => (Some(LongJump), depth - rng.i64(0..3)),
+                    _ => (None, depth),
+                };
+                depth = level - i64::from(kind == Some(Return));
+                part.items.extend(kind.map(|kind| Item::Call(kind, (0x8000 - 8 * level) as u64)));
+                time += rng.u64(..3);
+                part.items.extend((rng.u8(..4) == 0).then(|| stamp(time)));
+            }
+            part.items
+                .extend((round == 1 && seed.is_multiple_of(2)).then_some(Item::Event(Event::Gap)));
+            part
+        };
+        Thread { space: 0, segments: (0..3).map(part).collect() }
+    };
+    let threads = (0..1 + seed % 3).map(thread).collect();
+    Script { code: vec![vec![0xc3]; 60], threads, ..Script::default() }
+}
+
+#[test]
+fn cuts_change_neither_phases_nor_calls() {
+    for seed in 0..8 {
+        let (script, options) = (wild(seed), Options { intervals: 3, ..only(&["phases"]) });
+        assert!(!script.analyze(1, &options).rows::<StableCallRow>().is_empty());
+        assert_slices_equal_whole(&script, &options);
     }
 }
