@@ -24,7 +24,8 @@ pub use totals::Totals;
 pub const ALL: &[Listing] = &[
     Listing::of::<triviality::Triviality>(),
     Listing::of::<redundancy::Redundancy>(),
-    Listing::of::<repeats::Repeats>(),
+    Listing::of::<repeats::SpatialLoads>(),
+    Listing::of::<repeats::RedundantComputations>(),
     Listing::of::<repeats::RepeatedCalls>(),
     Listing::of::<reuse::Reuse>(),
     Listing::of::<cache::Cache>(),

@@ -1,42 +1,40 @@
 //! Calls of a pure math function with the arguments of the last call from the same site and thread.
 //!
-//! Each segment is read on its own, and leaves its first and last call of each site for a final join.
+//! A segment's piece of a slice is read on its own. It leaves each site's first and last call to one
+//! owner, which joins the pieces of each thread.
 
-use std::sync::Arc;
+use std::{io, mem, ops::Range, sync::Arc};
 
-use rewake_formats::trace::{SiteId, ThreadId};
+use rewake_formats::{
+    tables::{RedundancyRow, TableError, metric},
+    trace::{SiteId, ThreadId},
+};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Amount, Findings, Pair, Place};
+use super::{
+    findings::{Amount, Findings, Pair, Place},
+    math_functions::Function,
+};
 use crate::{
-    engine::{Keys, SegmentObserver},
-    events::{Batch, Call, CallKind, Event, Operands, Probe, Wants},
-    facts::math,
+    analyses::{Analysis, Output},
+    engine::{
+        self, BySegment, Counts, Keys, Lookout, Observer, Outbox, Owner, Owners, SegmentObserver,
+        Sliced, Start, Worker,
+    },
+    events::{Batch, Call, CallKind, Event, Operands, Probe, Step, Steps, Wants},
+    facts::{class::Class, math},
     subject::Subject,
 };
 
-const ONE_ARGUMENT: [&str; 31] = [
-    "exp", "exp2", "exp10", "expm1", "log", "log2", "log10", "log1p", "sqrt", "cbrt", "sin", "cos",
-    "tan", "sincos", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh",
-    "erf", "erfc", "tgamma", "lgamma", "j0", "j1", "y0", "y1",
-];
-const TWO_ARGUMENTS: [&str; 5] = ["pow", "atan2", "hypot", "fmod", "remainder"];
+const KIND: &str = "repeated_call";
 
 const STACK_POINTER: usize = 4;
 /// Only the innermost calls matter, and a switch of stacks leaves some behind for good.
 const KEPT_CALLS: usize = 1 << 10;
 
-struct Function {
-    name: String,
-    arguments: usize,
-    /// The size of each: that of a `float` or of a `double`.
-    size: usize,
-}
-
-/// The math functions of a trace.
-pub struct Functions {
-    /// By first instruction.
+pub struct RepeatedCalls {
+    /// The trace's math functions, by first instruction.
     entries: FxHashMap<SiteId, Function>,
     /// By site.
     is_entry: Vec<bool>,
@@ -44,60 +42,49 @@ pub struct Functions {
     tolerance: f64,
 }
 
-/// One call of a math function.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-struct Visit {
-    entry: SiteId,
-    arguments: [u64; 2],
-    /// How many instructions it ran.
-    instructions: u64,
-}
+impl Sliced for RepeatedCalls {
+    const ORDERED: bool = false;
+    type Counts = Findings;
+    type Edges = Edges;
 
-/// What a segment cannot settle alone.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Edges {
-    /// Its thread and position.
-    start: (ThreadId, u64),
-    /// Each site's first and last call.
-    sites: FxHashMap<SiteId, [(Place, Visit); 2]>,
-    /// A function that it enters for a call of the segment before, with the slot of that call.
-    inherited: Option<(u64, Visit)>,
-    /// Its calls that have not returned, each with its slot.
-    open: Vec<(u64, Place)>,
-    /// Whether it ends within a math function.
-    ends_running: bool,
-    ends_with_gap: bool,
-}
-
-impl Edges {
-    pub fn translate(&mut self, keys: &Keys) {
-        let calls = self.sites.values_mut().flatten().map(|call| &mut call.0);
-        for place in calls.chain(self.open.iter_mut().map(|open| &mut open.1)) {
-            place.1 = keys.context(place.1);
+    fn want(&self, wants: &mut Wants) {
+        for (&site, function) in &self.entries {
+            wants.calls = true;
+            wants.contexts = true;
+            let vectors = (1 << function.arguments) - 1;
+            wants.add_probe(site, Probe { general: 1 << STACK_POINTER, vectors, vector_words: 1 });
         }
     }
-}
 
-impl Function {
-    fn of(symbol: &str) -> Option<Self> {
-        let name = symbol.strip_prefix("__").and_then(|name| name.strip_suffix("_finite"));
-        let name = name.unwrap_or(symbol);
-        let arguments = |name| {
-            (ONE_ARGUMENT.contains(&name).then_some(1))
-                .or(TWO_ARGUMENTS.contains(&name).then_some(2))
-        };
-        let single = || Some((arguments(name.strip_suffix('f')?)?, 4));
-        let (arguments, size) = arguments(name).map(|count| (count, 8)).or_else(single)?;
-        Some(Self { name: name.into(), arguments, size })
+    fn lookout<'a>(
+        &'a self,
+        subject: &'a Subject,
+        wants: &'a Wants,
+    ) -> Box<dyn Lookout<'a, Findings, Edges> + 'a> {
+        Box::new(move |start: &Start| {
+            let callers =
+                BySegment::new(&start.carried, move |batch| self.caller(subject, wants, batch));
+            let reader = Reader { callers: Box::new(callers), ended: Vec::new() };
+            Box::new(reader) as Box<dyn Worker<Findings, Edges> + 'a>
+        })
     }
 
-    fn number(&self, bits: u64) -> f64 {
-        if self.size == 4 { f32::from_bits(bits as u32).into() } else { f64::from_bits(bits) }
+    fn owners<'a>(&'a self, _: &'a Subject, _: Option<u64>) -> Owners<'a, Findings, Edges> {
+        let threads = FxHashMap::default();
+        vec![Box::new(LastCalls { functions: self, threads, findings: Findings::default() })]
     }
 }
 
-impl Functions {
-    pub fn new(subject: &Subject) -> Self {
+impl Analysis for RepeatedCalls {
+    const NAME: &'static str = super::FAMILY;
+    const KINDS: &'static [&'static str] = &[KIND];
+    const ESTIMATED: &'static [&'static str] = Self::KINDS;
+
+    fn obstacle(subject: &Subject, _: &str) -> Option<&'static str> {
+        subject.lack_of_values()
+    }
+
+    fn new(subject: &Subject, _: &[&str]) -> Self {
         let entries = math::entries(subject, Function::of);
         let mut is_entry = vec![false; subject.program.site_count()];
         entries.keys().for_each(|site| is_entry[site.index()] = true);
@@ -105,57 +92,28 @@ impl Functions {
         Self { entries, is_entry, is_within, tolerance: subject.options.rel_tolerance }
     }
 
-    pub fn name(&self, entry: SiteId) -> &str {
-        &self.entries[&entry].name
+    fn write(&self, findings: Findings, output: &mut Output) -> Result<(), TableError> {
+        output.metrics(&[(metric::MATH_CALLS, findings.math_calls)])?;
+        let describe = |_, entry: Option<SiteId>| RedundancyRow {
+            class: Class::Data.name().into(),
+            callee: entry.map(|entry| self.entries[&entry].name.as_str().into()),
+            ..RedundancyRow::default()
+        };
+        findings.write(KIND, describe, output)
     }
+}
 
-    pub fn want(&self, wants: &mut Wants) {
-        for (&site, function) in &self.entries {
-            (wants.calls, wants.contexts) = (true, true);
-            let (general, vectors) = (1 << STACK_POINTER, (1 << function.arguments) - 1);
-            wants.add_probe(site, Probe { general, vectors, vector_words: 1 });
-        }
-    }
-
+impl RepeatedCalls {
     /// One that starts with a batch.
-    pub fn caller<'a>(
-        &'a self,
-        subject: &'a Subject,
-        wants: &'a Wants,
-        first: &Batch,
-    ) -> Caller<'a> {
+    fn caller<'a>(&'a self, subject: &'a Subject, wants: &'a Wants, first: &Batch) -> Caller<'a> {
         Caller {
             functions: self,
             operands: Operands::new(subject.program, wants),
             stack: Vec::new(),
             running: None,
             instructions: 0,
-            edges: Edges { start: (first.thread, first.position), ..Edges::default() },
+            piece: Piece::empty(first.thread, first.position),
             findings: Findings::default(),
-        }
-    }
-
-    /// Compares each segment's first calls with the last ones of those before it.
-    pub fn join(&self, findings: &mut Findings) {
-        let mut segments = std::mem::take(&mut findings.edges);
-        segments.sort_by_key(|edges| (edges.start, !edges.ends_with_gap));
-        for segments in segments.chunk_by(|a, b| a.start.0 == b.start.0 && !a.ends_with_gap) {
-            // The latest open call with each slot: lazy binding can put segments between a call and its function.
-            let (mut last, mut open, mut was_running) =
-                (FxHashMap::default(), FxHashMap::default(), false);
-            for edges in segments {
-                let entered = edges.inherited.filter(|_| !was_running);
-                findings.math_calls += u64::from(entered.is_some());
-                let inherited =
-                    entered.and_then(|(slot, visit)| Some([(*open.get(&slot)?, visit); 2]));
-                for &[first, latest] in inherited.iter().chain(edges.sites.values()) {
-                    if let Some(earlier) = last.insert(first.0.0, latest) {
-                        self.compare(earlier, first, findings);
-                    }
-                }
-                open.extend(edges.open.iter().copied());
-                was_running = edges.ends_running;
-            }
         }
     }
 
@@ -175,9 +133,161 @@ impl Functions {
     }
 }
 
-/// Reads one segment.
-pub struct Caller<'a> {
-    functions: &'a Functions,
+/// One call of a math function.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct Visit {
+    entry: SiteId,
+    arguments: [u64; 2],
+    /// How many instructions it ran.
+    instructions: u64,
+}
+
+/// What a segment's piece of a slice cannot settle alone.
+#[derive(Default, Serialize, Deserialize)]
+struct Piece {
+    thread: ThreadId,
+    positions: Range<u64>,
+    /// Each site's first and last call.
+    sites: FxHashMap<SiteId, [(Place, Visit); 2]>,
+    /// A function that it enters for a call of an earlier piece, with the slot of that call.
+    inherited: Option<(u64, Visit)>,
+    /// Its calls that have not returned, each with its slot.
+    open: Vec<(u64, Place)>,
+    /// Whether the segment ends within a math function.
+    ends_running: bool,
+    ends_with_gap: bool,
+}
+
+impl Piece {
+    fn empty(thread: ThreadId, position: u64) -> Self {
+        Self { thread, positions: position..position, ..Self::default() }
+    }
+}
+
+/// A worker's pieces, in order for each thread, and the threads that then end.
+#[derive(Serialize, Deserialize)]
+pub struct Edges {
+    pieces: Vec<Piece>,
+    ended: Vec<ThreadId>,
+}
+
+impl engine::Edges for Edges {
+    fn size(&self) -> usize {
+        let of_piece = |piece: &Piece| {
+            piece.sites.len() * size_of::<[(Place, Visit); 2]>() + size_of_val(&piece.open[..])
+        };
+        size_of_val(&self.pieces[..]) + self.pieces.iter().map(of_piece).sum::<usize>()
+    }
+
+    fn translate(&mut self, keys: &Keys) {
+        for Piece { sites, open, .. } in &mut self.pieces {
+            let calls = sites.values_mut().flatten().map(|call| &mut call.0);
+            for place in calls.chain(open.iter_mut().map(|open| &mut open.1)) {
+                place.1 = keys.context(place.1);
+            }
+        }
+    }
+}
+
+/// What the callers of one worker leave.
+#[derive(Default, Serialize, Deserialize)]
+struct Outcome {
+    findings: Findings,
+    pieces: Vec<Piece>,
+}
+
+impl Counts for Outcome {
+    fn merge(&mut self, later: Self) {
+        self.findings.merge(later.findings);
+        self.pieces.extend(later.pieces);
+    }
+}
+
+struct Reader<'a> {
+    callers: Box<dyn Observer<Outcome> + 'a>,
+    ended: Vec<ThreadId>,
+}
+
+impl Worker<Findings, Edges> for Reader<'_> {
+    fn feed(&mut self, steps: &Arc<Steps>, _: &mut Outbox<Edges>) {
+        self.callers.feed(steps);
+        for step in &steps.steps {
+            if let Step::ThreadEnd(thread) = *step {
+                self.ended.push(thread);
+            }
+        }
+    }
+
+    fn finish(self: Box<Self>, outbox: &mut Outbox<Edges>) -> Findings {
+        let Outcome { findings, pieces } = self.callers.finish();
+        if !pieces.is_empty() || !self.ended.is_empty() {
+            outbox.push((0, Edges { pieces, ended: self.ended }));
+        }
+        findings
+    }
+}
+
+/// Compares each piece's first calls with the last ones of those before it.
+struct LastCalls<'a> {
+    functions: &'a RepeatedCalls,
+    threads: FxHashMap<ThreadId, Past>,
+    findings: Findings,
+}
+
+/// What a thread's pieces have left so far.
+#[derive(Default)]
+struct Past {
+    /// The position at which they end.
+    end: u64,
+    /// By site.
+    last: FxHashMap<SiteId, (Place, Visit)>,
+    /// The latest open call with each slot: lazy binding can put segments between a call and its function.
+    open: FxHashMap<u64, Place>,
+    is_running: bool,
+}
+
+impl LastCalls<'_> {
+    fn append(&mut self, piece: Piece) {
+        // In an estimate, a site's last call may lie in what was skimmed.
+        let adjoins = |past: &Past| past.end == piece.positions.start;
+        let mut past = self.threads.remove(&piece.thread).filter(adjoins).unwrap_or_default();
+        let entered = piece.inherited.filter(|_| !past.is_running);
+        self.findings.math_calls += u64::from(entered.is_some());
+        let inherited =
+            entered.and_then(|(slot, visit)| Some([(*past.open.get(&slot)?, visit); 2]));
+        for [first, last] in inherited.into_iter().chain(piece.sites.into_values()) {
+            if let Some(earlier) = past.last.insert(first.0.0, last) {
+                self.functions.compare(earlier, first, &mut self.findings);
+            }
+        }
+        past.open.extend(piece.open);
+        past.is_running = piece.ends_running;
+        past.end = piece.positions.end;
+        if !piece.ends_with_gap {
+            self.threads.insert(piece.thread, past);
+        }
+    }
+}
+
+impl Owner<Findings, Edges> for LastCalls<'_> {
+    fn join(&mut self, edges: Edges) -> io::Result<()> {
+        edges.pieces.into_iter().for_each(|piece| self.append(piece));
+        edges.ended.iter().for_each(|thread| drop(self.threads.remove(thread)));
+        Ok(())
+    }
+
+    fn harvest(&mut self) -> Findings {
+        mem::take(&mut self.findings)
+    }
+
+    fn finish(self: Box<Self>) -> Findings {
+        self.findings
+    }
+}
+
+/// Reads one piece.
+struct Caller<'a> {
+    functions: &'a RepeatedCalls,
     operands: Operands<'a>,
     /// The calls that have not returned, each with its slot.
     stack: Vec<(u64, Place)>,
@@ -185,7 +295,7 @@ pub struct Caller<'a> {
     running: Option<(u64, Visit)>,
     /// Since it started.
     instructions: u64,
-    edges: Edges,
+    piece: Piece,
     findings: Findings,
 }
 
@@ -207,8 +317,8 @@ impl Caller<'_> {
         let visit = Visit { instructions: self.instructions, ..visit };
         let Some((_, place)) = self.stack.pop_if(|open| open.0 == slot) else {
             // Only the first can be for a call of an earlier segment.
-            self.findings.math_calls += u64::from(self.edges.inherited.is_some());
-            self.edges.inherited.get_or_insert((slot, visit));
+            self.findings.math_calls += u64::from(self.piece.inherited.is_some());
+            self.piece.inherited.get_or_insert((slot, visit));
             return;
         };
         // The segment began within the math function that made this call.
@@ -216,12 +326,12 @@ impl Caller<'_> {
             return;
         }
         self.findings.math_calls += 1;
-        match self.edges.sites.get_mut(&place.0) {
+        match self.piece.sites.get_mut(&place.0) {
             Some([_, last]) => {
-                let earlier = std::mem::replace(last, (place, visit));
+                let earlier = mem::replace(last, (place, visit));
                 self.functions.compare(earlier, (place, visit), &mut self.findings);
             }
-            None => _ = self.edges.sites.insert(place.0, [(place, visit); 2]),
+            None => _ = self.piece.sites.insert(place.0, [(place, visit); 2]),
         }
     }
 
@@ -247,11 +357,11 @@ impl Caller<'_> {
     }
 }
 
-impl SegmentObserver<Findings> for Caller<'_> {
+impl SegmentObserver<Outcome> for Caller<'_> {
     /// A call counts in the slice in which it ends.
     fn lead_in(&mut self, earlier: &[Arc<Batch>]) {
         earlier.iter().for_each(|batch| self.feed(batch));
-        self.edges = Edges { start: self.edges.start, ..Edges::default() };
+        self.piece = Piece::empty(self.piece.thread, self.piece.positions.start);
         self.findings = Findings::default();
     }
 
@@ -275,18 +385,19 @@ impl SegmentObserver<Findings> for Caller<'_> {
                 }
             }
         }
-        self.edges.ends_with_gap = batch.marks.last().is_some_and(|mark| mark.event == Event::Gap);
+        self.piece.positions.end = batch.position + batch.instructions;
+        self.piece.ends_with_gap = batch.marks.last().is_some_and(|mark| mark.event == Event::Gap);
     }
 
-    fn finish(mut self, ends_segment: bool) -> Findings {
+    fn finish(mut self, ends_segment: bool) -> Outcome {
         if self.functions.entries.is_empty() {
-            return Findings::default();
+            return Outcome::default();
         }
         if ends_segment {
-            self.edges.ends_running = self.running.is_some();
+            self.piece.ends_running = self.running.is_some();
             self.end();
         }
-        self.edges.open = self.stack;
-        Findings { edges: vec![self.edges], ..self.findings }
+        self.piece.open = self.stack;
+        Outcome { findings: self.findings, pieces: vec![self.piece] }
     }
 }

@@ -1,27 +1,94 @@
 //! Operations whose opcode and operands' value numbers were seen before (Wen, Liu and Chabbi,
-//! runtime value numbering). Each thread has its own numbers.
+//! runtime value numbering). Each thread has its own numbers, and starts anew in each slice.
 
-use rewake_formats::trace::{SiteId, ThreadId};
+use rewake_formats::{
+    tables::{RedundancyRow, TableError},
+    trace::{SiteId, ThreadId},
+};
 use rustc_hash::FxHashMap;
 
 use super::{
-    Amount, Findings, Pair, Place,
+    findings::{Amount, Findings, Pair, Place},
     numbers::{Held, Number},
-    operations::{Action, Operation, Operations, REGISTERS, Source, Target},
+    operations::{self, Action, Operation, Operations, REGISTERS, Source, Target},
     recent::Recent,
 };
 use crate::{
-    engine::Observer,
-    events::{Access, Batch, Event, Mark, Program, Step, Steps},
+    analyses::{Analysis, Output},
+    engine::{Lookout, Observer, Sliced, within_slices},
+    events::{Access, Batch, Carried, Event, Mark, Program, Step, Steps, Wants},
+    facts::class::Class,
     maps::mix,
+    subject::Subject,
 };
+
+const KIND: &str = "redundant_computation";
 
 /// A thread remembers at least this many different operations, and the numbers at as many addresses.
 const BOUND: usize = 1 << 17;
+/// If many threads are under way at the start of a slice, they share this many, down to a least bound.
+const SHARED_BOUND: usize = 1 << 19;
+const LEAST_BOUND: usize = 1 << 12;
 
-pub struct Numbering<'a> {
+pub struct RedundantComputations(Operations);
+
+impl Sliced for RedundantComputations {
+    type Counts = Findings;
+    type Edges = ();
+
+    fn want(&self, wants: &mut Wants) {
+        wants.blocks = true;
+        wants.accesses = true;
+        wants.values = true;
+        wants.contexts = true;
+    }
+
+    fn lookout<'a>(
+        &'a self,
+        subject: &'a Subject,
+        _: &'a Wants,
+    ) -> Box<dyn Lookout<'a, Findings, ()> + 'a> {
+        within_slices(move |start| Numbering {
+            program: subject.program,
+            operations: &self.0,
+            bound: bound(&start.carried),
+            threads: FxHashMap::default(),
+            findings: Findings::default(),
+        })
+    }
+}
+
+impl Analysis for RedundantComputations {
+    const NAME: &'static str = super::FAMILY;
+    const KINDS: &'static [&'static str] = &[KIND];
+    const COSTLY: &'static [&'static str] = Self::KINDS;
+
+    fn obstacle(subject: &Subject, _: &str) -> Option<&'static str> {
+        subject.lack_of_values()
+    }
+
+    fn new(subject: &Subject, _: &[&str]) -> Self {
+        Self(operations::of_sites(subject))
+    }
+
+    fn write(&self, findings: Findings, output: &mut Output) -> Result<(), TableError> {
+        let describe = |site: SiteId, _| {
+            let class = if self.0[site.index()].steers { "control" } else { Class::Data.name() };
+            RedundancyRow { class: class.into(), ..RedundancyRow::default() }
+        };
+        findings.write(KIND, describe, output)
+    }
+}
+
+fn bound(threads: &[Carried]) -> usize {
+    (SHARED_BOUND / threads.len().next_power_of_two()).clamp(LEAST_BOUND, BOUND)
+}
+
+struct Numbering<'a> {
     program: &'a Program,
     operations: &'a Operations,
+    /// That of each thread in this slice.
+    bound: usize,
     threads: FxHashMap<ThreadId, Thread>,
     findings: Findings,
 }
@@ -30,24 +97,20 @@ struct Thread {
     registers: [Held; REGISTERS],
     /// By address: a hash of the size and value of the last access there, and its number. A load takes
     /// the number only if it finds that value, so nothing needs to hear of other writers.
-    memory: Recent<u64, (u64, Number), BOUND>,
+    memory: Recent<u64, (u64, Number)>,
     /// Where each operation last ran, by the hash of its opcode and numbers.
-    seen: Recent<u64, Place, BOUND>,
+    seen: Recent<u64, Place>,
     /// How many new numbers it has given out.
     issued: u64,
 }
 
-impl<'a> Numbering<'a> {
-    pub fn new(program: &'a Program, operations: &'a Operations) -> Self {
-        Self { program, operations, threads: FxHashMap::default(), findings: Findings::default() }
-    }
-
+impl Numbering<'_> {
     fn run(&mut self, batch: &Batch) {
-        let thread = self.threads.entry(batch.thread).or_insert_with(Thread::new);
+        let thread = self.threads.entry(batch.thread).or_insert_with(|| Thread::new(self.bound));
         let (mut index, mut start, mut marks) = (0, 0, &batch.marks[..]);
         for (context, blocks) in batch.blocks_by_context() {
             for &block in blocks {
-                thread.pass_marks(&mut marks, index);
+                thread.pass_marks(&mut marks, index, self.bound);
                 let end = batch.block_ends[index] as usize;
                 let mut accesses = &batch.accesses[std::mem::replace(&mut start, end)..end];
                 for site in self.program.sites(block) {
@@ -61,7 +124,7 @@ impl<'a> Numbering<'a> {
                 index += 1;
             }
         }
-        thread.pass_marks(&mut marks, index);
+        thread.pass_marks(&mut marks, index, self.bound);
     }
 }
 
@@ -76,8 +139,13 @@ impl Observer<Findings> for Numbering<'_> {
     fn feed(&mut self, slice: &Steps) {
         slice.joined.iter().for_each(|batch| self.run(batch));
         for step in &slice.steps {
-            if let Step::ThreadEnd(thread) = step {
-                self.threads.remove(thread);
+            match step {
+                Step::ThreadEnd(thread) => drop(self.threads.remove(thread)),
+                Step::Cut(carried) => {
+                    self.threads.clear();
+                    self.bound = bound(carried);
+                }
+                _ => {}
             }
         }
     }
@@ -88,21 +156,25 @@ impl Observer<Findings> for Numbering<'_> {
 }
 
 impl Thread {
-    fn new() -> Self {
-        let (registers, (memory, seen)) = ([Held::new(Number::ZERO); _], Default::default());
-        let mut thread = Self { registers, memory, seen, issued: 0 };
+    fn new(bound: usize) -> Self {
+        let mut thread = Self {
+            registers: [Held::new(Number::ZERO); _],
+            memory: Recent::new(bound),
+            seen: Recent::new(bound),
+            issued: 0,
+        };
         thread.clobber(u64::MAX >> (64 - REGISTERS));
         thread
     }
 
     /// Applies the events that come before a block.
     #[inline]
-    fn pass_marks(&mut self, marks: &mut &[Mark], block: usize) {
+    fn pass_marks(&mut self, marks: &mut &[Mark], block: usize, bound: usize) {
         while let [mark, later @ ..] = marks
             && mark.block as usize <= block
         {
             match mark.event {
-                Event::Gap => *self = Self::new(),
+                Event::Gap => *self = Self::new(bound),
                 Event::SignalEntry { .. } | Event::SignalReturn { .. } => {
                     self.clobber(u64::MAX >> (64 - REGISTERS));
                 }

@@ -4,19 +4,18 @@ use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
-/// It holds at least the last `N` different keys that were used, and at most twice as many.
-pub struct Recent<K, V, const N: usize> {
+/// It holds at least the last `bound` different keys that were used, and at most twice as many.
+pub struct Recent<K, V> {
+    bound: usize,
     young: FxHashMap<K, V>,
     old: FxHashMap<K, V>,
 }
 
-impl<K, V, const N: usize> Default for Recent<K, V, N> {
-    fn default() -> Self {
-        Self { young: FxHashMap::default(), old: FxHashMap::default() }
+impl<K: Hash + Eq + Copy, V: Copy> Recent<K, V> {
+    pub fn new(bound: usize) -> Self {
+        Self { bound, young: FxHashMap::default(), old: FxHashMap::default() }
     }
-}
 
-impl<K: Hash + Eq + Copy, V: Copy, const N: usize> Recent<K, V, N> {
     /// Gives a key the value that `new` makes of its old one, and returns the old one.
     #[inline]
     pub fn update(&mut self, key: K, new: impl FnOnce(Option<V>) -> V) -> Option<V> {
@@ -24,7 +23,7 @@ impl<K: Hash + Eq + Copy, V: Copy, const N: usize> Recent<K, V, N> {
             return Some(std::mem::replace(value, new(Some(*value))));
         }
         let old = self.old.get(&key).copied();
-        if self.young.len() == N {
+        if self.young.len() == self.bound {
             std::mem::swap(&mut self.young, &mut self.old);
             self.young.clear();
         }
@@ -40,7 +39,7 @@ mod tests {
     #[test]
     fn it_holds_the_last_keys_and_no_more_than_twice_as_many() {
         let mut random = fastrand::Rng::with_seed(1);
-        let (mut recent, mut latest_first) = (Recent::<u8, u32, 8>::default(), Vec::new());
+        let (mut recent, mut latest_first) = (Recent::<u8, u32>::new(8), Vec::new());
         for time in 0..2000 {
             let key = random.u8(..30);
             let found = recent.update(key, |_| time);

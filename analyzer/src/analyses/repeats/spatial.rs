@@ -1,87 +1,328 @@
 //! Loads that find what the same thread's last load from the same block found elsewhere (LoadSpy).
+//!
+//! A worker sends each thread's first and last load from a block to the owner of that block.
 
-use rewake_formats::trace::{SpaceId, ThreadId};
+use std::{io, mem, sync::Arc};
+
+use rewake_formats::{
+    tables::{RedundancyRow, TableError},
+    trace::{SiteId, SpaceId, ThreadId},
+};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
-use super::{Amount, Findings, Pair, Tolerance};
+use super::findings::{Amount, Findings, Pair};
 use crate::{
-    engine::Observer,
-    events::{Batch, Interval, ObjectKey, PointKey, Step, Steps},
+    analyses::{Analysis, Output},
+    engine::{self, Keys, Lookout, Outbox, Owner, Owners, Sliced, Start, Worker},
+    events::{Access, Batch, Interval, ObjectKey, PointKey, Step, Steps, Wants},
+    facts::{class, tolerance::Tolerance},
+    maps::mix,
+    subject::Subject,
 };
 
-pub struct Loads<'a> {
-    tolerance: &'a Tolerance,
-    /// By the start of a block: each thread's last load from it.
-    spaces: FxHashMap<SpaceId, FxHashMap<u64, Vec<Load>>>,
-    findings: Findings,
-}
+const KIND: &str = "spatial_load";
+const OWNERS: usize = 16;
+/// A worker hands over what it knows once that is so many blocks and first loads.
+const MOST_ENTRIES: usize = 1 << 17;
 
-struct Load {
-    thread: ThreadId,
-    point: PointKey,
-    address: u64,
-    bytes: Vec<u8>,
-}
+pub struct SpatialLoads(Tolerance);
 
-impl<'a> Loads<'a> {
-    pub fn new(tolerance: &'a Tolerance) -> Self {
-        Self { tolerance, spaces: FxHashMap::default(), findings: Findings::default() }
+impl Sliced for SpatialLoads {
+    type Counts = Findings;
+    type Edges = Edges;
+
+    fn want(&self, wants: &mut Wants) {
+        wants.objects = true;
+        wants.values = true;
+        wants.contexts = true;
+        wants.points = true;
     }
 
-    fn apply(&mut self, interval: &Interval) {
-        let batch = &*interval.batch;
-        let mut blocks = self.spaces.remove(&batch.space).unwrap_or_default();
-        let mut done = interval.accesses.start;
-        for life in interval.lives.iter().map(Some).chain([None]) {
-            let end = life.map_or(interval.accesses.end, |life| life.access as usize);
-            for index in std::mem::replace(&mut done, end)..end {
-                let access = &batch.accesses[index];
-                if access.kind.reads() && batch.object(index) != ObjectKey::NONE {
-                    let loads = blocks.entry(access.address - batch.offset(index)).or_default();
-                    self.load(batch, index, loads);
-                }
-            }
-            life.map(|life| blocks.remove(&life.start));
+    fn lookout<'a>(
+        &'a self,
+        _: &'a Subject,
+        _: &'a Wants,
+    ) -> Box<dyn Lookout<'a, Findings, Edges> + 'a> {
+        Box::new(move |_: &Start| {
+            let reader = Reader { matches: Matches::new(&self.0), spaces: FxHashMap::default() };
+            Box::new(reader) as Box<dyn Worker<Findings, Edges> + 'a>
+        })
+    }
+
+    fn owners<'a>(&'a self, _: &'a Subject, _: Option<u64>) -> Owners<'a, Findings, Edges> {
+        let owner = || LastLoads { matches: Matches::new(&self.0), spaces: FxHashMap::default() };
+        (0..OWNERS).map(|_| Box::new(owner()) as _).collect()
+    }
+}
+
+impl Analysis for SpatialLoads {
+    const NAME: &'static str = super::FAMILY;
+    const KINDS: &'static [&'static str] = &[KIND];
+    const COSTLY: &'static [&'static str] = Self::KINDS;
+
+    fn obstacle(subject: &Subject, _: &str) -> Option<&'static str> {
+        subject.lack_of_values()
+    }
+
+    fn new(subject: &Subject, _: &[&str]) -> Self {
+        Self(Tolerance::new(subject))
+    }
+
+    fn write(&self, findings: Findings, output: &mut Output) -> Result<(), TableError> {
+        let classes = class::of_sites(output.subject);
+        let describe = |site: SiteId, _| RedundancyRow {
+            class: classes[site.index()].name().into(),
+            ..RedundancyRow::default()
+        };
+        findings.write(KIND, describe, output)
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Load {
+    thread: ThreadId,
+    site: SiteId,
+    point: PointKey,
+    object: ObjectKey,
+    address: u64,
+    value: Value,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+enum Value {
+    Narrow { bytes: [u8; Access::NARROW], size: u8 },
+    Wide(Vec<u8>),
+}
+
+impl Load {
+    #[inline]
+    fn new(batch: &Batch, index: usize, spare: Option<&mut Value>) -> Self {
+        let access = &batch.accesses[index];
+        let value = if usize::from(access.size) <= Access::NARROW {
+            Value::Narrow { bytes: access.old.to_le_bytes(), size: access.size as u8 }
+        } else {
+            let mut bytes = match spare {
+                Some(Value::Wide(bytes)) => mem::take(bytes),
+                _ => Vec::new(),
+            };
+            batch.old_bytes(access, &mut [0; 8]).clone_into(&mut bytes);
+            Value::Wide(bytes)
+        };
+        Self {
+            thread: batch.thread,
+            site: access.site,
+            point: batch.points[index],
+            object: batch.object(index),
+            address: access.address,
+            value,
         }
-        self.spaces.insert(batch.space, blocks);
     }
 
     #[inline]
-    fn load(&mut self, batch: &Batch, index: usize, loads: &mut Vec<Load>) {
-        let (access, point, buffer) = (&batch.accesses[index], batch.points[index], &mut [0; 8]);
-        let (thread, address, bytes) =
-            (batch.thread, access.address, batch.old_bytes(access, buffer));
-        let Some(last) = loads.iter_mut().find(|load| load.thread == thread) else {
-            loads.reserve_exact(1);
-            return loads.push(Load { thread, point, address, bytes: bytes.into() });
-        };
-        if last.address != address && last.bytes.len() == bytes.len() {
-            let exact = last.bytes == bytes;
-            let tolerance = Some(self.tolerance).filter(|near| near.applies(access.site));
-            if exact || tolerance.is_some_and(|near| near.near(access.site, &last.bytes, bytes)) {
-                let (points, object) = ([point, last.point], batch.object(index));
-                let amount = Amount { count: 1, bytes: bytes.len() as u64, instructions: 0 };
-                self.findings.add(Pair::Loads { points, object, exact }, amount);
-            }
+    fn bytes(&self) -> &[u8] {
+        match &self.value {
+            Value::Narrow { bytes, size } => &bytes[..usize::from(*size)],
+            Value::Wide(bytes) => bytes,
         }
-        (last.point, last.address) = (point, address);
-        bytes.clone_into(&mut last.bytes);
     }
 }
 
-impl Observer<Findings> for Loads<'_> {
-    fn feed(&mut self, slice: &Steps) {
-        for step in &slice.steps {
-            match step {
-                Step::Open(interval) => self.apply(interval),
-                Step::Window(window) => drop(self.spaces.remove(&window.space)),
-                Step::SpaceEnd(space) => drop(self.spaces.remove(space)),
-                _ => {}
+/// Compares loads, and counts those that match.
+struct Matches<'a> {
+    tolerance: &'a Tolerance,
+    findings: Findings,
+}
+
+impl<'a> Matches<'a> {
+    fn new(tolerance: &'a Tolerance) -> Self {
+        Self { tolerance, findings: Findings::default() }
+    }
+
+    #[inline]
+    fn compare(&mut self, last: &Load, load: &Load) {
+        let (earlier, bytes) = (last.bytes(), load.bytes());
+        if last.address == load.address || earlier.len() != bytes.len() {
+            return;
+        }
+        let exact = earlier == bytes;
+        let near = self.tolerance;
+        if exact || near.applies(load.site) && near.near(load.site, earlier, bytes) {
+            let pair = Pair::Loads { points: [load.point, last.point], object: load.object, exact };
+            self.findings
+                .add(pair, Amount { count: 1, bytes: bytes.len() as u64, instructions: 0 });
+        }
+    }
+}
+
+/// What a worker has seen of the blocks that start at one address.
+#[derive(Default, Serialize, Deserialize)]
+struct Block {
+    /// Whether one was born or died, so that what the owner knows is void.
+    is_renewed: bool,
+    /// Each thread's last load.
+    loads: Vec<Load>,
+}
+
+/// What a worker has seen of one owner's blocks in an address space. A block is named by its start.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Edges {
+    space: SpaceId,
+    /// The loads that may repeat one that the owner knows.
+    firsts: Vec<(u64, Load)>,
+    blocks: Vec<(u64, Block)>,
+    /// Whether the space then ends, or a window opens in it.
+    forgets: bool,
+}
+
+impl engine::Edges for Edges {
+    fn size(&self) -> usize {
+        let lasts = self.blocks.len() * (size_of::<(u64, Block)>() + size_of::<Load>());
+        size_of_val(&self.firsts[..]) + lasts
+    }
+
+    fn translate(&mut self, keys: &Keys) {
+        let lasts = self.blocks.iter_mut().flat_map(|(_, block)| &mut block.loads);
+        for load in self.firsts.iter_mut().map(|(_, load)| load).chain(lasts) {
+            load.point = keys.point(load.point);
+            load.object = keys.object(load.object);
+        }
+    }
+}
+
+struct Reader<'a> {
+    matches: Matches<'a>,
+    spaces: FxHashMap<SpaceId, Space>,
+}
+
+/// As in [`Edges`], for all owners.
+#[derive(Default)]
+struct Space {
+    firsts: Vec<(u64, Load)>,
+    blocks: FxHashMap<u64, Block>,
+}
+
+impl Space {
+    fn apply(&mut self, interval: &Interval, matches: &mut Matches) {
+        let batch = &*interval.batch;
+        let mut done = interval.accesses.start;
+        // The value that was replaced last. A wide one lends its buffer to the next.
+        let mut spare = None;
+        for life in interval.lives.iter().map(Some).chain([None]) {
+            let end = life.map_or(interval.accesses.end, |life| life.access as usize);
+            for index in mem::replace(&mut done, end)..end {
+                let access = &batch.accesses[index];
+                if access.kind.reads() && batch.object(index) != ObjectKey::NONE {
+                    let load = Load::new(batch, index, spare.as_mut());
+                    spare = self.load(access.address - batch.offset(index), load, matches);
+                }
+            }
+            if let Some(life) = life {
+                let block = self.blocks.entry(life.start).or_default();
+                block.is_renewed = true;
+                block.loads.clear();
             }
         }
     }
 
+    /// Returns the value that the load replaces.
+    #[inline]
+    fn load(&mut self, start: u64, load: Load, matches: &mut Matches) -> Option<Value> {
+        let block = self.blocks.entry(start).or_default();
+        if let Some(last) = block.loads.iter_mut().find(|last| last.thread == load.thread) {
+            matches.compare(last, &load);
+            return Some(mem::replace(last, load).value);
+        }
+        if !block.is_renewed {
+            self.firsts.push((start, load.clone()));
+        }
+        block.loads.reserve_exact(1);
+        block.loads.push(load);
+        None
+    }
+
+    fn send(self, space: SpaceId, forgets: bool, outbox: &mut Outbox<Edges>) {
+        let mut all = [(); OWNERS].map(|()| Edges { space, forgets, ..Edges::default() });
+        let owner = |start| mix(0, start) as usize % OWNERS;
+        self.firsts.into_iter().for_each(|first| all[owner(first.0)].firsts.push(first));
+        if !forgets {
+            self.blocks.into_iter().for_each(|block| all[owner(block.0)].blocks.push(block));
+        }
+        let all = all.into_iter().enumerate();
+        outbox.extend(all.filter(|(_, edges)| forgets || !edges.blocks.is_empty()));
+    }
+}
+
+impl Reader<'_> {
+    fn forget(&mut self, id: SpaceId, outbox: &mut Outbox<Edges>) {
+        self.spaces.remove(&id).unwrap_or_default().send(id, true, outbox);
+    }
+
+    fn send_all(&mut self, outbox: &mut Outbox<Edges>) {
+        self.spaces.drain().for_each(|(id, space)| space.send(id, false, outbox));
+    }
+}
+
+impl Worker<Findings, Edges> for Reader<'_> {
+    fn feed(&mut self, steps: &Arc<Steps>, outbox: &mut Outbox<Edges>) {
+        for step in &steps.steps {
+            match step {
+                Step::Open(interval) => {
+                    let space = self.spaces.entry(interval.batch.space).or_default();
+                    space.apply(interval, &mut self.matches);
+                }
+                Step::Window(window) => self.forget(window.space, outbox),
+                Step::SpaceEnd(space) => self.forget(*space, outbox),
+                _ => {}
+            }
+        }
+        let entries = self.spaces.values().map(|space| space.firsts.len() + space.blocks.len());
+        if entries.sum::<usize>() >= MOST_ENTRIES {
+            self.send_all(outbox);
+        }
+    }
+
+    fn finish(mut self: Box<Self>, outbox: &mut Outbox<Edges>) -> Findings {
+        self.send_all(outbox);
+        self.matches.findings
+    }
+}
+
+struct LastLoads<'a> {
+    matches: Matches<'a>,
+    /// By the start of a block: each thread's last load from it.
+    spaces: FxHashMap<SpaceId, FxHashMap<u64, Vec<Load>>>,
+}
+
+impl Owner<Findings, Edges> for LastLoads<'_> {
+    fn join(&mut self, edges: Edges) -> io::Result<()> {
+        let blocks = self.spaces.entry(edges.space).or_default();
+        for (start, first) in edges.firsts {
+            let mut loads = blocks.get(&start).into_iter().flatten();
+            if let Some(last) = loads.find(|last| last.thread == first.thread) {
+                self.matches.compare(last, &first);
+            }
+        }
+        for (start, Block { is_renewed, mut loads }) in edges.blocks {
+            if let Some(mut others) = blocks.remove(&start).filter(|_| !is_renewed) {
+                others.retain(|other| loads.iter().all(|load| load.thread != other.thread));
+                loads.append(&mut others);
+            }
+            if !loads.is_empty() {
+                blocks.insert(start, loads);
+            }
+        }
+        if edges.forgets {
+            self.spaces.remove(&edges.space);
+        }
+        Ok(())
+    }
+
+    fn harvest(&mut self) -> Findings {
+        mem::take(&mut self.matches.findings)
+    }
+
     fn finish(self: Box<Self>) -> Findings {
-        self.findings
+        self.matches.findings
     }
 }

@@ -8,8 +8,14 @@ use rewake_formats::{
     trace::{AccessKind, Module, Symbol, SymbolKind},
 };
 
-use super::script::{Item, Part, Registers, Script, Thread, Touch, only, stamp};
-use crate::events::{CallKind, Event};
+use super::{
+    script::{Item, Part, Registers, Script, Thread, Touch, only, stamp},
+    shards::assert_shards_equal_whole,
+};
+use crate::{
+    Options,
+    events::{CallKind, Event},
+};
 
 /// Counts by site and the site before.
 type Pairs = BTreeMap<(i64, i64), i64>;
@@ -148,42 +154,72 @@ impl Textbook {
     }
 }
 
+/// A run and what the textbook finds in it. It foresees the cuts only for one thread.
+fn computing(seed: u64, threads: u32, slice_length: u64) -> (Script, Pairs) {
+    let (rng, mut expected) = (&mut Rng::with_seed(seed), Pairs::new());
+    let code: Vec<_> = (0..40).map(|_| Instruction::random(rng)).collect();
+    let thread = |space| {
+        let (mut segments, mut textbook) = (vec![Part::default()], Textbook::new());
+        let mut site = 0;
+        let mut work = 0;
+        for _ in 0..1500 {
+            site = if rng.u8(..8) == 0 { rng.u32(..40) } else { (site + 1) % 40 };
+            // Now and then, something unseen has changed memory.
+            let (address, value) = (8 * rng.u64(..3), u64::from(rng.u8(..10) == 0));
+            let kind = match code[site as usize] {
+                Instruction::Load(_) | Instruction::AddMemory(_) => Some(AccessKind::Load),
+                Instruction::Store(_) => Some(AccessKind::Store),
+                _ => None,
+            };
+            let (old, new) = (value.to_le_bytes().to_vec(), value.to_le_bytes().to_vec());
+            let items = &mut segments.last_mut().unwrap().items;
+            items.extend(kind.map(|kind| Item::Touch(Touch { site, kind, address, old, new })));
+            items.push(Item::Retire(site, Box::default()));
+            if let Some(earlier) = textbook.run(site, code[site as usize], (address, value)) {
+                *expected.entry((site.into(), earlier.into())).or_default() += 1;
+            }
+            let has_gap = interrupt(rng, &mut segments, true);
+            // A slice ends at a stamp or with a segment. Each of those counts as an instruction.
+            let may_cut = !matches!(segments.last().unwrap().items.last(), Some(Item::Retire(..)));
+            work += 1 + u64::from(may_cut);
+            let is_cut = may_cut && work >= slice_length;
+            if is_cut {
+                work = 0;
+            }
+            if has_gap || is_cut {
+                textbook = Textbook::new();
+            }
+        }
+        Thread { space, segments }
+    };
+    let threads = (0..threads).map(thread).collect();
+    let script =
+        Script { code: code.iter().map(|i| i.encode()).collect(), threads, ..Script::of([]) };
+    assert!(!expected.is_empty());
+    (script, expected)
+}
+
+fn computations_in_slices_of(length: u64) -> Options {
+    Options { slice_length: Some(length), ..only(&["redundant_computation"]) }
+}
+
 #[test]
 fn redundant_computations_equal_the_textbook() {
     for seed in 0..20 {
-        let (rng, mut expected) = (&mut Rng::with_seed(seed), Pairs::new());
-        let code: Vec<_> = (0..40).map(|_| Instruction::random(rng)).collect();
-        let thread = |space| {
-            let (mut segments, mut textbook) = (vec![Part::default()], Textbook::new());
-            let mut site = 0;
-            for _ in 0..1500 {
-                site = if rng.u8(..8) == 0 { rng.u32(..40) } else { (site + 1) % 40 };
-                // Now and then, something unseen has changed memory.
-                let (address, value) = (8 * rng.u64(..3), u64::from(rng.u8(..10) == 0));
-                let kind = match code[site as usize] {
-                    Instruction::Load(_) | Instruction::AddMemory(_) => Some(AccessKind::Load),
-                    Instruction::Store(_) => Some(AccessKind::Store),
-                    _ => None,
-                };
-                let (old, new) = (value.to_le_bytes().to_vec(), value.to_le_bytes().to_vec());
-                let items = &mut segments.last_mut().unwrap().items;
-                items.extend(kind.map(|kind| Item::Touch(Touch { site, kind, address, old, new })));
-                items.push(Item::Retire(site, Box::default()));
-                if let Some(earlier) = textbook.run(site, code[site as usize], (address, value)) {
-                    *expected.entry((site.into(), earlier.into())).or_default() += 1;
-                }
-                if interrupt(rng, &mut segments, true) {
-                    textbook = Textbook::new();
-                }
-            }
-            Thread { space, segments }
-        };
-        let threads = (0..2).map(thread).collect();
-        let script =
-            Script { code: code.iter().map(|i| i.encode()).collect(), threads, ..Script::of([]) };
-        let rows = script.analyze(1 + seed as usize % 3, &only(&["redundant_computation"])).rows();
-        assert!(!expected.is_empty());
-        assert_eq!(pairs(rows, true), expected, "seed {seed}");
+        let (script, expected) = computing(seed, 2, u64::MAX);
+        let tables = script.analyze(1 + seed as usize % 3, &computations_in_slices_of(u64::MAX));
+        assert_eq!(pairs(tables.rows(), true), expected, "seed {seed}");
+    }
+}
+
+#[test]
+fn value_numbers_start_anew_in_each_slice() {
+    for (seed, length) in (0..6).zip([20, 90, 400].into_iter().cycle()) {
+        let (script, expected) = computing(seed, 1, length);
+        let options = computations_in_slices_of(length);
+        let tables = script.analyze(1 + seed as usize % 2, &options);
+        assert_eq!(pairs(tables.rows(), true), expected, "seed {seed}");
+        assert_shards_equal_whole(&computing(seed, 3, length).0, &options, 2);
     }
 }
 
@@ -248,7 +284,7 @@ fn repeated_calls_equal_the_reference() {
         };
         let (threads, (code, module)) = ((0..2).map(thread).collect(), calling_code());
         let script = Script { code, threads, ..Script::of([]) };
-        let options = crate::Options { rel_tolerance: 0.01, ..only(&["repeated_call"]) };
+        let options = Options { rel_tolerance: 0.01, ..only(&["repeated_call"]) };
         let tables = script.analyze_in(Some(&module), 1 + seed as usize % 3, &options);
         assert!(expected.iter().all(|pairs| !pairs.is_empty()));
         assert_eq!([false, true].map(|exact| pairs(tables.rows(), exact)), expected, "seed {seed}");
