@@ -3,26 +3,51 @@
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use crate::maps::Shadow;
 
-const PAGE: u64 = 4096;
 /// The bytes that share a word of bits.
 const LINE: u64 = 64;
+/// Pages are small, since a worker may touch each only once.
+const LINES: u64 = 16;
+pub const PAGE: u64 = LINES * LINE;
 
-struct Page {
-    touched: [u64; (PAGE / LINE) as usize],
-    nonzero: [u64; (PAGE / LINE) as usize],
-    bytes: [u8; PAGE as usize],
+pub type Page = [Line; LINES as usize];
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Line {
+    touched: u64,
+    nonzero: u64,
+    /// In halves, since serde takes no longer arrays.
+    bytes: [[u8; LINE as usize / 2]; 2],
 }
-
-#[derive(Default)]
-pub struct Contents(Shadow<Page>);
 
 /// What is known of a byte that was touched.
 pub struct Byte {
-    pub address: u64,
+    pub offset: u64,
     pub value: u8,
     pub was_always_zero: bool,
+}
+
+impl Line {
+    /// Those that were touched.
+    #[inline]
+    pub fn bytes(&self) -> impl Iterator<Item = Byte> {
+        let mut left = self.touched;
+        std::iter::from_fn(move || {
+            let offset = u64::from(left.trailing_zeros());
+            left &= left.checked_sub(1)?;
+            let value = self.bytes.as_flattened()[offset as usize];
+            Some(Byte { offset, value, was_always_zero: self.nonzero >> offset & 1 == 0 })
+        })
+    }
+}
+
+#[derive(Default)]
+pub struct Contents {
+    pages: Shadow<Page>,
+    count: usize,
 }
 
 impl Contents {
@@ -30,47 +55,93 @@ impl Contents {
     #[inline]
     pub fn see(&mut self, mut address: u64, mut bytes: &[u8]) {
         while !bytes.is_empty() {
-            let (at, bit) = ((address % PAGE) as usize, address % LINE);
+            let bit = address % LINE;
             let (piece, rest) = bytes.split_at(bytes.len().min((LINE - bit) as usize));
-            let new = || Page { touched: [0; _], nonzero: [0; _], bytes: [0; _] };
-            let (page, line) = (self.0.page(address / PAGE, new), at / LINE as usize);
+            let line = self.line(address);
+            let kept = &mut line.bytes.as_flattened_mut()[bit as usize..];
             let mut nonzero = 0;
-            for (index, (kept, &byte)) in page.bytes[at..].iter_mut().zip(piece).enumerate() {
+            for (index, (kept, &byte)) in kept.iter_mut().zip(piece).enumerate() {
                 *kept = byte;
                 nonzero |= u64::from(byte != 0) << index;
             }
-            page.touched[line] |= bits(bit, piece.len() as u64);
-            page.nonzero[line] |= nonzero << bit;
-            (address, bytes) = (address.wrapping_add(piece.len() as u64), rest);
+            line.touched |= bits(bit, piece.len() as u64);
+            line.nonzero |= nonzero << bit;
+            address = address.wrapping_add(piece.len() as u64);
+            bytes = rest;
         }
     }
 
-    /// Forgets a range, and hands over each of its bytes that was touched, in no order.
-    pub fn take(&mut self, range: Range<u64>, mut each: impl FnMut(Byte)) {
-        for number in self.0.numbers_in(range.start / PAGE..range.end.div_ceil(PAGE)) {
-            let (Some(page), base) = (self.0.existing(number), number * PAGE) else { continue };
-            let (start, end) = (range.start.saturating_sub(base), (range.end - base).min(PAGE));
-            for line in start / LINE..end.div_ceil(LINE) {
-                let (from, to) = (start.max(line * LINE), end.min((line + 1) * LINE));
-                let (mask, index) = (bits(from % LINE, to - from), line as usize);
-                let (mut touched, nonzero) = (page.touched[index] & mask, page.nonzero[index]);
-                (page.touched[index], page.nonzero[index]) =
-                    (page.touched[index] & !mask, nonzero & !mask);
-                while touched != 0 {
-                    let bit = u64::from(touched.trailing_zeros());
-                    let (at, was_always_zero) = (line * LINE + bit, nonzero >> bit & 1 == 0);
-                    each(Byte {
-                        address: base + at,
-                        value: page.bytes[at as usize],
-                        was_always_zero,
-                    });
-                    touched &= touched - 1;
-                }
+    /// Adds what was later seen of the line at an address.
+    pub fn add(&mut self, address: u64, later: &Line) {
+        let line = self.line(address);
+        if line.touched & !later.touched == 0 {
+            line.bytes = later.bytes;
+        } else {
+            let kept = line.bytes.as_flattened_mut();
+            later.bytes().for_each(|byte| kept[byte.offset as usize] = byte.value);
+        }
+        line.touched |= later.touched;
+        line.nonzero |= later.nonzero;
+    }
+
+    /// Forgets a range, and hands over its part of each line that was touched, with that line's address.
+    pub fn take(&mut self, range: Range<u64>, mut each: impl FnMut(u64, &Line)) {
+        let numbers = range.start / PAGE..range.end.div_ceil(PAGE);
+        if numbers.end - numbers.start == 1 {
+            self.take_from(numbers.start, &range, &mut each);
+        } else {
+            for number in self.pages.numbers_in(numbers) {
+                self.take_from(number, &range, &mut each);
             }
         }
         if range.end - range.start >= PAGE {
-            self.0.remove(range.start.div_ceil(PAGE)..range.end / PAGE);
+            let whole = range.start.div_ceil(PAGE)..range.end / PAGE;
+            self.count -= self.pages.numbers_in(whole.clone()).len();
+            self.pages.remove(whole);
         }
+    }
+
+    /// The same within one page, which stays.
+    pub fn take_from(&mut self, number: u64, range: &Range<u64>, mut each: impl FnMut(u64, &Line)) {
+        let Some(page) = self.pages.existing(number) else { return };
+        let base = number * PAGE;
+        let start = range.start.saturating_sub(base);
+        let end = (range.end - base).min(PAGE);
+        for index in start / LINE..end.div_ceil(LINE) {
+            let from = start.max(index * LINE);
+            let to = end.min((index + 1) * LINE);
+            let mask = bits(from % LINE, to - from);
+            let line = &mut page[index as usize];
+            if line.touched & mask != 0 {
+                let part =
+                    Line { touched: line.touched & mask, nonzero: line.nonzero & mask, ..*line };
+                each(base + index * LINE, &part);
+                line.touched &= !mask;
+                line.nonzero &= !mask;
+            }
+        }
+    }
+
+    #[inline]
+    pub fn page(&mut self, number: u64) -> &mut Page {
+        self.pages.page(number, || {
+            self.count += 1;
+            Page::default()
+        })
+    }
+
+    pub fn page_numbers(&self) -> Vec<u64> {
+        self.pages.numbers_in(0..u64::MAX)
+    }
+
+    /// About how many bytes it takes.
+    pub fn size(&self) -> usize {
+        self.count * size_of::<Page>()
+    }
+
+    #[inline]
+    fn line(&mut self, address: u64) -> &mut Line {
+        &mut self.page(address / PAGE)[(address / LINE % LINES) as usize]
     }
 }
 

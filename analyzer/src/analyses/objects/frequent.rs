@@ -8,10 +8,10 @@ const CANDIDATES: usize = 4;
 
 /// The numbers that are frequent in one sequence, by Metwally's space-saving rule. The counts are
 /// exact if there are no more than [`CANDIDATES`] different ones.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Candidates([Candidate; CANDIDATES]);
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Candidate {
     number: u64,
     /// How often it was seen since it got its place, and how often the place was used before.
@@ -22,10 +22,20 @@ struct Candidate {
 impl Candidates {
     #[inline]
     pub fn see(&mut self, number: u64) {
+        self.add(number, 1);
+    }
+
+    /// Goes on with those of a later part of the sequence.
+    pub fn append(&mut self, later: &Self) {
+        later.counts().for_each(|(number, count)| self.add(number, count));
+    }
+
+    #[inline]
+    fn add(&mut self, number: u64, count: u64) {
         if let Some(known) = self.0.iter_mut().find(|known| known.number == number) {
-            known.count += 1;
+            known.count += count;
         } else if let Some(least) = self.0.iter_mut().min_by_key(|c| c.count + c.earlier) {
-            *least = Candidate { number, count: 1, earlier: least.count + least.earlier };
+            *least = Candidate { number, count, earlier: least.count + least.earlier };
         }
     }
 
@@ -76,6 +86,19 @@ mod tests {
         let (number, count) = candidates.counts().max_by_key(|&(_, count)| count).unwrap();
         let exact = numbers.iter().filter(|&&number| number == 7).count() as u64;
         assert!(number == 7 && count <= exact && count > exact - 20, "{count} of {exact}");
+    }
+
+    #[test]
+    fn a_late_majority_is_found_in_parts_that_are_each_lighter_than_what_came_before() {
+        let mut all = Candidates::default();
+        (0..400).for_each(|index| all.see(1 + index % 4));
+        for part in 0..100 {
+            let mut later = Candidates::default();
+            (0..20).for_each(|index| later.see(if index < 17 { 7 } else { 100 * part + index }));
+            all.append(&later);
+        }
+        let (number, count) = all.counts().max_by_key(|&(_, count)| count).unwrap();
+        assert!(number == 7 && (1600..=1700).contains(&count), "{count} times {number}");
     }
 
     #[test]

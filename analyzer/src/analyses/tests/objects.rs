@@ -11,6 +11,8 @@ use rewake_formats::{
 use super::{
     script::{Item, Part, Script, Tables, Thread, Touch, only, stamp},
     shards::assert_shards_equal_whole,
+    slicing::assert_slices_equal_whole,
+    streams::READ,
 };
 use crate::events::{Event, Syscall};
 
@@ -51,6 +53,8 @@ struct World {
     objects: BTreeMap<u32, Expected>,
     /// By thread and site: the block that it last accessed.
     places: HashMap<(usize, u32), u64>,
+    /// By thread: the address of each access.
+    addresses: HashMap<usize, Vec<u64>>,
     /// By site, the site before, and object.
     spatial: BTreeMap<(i64, i64, u32), i64>,
 }
@@ -103,6 +107,11 @@ impl World {
         expected.steps.extend(stepped.filter(|_| stays).map(|_| step));
         let offset = stepped.or(last).unwrap_or(0);
         block.offsets.insert((thread, site), offset);
+        let (address, addresses) =
+            (block.start + offset, self.addresses.entry(thread).or_default());
+        let is_apart = addresses.iter().rev().take(16).all(|other| other.abs_diff(address) >= 64);
+        expected.row.scattered += i64::from(stays && stepped.is_some() && step >= 64 && is_apart);
+        addresses.push(address);
 
         let kind = *rng.choice(&[AccessKind::Load, AccessKind::Store, AccessKind::Modify]).unwrap();
         let choices = block.object as usize + 2;
@@ -124,7 +133,7 @@ impl World {
         {
             *self.spatial.entry((site.into(), last.0.into(), block.object)).or_default() += 1;
         }
-        Item::Touch(Touch { site, kind, address: block.start + offset, old, new })
+        Item::Touch(Touch { site, kind, address, old, new })
     }
 
     fn end(&mut self, place: u64) {
@@ -181,7 +190,7 @@ fn times<T: PartialEq>(all: &[T], one: &T) -> i64 {
 
 #[test]
 fn each_figure_of_an_object_equals_the_reference() {
-    let mut seen = [0; 4];
+    let mut seen = [0; 5];
     for seed in 0..12 {
         let (script, world) = random(seed);
         let rows = mapped(&script.analyze(1 + seed as usize % 3, &only(&["objects"])));
@@ -209,6 +218,7 @@ fn each_figure_of_an_object_equals_the_reference() {
                 dominant_count: dominant.map_or(0, |value| times(values, value)),
                 stride: common,
                 stride_count: common.map_or(0, |step| times(steps, &step)),
+                scattered: sums.scattered,
                 blocks: sums.blocks,
                 bytes: sums.bytes,
                 accesses: sums.accesses,
@@ -221,7 +231,8 @@ fn each_figure_of_an_object_equals_the_reference() {
                 ..row.clone()
             };
             assert_eq!(*row, expected, "seed {seed}");
-            let figures = [row.replicas, row.zero_bytes, row.dominant_count, row.stride_count];
+            let figures =
+                [row.replicas, row.zero_bytes, row.dominant_count, row.stride_count, row.scattered];
             seen.iter_mut().zip(figures).for_each(|(sum, figure)| *sum += figure);
         }
     }
@@ -251,4 +262,71 @@ fn spatial_loads_equal_the_reference() {
 #[test]
 fn shards_give_the_same_objects() {
     assert_shards_equal_whole(&random(1).0, &only(&["objects", "spatial_load"]), 3);
+}
+
+/// Threads of two address spaces that overlap in time, and map, unmap and use the same places with no
+/// regard for each other. A block has at most four values and strides, so that their counts are exact.
+fn unruly(seed: u64) -> Script {
+    // The last access to a block reaches into the next.
+    const SIZE: u64 = 258;
+    const UNKNOWN: u64 = 9999;
+    let rng = &mut Rng::with_seed(seed);
+    let act = |rng: &mut Rng, start: u64| match rng.u8(..120) {
+        0..8 => {
+            let mapping = Mapping { start, end: start + SIZE, ..Mapping::default() };
+            vec![
+                syscall(rng.u32(..3), MMAP, [0; 6], start),
+                Item::Event(Event::Map(mapping.into())),
+            ]
+        }
+        8..11 => vec![Item::Event(Event::Unmap { start, end: start + SIZE })],
+        11..14 => {
+            let (number, length) = (if rng.bool() { READ } else { WRITE }, rng.u64(1..50));
+            vec![syscall(0, number, [1, start + rng.u64(..SIZE), length, 0, 0, 0], length)]
+        }
+        14 if rng.u8(..8) == 0 => vec![syscall(0, UNKNOWN, [0; 6], 0)],
+        _ => {
+            let kind =
+                *rng.choice(&[AccessKind::Load, AccessKind::Store, AccessKind::Modify]).unwrap();
+            let [old, new] =
+                [(); 2].map(|()| VALUES[rng.usize(..9).saturating_sub(5)].to_le_bytes().into());
+            let address = start + 128 * rng.u64(..3);
+            vec![Item::Touch(Touch { site: rng.u32(..3), kind, address, old, new })]
+        }
+    };
+    let thread = |index: u32| {
+        let mut time = rng.u64(..100);
+        let part = |round| {
+            let has_gap = seed.is_multiple_of(3);
+            time += u64::from(has_gap && round == 2) << 40;
+            let mut part = Part { round, time, items: Vec::new() };
+            let mut start = 0;
+            for _ in 0..rng.usize(100..300) {
+                if start == 0 || rng.u8(..5) == 0 {
+                    start = 0x10000 * rng.u64(1..4) - 300 + SIZE * rng.u64(..3);
+                }
+                part.items.extend(act(rng, start));
+                if matches!(part.items.last(), Some(Item::Event(_))) || rng.u8(..8) == 0 {
+                    time += rng.u64(..20);
+                    part.items.push(stamp(time));
+                    part.items.extend((rng.u8(..4) == 0).then_some(Item::Cut));
+                }
+            }
+            part.items.extend((has_gap && round == 1).then_some(Item::Event(Event::Gap)));
+            part
+        };
+        Thread { space: index / 3, segments: (0..3).map(part).collect() }
+    };
+    Script { threads: (0..1 + seed as u32 % 4).map(thread).collect(), ..Script::of([]) }
+}
+
+#[test]
+fn cuts_change_neither_objects_nor_spatial_loads() {
+    for seed in 0..8 {
+        let (script, options) = (unruly(seed), only(&["objects", "spatial_load"]));
+        let tables = script.analyze(1, &options);
+        assert!(mapped(&tables).iter().any(|row| row.scattered > 0));
+        assert!(!tables.rows::<RedundancyRow>().is_empty());
+        assert_slices_equal_whole(&script, &options);
+    }
 }
