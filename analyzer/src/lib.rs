@@ -23,6 +23,7 @@ mod outside;
 mod predict;
 mod regions;
 pub mod replay;
+mod shared_memory;
 mod slice;
 mod subject;
 mod walk;
