@@ -35,6 +35,8 @@ impl Bin {
     pub const COLD: Self = Self(0);
     pub const COHERENCE: Self = Self(1);
     pub const UNKNOWN: Self = Self(2);
+    /// In a worker: a first touch, whose outcome an owner finds.
+    pub const OPEN: Self = Self::UNKNOWN;
     const OUTCOMES: [&str; MISSES as usize] = ["cold", "coherence", "unknown"];
 
     /// The bin of a distance below 128.

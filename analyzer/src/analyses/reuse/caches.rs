@@ -1,43 +1,24 @@
-//! A stack for each thread of an address space, as in private caches that are kept coherent.
+//! A stack for each thread, as in private caches that are kept coherent.
 
 use std::ops::Range;
 
-use super::{
-    lines::{self, PAGE},
-    lru::Lru,
-};
+use rewake_formats::trace::ThreadId;
 
-/// One thread's stack. It numbers lines anew, so that its size follows those that the thread touches.
-#[derive(Default)]
+use super::{edges::Held, lines::OwnPages, lru::Lru};
+
+/// One thread's stack.
 pub struct Cache {
+    pub thread: ThreadId,
     pub lru: Lru,
-    /// By page of the common numbering: one more than its place here, or 0.
-    places: Vec<u32>,
-    pages: u32,
+    pub pages: OwnPages,
     /// By line: what the [`Ledger`](super::ledger::Ledger) keeps there.
-    pub uses: Vec<u64>,
+    pub uses: Vec<u32>,
 }
 
 impl Cache {
-    /// Goes on from the one stack that served while the thread was alone.
-    pub fn copy_of(lru: &Lru) -> Self {
-        let pages = (lru.extent() / PAGE) as u32;
-        Self { lru: lru.clone(), places: (1..=pages).collect(), pages, uses: Vec::new() }
-    }
-
-    /// Its own index of a line.
-    #[inline(always)]
-    pub fn index(&mut self, line: usize) -> usize {
-        let place = lines::entry(&mut self.places, line / PAGE);
-        if *place == 0 {
-            self.pages += 1;
-            *place = self.pages;
-        }
-        (*place as usize - 1) * PAGE + line % PAGE
-    }
-
-    fn existing(&self, line: usize) -> Option<usize> {
-        Some((*self.places.get(line / PAGE)? as usize).checked_sub(1)? * PAGE + line % PAGE)
+    /// Goes on from a stack whose lines have the common indices.
+    pub fn new(thread: ThreadId, lru: Lru) -> Self {
+        Self { thread, pages: OwnPages::unchanged(lru.extent()), lru, uses: Vec::new() }
     }
 }
 
@@ -79,10 +60,23 @@ impl Caches {
         self.0[seat].as_mut().expect("the seat is taken")
     }
 
+    /// About how many bytes they take.
+    pub fn size(&self) -> usize {
+        self.0.iter().flatten().map(|cache| 8 * cache.lru.extent() + cache.pages.size()).sum()
+    }
+
+    /// Each thread with the contents of its stack.
+    pub fn into_held(self) -> impl Iterator<Item = (ThreadId, Held)> {
+        self.0.into_iter().flatten().map(|cache| {
+            let Cache { thread, lru, pages, .. } = *cache;
+            (thread, lru.into_held(|index| pages.line(index) as u32))
+        })
+    }
+
     /// Makes the next touch of some lines of one page cold.
     pub fn forget(&mut self, lines: Range<usize>) {
         for cache in self.0.iter_mut().flatten() {
-            if let Some(start) = cache.existing(lines.start) {
+            if let Some(start) = cache.pages.existing(lines.start) {
                 cache.lru.forget(start..start + lines.len());
             }
         }
@@ -107,7 +101,7 @@ impl Caches {
 
     fn invalidate(&mut self, seat: usize, line: usize) {
         if let Some(Some(cache)) = self.0.get_mut(seat)
-            && let Some(index) = cache.existing(line)
+            && let Some(index) = cache.pages.existing(line)
         {
             cache.lru.invalidate(index);
         }

@@ -1,15 +1,14 @@
 //! Tells private lines from shared ones.
 //!
-//! Which a line is shows only when the region ends, so references wait in a log until then. A log that
-//! grows long is settled by the counts so far, which keeps memory in proportion to the lines.
+//! Which a line is shows only when the region or the slice ends, so references wait in a log until then.
+//! A log that grows long is settled by the counts so far, which bounds its memory.
 
-use super::{bins::Bin, lines, tallies::RegionTallies};
+use super::{bins::Bin, edges::Arrival, lines, tallies::RegionTallies};
 
 /// A line is private if one thread makes this many tenths of its references.
 const PRIVATE_TENTHS: u64 = 9;
-/// A log is long with this many references, and this many for each line of each thread.
+/// A log is long with this many references.
 const LONG: usize = 1 << 22;
-const LONG_PER_USE: usize = 12;
 
 /// One thread's use of one line.
 struct Use {
@@ -32,18 +31,20 @@ struct Entry {
 pub struct Ledger {
     uses: Vec<Use>,
     /// How many uses came before those. A place holds the number of its use among all, from 1.
-    closed: u64,
+    closed: u32,
     log: Vec<Entry>,
+    /// The first touches in the log: the index of each among the arrivals, and that of its use.
+    open: Vec<(u32, u32)>,
 }
 
 impl Ledger {
     /// Logs a reference in the region with an index. It gets two places, in which to remember the
     /// thread's use of the line and the line's first use. They start as 0, and never need clearing.
     #[inline(always)]
-    pub fn add(&mut self, [own, first]: [&mut u64; 2], region: u32, bins: [Bin; 2]) {
-        let index = |number: u64| (number - self.closed - 1) as u32;
+    pub fn add(&mut self, [own, first]: [&mut u32; 2], region: u32, bins: [Bin; 2]) {
+        let index = |number: u32| number - self.closed - 1;
         if *own <= self.closed {
-            *own = self.closed + 1 + self.uses.len() as u64;
+            *own = self.closed + 1 + self.uses.len() as u32;
             if *first <= self.closed {
                 *first = *own;
             }
@@ -52,23 +53,34 @@ impl Ledger {
         self.log.push(Entry { used: index(*own), region, bins });
     }
 
+    /// Notes that the last reference is among the arrivals, where it must be told its sharing.
+    #[inline(always)]
+    pub fn note_open(&mut self, arrival: usize) {
+        self.open.extend(self.log.last().map(|entry| (arrival as u32, entry.used)));
+    }
+
+    /// About how many bytes it takes beside its log, also while it settles.
+    pub fn size(&self) -> usize {
+        2 * size_of_val(&self.uses[..]) + size_of_val(&self.open[..])
+    }
+
     /// Counts what is logged, if that is long.
-    pub fn shorten(&mut self, tallies: &mut RegionTallies) {
-        if self.log.len() >= LONG && self.log.len() >= LONG_PER_USE * self.uses.len() {
-            self.settle(tallies);
+    pub fn shorten(&mut self, tallies: &mut RegionTallies, arrivals: &mut [Arrival]) {
+        if self.log.len() >= LONG {
+            self.settle(tallies, arrivals);
         }
     }
 
     /// Counts what is logged, and starts afresh.
-    pub fn close(&mut self, tallies: &mut RegionTallies) {
-        self.settle(tallies);
-        self.closed += self.uses.len() as u64;
+    pub fn close(&mut self, tallies: &mut RegionTallies, arrivals: &mut [Arrival]) {
+        self.settle(tallies, arrivals);
+        self.closed += self.uses.len() as u32;
         self.uses.clear();
     }
 
     /// Counts what is logged.
     #[inline(never)]
-    pub fn settle(&mut self, tallies: &mut RegionTallies) {
+    fn settle(&mut self, tallies: &mut RegionTallies, arrivals: &mut [Arrival]) {
         self.log.iter().for_each(|entry| self.uses[entry.used as usize].references += 1);
         let is_shared = self.shared_uses();
         for &Entry { used, region, bins } in &self.log {
@@ -78,6 +90,11 @@ impl Ledger {
             }
         }
         self.log.clear();
+        for (arrival, used) in self.open.drain(..) {
+            if let Arrival::Touch(touch) = &mut arrivals[arrival as usize] {
+                touch.is_shared = is_shared[used as usize];
+            }
+        }
     }
 
     /// By use: whether its line is shared.

@@ -4,29 +4,43 @@ use std::{collections::BTreeMap, ops::Range};
 
 use rewake_formats::trace::SpaceId;
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
-/// Lines get their indices in pages of this many.
-pub const PAGE: usize = 256;
-const RECENT: usize = 1 << 11;
+/// Lines get their indices in pages of this many. Each slice sets its pages up anew, so they are small.
+pub const PAGE: usize = 64;
+/// Small in tests, so that it misses.
+const RECENT: usize = if cfg!(test) { 1 << 3 } else { 1 << 13 };
 /// No page has this number, since numbers are shifted addresses.
 const NO_PAGE: (u64, SpaceId, u32) = (u64::MAX, SpaceId(0), 0);
+
+/// The lines that get their indices together.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Page {
+    space: SpaceId,
+    number: u64,
+}
 
 /// The indices of all address spaces' lines.
 pub struct Lines {
     /// Each entry is a page's number and space, and its place among the pages.
     recent: Box<[(u64, SpaceId, u32); RECENT]>,
-    places: FxHashMap<(SpaceId, u64), u32>,
+    places: FxHashMap<Page, u32>,
     /// The same, for ranges.
-    ordered: BTreeMap<(SpaceId, u64), u32>,
+    ordered: BTreeMap<Page, u32>,
     /// By place.
-    numbers: Vec<u64>,
+    pages: Vec<Page>,
     free: Vec<u32>,
 }
 
 impl Default for Lines {
     fn default() -> Self {
-        let (places, ordered, numbers, free) = Default::default();
-        Self { recent: Box::new([NO_PAGE; RECENT]), places, ordered, numbers, free }
+        Self {
+            recent: Box::new([NO_PAGE; RECENT]),
+            places: FxHashMap::default(),
+            ordered: BTreeMap::new(),
+            pages: Vec::new(),
+            free: Vec::new(),
+        }
     }
 }
 
@@ -34,7 +48,7 @@ impl Lines {
     /// A line's index. Arrays that use it must grow to it, a page at a time.
     #[inline(always)]
     pub fn index(&mut self, space: SpaceId, line: u64) -> usize {
-        let find = |this: &mut Self| this.find(space, line / PAGE as u64) as usize * PAGE;
+        let find = |this: &mut Self| this.start_of(Page { space, number: line / PAGE as u64 });
         self.recall(space, line).unwrap_or_else(|| find(self) + line as usize % PAGE)
     }
 
@@ -46,9 +60,9 @@ impl Lines {
         (cached == number && owner == space).then(|| place as usize * PAGE + line as usize % PAGE)
     }
 
-    /// The line that has an index.
-    pub fn line(&self, index: usize) -> u64 {
-        self.numbers[index / PAGE] * PAGE as u64 + (index % PAGE) as u64
+    /// The pages by rising index.
+    pub fn into_pages(self) -> Vec<Page> {
+        self.pages
     }
 
     /// The indices that some lines have, page by page.
@@ -58,36 +72,96 @@ impl Lines {
         lines: Range<u64>,
     ) -> impl Iterator<Item = Range<usize>> {
         let Range { start, end } = lines;
-        let pages = (space, start / PAGE as u64)..(space, end.max(start).div_ceil(PAGE as u64));
-        self.ordered.range(pages).map(move |(&(_, number), &place)| {
+        let page = |number| Page { space, number };
+        let last = if start < end { end.div_ceil(PAGE as u64) } else { start / PAGE as u64 };
+        let pages = self.ordered.range(page(start / PAGE as u64)..page(last));
+        pages.map(move |(&Page { number, .. }, &place)| {
             let within = |line: u64| line.saturating_sub(number * PAGE as u64).min(PAGE as u64);
             let first = place as usize * PAGE;
             first + within(start) as usize..first + within(end) as usize
         })
     }
 
-    /// Takes back the indices of a space, to give them out again.
+    /// Takes back the indices of a space, page by page. Its lines get new ones from now on.
     pub fn release(&mut self, space: SpaceId) -> Vec<Range<usize>> {
         let mut released = Vec::new();
-        for (key, place) in self.ordered.extract_if((space, 0)..=(space, u64::MAX), |_, _| true) {
-            self.places.remove(&key);
-            self.recent[slot(key.1)] = NO_PAGE;
-            self.free.push(place);
+        let pages = Page { space, number: 0 }..=Page { space, number: u64::MAX };
+        for (page, place) in self.ordered.extract_if(pages, |_, _| true) {
+            self.places.remove(&page);
+            self.recent[slot(page.number)] = NO_PAGE;
             released.push(place as usize * PAGE..(place as usize + 1) * PAGE);
         }
         released
     }
 
+    /// Lets another page have the released indices from `start` on.
+    pub fn recycle(&mut self, start: usize) {
+        self.free.push((start / PAGE) as u32);
+    }
+
+    /// The index of a page's first line.
     #[inline(never)]
-    fn find(&mut self, space: SpaceId, number: u64) -> u32 {
-        let place = *self.places.entry((space, number)).or_insert_with(|| {
-            let place = self.free.pop().unwrap_or(self.ordered.len() as u32);
-            *entry(&mut self.numbers, place as usize) = number;
-            self.ordered.insert((space, number), place);
+    pub fn start_of(&mut self, page: Page) -> usize {
+        let place = *self.places.entry(page).or_insert_with(|| {
+            let place = self.free.pop().unwrap_or(self.pages.len() as u32);
+            match self.pages.get_mut(place as usize) {
+                Some(recycled) => *recycled = page,
+                None => self.pages.push(page),
+            }
+            self.ordered.insert(page, place);
             place
         });
-        self.recent[slot(number)] = (number, space, place);
-        place
+        self.recent[slot(page.number)] = (page.number, page.space, place);
+        place as usize * PAGE
+    }
+}
+
+/// Numbers the lines anew for one stack, so that its size follows those that it has seen.
+#[derive(Default)]
+pub struct OwnPages {
+    /// By page of the common numbering: one more than its place here, or 0.
+    places: Vec<u32>,
+    /// By place: the page in the common numbering.
+    common: Vec<u32>,
+}
+
+impl OwnPages {
+    /// One in which the first `extent` lines keep their indices.
+    pub fn unchanged(extent: usize) -> Self {
+        let pages = (extent / PAGE) as u32;
+        Self { places: (1..=pages).collect(), common: (0..pages).collect() }
+    }
+
+    /// Its own index of a line.
+    #[inline(always)]
+    pub fn index(&mut self, line: usize) -> usize {
+        let place = entry(&mut self.places, line / PAGE);
+        if *place == 0 {
+            self.common.push((line / PAGE) as u32);
+            *place = self.common.len() as u32;
+        }
+        (*place as usize - 1) * PAGE + line % PAGE
+    }
+
+    /// The same, if it has one.
+    #[inline(always)]
+    pub fn existing(&self, line: usize) -> Option<usize> {
+        Some((*self.places.get(line / PAGE)? as usize).checked_sub(1)? * PAGE + line % PAGE)
+    }
+
+    /// The line that has one of its own indices.
+    #[inline(always)]
+    pub fn line(&self, index: usize) -> usize {
+        self.common[index / PAGE] as usize * PAGE + index % PAGE
+    }
+
+    /// Its pages, in the common numbering.
+    pub fn common(&self) -> impl Iterator<Item = usize> {
+        self.common.iter().map(|&page| page as usize)
+    }
+
+    pub fn size(&self) -> usize {
+        size_of_val(&self.places[..]) + size_of_val(&self.common[..])
     }
 }
 

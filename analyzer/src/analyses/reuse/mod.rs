@@ -4,10 +4,14 @@
 mod bins;
 mod caches;
 mod curves;
+mod edges;
+mod join;
 mod ledger;
 mod lines;
 mod lru;
+mod pile;
 mod profiler;
+mod rounds;
 mod rows;
 mod stack;
 mod stacks;
@@ -15,14 +19,17 @@ mod tallies;
 
 pub use bins::Bin;
 pub use curves::{Curve, Curves};
-use profiler::Profiler;
+use edges::Edges;
+use join::{Joiner, Profile};
+use profiler::BySlice;
 use rewake_formats::tables::TableError;
+use rounds::CoreCounter;
 pub use rows::{PROFILES, SHARINGS};
 use tallies::Profiles;
 
 use super::{Analysis, Output};
 use crate::{
-    engine::{Lookout, Owners, Sliced, Whole, in_order},
+    engine::{Lookout, Owners, Sliced, Start, Worker},
     events::Wants,
     subject::Subject,
 };
@@ -32,7 +39,7 @@ pub struct Reuse;
 impl Sliced for Reuse {
     const INTERLEAVED: bool = true;
     type Counts = Profiles;
-    type Edges = Whole;
+    type Edges = Edges;
 
     fn want(&self, wants: &mut Wants) {
         (wants.accesses, wants.runs, wants.objects) = (true, true, true);
@@ -41,14 +48,23 @@ impl Sliced for Reuse {
 
     fn lookout<'a>(
         &'a self,
-        _: &'a Subject,
+        subject: &'a Subject,
         _: &'a Wants,
-    ) -> Box<dyn Lookout<'a, Profiles, Whole> + 'a> {
-        Whole::lookout(1)
+    ) -> Box<dyn Lookout<'a, Profiles, Edges> + 'a> {
+        Box::new(move |start: &Start| {
+            Box::new(BySlice::new(subject, start)) as Box<dyn Worker<Profiles, Edges> + 'a>
+        })
     }
 
-    fn owners<'a>(&'a self, subject: &'a Subject, _: Option<u64>) -> Owners<'a, Profiles, Whole> {
-        in_order([Box::new(Profiler::new(subject)) as _])
+    fn owners<'a>(&'a self, subject: &'a Subject, _: Option<u64>) -> Owners<'a, Profiles, Edges> {
+        let trace = subject.trace;
+        let private_owners = edges::private_owners(trace);
+        let first = if private_owners == 0 { Profile::Both } else { Profile::Concurrent };
+        let mut owners: Owners<_, _> = vec![Box::new(CoreCounter::new(trace))];
+        for profile in [first].into_iter().chain(vec![Profile::Private; private_owners]) {
+            owners.push(Box::new(Joiner::new(trace, profile)));
+        }
+        owners
     }
 }
 

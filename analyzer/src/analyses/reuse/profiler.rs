@@ -1,193 +1,149 @@
-//! Takes the merged order apart into regions, and hands its accesses to the stacks.
+//! Takes each slice of the merged order apart into regions, and hands its accesses to the stacks.
+
+use std::sync::Arc;
 
 use rewake_formats::trace::{SpaceId, ThreadId, Trace};
 use rustc_hash::FxHashMap;
 
-use super::{stacks::Stacks, tallies::Profiles};
+use super::{
+    edges::{CENSUS_OWNER, Edges},
+    rounds::{Census, Note, Occasion, Round, Work},
+    stacks::Stacks,
+    tallies::Profiles,
+};
 use crate::{
-    engine::Observer,
-    events::{Batch, Meeting, Region, RegionChange, Run, Step, Steps},
+    engine::{Counts, Outbox, Start, Worker},
+    events::{Batch, Carried, Meeting, Region, RegionChange, Run, Step, Steps},
     subject::Subject,
 };
 
-/// In serial code, a thread counts as a core if it does this part of an even share of the work, and
-/// more accesses for each thread than a loop that starts or joins them.
-const LEAST_SHARE: u64 = 4;
-const LEAST_ACCESSES: u64 = 100;
+/// Starts afresh at each cut, so that it does not matter which slices one worker gets.
+pub struct BySlice<'a> {
+    subject: &'a Subject<'a>,
+    start: Start,
+    profiler: Option<Profiler<'a>>,
+    found: Profiles,
+}
+
+impl<'a> BySlice<'a> {
+    pub fn new(subject: &'a Subject<'a>, start: &Start) -> Self {
+        Self { subject, start: start.clone(), profiler: None, found: Profiles::default() }
+    }
+
+    fn end_slice(&mut self, carried: &[Carried], outbox: &mut Outbox<Edges>) {
+        if let Some(profiler) = self.profiler.take() {
+            self.found.merge(profiler.finish(carried, outbox));
+        }
+    }
+}
+
+impl Worker<Profiles, Edges> for BySlice<'_> {
+    fn feed(&mut self, steps: &Arc<Steps>, outbox: &mut Outbox<Edges>) {
+        if let [Step::Cut(carried)] = &steps.steps[..] {
+            self.end_slice(carried, outbox);
+            self.start.carried = carried.clone();
+            return;
+        }
+        let new = || Profiler::new(self.subject, &self.start);
+        self.profiler.get_or_insert_with(new).feed(steps, outbox);
+    }
+
+    fn finish(mut self: Box<Self>, outbox: &mut Outbox<Edges>) -> Profiles {
+        self.end_slice(&[], outbox);
+        self.found
+    }
+}
 
 struct Thread {
     space: SpaceId,
     /// Those of its batch that are yet to come, the next one last.
-    cuts: Vec<RegionChange>,
+    changes: Vec<RegionChange>,
     /// The access before which that one comes.
-    next_cut: u32,
+    next_change: u32,
     region: Region,
     /// That region's index among the tallies.
     index: u32,
-    /// Whether its batch ends while it waits.
-    ends_waiting: bool,
-    /// The last round that it worked in, and its index among the members.
-    round: u64,
-    member: usize,
+    /// What it has done since that was last noted.
+    work: Work,
 }
 
-/// The time from one meeting of an address space's threads to the next.
+impl Thread {
+    fn expect(&mut self, changes: &[RegionChange]) {
+        self.changes.clear();
+        self.changes.extend(changes.iter().rev());
+        self.next_change = changes.first().map_or(u32::MAX, |change| change.access);
+    }
+}
+
+/// The threads of one address space.
 #[derive(Default)]
-struct Round {
-    /// How many came before.
-    number: u64,
-    /// Of each thread that has worked in it: its accesses, and whether any was in a parallel part.
-    members: Vec<(u64, bool)>,
+struct Team {
+    /// As far as it lies in this slice.
+    round: Round,
+    /// Whether that is not all of it.
+    began_earlier: bool,
     /// How many threads are alive and not waiting.
     working: usize,
 }
 
-pub struct Profiler<'a> {
+struct Profiler<'a> {
     trace: &'a Trace,
     stacks: Stacks,
     /// By id, while they are alive.
     threads: Vec<Option<Thread>>,
-    rounds: Vec<Round>,
-    /// The most members that a round of each space had.
-    cores: FxHashMap<SpaceId, u64>,
-    found: Profiles,
+    /// Those whose work is yet to be noted.
+    busy: Vec<ThreadId>,
+    teams: FxHashMap<SpaceId, Team>,
+    census: Census,
 }
 
 impl<'a> Profiler<'a> {
-    pub fn new(subject: &Subject<'a>) -> Self {
+    fn new(subject: &Subject<'a>, start: &Start) -> Self {
         let trace = subject.trace;
-        Self {
+        let mut profiler = Self {
             trace,
-            stacks: Stacks::new(subject),
+            stacks: Stacks::new(subject, start),
             threads: trace.threads().iter().map(|_| None).collect(),
-            rounds: (0..trace.space_count()).map(|_| Round::default()).collect(),
-            cores: FxHashMap::default(),
-            found: Profiles::default(),
+            busy: Vec::new(),
+            teams: FxHashMap::default(),
+            census: Census::default(),
+        };
+        for carried in start.carried.iter() {
+            let batch = carried.batch();
+            let is_passed = |change: &&RegionChange| (change.access as usize) < carried.ordered;
+            let count = batch.region_changes.iter().take_while(is_passed).count();
+            let (passed, to_come) = batch.region_changes.split_at(count);
+            let region = passed.last().map(|change| change.region).or(batch.region);
+            profiler.thread(batch, region).expect(to_come);
+            profiler.teams.entry(batch.space).or_default().began_earlier = true;
         }
+        profiler
     }
 
-    fn join(&mut self, batch: &Batch) {
-        self.pass_cuts(batch.thread, u32::MAX);
-        let thread = self.threads[batch.thread.index()].get_or_insert_with(|| {
+    /// A batch's thread, which is in `region` if it is new.
+    fn thread(&mut self, batch: &Batch, region: Option<Region>) -> &mut Thread {
+        self.threads[batch.thread.index()].get_or_insert_with(|| {
             let has_threads = self.trace.thread_count() > self.trace.process_count();
-            let is_opaque = has_threads && batch.region.is_none();
-            let region = if is_opaque { Region::Whole } else { Region::Serial };
-            self.rounds[batch.space.index()].working += 1;
+            let region = region.unwrap_or(if has_threads { Region::Whole } else { Region::Serial });
+            self.teams.entry(batch.space).or_default().working +=
+                usize::from(region != Region::Waiting);
             Thread {
                 space: batch.space,
-                cuts: Vec::new(),
-                next_cut: u32::MAX,
+                changes: Vec::new(),
+                next_change: u32::MAX,
                 region,
                 index: self.stacks.regions.index(region),
-                ends_waiting: false,
-                round: u64::MAX,
-                member: 0,
+                work: Work::default(),
             }
-        });
-        if batch.region.is_none() {
-            self.found.threads.insert((thread.region, batch.thread));
-            return;
-        }
-        thread.cuts.clone_from(&batch.region_changes);
-        thread.next_cut = thread.cuts.first().map_or(u32::MAX, |cut| cut.access);
-        thread.cuts.reverse();
-        let mut end = batch.instructions;
-        let starts =
-            thread.cuts.iter().map(|cut| (cut.instructions, cut.region == Region::Waiting));
-        for (start, is_waiting) in starts.chain([(0, thread.ends_waiting)]) {
-            self.found.waiting_instructions +=
-                if is_waiting { end.saturating_sub(start) } else { 0 };
-            end = start;
-        }
-        thread.ends_waiting =
-            thread.cuts.first().map_or(thread.ends_waiting, |last| last.region == Region::Waiting);
+        })
     }
 
-    /// Applies a thread's cuts that come before the access `end`.
-    #[inline(never)]
-    fn pass_cuts(&mut self, id: ThreadId, end: u32) {
-        let Some(mut thread) = self.threads[id.index()].take_if(|t| t.next_cut < end) else {
-            return;
-        };
-        while let Some(RegionChange { region, meeting, .. }) =
-            thread.cuts.pop_if(|cut| cut.access < end)
-        {
-            let round = &mut self.rounds[thread.space.index()];
-            round.working -= usize::from(thread.region != Region::Waiting);
-            let is_member = thread.round == round.number;
-            let ends_round = match meeting {
-                Some(Meeting::Fork) => round.members.len() <= 1,
-                Some(Meeting::TeamBarrier | Meeting::ThreadBarrier) => is_member,
-                Some(Meeting::Join) => round.working == 0,
-                Some(Meeting::Lead(_) | Meeting::Enlist(_)) | None => false,
-            };
-            round.working += usize::from(region != Region::Waiting);
-            if ends_round {
-                self.end_round(thread.space);
-            }
-            (thread.region, thread.index) = (region, self.stacks.regions.index(region));
-            self.found.threads.insert((region, id));
-        }
-        thread.next_cut = thread.cuts.last().map_or(u32::MAX, |cut| cut.access);
-        self.threads[id.index()] = Some(thread);
-    }
-
-    fn end_round(&mut self, space: SpaceId) {
-        let round = &mut self.rounds[space.index()];
-        let all: u64 = round.members.iter().map(|member| member.0).sum();
-        let members = round.members.len().max(1) as u64;
-        let least = (all / LEAST_SHARE / members).max(LEAST_ACCESSES * members);
-        let cores = round.members.drain(..).filter(|member| member.1 || member.0 >= least).count();
-        let most = self.cores.entry(space).or_default();
-        *most = (cores as u64).max(*most);
-        round.number += 1;
-        self.stacks.end_region(space);
-    }
-
-    fn end_thread(&mut self, id: ThreadId) {
-        self.pass_cuts(id, u32::MAX);
-        if let Some(thread) = self.threads[id.index()].take() {
-            self.rounds[thread.space.index()].working -=
-                usize::from(thread.region != Region::Waiting);
-        }
-        self.stacks.end_thread(id);
-    }
-
-    #[inline(always)]
-    fn run(&mut self, batch: &Batch, Run { mut start, end, .. }: Run) {
-        while start < end {
-            let thread = self.threads[batch.thread.index()].as_mut().expect("its batch has joined");
-            let stop = thread.next_cut.min(end);
-            if stop <= start {
-                self.pass_cuts(batch.thread, start + 1);
-                continue;
-            }
-            if thread.region != Region::Waiting {
-                let round = &mut self.rounds[batch.space.index()];
-                if thread.round != round.number {
-                    (thread.round, thread.member) = (round.number, round.members.len());
-                    round.members.push((0, false));
-                }
-                let member = &mut round.members[thread.member];
-                member.0 += u64::from(stop - start);
-                member.1 |= thread.region != Region::Serial;
-            }
-            self.stacks.run(batch, start as usize..stop as usize, thread.index);
-            start = stop;
-        }
-    }
-}
-
-impl Observer<Profiles> for Profiler<'_> {
-    fn feed(&mut self, slice: &Steps) {
-        slice.joined.iter().for_each(|batch| self.join(batch));
-        if slice.is_skimmed() {
-            self.stacks.skim();
-        }
-        for step in &slice.steps {
+    fn feed(&mut self, steps: &Steps, outbox: &mut Outbox<Edges>) {
+        steps.joined.iter().for_each(|batch| self.join(batch));
+        for step in &steps.steps {
             match step {
                 Step::Window(window) => {
-                    self.end_round(window.space);
+                    self.break_round(window.space);
                     self.stacks.start_space(window.space, window.after_gap);
                 }
                 // A stamp precedes each system call, so mappings change before any access.
@@ -198,30 +154,132 @@ impl Observer<Profiles> for Profiler<'_> {
                 }
                 Step::Cut(_) => {}
                 Step::Runs(runs) => {
-                    for &run in &slice.runs[runs.clone()] {
-                        self.run(&slice.batches[run.batch as usize], run);
+                    for &run in &steps.runs[runs.clone()] {
+                        self.run(&steps.batches[run.batch as usize], run);
                     }
                 }
                 Step::Close(interval) => {
-                    self.pass_cuts(interval.batch.thread, interval.accesses.end as u32);
+                    self.pass_changes(interval.batch.thread, interval.accesses.end as u32);
                 }
                 Step::ThreadEnd(thread) => self.end_thread(*thread),
                 Step::SpaceEnd(space) => {
-                    self.end_round(*space);
+                    self.break_round(*space);
                     self.stacks.end_space(*space);
                 }
             }
         }
+        self.stacks.make_room(outbox);
     }
 
-    fn harvest(&mut self) -> Profiles {
-        self.stacks.harvest()
+    /// `carried` are the threads as the next slice finds them.
+    fn finish(mut self, carried: &[Carried], outbox: &mut Outbox<Edges>) -> Profiles {
+        carried.iter().for_each(|it| self.pass_changes(it.thread, it.ordered as u32));
+        self.note_work();
+        outbox.push((CENSUS_OWNER, Edges::Census(self.census)));
+        self.stacks.finish(outbox)
     }
 
-    fn finish(mut self: Box<Self>) -> Profiles {
-        for start in self.trace.threads().iter().map(|thread| &thread.start) {
-            self.found.note_cores(start.process, self.cores.remove(&start.space).unwrap_or(0));
+    fn join(&mut self, batch: &Batch) {
+        self.pass_changes(batch.thread, u32::MAX);
+        let thread = self.thread(batch, batch.region);
+        thread.expect(&batch.region_changes);
+        let Some(first_region) = batch.region else {
+            let region = thread.region;
+            self.census.threads.insert((region, batch.thread));
+            return;
+        };
+        let mut end = batch.instructions;
+        let starts = batch.region_changes.iter().rev().map(|it| (it.instructions, it.region));
+        for (start, region) in starts.chain([(0, first_region)]) {
+            if region == Region::Waiting {
+                self.census.waiting_instructions += end.saturating_sub(start);
+            }
+            end = start;
         }
-        self.stacks.finish(self.found)
+    }
+
+    /// Applies a thread's changes of region that come before the access `end`.
+    #[inline(never)]
+    fn pass_changes(&mut self, id: ThreadId, end: u32) {
+        while let Some(thread) = &mut self.threads[id.index()]
+            && let Some(change) = thread.changes.pop_if(|change| change.access < end)
+        {
+            let (space, region) = (thread.space, change.region);
+            let team = self.teams.entry(space).or_default();
+            let others = team.working - usize::from(thread.region != Region::Waiting);
+            team.working = others + usize::from(region != Region::Waiting);
+            thread.next_change = thread.changes.last().map_or(u32::MAX, |next| next.access);
+            thread.region = region;
+            thread.index = self.stacks.regions.index(region);
+            self.census.threads.insert((region, id));
+            let occasion = match change.meeting {
+                Some(Meeting::Fork) => Occasion::Fork,
+                Some(Meeting::TeamBarrier | Meeting::ThreadBarrier) => Occasion::Barrier,
+                Some(Meeting::Join) if others == 0 => Occasion::Join,
+                Some(Meeting::Join | Meeting::Lead(_) | Meeting::Enlist(_)) | None => continue,
+            };
+            self.note_work();
+            self.census.notes.push(Note::Occasion(id, occasion));
+            let team = &self.teams[&space];
+            // It may have worked before the cut. The first to leave a barrier finds all others waiting.
+            let opens_barrier = team.began_earlier && occasion == Occasion::Barrier && others == 0;
+            if opens_barrier || team.round.is_ended_by(id, occasion) {
+                self.end_round(space);
+            }
+        }
+    }
+
+    fn note_work(&mut self) {
+        for id in self.busy.drain(..) {
+            let thread = self.threads[id.index()].as_mut().expect("a busy thread is alive");
+            let work = std::mem::take(&mut thread.work);
+            self.teams.entry(thread.space).or_default().round.add(id, work);
+            self.census.notes.push(Note::Work(id, work));
+        }
+    }
+
+    /// Ends a space's round, whatever its threads do.
+    fn break_round(&mut self, space: SpaceId) {
+        self.note_work();
+        self.census.notes.push(Note::Break(space));
+        self.end_round(space);
+    }
+
+    fn end_round(&mut self, space: SpaceId) {
+        let team = self.teams.entry(space).or_default();
+        team.round.end();
+        team.began_earlier = false;
+        self.stacks.end_region(space);
+    }
+
+    fn end_thread(&mut self, id: ThreadId) {
+        self.pass_changes(id, u32::MAX);
+        self.note_work();
+        if let Some(thread) = self.threads[id.index()].take() {
+            self.teams.entry(thread.space).or_default().working -=
+                usize::from(thread.region != Region::Waiting);
+        }
+        self.stacks.end_thread(id);
+    }
+
+    #[inline(always)]
+    fn run(&mut self, batch: &Batch, Run { mut start, end, .. }: Run) {
+        while start < end {
+            let thread = self.threads[batch.thread.index()].as_mut().expect("its batch has joined");
+            let stop = thread.next_change.min(end);
+            if stop <= start {
+                self.pass_changes(batch.thread, start + 1);
+                continue;
+            }
+            if thread.region != Region::Waiting {
+                if thread.work.accesses == 0 {
+                    self.busy.push(batch.thread);
+                }
+                thread.work.accesses += u64::from(stop - start);
+                thread.work.is_parallel |= thread.region != Region::Serial;
+            }
+            self.stacks.run(batch, start as usize..stop as usize, thread.index);
+            start = stop;
+        }
     }
 }

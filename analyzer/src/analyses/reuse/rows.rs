@@ -25,14 +25,16 @@ pub const SHARINGS: [&str; 2] = ["private", "shared"];
 
 pub fn write(profiles: Profiles, output: &mut Output) -> Result<(), TableError> {
     let (trace, options) = (output.subject.trace, output.subject.options);
-    let regions: BTreeSet<_> = profiles.by_region.iter().map(|((region, ..), _)| *region).collect();
+    let regions: BTreeSet<_> =
+        profiles.by_region.list.iter().map(|((region, ..), _)| *region).collect();
     let names: BTreeMap<_, _> = regions.iter().map(|&r| (r, r.name(trace, output.names))).collect();
     let cores = profiles.cores.values().sum::<u64>().max(1) as i64;
 
     let key = |(region, is_shared, bin): (Region, bool, Bin)| {
         (&names[&region], is_shared, bin.rank(), bin)
     };
-    let bins = summed(profiles.by_region.iter().map(|&(bin, pair)| (key(bin), pair)).collect());
+    let bins =
+        summed(profiles.by_region.list.iter().map(|&(bin, pair)| (key(bin), pair)).collect());
     let rows =
         Vec::from_iter(by_profile(&bins).map(|(profile, &(region, is_shared, _, bin), count)| {
             let (outcome, distance_min, distance_max) = bin.columns(false);
@@ -51,7 +53,7 @@ pub fn write(profiles: Profiles, output: &mut Output) -> Result<(), TableError> 
     Curves::new(&rows, cores, options.line_size).write(instructions, None, output.tables)?;
     output.tables.write(rows)?;
     write_regions(&profiles, &names, output)?;
-    write_sites(profiles.by_site, output)
+    write_sites(profiles.by_site.list, output)
 }
 
 fn write_regions(
@@ -63,7 +65,7 @@ fn write_regions(
     for (region, name) in names {
         by_name.entry(name).or_insert((region.site(), BTreeSet::new(), 0));
     }
-    for ((region, ..), pair) in &profiles.by_region {
+    for ((region, ..), pair) in &profiles.by_region.list {
         by_name.entry(&names[region]).and_modify(|(.., references)| *references += pair[0]);
     }
     for (name, thread) in profiles.threads.iter().filter_map(|(r, t)| Some((names.get(r)?, t))) {

@@ -101,6 +101,14 @@ impl Stack {
     /// Gives the entries the lowest slots, and returns the function from old slots to new. The owner
     /// has `cells` places to update, so the next renumbering is put off in proportion.
     pub fn renumber(&mut self, cells: u64) -> impl Fn(u64) -> u64 + use<> {
+        let (entries, rank) = self.take_ranks();
+        *self = Self::with_entries(entries, MIN_SLOTS.max(2 * entries + 4 * cells));
+        rank
+    }
+
+    /// How many entries it has, and the function from an entry's slot to how many are beneath it. The
+    /// stack is of no use afterwards.
+    pub fn take_ranks(&mut self) -> (u64, impl Fn(u64) -> u64 + use<>) {
         let mut words = std::mem::take(&mut self.words);
         words.truncate((self.young_start / 64) as usize);
         words.extend(self.young);
@@ -110,11 +118,11 @@ impl Stack {
             entries - u64::from(word.count_ones())
         };
         let before: Vec<u64> = words.iter().map(&mut count).collect();
-        *self = Self::with_entries(entries, MIN_SLOTS.max(2 * entries + 4 * cells));
-        move |slot| {
+        let rank = move |slot: u64| {
             let word = (slot / 64) as usize;
             before[word] + u64::from((words[word] & ((1 << (slot % 64)) - 1)).count_ones())
-        }
+        };
+        (entries, rank)
     }
 
     #[inline(always)]

@@ -1,25 +1,36 @@
-//! Finds each reference's distance in both profiles, and counts it.
+//! Finds each reference's distance in both profiles, and counts it, or leaves it to an owner.
 //!
 //! References are gathered, and then taken through each step together. Short loops let the CPU work on
 //! many at once, which more than halves the time.
 
-use std::ops::Range;
+use std::{mem::take, ops::Range};
 
 use rewake_formats::trace::{SpaceId, ThreadId};
+use rustc_hash::FxHashMap;
 
 use super::{
     bins::Bin,
     caches::{Cache, Caches, Holders},
+    edges::{self, Arrival, Edges, FirstTouch, Handover},
     ledger::Ledger,
     lines::{self, Lines},
     lru::Lru,
     tallies::{Profiles, RegionTallies, SiteTallies},
 };
-use crate::{events::Batch, host, subject::Subject};
+use crate::{
+    engine::{Outbox, Start},
+    events::{Batch, Role},
+    host,
+    subject::Subject,
+};
 
 const GATHERED: usize = 256;
 /// Threads that run at once take turns after fewer accesses than this.
 const LONG_RUN: usize = 4;
+/// Stacks are handed over early when they take so many bytes, or have had so many references that a
+/// ledger could run out of numbers.
+const MOST_BYTES: u64 = 48 << 20;
+const MOST_REFERENCES: usize = 1 << 30;
 
 #[derive(Clone, Copy, Default)]
 struct Reference {
@@ -31,143 +42,203 @@ struct Reference {
     writes: bool,
 }
 
-/// An address space that is being recorded.
-struct Space {
-    /// The outcome of a first touch.
-    first: Bin,
-    caches: Caches,
-    ledger: Ledger,
+impl Reference {
+    /// What an owner needs to know of it, if its thread is alone.
+    #[inline(always)]
+    fn first_touch(&self, thread: ThreadId, sites: &SiteTallies) -> FirstTouch {
+        let (site, object) = sites.keys[self.row as usize];
+        FirstTouch {
+            line: self.line as u32,
+            thread,
+            site,
+            object,
+            region: self.region,
+            is_first_of_all: true,
+            fills_hole: false,
+            is_shared: false,
+        }
+    }
 }
 
 /// What several threads need to know of a line.
 #[derive(Clone, Copy, Default)]
 struct Line {
     holders: Holders,
-    first_use: u64,
+    first_use: u32,
+    is_written: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Company {
     None,
-    /// One stack serves both profiles.
+    /// One stack serves both profiles. No other thread has lines that a write could take away.
     Alone(ThreadId, SpaceId),
+    /// The thread that was alone has ended, and its space has not.
+    Left(SpaceId),
     Several,
 }
 
 pub struct Stacks {
     line_bits: u32,
+    private_owners: usize,
+    most_bytes: u64,
+    is_skimmed: bool,
     lines: Lines,
     /// The lines of a space that has ended stay in it, where they add to the depth of older ones.
     concurrent: Lru,
     company: Company,
     /// By index; empty while a thread is alone.
     by_line: Vec<Line>,
-    /// By id.
-    spaces: Vec<Option<Space>>,
+    caches: Caches,
     /// By thread: where its cache is, if it has one.
     seats: Vec<Option<(SpaceId, usize)>>,
+    ledgers: FxHashMap<SpaceId, Ledger>,
+    arrivals: Vec<Arrival>,
+    references: usize,
     /// The first `count` are yet to be taken. They are of one space, and while a thread is alone, of
     /// one region. Anything else that changes the stacks takes them first.
     gathered: Box<[Reference; GATHERED]>,
     count: usize,
     space: SpaceId,
-    /// In a time slice: whether earlier ones may know its lines, and what it does to those.
     pub regions: RegionTallies,
     sites: SiteTallies,
 }
 
 impl Stacks {
-    pub fn new(subject: &Subject) -> Self {
+    pub fn new(subject: &Subject, start: &Start) -> Self {
+        let private_owners = edges::private_owners(subject.trace);
+        let mut sites = SiteTallies::default();
+        let company = match &start.carried[..] {
+            [] => Company::None,
+            [alone] => Company::Alone(alone.thread, alone.batch().space),
+            _ => {
+                sites.split();
+                Company::Several
+            }
+        };
+        // With several threads a handover decides which lines are shared, and no option may move it.
+        let room = if private_owners == 0 { start.room / 2 } else { u64::MAX };
         Self {
             line_bits: subject.options.line_size.ilog2(),
+            private_owners,
+            most_bytes: room.min(MOST_BYTES),
+            is_skimmed: start.role == Role::Skimmed,
             lines: Lines::default(),
             concurrent: Lru::default(),
-            company: Company::None,
+            company,
             by_line: Vec::new(),
-            spaces: (0..subject.trace.space_count()).map(|_| None).collect(),
+            caches: Caches::default(),
             seats: vec![None; subject.trace.threads().len()],
+            ledgers: FxHashMap::default(),
+            arrivals: Vec::new(),
+            references: 0,
             gathered: Box::new([Reference::default(); _]),
             count: 0,
             space: SpaceId(0),
             regions: RegionTallies::default(),
-            sites: SiteTallies::default(),
+            sites,
         }
     }
 
     /// Starts an address space afresh.
-    pub fn start_space(&mut self, id: SpaceId, after_gap: bool) {
-        if self.spaces[id.index()].is_some() {
-            self.end_space(id);
-            self.seats.iter_mut().for_each(|seat| *seat = seat.filter(|seat| seat.0 != id));
-        }
-        let first = if after_gap { Bin::UNKNOWN } else { Bin::COLD };
-        let (caches, ledger) = Default::default();
-        self.spaces[id.index()] = Some(Space { first, caches, ledger });
+    pub fn start_space(&mut self, space: SpaceId, after_gap: bool) {
+        self.clear_space(space);
+        self.arrivals.push(Arrival::Window { space, after_gap });
     }
 
-    pub fn end_space(&mut self, id: SpaceId) {
+    pub fn end_space(&mut self, space: SpaceId) {
+        self.clear_space(space);
+        self.arrivals.push(Arrival::SpaceEnd(space));
+    }
+
+    fn clear_space(&mut self, id: SpaceId) {
         self.end_region(id);
-        self.spaces[id.index()] = None;
-        for lines in self.lines.release(id) {
-            self.by_line.get_mut(lines.clone()).unwrap_or_default().fill(Line::default());
-            self.concurrent.abandon(lines);
-        }
+        self.ledgers.remove(&id);
+        let seats = self.seats.iter_mut().filter_map(|seat| seat.take_if(|seat| seat.0 == id));
+        seats.for_each(|(_, seat)| self.caches.leave_seat(seat));
+        self.lines.release(id).into_iter().for_each(|lines| self.concurrent.abandon(lines));
         // Only lines that nothing can touch again are left, so the next thread is alone too.
-        if matches!(self.company, Company::Alone(_, space) if space == id) {
+        if matches!(self.company, Company::Alone(_, space) | Company::Left(space) if space == id) {
             self.company = Company::None;
         }
     }
 
     pub fn end_thread(&mut self, thread: ThreadId) {
         self.take_gathered();
-        if let Some((id, seat)) = self.seats[thread.index()].take()
-            && let Some(space) = &mut self.spaces[id.index()]
-        {
-            space.caches.leave_seat(seat);
+        if let Some((_, seat)) = self.seats[thread.index()].take() {
+            self.caches.leave_seat(seat);
         }
+        if let Company::Alone(alone, space) = self.company
+            && alone == thread
+        {
+            self.company = Company::Left(space);
+        }
+        self.arrivals.push(Arrival::ThreadEnd(thread));
     }
 
     /// Decides which lines were private in the region that a space's threads leave.
-    pub fn end_region(&mut self, id: SpaceId) {
+    pub fn end_region(&mut self, space: SpaceId) {
         self.take_gathered();
-        if let Some(space) = &mut self.spaces[id.index()] {
-            space.ledger.close(&mut self.regions);
+        if let Some(ledger) = self.ledgers.get_mut(&space) {
+            ledger.close(&mut self.regions, &mut self.arrivals);
         }
     }
 
     /// Makes the next touch of some bytes' lines cold.
-    pub fn forget(&mut self, id: SpaceId, bytes: Range<u64>) {
+    pub fn forget(&mut self, space: SpaceId, bytes: Range<u64>) {
         self.take_gathered();
-        let Some(space) = &mut self.spaces[id.index()] else { return };
         let lines = bytes.start >> self.line_bits..bytes.end.div_ceil(1 << self.line_bits);
-        for lines in self.lines.existing(id, lines).filter(|lines| !lines.is_empty()) {
+        for lines in self.lines.existing(space, lines.clone()) {
             self.concurrent.forget(lines.clone());
-            space.caches.forget(lines);
+            self.caches.forget(lines);
+        }
+        self.arrivals.push(Arrival::Forget(space, lines));
+    }
+
+    /// Goes on with empty stacks if these have grown large.
+    pub fn make_room(&mut self, outbox: &mut Outbox<Edges>) {
+        let size = 5 * self.concurrent.extent()
+            + size_of_val(&self.by_line[..])
+            + size_of_val(&self.arrivals[..])
+            + self.caches.size()
+            + self.ledgers.values().map(Ledger::size).sum::<usize>();
+        if size as u64 > self.most_bytes || self.references > MOST_REFERENCES {
+            self.hand_over(outbox);
         }
     }
 
-    /// Notes that accesses are left out, so that no line is known to be new.
-    pub fn skim(&mut self) {
-        self.take_gathered();
-        self.spaces.iter_mut().flatten().for_each(|space| space.first = Bin::UNKNOWN);
+    /// Ends the slice.
+    pub fn finish(mut self, outbox: &mut Outbox<Edges>) -> Profiles {
+        self.hand_over(outbox);
+        Profiles::of(self.regions, self.sites, |bin| bin != Bin::OPEN)
     }
 
-    /// Gives up the counts so far.
-    pub fn harvest(&mut self) -> Profiles {
+    /// Leaves the stacks to their owners.
+    fn hand_over(&mut self, outbox: &mut Outbox<Edges>) {
         self.take_gathered();
-        self.spaces.iter_mut().flatten().for_each(|space| space.ledger.settle(&mut self.regions));
-        Profiles {
-            by_region: self.regions.drain(),
-            by_site: self.sites.drain(),
-            ..Profiles::default()
+        for (_, mut ledger) in self.ledgers.drain() {
+            ledger.close(&mut self.regions, &mut self.arrivals);
         }
-    }
-
-    /// Adds the counts to `found`, and what the next time slice needs if there is one.
-    pub fn finish(mut self, mut found: Profiles) -> Profiles {
-        self.take_gathered();
-        (found.by_region, found.by_site) = (self.regions.drain(), self.sites.drain());
-        found
+        self.by_line = Vec::new();
+        self.seats.fill(None);
+        self.references = 0;
+        self.arrivals.extend(self.is_skimmed.then_some(Arrival::Skim));
+        let concurrent = take(&mut self.concurrent).into_held(|line| line as u32);
+        let private = take(&mut self.caches).into_held();
+        let mut held = Vec::from_iter(private.map(|(thread, held)| (Some(thread), held)));
+        if let Company::Alone(thread, _) = self.company
+            && self.private_owners > 0
+        {
+            held.push((Some(thread), concurrent.clone()));
+        }
+        held.push((None, concurrent));
+        let handover = Handover {
+            pages: take(&mut self.lines).into_pages(),
+            regions: self.regions.regions.clone(),
+            arrivals: take(&mut self.arrivals),
+            held,
+        };
+        handover.send(self.private_owners, outbox);
     }
 
     /// Gathers some of a batch's accesses, which are in the region with an index.
@@ -197,7 +268,7 @@ impl Stacks {
                 self.gathered[count % GATHERED] = Reference { line, row, region, seat, writes };
                 count += 1;
                 if count == GATHERED {
-                    self.count = std::mem::take(&mut count);
+                    self.count = take(&mut count);
                     self.take_gathered();
                 }
                 if number == last {
@@ -217,32 +288,28 @@ impl Stacks {
             self.take_gathered();
         }
         self.space = id;
-        match self.company {
-            Company::Alone(first, space) if self.company != alone => self.split(first, space),
-            Company::Several => {}
-            _ => {
-                self.company = alone;
-                return 0;
-            }
+        if self.company == Company::None || self.company == alone {
+            self.company = alone;
+            return 0;
         }
-        let space = self.spaces[id.index()].as_mut().expect("its window has started");
-        let new_seat = || (id, space.caches.take_seat(Cache::default()));
+        if self.company != Company::Several {
+            self.split();
+        }
+        let new_seat = || (id, self.caches.take_seat(Cache::new(thread, Lru::default())));
         self.seats[thread.index()].get_or_insert_with(new_seat).1 as u32
     }
 
     /// Gives the thread that was alone a stack of its own.
     #[cold]
-    fn split(&mut self, thread: ThreadId, id: SpaceId) {
-        self.company = Company::Several;
+    fn split(&mut self) {
         self.sites.split();
-        let space =
-            self.spaces[id.index()].as_mut().expect("it is alone only while its space lasts");
-        let seat = space.caches.take_seat(Cache::copy_of(&self.concurrent));
-        self.seats[thread.index()] = Some((id, seat));
-        self.by_line.resize(self.concurrent.extent(), Line::default());
-        for lines in self.lines.existing(id, 0..u64::MAX) {
-            self.by_line[lines].fill(Line { holders: Holders::only(seat), first_use: 0 });
+        if let Company::Alone(thread, space) = self.company {
+            let seat = self.caches.take_seat(Cache::new(thread, self.concurrent.clone()));
+            self.seats[thread.index()] = Some((space, seat));
+            let line = Line { holders: Holders::only(seat), ..Line::default() };
+            self.by_line.resize(self.concurrent.extent(), line);
         }
+        self.company = Company::Several;
     }
 
     #[inline(never)]
@@ -258,44 +325,70 @@ impl Stacks {
 
     #[inline(always)]
     fn take_references(&mut self) {
-        let references = &self.gathered[..std::mem::take(&mut self.count)];
+        let references = &self.gathered[..take(&mut self.count)];
         let Some(&Reference { region, .. }) = references.first() else { return };
-        let Space { first, caches, ledger } =
-            self.spaces[self.space.index()].as_mut().expect("its window has started");
+        self.references += references.len();
         let rows = || references.iter().map(|reference| reference.row);
         let mut concurrent = [Bin::COLD; GATHERED];
         let concurrent = &mut concurrent[..references.len()];
-        self.concurrent.touch_all(references.iter().map(|r| r.line), *first, concurrent);
+        self.concurrent.touch_all(references.iter().map(|r| r.line), concurrent);
         self.sites.add_concurrent(rows(), concurrent);
-        if self.company != Company::Several {
+        if let Company::Alone(thread, _) = self.company {
             let counts = self.regions.of(region);
-            return concurrent.iter().for_each(|bin| lines::entry(counts, bin.0.into()).alone += 1);
+            for (reference, &bin) in references.iter().zip(&*concurrent) {
+                lines::entry(counts, bin.0.into()).alone += 1;
+                if bin == Bin::OPEN {
+                    self.arrivals.push(Arrival::Touch(reference.first_touch(thread, &self.sites)));
+                }
+            }
+            return;
         }
 
         // Each line's index in its thread's cache.
+        let caches = &mut self.caches;
         let mut indices = [0; GATHERED];
         for (reference, index) in references.iter().zip(&mut indices) {
-            *index = caches.at(reference.seat as usize).index(reference.line);
+            *index = caches.at(reference.seat as usize).pages.index(reference.line);
         }
         let mut private = [Bin::COLD; GATHERED];
+        let mut had_holes = [false; GATHERED];
         self.by_line.resize(self.concurrent.extent(), Line::default());
-        for ((reference, &index), bin) in references.iter().zip(&indices).zip(&mut private) {
+        let outcomes = private.iter_mut().zip(&mut had_holes);
+        for ((reference, &index), (bin, had_hole)) in references.iter().zip(&indices).zip(outcomes)
+        {
             let (&Reference { line, writes, .. }, seat) = (reference, reference.seat as usize);
-            *bin = caches.at(seat).lru.touch(index, *first);
+            let lru = &mut caches.at(seat).lru;
+            *had_hole = lru.has_hole();
+            *bin = lru.touch(index);
             let holders = &mut self.by_line[line].holders;
             if (*holders != Holders::only(seat)) & (writes | !bin.is_reuse()) {
                 caches.acquire(seat, line, holders, writes);
             }
         }
         self.sites.add_private(rows(), &private);
-        let bins =
-            concurrent.iter().zip(private).map(|(&concurrent, private)| [concurrent, private]);
-        for ((reference, index), bins) in references.iter().zip(indices).zip(bins) {
-            let Cache { uses, .. } = caches.at(reference.seat as usize);
-            let places = [lines::entry(uses, index), &mut self.by_line[reference.line].first_use];
-            ledger.add(places, reference.region, bins);
+
+        let ledger = self.ledgers.entry(self.space).or_default();
+        for (at, (reference, &concurrent)) in references.iter().zip(&*concurrent).enumerate() {
+            let Cache { thread, uses, .. } = caches.at(reference.seat as usize);
+            let line = &mut self.by_line[reference.line];
+            let places = [lines::entry(uses, indices[at]), &mut line.first_use];
+            ledger.add(places, reference.region, [concurrent, private[at]]);
+            if private[at] == Bin::OPEN {
+                ledger.note_open(self.arrivals.len());
+                self.arrivals.push(Arrival::Touch(FirstTouch {
+                    is_first_of_all: concurrent == Bin::OPEN,
+                    fills_hole: had_holes[at],
+                    ..reference.first_touch(*thread, &self.sites)
+                }));
+            } else if private[at] == Bin::COHERENCE && !had_holes[at] {
+                self.arrivals.push(Arrival::Refill(*thread));
+            }
+            if reference.writes & !line.is_written {
+                line.is_written = true;
+                self.arrivals.push(Arrival::Write(reference.line as u32));
+            }
         }
-        ledger.shorten(&mut self.regions);
+        ledger.shorten(&mut self.regions, &mut self.arrivals);
     }
 }
 

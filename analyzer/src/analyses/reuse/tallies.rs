@@ -1,6 +1,9 @@
 //! Counts references by bin: for each region, and for each site and object.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    hash::Hash,
+};
 
 use rewake_formats::trace::{ProcessId, SiteId, ThreadId};
 use rustc_hash::FxHashMap;
@@ -17,13 +20,45 @@ use crate::{
 /// The counts of a bin in CRD and in PRD.
 pub type Pair = [u64; 2];
 
-/// All that was found. A key may occur more than once in a list.
+/// Counts by key. A key may occur more than once, but merging does not make it occur ever more often.
+#[derive(Serialize, Deserialize)]
+pub struct Sums<K> {
+    pub list: Vec<(K, Pair)>,
+    /// Where in the list the keys are that were merged into it.
+    #[serde(skip, default = "FxHashMap::default")]
+    places: FxHashMap<K, u32>,
+}
+
+impl<K> Default for Sums<K> {
+    fn default() -> Self {
+        Self { list: Vec::new(), places: FxHashMap::default() }
+    }
+}
+
+impl<K: Copy + Eq + Hash> Sums<K> {
+    fn merge(&mut self, other: Self) {
+        if self.list.is_empty() {
+            *self = other;
+            return;
+        }
+        for (key, pair) in other.list {
+            let place = *self.places.entry(key).or_insert_with(|| {
+                self.list.push((key, [0; 2]));
+                self.list.len() as u32 - 1
+            });
+            let sum = &mut self.list[place as usize].1;
+            *sum = [sum[0] + pair[0], sum[1] + pair[1]];
+        }
+    }
+}
+
+/// All that was found.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Profiles {
     /// By region, whether the lines are shared, and bin.
-    pub by_region: Vec<((Region, bool, Bin), Pair)>,
+    pub by_region: Sums<(Region, bool, Bin)>,
     /// By site, object and the first bin of a power of two.
-    pub by_site: Vec<((SiteId, ObjectKey, Bin), Pair)>,
+    pub by_site: Sums<(SiteId, ObjectKey, Bin)>,
     /// Who worked where.
     pub threads: BTreeSet<(Region, ThreadId)>,
     /// The most threads of each process that worked between two meetings.
@@ -32,6 +67,22 @@ pub struct Profiles {
 }
 
 impl Profiles {
+    /// What the tallies have in the chosen bins.
+    pub fn of(regions: RegionTallies, sites: SiteTallies, is_chosen: fn(Bin) -> bool) -> Self {
+        let mut found = Self::default();
+        found.by_region.list = regions.into_list();
+        found.by_region.list.retain(|&((.., bin), _)| is_chosen(bin));
+        found.by_site.list = sites.into_list();
+        found.by_site.list.retain(|&((.., bin), _)| is_chosen(bin));
+        found
+    }
+
+    /// All counts of references.
+    pub fn pairs(&mut self) -> impl Iterator<Item = &mut Pair> {
+        let by_region = self.by_region.list.iter_mut().map(|row| &mut row.1);
+        by_region.chain(self.by_site.list.iter_mut().map(|row| &mut row.1))
+    }
+
     pub fn note_cores(&mut self, process: ProcessId, cores: u64) {
         let most = self.cores.entry(process).or_default();
         *most = cores.max(*most);
@@ -40,24 +91,22 @@ impl Profiles {
 
 impl engine::Counts for Profiles {
     fn merge(&mut self, mut other: Self) {
-        self.by_region.append(&mut other.by_region);
-        self.by_site.append(&mut other.by_site);
+        self.by_region.merge(other.by_region);
+        self.by_site.merge(other.by_site);
         self.threads.append(&mut other.threads);
         other.cores.into_iter().for_each(|(process, cores)| self.note_cores(process, cores));
         self.waiting_instructions += other.waiting_instructions;
     }
 
     fn scale(&mut self, factor: u64) {
-        let pairs = self
-            .by_region
-            .iter_mut()
-            .map(|row| &mut row.1)
-            .chain(self.by_site.iter_mut().map(|row| &mut row.1));
-        pairs.flatten().for_each(|count| *count *= factor);
+        self.pairs().flatten().for_each(|count| *count *= factor);
     }
 
     fn translate(&mut self, keys: &Keys) {
-        self.by_site.iter_mut().for_each(|((_, object, _), _)| *object = keys.object(*object));
+        self.by_site.places.clear();
+        for ((_, object, _), _) in &mut self.by_site.list {
+            *object = keys.object(*object);
+        }
     }
 }
 
@@ -94,11 +143,10 @@ impl RegionTallies {
         &mut self.counts[index as usize]
     }
 
-    /// Lists the counts, and starts again from none.
-    pub fn drain(&mut self) -> Vec<((Region, bool, Bin), Pair)> {
+    fn into_list(self) -> Vec<((Region, bool, Bin), Pair)> {
         let mut list = Vec::new();
-        for (&region, &index) in &self.indices {
-            for (bin, counts) in (0..).map(Bin).zip(self.counts[index as usize].drain(..)) {
+        for (region, counts) in self.regions.into_iter().zip(self.counts) {
+            for (bin, counts) in (0..).map(Bin).zip(counts) {
                 let [private, shared] = counts.by_sharing;
                 let pairs = [(false, private.map(|count| count + counts.alone)), (true, shared)];
                 let found = pairs.into_iter().filter(|(_, pair)| *pair != [0; 2]);
@@ -144,14 +192,14 @@ impl Rows {
         }
     }
 
-    fn of(&self, row: u32) -> impl Iterator<Item = u64> {
-        let high = move |bin| self.high.get(&(row, bin)).copied().unwrap_or(0);
-        (0..).zip(self.low[row as usize].0).map(move |(bin, low)| high(bin) + u64::from(low))
-    }
-
-    fn clear(&mut self) {
-        self.low.fill(Row([0; _]));
-        self.high.clear();
+    fn of(&self, row: u32) -> [u64; COARSE_BINS] {
+        let mut counts = self.low[row as usize].0.map(u64::from);
+        if !self.high.is_empty() {
+            for (bin, count) in counts.iter_mut().enumerate() {
+                *count += self.high.get(&(row, bin)).unwrap_or(&0);
+            }
+        }
+        counts
     }
 }
 
@@ -203,19 +251,16 @@ impl SiteTallies {
         self.private.as_mut().expect("the profiles were split").add(rows, bins);
     }
 
-    /// Lists the counts, and starts again from none.
-    pub fn drain(&mut self) -> Vec<((SiteId, ObjectKey, Bin), Pair)> {
+    fn into_list(self) -> Vec<((SiteId, ObjectKey, Bin), Pair)> {
         let private = self.private.as_ref().unwrap_or(&self.concurrent);
         let mut list = Vec::new();
         for (row, &(site, object)) in (0..).zip(&self.keys) {
-            let pairs = self.concurrent.of(row).zip(private.of(row));
+            let pairs = self.concurrent.of(row).into_iter().zip(private.of(row));
             let found = pairs.enumerate().filter(|(_, pair)| *pair != (0, 0));
             list.extend(
                 found.map(|(bin, pair)| ((site, object, Bin::of_coarse(bin)), pair.into())),
             );
         }
-        self.concurrent.clear();
-        self.private.iter_mut().for_each(Rows::clear);
         list
     }
 }

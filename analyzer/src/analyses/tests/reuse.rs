@@ -14,6 +14,9 @@ use super::{
 };
 use crate::{Interleave, Options, events::Event};
 
+/// The length of slices at which a script has only one.
+const UNCUT: Option<u64> = Some(u64::MAX);
+
 /// An address space, whether after the gap, and a line's number.
 type Line = (u32, bool, u64);
 
@@ -171,24 +174,36 @@ fn rows(tables: &Tables, profile: &str) -> Vec<ReuseRow> {
     tables.rows::<ReuseRow>().into_iter().filter(|row| row.profile == profile).collect()
 }
 
-fn assert_profile(tables: &Tables, profile: &str, expected: &[Outcome], is_shared: &[bool]) {
+fn assert_profile(
+    tables: &Tables,
+    profile: &str,
+    expected: &[Outcome],
+    is_shared: Option<&[bool]>,
+) {
     let mut counts = BTreeMap::new();
-    expected.iter().zip(is_shared).for_each(|key| *counts.entry(key).or_insert(0) += 1);
-    let count = |site: Option<i64>, sharing: Option<&str>, name: &str, min, max| -> i64 {
-        let found = counts.iter().filter(|&(&(&(at, outcome, distance), &is_shared), _)| {
+    for (at, outcome) in expected.iter().enumerate() {
+        *counts.entry((outcome, is_shared.map(|is_shared| is_shared[at]))).or_insert(0) += 1;
+    }
+    let count = |site: Option<i64>, sharing: Option<bool>, name: &str, min, max| -> i64 {
+        let found = counts.iter().filter(|&(&(&(at, outcome, distance), is_shared), _)| {
             site.is_none_or(|site| site == i64::from(at))
-                && sharing.is_none_or(|sharing| is_shared == (sharing == "shared"))
+                && (sharing.is_none() || is_shared == sharing)
                 && outcome == name
                 && (min..=max).contains(&distance)
         });
         found.map(|(_, count)| count).sum()
     };
     let whole = rows(tables, profile);
+    let mut by_bin = BTreeMap::new();
     for row in &whole {
         let (min, max) = (row.distance_min, row.distance_max);
-        assert_eq!(row.count, count(None, Some(&row.sharing), &row.outcome, min, max), "{row:?}");
+        let sharing = is_shared.map(|_| row.sharing == "shared");
+        *by_bin.entry((sharing, &row.outcome, min, max)).or_insert(0) += row.count;
         assert!(min >= Some(128) || min == max, "{row:?}");
         assert_eq!(min.map(i64::leading_zeros), max.map(i64::leading_zeros), "{row:?}");
+    }
+    for (bin @ &(sharing, outcome, min, max), &found) in &by_bin {
+        assert_eq!(found, count(None, sharing, outcome, min, max), "{bin:?}");
     }
     assert_eq!(whole.iter().map(|row| row.count).sum::<i64>(), expected.len() as i64);
     let mut by_site = BTreeMap::new();
@@ -202,7 +217,8 @@ fn assert_profile(tables: &Tables, profile: &str, expected: &[Outcome], is_share
     assert_eq!(by_site.values().sum::<i64>(), expected.len() as i64);
 }
 
-/// Checks both orders, and returns the outcomes of the recorded one.
+/// Checks both orders, uncut and with a length of slices for each number of jobs. Returns the outcomes
+/// of the recorded order.
 fn check(script: &Script, line_size: u64, jobs: &[usize]) -> [Vec<Outcome>; 2] {
     let orders = [
         (Interleave::Uniform, uniform_order(script, line_size)),
@@ -211,11 +227,13 @@ fn check(script: &Script, line_size: u64, jobs: &[usize]) -> [Vec<Outcome>; 2] {
     let [_, recorded] = orders.map(|(interleave, order)| {
         let ([shared, private], is_shared) =
             ([true, false].map(|shared| naive(&order, shared)), naive_sharing(&order));
-        for &jobs in jobs {
-            let tables =
-                script.analyze(jobs, &Options { line_size, interleave, ..only(&["reuse"]) });
-            assert_profile(&tables, "crd", &shared, &is_shared);
-            assert_profile(&tables, "prd", &private, &is_shared);
+        let lengths = [None, Some(7), Some(40)];
+        for (&jobs, slice_length) in [(&1, UNCUT)].into_iter().chain(jobs.iter().zip(lengths)) {
+            let options = Options { line_size, interleave, slice_length, ..only(&["reuse"]) };
+            let tables = script.analyze(jobs, &options);
+            let is_shared = (slice_length == UNCUT).then_some(&is_shared[..]);
+            assert_profile(&tables, "crd", &shared, is_shared);
+            assert_profile(&tables, "prd", &private, is_shared);
         }
         [shared, private]
     });
@@ -291,9 +309,9 @@ fn tiny_inputs_work() {
     assert!(check(&Script::of([]), 64, &[1, 2])[0].is_empty());
     assert!(check(&Script::of([vec![], vec![stamp(5)]]), 64, &[1, 2])[0].is_empty());
     let tables = Script::of([vec![reference()]]).analyze(2, &only(&["reuse"]));
-    assert_profile(&tables, "prd", &[(0, "cold", None)], &[false]);
+    assert_profile(&tables, "prd", &[(0, "cold", None)], Some(&[false]));
     let tables = Script::of([vec![reference(), reference()]]).analyze(2, &only(&["reuse"]));
-    assert_profile(&tables, "crd", &[(0, "cold", None), (0, "reuse", Some(0))], &[false; 2]);
+    assert_profile(&tables, "crd", &[(0, "cold", None), (0, "reuse", Some(0))], Some(&[false; 2]));
 }
 
 #[test]
@@ -317,5 +335,66 @@ fn joined_slices_equal_the_whole() {
     for seed in 0..40 {
         let script = streams::random(seed, 1, 3000, 1 + seed % 7);
         assert_shards_equal_whole(&script, &only(&["reuse"]), 2 + seed as u32 % 3);
+    }
+}
+
+#[test]
+fn shards_of_threads_equal_the_whole() {
+    for seed in 0..12 {
+        let script = streams::random(seed, 2 + seed as usize % 5, 2000, 1 + seed % 3);
+        let interleave = [Interleave::Recorded, Interleave::Uniform][seed as usize % 2];
+        let options = Options { interleave, ..only(&["reuse"]) };
+        assert_shards_equal_whole(&script, &options, 2 + seed as u32 % 3);
+    }
+}
+
+/// Two threads that load these lines in step, with a stamp and a new batch after each hundred.
+fn in_step(lines: impl Fn(u64) -> Vec<u64>) -> Script {
+    let items = |thread| {
+        let mut items = Vec::new();
+        for (time, lines) in (1..).zip(lines(thread).chunks(100)) {
+            items.extend(lines.iter().map(|line| touch(0, Load, 64 * line, 8, 0, 0)));
+            items.extend([stamp(1000 * time), Item::Cut]);
+        }
+        items
+    };
+    Script::of([0, 1].map(items))
+}
+
+#[test]
+fn first_touches_in_a_slice_know_their_sharing() {
+    // Every other line is the thread's own, from the first on. No reuse is within a slice.
+    let line = |thread: u64, turn: u64| turn % 500 + 1000 * (1 - turn % 2) * (thread + 1);
+    let script = in_step(|thread| (0..1500).map(|turn| line(thread, turn)).collect());
+    let profile = |slice_length| {
+        let options = Options { slice_length, ..only(&["reuse"]) };
+        let rows = rows(&script.analyze(2, &options), "prd").into_iter();
+        Vec::from_iter(rows.map(|row| (row.sharing, row.distance_min, row.count)))
+    };
+    assert_eq!(profile(Some(4)), profile(UNCUT));
+    assert!(profile(UNCUT).contains(&("shared".into(), Some(496), 1000)));
+    assert!(profile(UNCUT).contains(&("private".into(), Some(496), 1000)));
+}
+
+#[test]
+fn stacks_that_outgrow_a_worker_keep_their_distances() {
+    let line = |thread: u64, turn: u64| 64 * (turn % 16_000 + 16_000 * thread);
+    let script = in_step(|thread| (0..32_000).map(|turn| line(thread, turn)).collect());
+    let tables = script.analyze(2, &Options { slice_length: UNCUT, ..only(&["reuse"]) });
+    for (profile, distance) in [("crd", 31_744), ("prd", 15_872)] {
+        let bins = rows(&tables, profile).into_iter().map(|row| (row.distance_min, row.count));
+        assert_eq!(Vec::from_iter(bins), [(Some(distance), 32_000), (None, 32_000)]);
+    }
+}
+
+#[test]
+fn little_memory_changes_no_profile() {
+    for threads in [1, 3] {
+        let script = streams::random(5, threads, 3000, 4);
+        let profiles = |memory| {
+            let options = Options { memory, slice_length: Some(40), ..only(&["reuse"]) };
+            script.analyze(2, &options).rows::<ReuseRow>()
+        };
+        assert_eq!(profiles(Some(4096)), profiles(None));
     }
 }
