@@ -14,8 +14,7 @@ use crate::{
 
 pub const REWAKE: &str = env!("CARGO_BIN_EXE_rewake");
 const TRACE: &str = "trace.rwk";
-const SHARDS: usize = 8;
-const KEY_FRAMES: f64 = 32.0;
+const SHARDS: usize = 16;
 /// The analyses that no other measurement runs alone on all cores.
 const OTHERS: [&str; 7] = [
     "reuse",
@@ -49,7 +48,7 @@ pub enum Measurement {
     Reuse,
     /// Each other analysis alone on all cores, for its time on many
     Others,
-    /// The default analyses in 8 shards of a trace with 32 key frames
+    /// The default analyses in 16 shards
     Shards,
     /// `valgrind --tool=cachegrind --cache-sim=yes`
     Cachegrind,
@@ -80,8 +79,8 @@ pub struct Figures {
     pub cache: Option<Usage>,
     /// References per second of CPU, replay included.
     pub reuse: Option<f64>,
-    /// The CPU time of the slowest shard and of `merge`, over that of an uncut analysis.
-    pub shards: Option<f64>,
+    /// The CPU time of the slowest shard and of `merge`, each over that of an uncut analysis.
+    pub shards: Option<(f64, f64)>,
     pub cachegrind: Option<Usage>,
     pub estimates: Option<Estimates>,
     /// One for each analysis that ran on all cores.
@@ -193,9 +192,7 @@ pub fn measure(case: &Case, plan: &Plan) -> Result<Figures> {
                 OTHERS.into_iter().try_for_each(|name| analyze(Some(name)).map(drop))?
             }
             Measurement::Shards => {
-                let spacing = format!("{:.0}", figures.instructions / KEY_FRAMES);
-                run_under(&[REWAKE, "record", "--key-frames", &spacing, "-o", "cut.rwk", "--"])?;
-                figures.shards = Some(in_shards(directory.path(), "cut.rwk").context("shards")?);
+                figures.shards = Some(in_shards(directory.path(), TRACE).context("shards")?);
             }
             Measurement::Estimates => {
                 figures.estimates =
@@ -210,7 +207,7 @@ pub fn measure(case: &Case, plan: &Plan) -> Result<Figures> {
     Ok(figures)
 }
 
-fn in_shards(directory: &Path, trace: &str) -> Result<f64> {
+fn in_shards(directory: &Path, trace: &str) -> Result<(f64, f64)> {
     let cpu = |words: &[&str]| {
         process::run(directory, &[&[REWAKE], words].concat(), 1).map(|ran| ran.0.cpu_seconds)
     };
@@ -227,7 +224,7 @@ fn in_shards(directory: &Path, trace: &str) -> Result<f64> {
             ["uncut", "merged"].map(|run| fs::read(directory.join(run).join(&name)));
         ensure!(uncut? == merged?, "the merged {name:?} differs");
     }
-    Ok((slowest + merge) / uncut)
+    Ok((slowest / uncut, merge / uncut))
 }
 
 /// The run with the median time.

@@ -12,7 +12,9 @@ use rewake_formats::tables::{MetricRow, Results, TraceRow};
 
 use crate::support::*;
 
-/// Records a program with many key frames, so that it can be cut.
+const SHORT_SLICES: &[&str] = &["--slice-length", "70000"];
+
+/// Records a program with many key frames, which cuts must not depend on.
 fn record(sandbox: &Sandbox, trace: &str, source: &str, flags: &[&str]) {
     let program = sandbox.build(source, flags);
     // Only origins.c reads its argument.
@@ -57,6 +59,7 @@ fn merged_shards_equal_the_uncut_tables() {
     ] {
         let sandbox = Sandbox::default();
         record(&sandbox, "t.rwk", source, flags);
+        let options = &[options, SHORT_SLICES].concat();
         sandbox.analyze("t.rwk", "whole", options);
         for (name, directory) in [("2/3", "x"), ("0/3", "y"), ("1/3", "x")] {
             shard(&sandbox, "t.rwk", name, directory, options);
@@ -170,25 +173,21 @@ fn slurm_is_asked_for_where_it_is_missing() {
 }
 
 #[test]
-fn shards_merge_only_if_memory_gave_them_the_same_share_of_the_work() {
+fn any_shard_and_the_merge_may_have_little_memory() {
     let sandbox = Sandbox::default();
     record(&sandbox, "t.rwk", "analyses/sweeps.s", &[]);
-    let merge = |a, b, output| sandbox.rewake(&["merge", a, b, "-o", output]);
-    sandbox.analyze("t.rwk", "whole", &[]);
-    shard(&sandbox, "t.rwk", "0/2", "free-0", &[]);
-    shard(&sandbox, "t.rwk", "1/2", "free-1", &[]);
-    shard(&sandbox, "t.rwk", "0/2", "bounded-0", &["--memory", "1G"]);
-    shard(&sandbox, "t.rwk", "1/2", "bounded-1", &["--memory", "2G"]);
-    merge("free-0", "bounded-1", "out").refusal(1, &["free-0/", "bounded-1/", "--memory"]);
-    merge("bounded-0", "free-1", "out").refusal(1, &["bounded-0/", "free-1/", "--memory"]);
-    merge("bounded-0", "bounded-1", "out").success();
-    assert_same_files(&sandbox, "whole", "out");
-
-    sandbox.analyze("t.rwk", "reuse", &["--only", "reuse"]);
-    shard(&sandbox, "t.rwk", "0/2", "a", &["--only", "reuse"]);
-    shard(&sandbox, "t.rwk", "1/2", "b", &["--only", "reuse", "--memory", "1G"]);
-    merge("a", "b", "mixed").success();
-    assert_same_files(&sandbox, "reuse", "mixed");
+    sandbox.analyze("t.rwk", "whole", SHORT_SLICES);
+    for (name, memory) in [("0/2", "1M"), ("1/2", "2G")] {
+        shard(&sandbox, "t.rwk", name, &format!("free-{}", &name[..1]), SHORT_SLICES);
+        let flags = [SHORT_SLICES, &["--memory", memory]].concat();
+        shard(&sandbox, "t.rwk", name, &format!("bounded-{}", &name[..1]), &flags);
+    }
+    for words in
+        [&["free-0", "bounded-1"][..], &["bounded-0", "free-1", "--memory", "1M", "-j", "3"]]
+    {
+        sandbox.rewake(&[&["merge", "-o", "out", "--force"], words].concat()).success();
+        assert_same_files(&sandbox, "whole", "out");
+    }
 }
 
 /// Two traces, and Slurm's commands as mocks.
@@ -280,7 +279,7 @@ fn a_batch_that_is_resumed_with_or_without_memory_counts_right() {
         }
         fs::write(sandbox.path("mock/near"), "").unwrap();
         let said = run(&mut cluster.batch(second)).success().stderr;
-        assert!(said.contains("all of a.rwk are made again"), "{said}");
+        assert!(said.contains("tasks were done before"), "{said}");
         for trace in ["a", "b"] {
             let alone = sandbox.analyze(&format!("{trace}.rwk"), trace, &[]);
             let parts = sandbox.list("all/parts");

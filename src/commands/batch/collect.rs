@@ -128,10 +128,7 @@ fn finish(entry: &Entry, options: &Options) -> Result<()> {
     let merged: Result<()> = merge();
     match merged.as_ref().err().and_then(damaged_shard) {
         Some(path) => drop(fs::remove_file(path)),
-        None if merged.is_ok() => {
-            let _ = fs::remove_dir_all(&directory);
-            let _ = fs::remove_dir_all(entry.unfit_shard_directory());
-        }
+        None if merged.is_ok() => drop(fs::remove_dir_all(&directory)),
         None => {}
     }
     merged

@@ -39,8 +39,6 @@ pub struct Entry {
     /// For its tables. The name follows from all that they depend on.
     pub directory: PathBuf,
     pub shards: u32,
-    /// Whether the shards are made with `--memory`, which changes how they share the work.
-    pub is_bounded: bool,
 }
 
 /// What one process does.
@@ -57,17 +55,7 @@ impl Entry {
     }
 
     pub fn shard_directory(&self) -> PathBuf {
-        self.shards_made(self.is_bounded)
-    }
-
-    /// Where an earlier run may have left shards that do not go with this one's.
-    pub fn unfit_shard_directory(&self) -> PathBuf {
-        self.shards_made(!self.is_bounded)
-    }
-
-    fn shards_made(&self, is_bounded: bool) -> PathBuf {
-        let suffix = if is_bounded { "-bounded" } else { "" };
-        self.directory.join(format!("shards-{}{suffix}", self.shards))
+        self.directory.join(format!("shards-{}", self.shards))
     }
 }
 
@@ -97,20 +85,7 @@ impl Plan {
             }
             let directory =
                 plan.output.join(PARTS).join(format!("{identity}-{:08x}", xxh3_64(&recipe) as u32));
-            let entry = Entry {
-                name,
-                file: path::absolute(file)?,
-                identity,
-                directory,
-                shards,
-                is_bounded: plan.options.memory.is_some(),
-            };
-            if entry.unfit_shard_directory().exists() && !entry.shard_directory().exists() {
-                messages::note(format_args!(
-                    "shards with and without --memory do not go together, so all of {} are made again",
-                    entry.name
-                ));
-            }
+            let entry = Entry { name, file: path::absolute(file)?, identity, directory, shards };
             plan.traces.push(entry);
             lengths.push(trace.instructions());
         }
