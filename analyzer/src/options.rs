@@ -78,12 +78,8 @@ impl Options {
         Self { only, jobs: NonZeroUsize::MIN, memory: None, force: false, ..self.clone() }
     }
 
-    /// Says what is wrong with the options, if anything, and how to mend it.
-    pub fn check(&self) -> Result<(), String> {
-        let names = crate::analysis_names();
-        if let Some(name) = self.only.iter().find(|name| !names.contains(&name.as_str())) {
-            return Err(format!("no analysis is named {name:?}; choose from {}", names.join(", ")));
-        }
+    /// Says which number is out of range, if any, and how to mend it.
+    pub(crate) fn check_values(&self) -> Result<(), String> {
         if !self.line_size.is_power_of_two() || self.line_size > 1 << 30 {
             return Err("the line size must be a power of two up to 1G, such as 64".into());
         }

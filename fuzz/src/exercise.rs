@@ -2,14 +2,12 @@
 
 use std::{fmt::Display, io, num::NonZeroUsize};
 
-use rewake_analyzer::{
-    DumpOptions, Export, Options, ReplayError, SliceOptions, Watchers, analyze, dump, slice,
-    source, verify,
-};
+use rewake_analyzer::{Options, Watchers, analyze};
 use rewake_formats::{
     exchange::export::{Champsim, Drmemtrace, RecordLayout},
     trace::Trace,
 };
+use rewake_replay::{DumpOptions, Export, ReplayError, SliceOptions, dump, slice, source, verify};
 
 /// A longer trace is only opened, since replaying it would take the time of many short ones.
 const MAX_INSTRUCTIONS: u64 = 5000;

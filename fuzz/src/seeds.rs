@@ -2,8 +2,8 @@
 
 use fastrand::Rng;
 use iced_x86::{Decoder, DecoderOptions, FlowControl, IcedError, code_asm::*};
-use rewake_analyzer::{SliceOptions, slice};
 use rewake_formats::trace::{Event, *};
+use rewake_replay::{SliceOptions, slice};
 
 use crate::flat::{self, START};
 

@@ -7,13 +7,14 @@ use std::{
 
 use anyhow::{Result, anyhow};
 use rewake_analyzer::{
-    AnalyzeError, Interleave, Options, Shard, Timings, Watchers, analysis_names, source,
+    AnalyzeError, Interleave, Options, Shard, Timings, Watchers, analysis_names,
 };
 use rewake_formats::{
     caches::{Hierarchy, Tlb},
     tables::RunInfo,
     trace::Trace,
 };
+use rewake_replay::source;
 
 use super::timings::TimingsFlag;
 use crate::{messages, progress::Progress, units};

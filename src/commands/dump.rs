@@ -3,8 +3,8 @@
 use std::{io, path::PathBuf};
 
 use anyhow::{Context, Result};
-use rewake_analyzer::{DumpOptions, disassembly::Syntax};
 use rewake_formats::trace::ThreadId;
+use rewake_replay::{DumpOptions, disassembly::Syntax};
 
 use crate::units;
 
@@ -36,7 +36,7 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
         limit: arguments.limit,
         syntax: if arguments.intel { Syntax::Intel } else { Syntax::Att },
     };
-    rewake_analyzer::dump(&trace, &options, &mut io::stdout().lock())
+    rewake_replay::dump(&trace, &options, &mut io::stdout().lock())
         .with_context(|| arguments.file.display().to_string())?;
     super::warn_of_gaps(&trace, &arguments.file);
     Ok(())

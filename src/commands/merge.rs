@@ -99,5 +99,5 @@ pub fn finish(
             )
         })?,
     };
-    Ok(merge_shards(&trace, &*rewake_analyzer::source(&trace), set, output, options)?)
+    Ok(merge_shards(&trace, &*rewake_replay::source(&trace), set, output, options)?)
 }

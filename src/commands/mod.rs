@@ -30,8 +30,8 @@ use anyhow::{Context, Error, Result, anyhow, bail};
 use clap::Subcommand;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub use record::start_status;
-use rewake_analyzer::ConvertError;
 use rewake_formats::trace::{Coverage, Trace};
+use rewake_replay::ConvertError;
 use rewake_report::coverage;
 
 use crate::{messages, stops};

@@ -8,11 +8,11 @@ use std::{
 
 use anyhow::{Result, bail};
 use clap::ArgGroup;
-use rewake_analyzer::SliceOptions;
 use rewake_formats::{
     tables::{PhaseRow, Results},
     trace::Trace,
 };
+use rewake_replay::SliceOptions;
 
 use crate::{messages, output::Output, progress::Progress, units};
 
@@ -110,7 +110,7 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
     };
     let progress = Progress::new("Slicing");
     let kept =
-        rewake_analyzer::slice(&trace, &options, &mut output, &|done, all| progress.set(done, all))
+        rewake_replay::slice(&trace, &options, &mut output, &|done, all| progress.set(done, all))
             .map_err(|error| super::conversion_error(file, error))?;
     drop(progress);
     output.finish()?;

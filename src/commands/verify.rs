@@ -26,7 +26,7 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
     let trace = super::open_trace(&arguments.file)?;
     let jobs = arguments.jobs.unwrap_or_else(super::all_cores);
     let progress = Progress::new("Verifying");
-    rewake_analyzer::verify(&trace, jobs, &|done| progress.set(done, trace.instructions()))
+    rewake_replay::verify(&trace, jobs, &|done| progress.set(done, trace.instructions()))
         .with_context(|| arguments.file.display().to_string())?;
     drop(progress);
     let instructions = plural(trace.instructions(), "instruction");

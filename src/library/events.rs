@@ -1,7 +1,7 @@
 //! What an analysis sees of a run.
 
-use rewake_analyzer::events::{self, Program};
 use rewake_formats::trace::{AccessKind, SiteId};
+use rewake_replay::events::{self, Program};
 
 /// One instruction of the program. It is the same in all threads of a trace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -13,12 +13,12 @@ use std::{
 
 pub use events::{Access, Batch, Site};
 pub use names::{Location, Names};
-use rewake_analyzer::{
-    AnalyzeError,
-    events::{self as inner, Program, Step, Steps},
-    fold, source, visit_in_order,
-};
+use rewake_analyzer::{AnalyzeError, fold, visit_in_order};
 use rewake_formats::trace::Coverage;
+use rewake_replay::{
+    events::{self as inner, Program, Step, Steps},
+    source,
+};
 
 /// Why a trace could not be read or replayed. Its message names the cause and the fix.
 #[derive(Debug)]

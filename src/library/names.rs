@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use rewake_analyzer::names;
 use rewake_formats::trace::Trace;
+use rewake_replay::names;
 use rewake_report::text::escape;
 
 use super::Site;

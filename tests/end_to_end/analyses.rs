@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use rewake_analyzer::{
-    TaskTime,
-    events::{Batch, Program, Source, Wants},
-    replay::Replay,
-};
+use rewake_analyzer::TaskTime;
 use rewake_formats::{
     tables::{Results, ReuseRow, ReuseSiteRow, SiteColumns},
     trace::Trace,
+};
+use rewake_replay::{
+    Replay,
+    events::{Batch, Program, Source, Wants},
 };
 
 use crate::support::{Sandbox, line_of, metric, rows};

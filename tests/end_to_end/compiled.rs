@@ -1,10 +1,10 @@
 //! Compiled blocks against the interpreter, on whole programs.
 
-use rewake_analyzer::{
-    events::{Access, Batch, Probe, Program, Source, Wants},
-    replay::Replay,
-};
 use rewake_formats::trace::Trace;
+use rewake_replay::{
+    Replay,
+    events::{Access, Batch, Probe, Program, Source, Wants},
+};
 
 use crate::support::*;
 

@@ -19,6 +19,17 @@ pub fn analysis_names() -> Vec<&'static str> {
     names.chain([EVERYTHING]).filter(|&name| seen.insert(name)).collect()
 }
 
+impl Options {
+    /// Says what is wrong with the options, if anything, and how to mend it.
+    pub fn check(&self) -> Result<(), String> {
+        let names = analysis_names();
+        if let Some(name) = self.only.iter().find(|name| !names.contains(&name.as_str())) {
+            return Err(format!("no analysis is named {name:?}; choose from {}", names.join(", ")));
+        }
+        self.check_values()
+    }
+}
+
 /// Starts the analyses that were asked for and can run, and notes which those are.
 pub fn choose(subject: &Subject, info: &mut RunInfo) -> Vec<Box<dyn Chosen>> {
     let mut jobs: Vec<Box<dyn Chosen>> = vec![Box::new(Running::new(Totals))];

@@ -4,8 +4,9 @@ use std::num::NonZeroUsize;
 
 use parking_lot::Mutex;
 use rewake_formats::trace::Trace;
+use rewake_replay::source;
 
-use super::{AnalyzeError, Watchers, passes::Run, source};
+use super::{AnalyzeError, Watchers, passes::Run};
 use crate::{
     Options,
     engine::{

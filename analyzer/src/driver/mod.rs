@@ -24,13 +24,11 @@ pub use shards::{
 
 use crate::{
     Options,
-    addresses::Addresses,
     analyses::{Analysis, Chosen, Output, Phases},
-    engine::{Cuts, Failure, Job, Progress, Running, Shared, Timings},
-    events::{Program, Source, SourceError},
+    engine::{Cuts, Failure, Job, Running, Shared, Timings},
+    events::{Program, Progress, Source, SourceError},
     names::Names,
     objects::ObjectNames,
-    replay::Replay,
     subject::Subject,
 };
 
@@ -79,14 +77,6 @@ pub struct Watchers<'a> {
 impl Watchers<'_> {
     /// Nobody.
     pub const NONE: Watchers<'static> = Watchers { progress: &|_, _| {}, timings: Timings::NONE };
-}
-
-/// What gives the events of a trace.
-pub fn source(trace: &Trace) -> Box<dyn Source + '_> {
-    match trace.derivation().addresses_only {
-        true => Box::new(Addresses(trace)),
-        false => Box::new(Replay::new(trace)),
-    }
 }
 
 /// Analyzes the events that `source` gives for a trace, and writes the tables into the directory

@@ -25,6 +25,6 @@ pub use contract::{Counts, Edges, Keys, Lookout, Outbox, Owner, Owners, Sliced, 
 pub use job::{AnyOwner, Job, Running};
 pub use observers::{BySegment, Observer, SegmentObserver, Whole, in_order, within_slices};
 pub use plan::{Cuts, MOST_LENGTH};
-pub use schedule::{Budget, EdgeStore, Failure, Pass, Progress};
+pub use schedule::{Budget, EdgeStore, Failure, Pass};
 pub use stage::{Shared, Stage};
 pub use timings::{TaskId, TaskTime, Timings};

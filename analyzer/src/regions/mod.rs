@@ -12,21 +12,19 @@ pub use runtimes::Runtimes;
 
 use crate::{events::Region, names::Names};
 
-impl Region {
-    /// Its name in tables. Copies of one barrier have the same, and so have two builds of one source.
-    pub fn name(self, trace: &Trace, names: &Names) -> String {
-        let (site, relation) = match self {
-            Self::Whole => return "all".into(),
-            Self::Serial => return "serial".into(),
-            Self::Waiting => return Self::WAITING.into(),
-            Self::Body(site) => (site, "at"),
-            Self::After(site) => (site, "after"),
-        };
-        let name = names.of(site);
-        let owner = name.outer_function.or(name.module).unwrap_or("code");
-        match name.file.and_then(|path| path.rsplit('/').next()).zip(name.line) {
-            Some((file, line)) => format!("{owner} {relation} {file}:{line}"),
-            None => format!("{owner} {relation} {:#x}", trace.code().sites()[site.index()].address),
-        }
+/// A region's name in tables. Copies of one barrier have the same, and so have two builds of one source.
+pub fn name(region: Region, trace: &Trace, names: &Names) -> String {
+    let (site, relation) = match region {
+        Region::Whole => return "all".into(),
+        Region::Serial => return "serial".into(),
+        Region::Waiting => return Region::WAITING.into(),
+        Region::Body(site) => (site, "at"),
+        Region::After(site) => (site, "after"),
+    };
+    let name = names.of(site);
+    let owner = name.outer_function.or(name.module).unwrap_or("code");
+    match name.file.and_then(|path| path.rsplit('/').next()).zip(name.line) {
+        Some((file, line)) => format!("{owner} {relation} {file}:{line}"),
+        None => format!("{owner} {relation} {:#x}", trace.code().sites()[site.index()].address),
     }
 }

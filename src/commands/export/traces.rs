@@ -3,13 +3,13 @@
 use std::{fs, num::NonZeroU64, path::Path};
 
 use anyhow::{Context, Result, anyhow, bail};
-use rewake_analyzer::Export;
 use rewake_formats::{
     exchange::export::{
         Bbv, Champsim, Compression, Compressor, Dinero, Drmemtrace, Events, Exporter, RecordLayout,
     },
     trace::ThreadId,
 };
+use rewake_replay::Export;
 use rewake_report::Filter;
 
 use super::{Arguments, Format};

@@ -16,6 +16,7 @@ use crate::{
     Interleave,
     analyses::Output,
     events::{ObjectKey, Region},
+    regions,
 };
 
 /// The values of `profile`.
@@ -27,7 +28,8 @@ pub fn write(profiles: Profiles, output: &mut Output) -> Result<(), TableError> 
     let (trace, options) = (output.subject.trace, output.subject.options);
     let regions: BTreeSet<_> =
         profiles.by_region.list.iter().map(|((region, ..), _)| *region).collect();
-    let names: BTreeMap<_, _> = regions.iter().map(|&r| (r, r.name(trace, output.names))).collect();
+    let names: BTreeMap<_, _> =
+        regions.iter().map(|&r| (r, regions::name(r, trace, output.names))).collect();
     let cores = profiles.cores.values().sum::<u64>().max(1) as i64;
 
     let key = |(region, is_shared, bin): (Region, bool, Bin)| {

@@ -105,7 +105,7 @@ impl Script {
     pub fn sliced(&self, options: &Options) -> Options {
         let parts = self.threads.iter().flat_map(|thread| &thread.segments);
         let items: usize = parts.map(|part| part.items.len()).sum();
-        let length = [1, 3, 17, 101][items % 4].max(items as u64 / 2000);
+        let length = [1, 3, 17, 101][items % 4].max(items as u64 / 150);
         Options { slice_length: options.slice_length.or(Some(length)), ..options.clone() }
     }
 

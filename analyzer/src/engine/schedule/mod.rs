@@ -12,10 +12,7 @@ use board::Board;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::{Job, Stage, Timings};
-use crate::events::SourceError;
-
-/// Told how many of a pass's instructions are done, and how many it has. Any thread may call it.
-pub type Progress<'a> = &'a (dyn Fn(u64, u64) + Sync);
+use crate::events::{Progress, SourceError};
 
 /// What a slice task keeps for addresses, and how many of its edges may wait for their owners.
 const TASK_ROOM: u64 = 96 << 20;

@@ -3,19 +3,18 @@
 //! A peer reads a send buffer and writes a receive buffer by `process_vm_readv`, XPMEM or RDMA, and
 //! none of that is in this rank's trace. So the arguments of each call say what it may touch.
 
-mod functions;
 mod inside;
 mod types;
 
 use std::{collections::BTreeSet, ops::Range};
 
-pub use functions::Functions;
-use functions::{Action, Buffer, Extent, Function, Use};
 pub use inside::Inside;
 use rewake_formats::{
     syscalls::{self, Direction, Effect},
     trace::{Mapping, Trace},
 };
+pub use rewake_replay::mpi::Functions;
+use rewake_replay::mpi::{Action, Buffer, Extent, Function, Use};
 use types::Types;
 
 use super::exposed::Exposed;

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     events::Event,
-    walk::{ConvertError, Seen, Sink, Walks},
+    playback::walk::{ConvertError, Seen, Sink, Walks},
 };
 
 /// A string instruction's accesses wait for it to retire, unless there are this many.

@@ -8,8 +8,8 @@ use super::plan::{MAX_WINDOWS, Plan};
 use crate::{
     events::{Batch, Call, CallKind, Event, Source, Wants},
     names::entries,
-    source,
-    walk::{ConvertError, Walks},
+    playback::source,
+    playback::walk::{ConvertError, Walks},
 };
 
 /// More frames than fit on a usual stack. A made-up trace could call without end.

@@ -6,7 +6,7 @@ use rewake_formats::{
     trace::{EndReason, Flow, Note, Segment, Site, Step, ThreadId, Trace},
 };
 
-use crate::walk::{ConvertError, Seen, Walks, chosen_threads};
+use crate::playback::walk::{ConvertError, Seen, Walks, chosen_threads};
 
 /// Instructions between two reports of progress.
 const STRIDE: u64 = 1 << 20;

@@ -7,7 +7,7 @@ use rewake_formats::trace::{Note, Segment, SiteId, Step, StepReader, Trace, Trac
 use crate::{
     ReplayError,
     events::{Program, SourceError, Transfers},
-    replay::{Shortcuts, Stepper},
+    playback::{Shortcuts, Stepper},
 };
 
 /// Why a trace could not be turned into another, or into another format.

@@ -59,7 +59,7 @@ pub fn dump(
         return Err(DumpError::NoThread(thread.0, trace.threads().len()));
     }
     if trace.derivation().addresses_only {
-        return crate::addresses::dump(trace, options, out);
+        return crate::playback::addresses::dump(trace, options, out);
     }
     let mut lister = Lister {
         trace,

@@ -6,7 +6,7 @@ use rewake_formats::trace::{
 use rustc_hash::FxHashSet;
 
 use super::provenance::Provenance;
-use crate::walk::Walks;
+use crate::playback::walk::Walks;
 
 /// The kernel's names for its own mappings. A program can name others.
 const PUBLIC_NAMES: [&[u8]; 5] = [b"[heap]", b"[stack]", b"[vdso]", b"[vvar]", b"[vsyscall]"];

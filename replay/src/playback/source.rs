@@ -18,7 +18,7 @@ use crate::events::{
     Batch, Batches, Block, Call, CallKind, Event, Limit, Probe, Program, Snapshot, Source,
     SourceError, Transfer, Transfers, Wants,
 };
-use crate::outside::mpi::Functions;
+use crate::mpi::Functions;
 
 /// A made-up trace may have no stamps, so a batch also ends at this many instructions or marks.
 const MAX_INSTRUCTIONS: u64 = 1 << 18;

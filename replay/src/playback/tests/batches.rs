@@ -5,7 +5,7 @@ use iced_x86::code_asm::*;
 use super::*;
 use crate::{
     events::{self, Batch, Block, Call, CallKind, Probe, Program, Source, Syscall, Wants},
-    replay::Replay,
+    playback::Replay,
 };
 
 /// All columns of the first segment, with rax and rcx probed at every site.

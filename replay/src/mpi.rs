@@ -11,17 +11,23 @@ use rustc_hash::FxHashMap;
 #[derive(Clone, Copy)]
 pub struct Buffer(pub Use, pub usize, pub Extent);
 
+/// What other ranks do with a buffer.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Use {
+    /// They read it.
     Sent,
+    /// They write it.
     Received,
+    /// They read and write it.
     Both,
 }
 
 /// How far a buffer reaches, by the arguments that give a count and a type.
 #[derive(Clone, Copy)]
 pub enum Extent {
+    /// It has so many elements of a type.
     Counted(usize, usize),
+    /// It has one.
     One(usize),
     /// It has a part for each rank, or each partition.
     PerRank(usize),
@@ -29,6 +35,7 @@ pub enum Extent {
     Scattered,
 }
 
+/// What a function does with memory.
 #[derive(Clone, Copy)]
 pub enum Action {
     /// It hands over buffers, if it has any.
@@ -47,8 +54,10 @@ pub enum Action {
     TakesAddress,
 }
 
+/// A function of MPI.
 #[derive(Clone, Copy)]
 pub struct Function {
+    /// What it does.
     pub action: Action,
     /// Whether its counts have 64 bits.
     pub has_large_counts: bool,
@@ -146,6 +155,7 @@ fn file_buffers(name: &str) -> Option<&'static [Buffer]> {
 pub struct Functions(FxHashMap<SiteId, Function>);
 
 impl Functions {
+    /// Finds them by their symbols.
     pub fn new(trace: &Trace) -> Self {
         let mut starts = FxHashMap::default();
         for (index, module) in trace.modules().iter().enumerate() {
@@ -160,6 +170,7 @@ impl Functions {
         Self(entries.collect())
     }
 
+    /// The one that starts at a site.
     pub fn at(&self, site: SiteId) -> Option<Function> {
         self.0.get(&site).copied()
     }

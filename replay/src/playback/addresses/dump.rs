@@ -9,7 +9,7 @@ use crate::{
     DumpError, DumpOptions, ReplayError,
     disassembly::Disassembler,
     names::Names,
-    replay::dump::{SHOWN_ACCESSES, event_text, heading},
+    playback::dump::{SHOWN_ACCESSES, event_text, heading},
 };
 
 /// The line of an instruction, while its accesses are still coming.

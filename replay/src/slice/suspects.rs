@@ -7,8 +7,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
     events::{Batch, Event, SourceError, Syscall, Wants},
-    source,
-    walk::Walks,
+    playback::source,
+    playback::walk::Walks,
 };
 
 // The numbers of x86-64 Linux, on whichever machine this runs.

@@ -12,11 +12,11 @@ use rewake_formats::trace::{
 pub struct Mappings(BTreeMap<u64, Mapping>);
 
 impl Mappings {
-    pub fn new(all: Vec<Mapping>) -> Self {
+    pub(crate) fn new(all: Vec<Mapping>) -> Self {
         Self(all.into_iter().map(|mapping| (mapping.start, mapping)).collect())
     }
 
-    pub fn all(&self) -> Vec<Mapping> {
+    pub(crate) fn all(&self) -> Vec<Mapping> {
         self.0.values().cloned().collect()
     }
 
@@ -49,6 +49,7 @@ impl Mappings {
     }
 }
 
+/// A place in a segment that is known without replay.
 pub enum Mark {
     /// With its position and time.
     Stamp(u64, u64),
@@ -56,12 +57,16 @@ pub enum Mark {
     End(bool),
 }
 
+/// The rest of a segment's marks.
 pub enum Marks<'t> {
+    /// Of a recorded trace.
     Records(Box<SegmentReader<'t>>),
+    /// Of one with only addresses.
     Steps(Box<StepReader<'t>>),
 }
 
 impl<'t> Marks<'t> {
+    /// Starts on a segment.
     pub fn new(trace: &'t Trace, segment: &'t Segment) -> Result<Self, TraceError> {
         Ok(match trace.derivation().addresses_only {
             true => Self::Steps(Box::new(trace.read_steps(segment))),

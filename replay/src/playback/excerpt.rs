@@ -18,7 +18,7 @@ use super::{
     player::{Observer, Player},
     records::registers,
 };
-use crate::walk::{ConvertError, Walks};
+use crate::playback::walk::{ConvertError, Walks};
 
 const CHUNK_SIZE: usize = 1 << 20;
 const STRAY_KEY_FRAME: &str = "a key frame lies inside a segment; copy or record the trace again";

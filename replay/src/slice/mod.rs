@@ -21,9 +21,9 @@ use rewake_formats::trace::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
-    Progress,
-    replay::{Excerpts, Part},
-    walk::{ConvertError, Seen, Walks, chosen_threads},
+    events::Progress,
+    playback::walk::{ConvertError, Seen, Walks, chosen_threads},
+    playback::{Excerpts, Part},
 };
 
 /// What to keep of a trace. The default is all.

@@ -12,7 +12,7 @@ use super::{
     originals::{self, Original, VDSO},
     suspects::Suspects,
 };
-use crate::walk::Walks;
+use crate::playback::walk::Walks;
 
 /// The first two modules are of those that the kernel loaded before the program ran.
 const FIRST_PROGRAM: usize = 2;

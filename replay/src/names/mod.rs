@@ -16,10 +16,10 @@ use rewake_formats::{
 use rustc_hash::FxHashMap;
 
 use demangle::Name;
-pub(crate) use demangle::shortened;
+pub use demangle::shortened;
 pub(crate) use entries::entries;
 use functions::Functions;
-pub(crate) use functions::obscurity;
+pub use functions::obscurity;
 
 /// A made-up trace could claim any number of inline frames for each call.
 const MAX_INLINE_DEPTH: usize = 64;
@@ -179,13 +179,13 @@ fn has_fortran(module: &Module) -> bool {
 }
 
 /// The last part of a module's path.
-pub(crate) fn file_name(module: &Module) -> String {
+pub fn file_name(module: &Module) -> String {
     let name = module.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
     shortened(&String::from_utf8_lossy(name)).to_owned()
 }
 
 /// Whether a module is the dynamic loader. musl's is its C library too, so it counts as the program's.
-pub(crate) fn is_loader(module: &Module) -> bool {
+pub fn is_loader(module: &Module) -> bool {
     let name = file_name(module);
     name == "ld.so"
         || name.starts_with("ld-linux")

@@ -26,7 +26,7 @@ pub fn verify(
     let (done, units) = (AtomicU64::new(0), Units::new());
     let replay = |segment: &Segment| {
         if trace.derivation().addresses_only {
-            crate::addresses::check(trace, segment)?;
+            crate::playback::addresses::check(trace, segment)?;
             let count = segment.instructions();
             progress(done.fetch_add(count, Ordering::Relaxed) + count);
             return Ok(());

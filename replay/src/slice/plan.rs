@@ -15,7 +15,7 @@ use rewake_formats::trace::{
 };
 
 use crate::marks::{Mappings, Mark, Marks};
-use crate::{replay::Part, walk::ConvertError};
+use crate::{playback::Part, playback::walk::ConvertError};
 
 /// Each costs a key frame for every thread, and a layout.
 pub const MAX_WINDOWS: usize = 1 << 14;

@@ -32,6 +32,9 @@ pub use wants::{Probe, Wants};
 /// Why a source could not go on. Its message reaches the user as it is.
 pub type SourceError = Box<dyn std::error::Error + Send + Sync>;
 
+/// Told how many of a pass's instructions are done, and how many it has. Any thread may call it.
+pub type Progress<'a> = &'a (dyn Fn(u64, u64) + Sync);
+
 /// Something that can produce the events of a trace's segments.
 pub trait Source: Sync {
     /// Whether accesses come with their values, and probes with their registers.
