@@ -4,6 +4,7 @@
 
 mod columns;
 mod error;
+mod file;
 mod raw;
 mod reader;
 mod rows;
@@ -24,7 +25,7 @@ pub use reader::Results;
 pub use rows::*;
 use serde::{Deserialize, Serialize};
 pub use stack::stack;
-pub use writer::ResultWriter;
+pub use writer::{Encoded, ResultWriter};
 
 use crate::trace::Coverage;
 

@@ -2,21 +2,22 @@
 
 use std::{
     fs, io,
+    marker::PhantomData,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use arrow_array::{ArrayRef, RecordBatch, StringArray};
 use parquet::{
-    arrow::{ArrowWriter, arrow_reader::ParquetRecordBatchReader},
-    basic::{Compression, ZstdLevel},
+    arrow::{arrow_reader::ParquetRecordBatchReader, arrow_writer::ArrowColumnChunk},
     errors::ParquetError,
-    file::{metadata::KeyValue, properties::WriterProperties},
+    file::metadata::KeyValue,
 };
 
 use super::{
-    MetricRow, RUN_KEY, RunInfo, SCHEMA_VERSION, Table, TableError, VERSION_KEY, reader,
-    table_names, table_path,
+    MetricRow, RUN_KEY, RunInfo, SCHEMA_VERSION, Table, TableError, VERSION_KEY,
+    file::{OpenGroup, TableFile},
+    reader, table_names, table_path,
 };
 use crate::files::{Unfinished, without_interruption};
 
@@ -28,7 +29,29 @@ pub struct ResultWriter {
     directory: PathBuf,
     force: bool,
     pub(super) trace: String,
-    tables: Vec<(&'static str, ArrowWriter<Unfinished>)>,
+    tables: Vec<(&'static str, TableFile)>,
+}
+
+/// Rows of a table, compressed and ready for its file.
+pub struct Encoded<T>(Vec<ArrowColumnChunk>, PhantomData<fn() -> T>);
+
+/// Hands rows to `take` in batches; one, if there are no rows.
+fn in_batches<T: Table>(
+    trace: &str,
+    rows: impl IntoIterator<Item = T>,
+    mut take: impl FnMut(&RecordBatch) -> Result<(), ParquetError>,
+) -> Result<(), ParquetError> {
+    let mut rows = rows.into_iter();
+    loop {
+        let some: Vec<T> = rows.by_ref().take(ROWS_AT_ONCE).collect();
+        let trace = StringArray::from_iter_values(some.iter().map(|_| trace));
+        let mut columns = vec![("trace", Arc::new(trace) as ArrayRef, false)];
+        T::write(T::NAME, &some.iter().collect::<Vec<_>>(), &mut columns);
+        take(&RecordBatch::try_from_iter_with_nullable(columns)?)?;
+        if some.len() < ROWS_AT_ONCE {
+            return Ok(());
+        }
+    }
 }
 
 impl ResultWriter {
@@ -49,20 +72,35 @@ impl ResultWriter {
 
     /// Adds rows to their table. The table exists from then on, even without rows.
     pub fn write<T: Table>(&mut self, rows: impl IntoIterator<Item = T>) -> Result<(), TableError> {
-        let mut rows = rows.into_iter();
-        loop {
-            let some: Vec<T> = rows.by_ref().take(ROWS_AT_ONCE).collect();
-            let trace = StringArray::from_iter_values(some.iter().map(|_| &self.trace));
-            let mut columns = vec![("trace", Arc::new(trace) as ArrayRef, false)];
-            T::write(T::NAME, &some.iter().collect::<Vec<_>>(), &mut columns);
-            RecordBatch::try_from_iter_with_nullable(columns)
-                .map_err(ParquetError::from)
-                .and_then(|batch| self.append(T::NAME, &batch))
-                .map_err(|error| self.failure(io::Error::other(error)))?;
-            if some.len() < ROWS_AT_ONCE {
-                return Ok(());
-            }
+        let trace = self.trace.clone();
+        in_batches(&trace, rows, |batch| self.append(T::NAME, batch))
+            .map_err(|error| self.failure(io::Error::other(error)))
+    }
+
+    /// A function that does most of the work of [`write`](Self::write), and that many threads can call.
+    pub fn encoder<T: Table>(
+        &self,
+    ) -> impl Fn(&mut dyn Iterator<Item = T>) -> Result<Encoded<T>, TableError> + Sync + use<T>
+    {
+        let (directory, trace) = (self.directory.clone(), self.trace.clone());
+        move |rows| {
+            let mut group = None;
+            let written = in_batches(&trace, rows, |batch| {
+                let open = group.take().map_or_else(|| OpenGroup::new(batch.schema()), Ok)?;
+                group.insert(open).append(batch)
+            });
+            let columns = written.and_then(|()| group.map_or(Ok(Vec::new()), OpenGroup::close));
+            let failure = |error| TableError::Io(directory.clone(), io::Error::other(error));
+            Ok(Encoded(columns.map_err(failure)?, PhantomData))
         }
+    }
+
+    /// Adds rows that an [`encoder`](Self::encoder) has prepared.
+    pub fn write_encoded<T: Table>(&mut self, rows: Encoded<T>) -> Result<(), TableError> {
+        self.write::<T>([])?;
+        let table = self.tables.iter_mut().find(|(name, _)| *name == T::NAME);
+        let written = table.map_or(Ok(()), |(_, table)| table.append_group(rows.0));
+        written.map_err(|error| self.failure(io::Error::other(error)))
     }
 
     /// A writer without tables for the same directory, which another thread can fill.
@@ -80,7 +118,7 @@ impl ResultWriter {
                 continue;
             }
             let copy = || {
-                let file = table.into_inner()?.file().try_clone()?;
+                let file = table.finish([])?.file().try_clone()?;
                 ParquetRecordBatchReader::try_new(file, ROWS_AT_ONCE)?
                     .try_for_each(|batch| self.append(name, &batch?))
             };
@@ -98,11 +136,10 @@ impl ResultWriter {
         info.normalize();
         let run = serde_json::to_string(&info).map_err(|error| self.failure(error.into()))?;
         let mut files = Vec::new();
-        for (name, mut table) in std::mem::take(&mut self.tables) {
-            let version = SCHEMA_VERSION.to_string();
-            table.append_key_value_metadata(KeyValue::new(VERSION_KEY.into(), version));
-            table.append_key_value_metadata(KeyValue::new(RUN_KEY.into(), run.clone()));
-            let file = table.into_inner().map_err(|error| self.failure(io::Error::other(error)))?;
+        for (name, table) in std::mem::take(&mut self.tables) {
+            let metadata = [(VERSION_KEY, SCHEMA_VERSION.to_string()), (RUN_KEY, run.clone())];
+            let file = table.finish(metadata.map(|(key, value)| KeyValue::new(key.into(), value)));
+            let file = file.map_err(|error| self.failure(io::Error::other(error)))?;
             file.file().sync_all().map_err(|error| self.failure(error))?;
             files.push((table_path(&self.directory, name), file));
         }
@@ -130,20 +167,10 @@ impl ResultWriter {
         batch: &RecordBatch,
     ) -> Result<(), ParquetError> {
         if let Some((_, table)) = self.tables.iter_mut().find(|(known, _)| *known == name) {
-            return table.write(batch);
+            return table.append(batch);
         }
-        let compression = Compression::ZSTD(ZstdLevel::default());
-        let properties = WriterProperties::builder().set_compression(compression).build();
-        // Without Arrow's own copy of the schema, pyarrow shows the file's metadata with the table.
-        let options = parquet::arrow::arrow_writer::ArrowWriterOptions::new()
-            .with_properties(properties)
-            .with_skip_arrow_metadata(true);
-        let mut table = ArrowWriter::try_new_with_options(
-            Unfinished::create_in(&self.directory)?,
-            batch.schema(),
-            options,
-        )?;
-        table.write(batch)?;
+        let mut table = TableFile::new(Unfinished::create_in(&self.directory)?, batch.schema())?;
+        table.append(batch)?;
         self.tables.push((name, table));
         Ok(())
     }
