@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use rewake_formats::tables::StableCallRow;
+use rewake_formats::tables::{PhaseRow, StableCallRow};
 
 use super::{
     script::{Item, Part, Script, Thread, only, stamp},
     slicing::assert_slices_equal_whole,
 };
 use crate::{
-    Options,
+    Interleave, Options,
     analyses::Clusters,
     events::{CallKind, Event},
 };
@@ -147,5 +147,17 @@ fn cuts_change_neither_phases_nor_calls() {
         let (script, options) = (wild(seed), Options { intervals: 3, ..only(&["phases"]) });
         assert!(!script.analyze(1, &options).rows::<StableCallRow>().is_empty());
         assert_slices_equal_whole(&script, &options);
+    }
+}
+
+#[test]
+fn phases_and_calls_are_the_same_in_uniform_order() {
+    for seed in [1, 2, 5] {
+        let [recorded, uniform] = [Interleave::Recorded, Interleave::Uniform].map(|interleave| {
+            let options = Options { interleave, intervals: 3, ..only(&["phases", "reuse"]) };
+            wild(seed).analyze(2, &options)
+        });
+        assert_eq!(recorded.rows::<PhaseRow>(), uniform.rows(), "seed {seed}");
+        assert_eq!(recorded.rows::<StableCallRow>(), uniform.rows(), "seed {seed}");
     }
 }
