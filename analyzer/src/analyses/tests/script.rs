@@ -70,6 +70,7 @@ pub struct Script {
     pub lacks_values: bool,
     /// That of every thread.
     pub stack: std::ops::Range<u64>,
+    pub cpu: trace::Cpu,
 }
 
 /// The results of a run, which are deleted with it.
@@ -115,7 +116,8 @@ impl Script {
     }
 
     fn trace_in(&self, module: Option<&Module>) -> Trace {
-        let mut writer = TraceWriter::new(Vec::new(), &Header::default()).unwrap();
+        let header = Header { cpu: self.cpu.clone(), ..Header::default() };
+        let mut writer = TraceWriter::new(Vec::new(), &header).unwrap();
         for _ in 0..=self.threads.iter().map(|thread| thread.space).max().unwrap_or(0) {
             writer.metadata(&Metadata::Space(SpaceStart { copy_of: None })).unwrap();
         }
