@@ -103,6 +103,25 @@ fn two_counters_on_one_line_are_false_sharing_and_padded_ones_are_not() {
 }
 
 #[test]
+fn processes_share_the_lines_of_every_kind_of_shared_memory() {
+    const SOURCE: &str = "processes.c";
+    let flags = ["--only", "sharing,cache", "--cache", CACHES];
+    let (_sandbox, results) = analyzed(SOURCE, &["-O1", "-g"], &flags);
+    let (all, caches) = (rows::<SharingRow>(&results), rows::<CacheRow>(&results));
+    let misses = |marker| {
+        let at = |site| is_at(site, SOURCE, marker);
+        let shared = all.iter().filter(|row| at(&row.site) && row.kind == "false_sharing");
+        let first = caches.iter().filter(|row| at(&row.site) && row.level == 1);
+        let coherence: i64 = first.map(|row| row.counts.coherence).sum();
+        (shared.map(|row| row.count).sum::<i64>(), coherence)
+    };
+    for marker in ["anonymous", "moved", "file", "POSIX", "System V"] {
+        assert_eq!(misses(marker), (38, 38), "{marker}");
+    }
+    assert_eq!(misses("private"), (0, 0));
+}
+
+#[test]
 fn accesses_are_remote_if_another_thread_touched_their_page_first() {
     const SOURCE: &str = "first_touch.c";
     const WORDS: i64 = 8 * 512;

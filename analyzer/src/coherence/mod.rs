@@ -9,10 +9,34 @@ mod view;
 use std::{collections::BTreeMap, ops::Range};
 
 use rewake_formats::trace::{SpaceId, ThreadId};
-pub use view::View;
-use view::{GROUP, Link};
+use serde::{Deserialize, Serialize};
+pub use view::{GROUP, View};
 
-use crate::events::Step;
+use self::view::Link;
+use crate::{
+    events::Step,
+    shared_memory::{EVERYTHING, SharedMemory},
+};
+
+/// What takes lines from threads, other than a write.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Change {
+    /// These bytes are unmapped, or lost in a gap.
+    Forget(SpaceId, Range<u64>),
+    ThreadEnd(ThreadId),
+}
+
+impl Change {
+    /// Those of a step, which `memory` follows.
+    pub fn of(step: &Step, memory: &mut SharedMemory) -> Vec<Self> {
+        if let Step::ThreadEnd(thread) = *step {
+            return vec![Self::ThreadEnd(thread)];
+        }
+        let mut changes = Vec::new();
+        memory.follow(step, |space, bytes| changes.push(Self::Forget(space, bytes)));
+        changes
+    }
+}
 
 /// What a thread keeps for its lines.
 pub trait Private {
@@ -33,27 +57,46 @@ struct Group {
     holders: [u64; GROUP],
 }
 
-#[derive(Default)]
-struct Space {
-    /// Indices into [`Directory::groups`], by the groups' numbers.
-    groups: BTreeMap<u64, usize>,
-    after_gap: bool,
-}
-
 /// The lines of all threads and address spaces.
 pub struct Directory<P> {
     line_bits: u32,
     cores: Vec<Option<Box<Core<P>>>>,
-    spaces: BTreeMap<SpaceId, Space>,
+    /// Indices into `groups`, by the groups' spaces and numbers.
+    index: BTreeMap<(SpaceId, u64), usize>,
     groups: Vec<Group>,
     free: Vec<usize>,
+    /// How many seats it has given out.
+    seated: u64,
 }
 
 impl<P: Private> Directory<P> {
     /// For lines of `1 << line_bits` bytes.
     pub fn new(line_bits: u32) -> Self {
-        let spaces = BTreeMap::new();
-        Self { line_bits, cores: Vec::new(), spaces, groups: Vec::new(), free: Vec::new() }
+        Self {
+            line_bits,
+            cores: Vec::new(),
+            index: BTreeMap::new(),
+            groups: Vec::new(),
+            free: Vec::new(),
+            seated: 0,
+        }
+    }
+
+    /// How many local ids it has given out, which bounds its size.
+    pub fn ids_given(&self) -> u64 {
+        self.seated * GROUP as u64
+    }
+
+    /// The threads that have entered and not ended.
+    pub fn cores(&self) -> impl Iterator<Item = (ThreadId, &Core<P>)> {
+        (0..).zip(&self.cores).filter_map(|(id, core)| Some((ThreadId(id), core.as_deref()?)))
+    }
+
+    /// The space, number and global id of each line that has one.
+    pub fn lines(&self) -> impl Iterator<Item = (SpaceId, u64, usize)> {
+        self.index.iter().flat_map(|(&(space, number), &index)| {
+            view::lines_of(number, index).map(move |(line, global)| (space, line, global))
+        })
     }
 
     /// A thread's part, which `new` makes at its first access.
@@ -80,9 +123,21 @@ impl<P: Private> Directory<P> {
         }
     }
 
-    /// Whether the program ran unrecorded before the space's current window.
-    pub fn is_after_gap(&self, space: SpaceId) -> bool {
-        self.spaces.get(&space).is_some_and(|space| space.after_gap)
+    /// The local id of a line that a thread has touched.
+    #[inline]
+    pub fn local(&mut self, thread: ThreadId, line: u64) -> usize {
+        self.core(thread).view.find(line).expect("the thread has touched the line")
+    }
+
+    /// The global id of a line that some thread has touched.
+    pub fn global(&self, space: SpaceId, line: u64) -> usize {
+        self.index[&(space, line / GROUP as u64)] * GROUP + line as usize % GROUP
+    }
+
+    /// Whether more than one thread may have a line.
+    pub fn may_have_several(&self, global: usize) -> bool {
+        let Group { seats, holders } = &self.groups[global / GROUP];
+        holders[global % GROUP].count_ones() > 1 || seats.len() > 64
     }
 
     /// Whether a write by a thread may take a line from another.
@@ -94,7 +149,6 @@ impl<P: Private> Directory<P> {
     }
 
     /// Gives a line to a thread that lacks it, or that writes it without being its only holder.
-    /// Returns whether it is the only one now.
     ///
     /// `other` gets threads with their local ids, some of which may not have the line. For a write,
     /// they include all that lose it. For a read, they include the one that had it alone.
@@ -105,7 +159,7 @@ impl<P: Private> Directory<P> {
         local: usize,
         writes: bool,
         mut other: impl FnMut(&mut P, usize),
-    ) -> bool {
+    ) {
         let Link { group, seat, .. } = self.core(thread).view.link(local);
         let (group, at, own) = (&mut self.groups[group], local % GROUP, 1 << (seat % 64));
         let holders = group.holders[at];
@@ -119,37 +173,21 @@ impl<P: Private> Directory<P> {
             }
             left &= left - 1;
         }
-        writes || holders == 0
     }
 
-    /// Follows a step other than accesses. `forget` gets the number and global id of each line that
-    /// is unmapped, or lost in a gap.
-    pub fn follow(&mut self, step: &Step, mut forget: impl FnMut(u64, usize)) {
-        match step {
-            Step::Window(window) => {
-                self.forget(window.space, None, &mut forget);
-                self.spaces.entry(window.space).or_default().after_gap = window.after_gap;
+    /// Makes a change. `forget` gets the number and global id of each line that is gone.
+    pub fn change(&mut self, change: &Change, mut forget: impl FnMut(u64, usize)) {
+        match *change {
+            Change::Forget(space, ref bytes) => {
+                let lines = bytes.start >> self.line_bits..bytes.end.div_ceil(1 << self.line_bits);
+                self.forget(space, (*bytes != EVERYTHING).then_some(lines), &mut forget);
             }
-            // A stamp precedes each system call, so mappings change before any access.
-            Step::Open(interval) => {
-                let ranges = interval.marks().iter().filter_map(|mark| mark.event.remapped());
-                for bytes in ranges.filter(|bytes| !bytes.is_empty()) {
-                    let end = bytes.end.div_ceil(1 << self.line_bits);
-                    let lines = bytes.start >> self.line_bits..end;
-                    self.forget(interval.batch.space, Some(lines), &mut forget);
-                }
-            }
-            Step::ThreadEnd(thread) => {
+            Change::ThreadEnd(thread) => {
                 let core = self.cores.get_mut(thread.index()).and_then(Option::take);
                 for link in core.iter().flat_map(|core| core.view.links()) {
                     self.groups[link.group].seats[link.seat] = None;
                 }
             }
-            Step::SpaceEnd(space) => {
-                self.forget(*space, None, &mut forget);
-                self.spaces.remove(space);
-            }
-            _ => {}
         }
     }
 
@@ -163,13 +201,13 @@ impl<P: Private> Directory<P> {
     #[cold]
     fn join(&mut self, space: SpaceId, thread: ThreadId, line: u64) -> usize {
         let number = line / GROUP as u64;
-        let group =
-            *self.spaces.entry(space).or_default().groups.entry(number).or_insert_with(|| {
-                self.free.pop().unwrap_or_else(|| {
-                    self.groups.push(Group { seats: Vec::with_capacity(1), holders: [0; GROUP] });
-                    self.groups.len() - 1
-                })
-            });
+        let group = *self.index.entry((space, number)).or_insert_with(|| {
+            self.free.pop().unwrap_or_else(|| {
+                self.groups.push(Group { seats: Vec::with_capacity(1), holders: [0; GROUP] });
+                self.groups.len() - 1
+            })
+        });
+        self.seated += 1;
         let seats = &self.groups[group].seats;
         let seat = seats.iter().position(Option::is_none).unwrap_or(seats.len());
         let first = self.core(thread).view.add(number, Link { group, seat });
@@ -186,10 +224,9 @@ impl<P: Private> Directory<P> {
         lines: Option<Range<u64>>,
         forget: &mut impl FnMut(u64, usize),
     ) {
-        let Some(space) = self.spaces.get_mut(&space) else { return };
         let size = GROUP as u64;
         let numbers = lines.as_ref().map_or(0..u64::MAX, |l| l.start / size..l.end.div_ceil(size));
-        let mut forget_group = |&number: &u64, &mut index: &mut usize| {
+        let mut forget_group = |&(_, number): &(SpaceId, u64), &mut index: &mut usize| {
             let (group, start) = (&mut self.groups[index], number * size);
             let within = |line: u64| line.saturating_sub(start).min(size) as usize;
             let part = lines.as_ref().map_or(0..GROUP, |l| within(l.start)..within(l.end));
@@ -209,6 +246,7 @@ impl<P: Private> Directory<P> {
             }
             is_whole
         };
-        space.groups.extract_if(numbers, &mut forget_group).for_each(drop);
+        let keys = (space, numbers.start)..(space, numbers.end);
+        self.index.extract_if(keys, &mut forget_group).for_each(drop);
     }
 }

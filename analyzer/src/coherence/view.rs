@@ -48,6 +48,11 @@ impl View {
         self.link(local).group * GROUP + local % GROUP
     }
 
+    /// The number and local id of each line that has one.
+    pub fn lines(&self) -> impl Iterator<Item = (u64, usize)> {
+        self.index.iter().flat_map(|(&number, &at)| lines_of(number, at))
+    }
+
     #[inline]
     pub(super) fn find(&mut self, line: u64) -> Option<usize> {
         self.recall(line).or_else(|| {
@@ -81,6 +86,11 @@ impl View {
         self.free.extend(self.index.remove(&number));
         self.recent[slot(number)] = NO_GROUP;
     }
+}
+
+/// The numbers and ids of a group's lines, given its own number and index.
+pub(super) fn lines_of(number: u64, index: usize) -> impl Iterator<Item = (u64, usize)> {
+    (0..GROUP).map(move |at| (number * GROUP as u64 + at as u64, index * GROUP + at))
 }
 
 /// Arrays a large power of two apart are often walked together, so all bits are mixed in.

@@ -19,10 +19,10 @@ pub const EVERYTHING: Range<u64> = 0..u64::MAX;
 
 /// The slots lie between the two halves of canonical addresses.
 const FIRST_SLOT: u64 = 1 << 63;
-const SLOT_SIZE: u64 = 1 << 44;
-const SLOTS: usize = 1 << 18;
-/// A slot keeps the low bits of its first mapping's addresses, and so their sets in a cache.
-const KEPT_BITS: u64 = (1 << 32) - 1;
+const SLOT_SIZE: u64 = 1 << 48;
+const SLOTS: usize = 0x7f00;
+/// A slot keeps these bits of its first mapping's addresses, which usually have no others.
+const KEPT_BITS: u64 = (1 << 47) - 1;
 
 const MREMAP: u64 = 25;
 const FORKS: [u64; 3] = [56, 57, 435];
@@ -37,6 +37,30 @@ pub struct SharedMemory<'a> {
 /// The shared parts of one address space, ascending.
 #[derive(Clone, Default)]
 pub struct Aliases(Vec<Alias>);
+
+/// Tells which line a shared one is in the process that mapped it first.
+#[derive(Clone, Copy)]
+pub struct Homes {
+    /// The lines of the slots.
+    first: u64,
+    count: u64,
+    kept_bits: u64,
+}
+
+impl Homes {
+    /// For lines of `1 << line_bits` bytes.
+    pub fn new(trace: &Trace, line_bits: u32) -> Self {
+        let size = if trace.space_count() > 1 { SLOTS as u64 * SLOT_SIZE } else { 0 };
+        let [first, count, kept_bits] = [FIRST_SLOT, size, KEPT_BITS].map(|it| it >> line_bits);
+        Self { first, count, kept_bits }
+    }
+
+    /// A line that is not shared is its own home.
+    #[inline]
+    pub fn of(self, line: u64) -> u64 {
+        if line.wrapping_sub(self.first) < self.count { line & self.kept_bits } else { line }
+    }
+}
 
 #[derive(Clone, Copy)]
 struct Alias {

@@ -114,13 +114,14 @@ impl<'a> Filter<'a> {
             self,
             #[inline(always)]
             move |this| {
-                let bits = if BITS == 0 { this.tree.line_bits } else { BITS };
+                let tree = this.tree;
+                let bits = if BITS == 0 { tree.line_bits } else { BITS };
                 for run in runs {
                     let batch = &*steps.batches[run.batch as usize];
                     let (mut next, end) = (run.start as usize, run.end as usize);
                     while next < end {
                         let Core { view, private } =
-                            this.directory.enter(batch.thread, || First::new(geometry));
+                            this.directory.enter(batch.thread, || First::new(geometry, tree.homes));
                         let accesses = &batch.accesses[next..end];
                         next += private.touch_hits::<COHERENT>(accesses, view, bits);
                         if next < end {

@@ -2,8 +2,16 @@
 
 use rewake_formats::caches::Geometry;
 
-use super::recency::Recency;
-use crate::{coherence::View, events::Access, host};
+use super::{
+    log::{Fill, Held, Outcome},
+    recency::Recency,
+};
+use crate::{
+    coherence::{Private, View},
+    events::Access,
+    host,
+    shared_memory::Homes,
+};
 
 /// Why a reference missed.
 #[derive(Clone, Copy, PartialEq)]
@@ -41,19 +49,25 @@ macro_rules! unrolled {
 /// The ways of all sets. Each has a line's id plus one, or 0 if it is empty.
 struct Sets {
     geometry: Geometry,
+    homes: Homes,
     ways: Vec<usize>,
 }
 
 impl Sets {
     /// None for a single set, which its twin stands in for.
-    fn new(geometry: Geometry) -> Option<Self> {
-        (geometry.sets > 1).then(|| Self { geometry, ways: vec![0; geometry.entries() as usize] })
+    fn new(geometry: Geometry, homes: Homes) -> Option<Self> {
+        (geometry.sets > 1).then(|| Self {
+            geometry,
+            homes,
+            ways: vec![0; geometry.entries() as usize],
+        })
     }
 
     #[inline]
     fn of(&mut self, line: u64) -> &mut [usize] {
         let Geometry { sets, ways } = self.geometry;
-        let set = if sets & (sets - 1) == 0 { line & (sets - 1) } else { line % sets };
+        let set =
+            if sets & (sets - 1) == 0 { line & (sets - 1) } else { self.homes.of(line) % sets };
         &mut self.ways[(set * ways) as usize..][..ways as usize]
     }
 
@@ -90,32 +104,36 @@ impl Sets {
         })
     }
 
-    fn remove(&mut self, line: u64, id: usize) {
+    /// Says whether the line was there.
+    fn remove(&mut self, line: u64, id: usize) -> bool {
         let set = self.of(line);
-        if let Some(way) = set.iter().position(|&way| way == id + 1) {
-            set[way] = 0;
-            set[way..].rotate_left(1);
-        }
+        let Some(way) = set.iter().position(|&way| way == id + 1) else { return false };
+        set[way] = 0;
+        set[way..].rotate_left(1);
+        true
     }
 }
 
-/// A thread's first level. A hit touches only the line's cell, so a set is in no order, and a miss
-/// looks for its oldest line. The cells also say what the thread may do with each line.
+/// A thread's first level, as a worker sees it: with only the lines that were touched since it began.
+/// Older lines are evicted first, so these are where they would be in the whole cache.
+///
+/// A hit touches only the line's cell, so a set is in no order, and a miss looks for its oldest line.
+/// The cells also say what the thread may do with each line.
 pub struct First {
     sets: Option<Sets>,
     twin: Recency,
+    entries: u64,
 }
 
 impl First {
     /// The line is in its set.
     const RESIDENT: u64 = 1;
-    /// No other thread has it.
+    /// The thread wrote it, and no other has touched it since.
     const EXCLUSIVE: u64 = 2;
-    /// Another thread's write took it.
-    const INVALIDATED: u64 = 4;
 
-    pub fn new(geometry: Geometry) -> Self {
-        Self { sets: Sets::new(geometry), twin: Recency::new([geometry.entries()]) }
+    pub fn new(geometry: Geometry, homes: Homes) -> Self {
+        let entries = geometry.entries();
+        Self { sets: Sets::new(geometry, homes), twin: Recency::new([entries]), entries }
     }
 
     /// Makes accesses as long as they hit and concern no other thread, and says how many did. It may
@@ -161,37 +179,128 @@ impl First {
         self.twin.cell(id) & Self::EXCLUSIVE != 0
     }
 
-    #[inline]
-    pub fn was_invalidated(&self, id: usize) -> bool {
-        self.twin.cell(id) & Self::INVALIDATED != 0
-    }
-
     pub fn set_exclusive(&mut self, id: usize, is_exclusive: bool) {
         self.twin.change_flags(id, Self::EXCLUSIVE, u64::from(is_exclusive) * Self::EXCLUSIVE);
     }
 
-    /// Makes a reference. If it misses, returns the class that it has if the thread had the line.
+    /// Makes a reference.
     #[inline(always)]
-    pub fn touch(&mut self, line: u64, id: usize) -> Option<Class> {
+    pub fn touch(&mut self, line: u64, id: usize) -> Outcome {
         let (twin_hits, cell) = (self.twin.holds(0, id), self.twin.cell(id));
+        let had_line = self.has(id);
         self.twin.touch(id, Self::RESIDENT | cell & Self::EXCLUSIVE);
-        let Some(sets) = &mut self.sets else { return (!twin_hits).then_some(Class::Capacity) };
-        if cell & Self::RESIDENT != 0 {
-            return None;
+        match &mut self.sets {
+            None if twin_hits => return Outcome::Hit,
+            None => {}
+            Some(_) if cell & Self::RESIDENT != 0 => return Outcome::Hit,
+            Some(sets) => {
+                let evicted = sets.replace_oldest(line, id, &self.twin);
+                self.twin.change_flags(evicted, Self::RESIDENT, 0);
+            }
         }
-        let evicted = sets.replace_oldest(line, id, &self.twin);
-        self.twin.change_flags(evicted, Self::RESIDENT, 0);
-        Some(Class::of_eviction(twin_hits))
+        match (had_line, twin_hits) {
+            (false, _) => Outcome::Absent,
+            (true, false) => Outcome::Capacity,
+            (true, true) => Outcome::Conflict,
+        }
+    }
+
+    /// How full it is, after a reference to a line.
+    #[inline]
+    pub fn fill(&mut self, line: u64) -> Fill {
+        let used = |sets: &mut Sets| sets.of(line).iter().filter(|&&way| way != 0).count();
+        let set = self.sets.as_mut().map_or(0, used) as u16;
+        Fill { set, twin: self.entries - self.twin.room(0) }
+    }
+
+    /// The lines that it or its twin holds, oldest first.
+    pub fn held(&self, view: &View) -> Vec<Held> {
+        let held = view.lines().filter_map(|(line, id)| {
+            let cell = self.twin.cell(id);
+            let in_set = self.sets.is_some() && cell & Self::RESIDENT != 0;
+            let in_twin = self.twin.holds(0, id);
+            (in_set || in_twin).then_some((cell, Held { line, in_set, in_twin }))
+        });
+        let mut held = Vec::from_iter(held);
+        held.sort_unstable_by_key(|&(cell, _)| cell);
+        held.into_iter().map(|(_, held)| held).collect()
     }
 
     /// Takes a line out, because another thread wrote it or because it is gone.
-    pub fn remove(&mut self, line: u64, id: usize, by_write: bool) {
+    pub fn remove(&mut self, line: u64, id: usize) {
         if let Some(sets) = self.sets.as_mut().filter(|_| self.twin.cell(id) & Self::RESIDENT != 0)
         {
             sets.remove(line, id);
         }
         self.twin.remove(id);
-        self.twin.change_flags(id, 0, u64::from(by_write) * Self::INVALIDATED);
+    }
+}
+
+impl Private for First {
+    fn forget(&mut self, line: u64, local: usize) {
+        self.remove(line, local);
+    }
+}
+
+/// The flag of a line that another thread's write took, in [`Inherited`] and in [`Siblings`].
+const INVALIDATED: u64 = 1;
+
+/// The rest of a thread's first level: the lines that were in it before a worker's [`First`] began,
+/// and that the thread has not touched since. Each set is ordered, newest first.
+pub struct Inherited {
+    sets: Option<Sets>,
+    twin: Recency,
+}
+
+impl Inherited {
+    /// The thread touched the line, and nobody took it since.
+    const HAD: u64 = 2;
+
+    pub fn new(geometry: Geometry, homes: Homes) -> Self {
+        Self { sets: Sets::new(geometry, homes), twin: Recency::new([geometry.entries()]) }
+    }
+
+    #[inline]
+    pub fn has(&self, id: usize) -> bool {
+        self.twin.cell(id) & Self::HAD != 0
+    }
+
+    /// Hands a line to the worker's part, which then has this `fill`. Returns the class if that is a
+    /// miss, which is `new` for a line that the thread never had.
+    #[inline]
+    pub fn hand_over(&mut self, line: u64, id: usize, fill: Fill, new: Class) -> Option<Class> {
+        let (twin_hits, had_line) = (self.twin.holds(0, id), self.has(id));
+        let class = match self.twin.cell(id) & INVALIDATED {
+            0 if had_line => Class::of_eviction(twin_hits),
+            0 => new,
+            _ => Class::Coherence,
+        };
+        self.twin.reset(id, Self::HAD);
+        self.twin.make_room(0, fill.twin);
+        let Some(sets) = &mut self.sets else { return (!twin_hits).then_some(class) };
+        let hits = had_line && sets.remove(line, id);
+        sets.of(line).iter_mut().rev().take(fill.set.into()).for_each(|way| *way = 0);
+        (!hits).then_some(class)
+    }
+
+    /// Takes back a line when the worker's part ends, as the newest.
+    pub fn take_back(&mut self, held: Held, id: usize) {
+        if let Some(sets) = self.sets.as_mut().filter(|_| held.in_set) {
+            sets.touch(held.line, id);
+        }
+        if held.in_twin {
+            self.twin.touch(id, Self::HAD);
+        }
+    }
+
+    /// Takes a line out, because another thread wrote it or because it is gone.
+    pub fn remove(&mut self, line: u64, id: usize, by_write: bool) {
+        let had_line = self.has(id);
+        if let Some(sets) = self.sets.as_mut().filter(|_| had_line) {
+            sets.remove(line, id);
+        }
+        self.twin.remove(id);
+        self.twin.change_flags(id, 0, u64::from(by_write) * INVALIDATED);
     }
 }
 
@@ -203,22 +312,17 @@ pub struct Siblings {
 }
 
 impl Siblings {
-    pub fn new(geometries: impl Iterator<Item = Geometry> + Clone) -> Self {
+    pub fn new(geometries: impl Iterator<Item = Geometry> + Clone, homes: Homes) -> Self {
         let twins = Recency::new(geometries.clone().map(Geometry::entries));
-        Self { sets: geometries.map(Sets::new).collect(), twins }
+        Self { sets: geometries.map(|it| Sets::new(it, homes)).collect(), twins }
     }
 
     /// Makes a reference, and gives `miss` the index of each cache that misses, with the class. That
-    /// is `absent` for a line that they never had, or that was removed.
+    /// is `new` for a line that they never had, or that was unmapped.
     #[inline(always)]
-    pub fn touch(
-        &mut self,
-        line: u64,
-        id: usize,
-        absent: Class,
-        mut miss: impl FnMut(usize, Class),
-    ) {
-        let absent = (!self.twins.knows(id)).then_some(absent);
+    pub fn touch(&mut self, line: u64, id: usize, new: Class, mut miss: impl FnMut(usize, Class)) {
+        let absent = if self.twins.cell(id) & INVALIDATED == 0 { new } else { Class::Coherence };
+        let absent = (!self.has(id)).then_some(absent);
         for (index, sets) in self.sets.iter_mut().enumerate() {
             let twin_hits = self.twins.holds(index, id);
             let hits = if let Some(sets) = sets { sets.touch(line, id) } else { twin_hits };
@@ -238,10 +342,20 @@ impl Siblings {
         }
     }
 
-    pub fn remove(&mut self, line: u64, id: usize) {
-        if self.twins.knows(id) {
-            self.sets.iter_mut().flatten().for_each(|sets| sets.remove(line, id));
-            self.twins.remove(id);
+    /// Whether they saw a line, and nobody took it since.
+    #[inline]
+    pub fn has(&self, id: usize) -> bool {
+        self.twins.knows(id)
+    }
+
+    /// Takes a line out, because another thread wrote it or because it is gone.
+    pub fn remove(&mut self, line: u64, id: usize, by_write: bool) {
+        if self.has(id) {
+            self.sets.iter_mut().flatten().for_each(|sets| _ = sets.remove(line, id));
+        } else if by_write {
+            return;
         }
+        self.twins.remove(id);
+        self.twins.change_flags(id, 0, u64::from(by_write) * INVALIDATED);
     }
 }

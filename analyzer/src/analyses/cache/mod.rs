@@ -1,15 +1,22 @@
 //! Simulates cache hierarchies and TLBs, and says why each miss happened.
 //!
-//! `plan` joins the configurations into trees, and a `simulator` runs each tree. The accesses are the
-//! same for all, so one more worker counts them.
+//! `plan` joins the configurations into trees. In each slice a `filter` runs a tree's first level from
+//! empty, and sends what may miss it, in a `log`, to the tree's `simulator`. That knows what the first
+//! level held before, and runs the later levels.
 
+mod filter;
 mod levels;
+mod log;
 mod plan;
 mod recency;
 mod rows;
 mod simulator;
 mod tally;
 
+use std::sync::Arc;
+
+use filter::Filter;
+use log::Log;
 use plan::Plan;
 pub use plan::hierarchies;
 use rewake_formats::{tables::TableError, trace::SiteId};
@@ -21,10 +28,15 @@ use tally::{Counter, Tally};
 use super::{Analysis, Output};
 use crate::{
     Options,
-    engine::{self, Keys, Lookout, Owners, Sliced, Whole, in_order},
-    events::{ObjectKey, Wants},
+    coherence::Change,
+    engine::{self, Keys, Lookout, Outbox, Owners, Sliced, Start, Worker},
+    events::{ObjectKey, Step, Steps, Wants},
+    shared_memory::SharedMemory,
     subject::Subject,
 };
+
+/// The most that a worker keeps for lines. More would save few edges.
+const WORKER_ROOM: u64 = 32 << 20;
 
 pub struct Cache(Plan);
 
@@ -66,7 +78,7 @@ impl engine::Counts for Counts {
 impl Sliced for Cache {
     const INTERLEAVED: bool = true;
     type Counts = Counts;
-    type Edges = Whole;
+    type Edges = Log;
 
     fn want(&self, wants: &mut Wants) {
         wants.accesses = true;
@@ -76,16 +88,69 @@ impl Sliced for Cache {
 
     fn lookout<'a>(
         &'a self,
-        _: &'a Subject,
+        subject: &'a Subject,
         _: &'a Wants,
-    ) -> Box<dyn Lookout<'a, Counts, Whole> + 'a> {
-        Whole::lookout(self.0.trees.len() + 1)
+    ) -> Box<dyn Lookout<'a, Counts, Log> + 'a> {
+        Box::new(CacheLookout { plan: &self.0, memory: SharedMemory::new(subject.trace) })
     }
 
-    fn owners<'a>(&'a self, _: &'a Subject, _: Option<u64>) -> Owners<'a, Counts, Whole> {
+    fn owners<'a>(&'a self, subject: &'a Subject, _: Option<u64>) -> Owners<'a, Counts, Log> {
         let trees = self.0.trees.iter().enumerate();
-        let simulators = trees.map(|(index, tree)| Box::new(Simulator::new(index, tree)) as _);
-        in_order(simulators.chain([Box::new(Counter::new(&self.0.trees)) as _]))
+        trees
+            .map(|(index, tree)| Box::new(Simulator::new(subject.trace, index, tree)) as _)
+            .collect()
+    }
+}
+
+struct CacheLookout<'a> {
+    plan: &'a Plan,
+    memory: SharedMemory<'a>,
+}
+
+impl<'a> Lookout<'a, Counts, Log> for CacheLookout<'a> {
+    fn feed(&mut self, steps: &Steps) {
+        steps.steps.iter().for_each(|step| self.memory.follow(step, |_, _| {}));
+    }
+
+    fn worker(&mut self, start: &Start) -> Box<dyn Worker<Counts, Log> + 'a> {
+        let trees = &self.plan.trees;
+        let room = start.room.min(WORKER_ROOM) / trees.len() as u64;
+        Box::new(CacheWorker {
+            memory: self.memory.clone(),
+            filters: trees.iter().map(|tree| Filter::new(tree, room, start.role)).collect(),
+            counter: Counter::new(trees),
+        })
+    }
+}
+
+struct CacheWorker<'a> {
+    memory: SharedMemory<'a>,
+    /// By tree.
+    filters: Vec<Filter<'a>>,
+    counter: Counter,
+}
+
+impl Worker<Counts, Log> for CacheWorker<'_> {
+    fn feed(&mut self, steps: &Arc<Steps>, outbox: &mut Outbox<Log>) {
+        self.counter.feed(steps);
+        for step in &steps.steps {
+            let changes = Change::of(step, &mut self.memory);
+            for filter in &mut self.filters {
+                changes.iter().for_each(|change| filter.change(change));
+                match step {
+                    Step::Runs(runs) => filter.run(steps, runs.clone(), &self.memory),
+                    Step::Window(window) => filter.open_window(window),
+                    _ => {}
+                }
+            }
+        }
+        let filters = self.filters.iter_mut().enumerate();
+        outbox.extend(filters.filter_map(|(tree, filter)| Some((tree, filter.full_log()?))));
+    }
+
+    fn finish(self: Box<Self>, outbox: &mut Outbox<Log>) -> Counts {
+        outbox.extend(self.filters.into_iter().map(Filter::finish).enumerate());
+        self.counter.finish()
     }
 }
 

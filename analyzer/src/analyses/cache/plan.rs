@@ -2,14 +2,19 @@
 
 use rewake_formats::{
     caches::{Geometry, Hierarchy, Tlb},
-    trace::Trace,
+    trace::{Cpu, Trace},
 };
 
-use crate::{Options, subject::Subject};
+use crate::{Options, shared_memory::Homes, subject::Subject};
 
-/// One first level, and all the caches below it. One worker simulates it.
+/// The source of the recording machine's hierarchy.
+const RECORDED: &str = "recorded";
+
+/// One first level, and all the caches below it. It has one owner.
 pub struct Tree {
     pub line_bits: u32,
+    /// What decides the set of a line that processes share.
+    pub homes: Homes,
     /// Whether a write takes its line from other threads.
     pub is_coherent: bool,
     /// Cache number 0. There is none if the threads share their only level.
@@ -17,8 +22,37 @@ pub struct Tree {
     /// Each comes after the family of its parent.
     pub private: Vec<Family>,
     pub shared: Vec<Family>,
+    pub domains: Domains,
     /// How many numbers its caches have.
     pub caches: usize,
+}
+
+/// Which cores have the same copy of the shared caches.
+#[derive(Clone, Copy)]
+pub struct Domains {
+    count: usize,
+    /// In each.
+    cores: usize,
+}
+
+impl Domains {
+    const ONE: Self = Self { count: 1, cores: 1 };
+
+    /// Those of the CPUs that the program could use. CPUs that share a first level are one core.
+    fn of_machine(cpu: &Cpu) -> Self {
+        match &cpu.caches[..] {
+            [first, .., last] if last.shared_by > 0 => Self {
+                count: cpu.count.div_ceil(last.shared_by).max(1) as usize,
+                cores: (last.shared_by / first.shared_by.max(1)).max(1) as usize,
+            },
+            _ => Self::ONE,
+        }
+    }
+
+    /// Cores fill one domain after another. Those beyond the machine's start again with the first.
+    pub fn of_core(self, core: usize) -> usize {
+        core / self.cores % self.count
+    }
 }
 
 /// Caches that see the misses of the same parent.
@@ -88,7 +122,7 @@ pub fn hierarchies(trace: &Trace, options: &Options) -> (Vec<Hierarchy>, &'stati
     let fits = |caches: &Hierarchy| caches.levels(options.line_size).is_ok();
     match Hierarchy::of_machine(&trace.header().cpu.caches).filter(fits) {
         _ if !options.caches.is_empty() => (options.caches.clone(), "option"),
-        Some(recorded) => (vec![recorded], "recorded"),
+        Some(recorded) => (vec![recorded], RECORDED),
         None => (Vec::from_iter(Some(Hierarchy::default()).filter(fits)), "default"),
     }
 }
@@ -98,9 +132,14 @@ impl Plan {
         let (mut plan, options) = (Self::default(), subject.options);
         let has_threads = subject.trace.threads().len() > 1;
         let (hierarchies, source) = hierarchies(subject.trace, options);
+        let domains = match source {
+            RECORDED => Domains::of_machine(&subject.trace.header().cpu),
+            _ => Domains::ONE,
+        };
         for caches in hierarchies {
             let levels = caches.levels(options.line_size).expect("the options were checked");
-            let (tree, levels) = plan.add(&levels, options.line_size, has_threads);
+            let (tree, levels) =
+                plan.add(subject.trace, &levels, options.line_size, has_threads.then_some(domains));
             let name = caches.to_string();
             plan.name(Config { unit: Unit::Cache, name, source, tree, levels });
         }
@@ -109,19 +148,22 @@ impl Plan {
             chosen => (chosen, "option"),
         };
         for tlb in tlbs {
-            let (tree, levels) = plan.add(&tlb.levels(), tlb.page_size(), false);
+            let (tree, levels) = plan.add(subject.trace, &tlb.levels(), tlb.page_size(), None);
             plan.name(Config { unit: Unit::Tlb, name: tlb.to_string(), source, tree, levels });
         }
         plan
     }
 
-    /// Adds the caches that are new. If `is_coherent`, the threads share the last; else none.
+    /// Adds the caches that are new. If there are `domains`, their threads share the last; else none.
     fn add(
         &mut self,
+        trace: &Trace,
         levels: &[Geometry],
         line_size: u64,
-        is_coherent: bool,
+        domains: Option<Domains>,
     ) -> (usize, Vec<(usize, Geometry)>) {
+        let is_coherent = domains.is_some();
+        let domains = domains.unwrap_or(Domains::ONE);
         let private = levels.len() - usize::from(is_coherent);
         let (line_bits, first) = (line_size.ilog2(), levels[..private].first().copied());
         let (index, tree) = find_or_add(
@@ -129,7 +171,16 @@ impl Plan {
             |tree| {
                 (tree.line_bits, tree.is_coherent, tree.first) == (line_bits, is_coherent, first)
             },
-            || Tree { line_bits, is_coherent, first, private: vec![], shared: vec![], caches: 1 },
+            || Tree {
+                line_bits,
+                homes: Homes::new(trace, line_bits),
+                is_coherent,
+                first,
+                private: vec![],
+                shared: vec![],
+                domains,
+                caches: 1,
+            },
         );
         let mut number = 0;
         let numbered = levels.iter().enumerate().map(|(level, &geometry)| {

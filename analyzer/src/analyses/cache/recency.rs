@@ -205,6 +205,34 @@ impl Recency {
         self.caches.iter_mut().for_each(|cache| cache.room += u64::from(old >= cache.oldest));
     }
 
+    /// The same, but leaves it with these flags.
+    #[inline]
+    pub fn reset(&mut self, id: usize, flags: u64) {
+        if id >= self.cells.len() {
+            self.grow(id);
+        }
+        self.remove(id);
+        self.cells[id] = flags;
+    }
+
+    /// How many more lines fit in one of the caches.
+    #[inline]
+    pub fn room(&self, cache: usize) -> u64 {
+        self.caches[cache].room
+    }
+
+    /// Evicts from one of the caches until so many more lines fit.
+    #[inline]
+    pub fn make_room(&mut self, cache: usize, room: u64) {
+        let cache = &mut self.caches[cache];
+        while cache.room < room {
+            let oldest = self.calendar.next(cache.oldest, &self.cells);
+            cache.oldest = oldest.expect("a line was listed").0 + TICK;
+            cache.room += 1;
+            self.held_by_all = self.held_by_all.max(cache.oldest);
+        }
+    }
+
     #[cold]
     fn grow(&mut self, id: usize) {
         self.cells.resize((id + 1).next_multiple_of(64), 0);

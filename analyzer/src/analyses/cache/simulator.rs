@@ -1,36 +1,41 @@
-//! Runs the merged order through one tree of caches.
+//! The owner of one tree: it settles what workers could not of the first level, and runs the others.
 
-use rewake_formats::{caches::Geometry, trace::ThreadId};
+use std::io;
+
+use rewake_formats::{
+    caches::Geometry,
+    trace::{SpaceId, ThreadId, Trace},
+};
+use rustc_hash::FxHashSet;
 
 use super::{
     Counts,
-    levels::{Class, First, Siblings},
+    levels::{Class, Inherited, Siblings},
+    log::{Fill, Log, Note, Outcome, Reference},
     plan::{Family, Tree},
     tally::Tally,
 };
 use crate::{
-    coherence::{Core, Directory, Private},
-    engine::Observer,
-    events::{Batch, Run, Step, Steps},
+    coherence::{Change, Core, Directory, Private},
+    engine::Owner,
     host,
+    shared_memory::SHARED,
 };
 
 /// The caches of one thread.
 struct Caches {
-    first: First,
+    space: SpaceId,
+    /// An index into [`Simulator::shared`].
+    domain: usize,
+    first: Inherited,
     /// One for each of [`Tree::private`].
     later: Vec<Siblings>,
 }
 
 impl Caches {
-    fn new(tree: &Tree) -> Self {
-        let first = First::new(tree.first.unwrap_or(Geometry { sets: 1, ways: 1 }));
-        Self { first, later: siblings(&tree.private) }
-    }
-
     fn remove(&mut self, line: u64, local: usize, by_write: bool) {
         self.first.remove(line, local, by_write);
-        self.later.iter_mut().for_each(|caches| caches.remove(line, local));
+        self.later.iter_mut().for_each(|caches| caches.remove(line, local, by_write));
     }
 }
 
@@ -40,8 +45,9 @@ impl Private for Caches {
     }
 }
 
-fn siblings(families: &[Family]) -> Vec<Siblings> {
-    families.iter().map(|family| Siblings::new(family.members.iter().map(|m| m.1))).collect()
+fn siblings(tree: &Tree, families: &[Family]) -> Vec<Siblings> {
+    let caches = |family: &Family| Siblings::new(family.members.iter().map(|m| m.1), tree.homes);
+    families.iter().map(caches).collect()
 }
 
 /// The counters of a site and object are, for each cache, its misses by class.
@@ -52,134 +58,156 @@ pub fn counter(cache: usize, class: Class) -> usize {
 /// A reference that missed the first level.
 struct Miss {
     thread: ThreadId,
+    domain: usize,
     line: u64,
-    /// Its id, and its class if it is absent: in private caches, and in shared ones.
-    private: (usize, Class),
-    shared: (usize, Class),
+    local: usize,
+    global: usize,
+    /// Its class in a cache that never had the line.
+    new: Class,
     /// In the tally.
     row: usize,
 }
 
 pub struct Simulator<'a> {
+    trace: &'a Trace,
     /// Its index among the trees.
     index: usize,
     tree: &'a Tree,
     directory: Directory<Caches>,
-    /// One for each of [`Tree::shared`].
-    shared: Vec<Siblings>,
+    /// The thread on each core. A new one takes the first that is free.
+    cores: Vec<Option<ThreadId>>,
+    /// By domain: one for each of [`Tree::shared`].
+    shared: Vec<Vec<Siblings>>,
     /// What the later levels have yet to see. They must see it before anything takes a line from them.
     waiting: Vec<Miss>,
     /// By cache: a bit for each of those that missed it.
     missed: Vec<u64>,
     tally: Tally,
+    /// The spaces whose window has opened after a gap.
+    after_gap: FxHashSet<SpaceId>,
     /// Whether any accesses were left out, so that no line is known to be new.
     has_skimmed: bool,
 }
 
 impl<'a> Simulator<'a> {
-    pub fn new(index: usize, tree: &'a Tree) -> Self {
+    pub fn new(trace: &'a Trace, index: usize, tree: &'a Tree) -> Self {
         Self {
+            trace,
             index,
             tree,
             directory: Directory::new(tree.line_bits),
-            shared: siblings(&tree.shared),
+            cores: Vec::new(),
+            shared: Vec::new(),
             waiting: Vec::new(),
             missed: vec![0; tree.caches],
-            has_skimmed: false,
             tally: Tally::new(counter(tree.caches, Class::Cold)),
+            after_gap: FxHashSet::default(),
+            has_skimmed: false,
         }
     }
 
-    /// Nearly all accesses end in the inner loop. It is compiled apart for the usual sizes of line and
-    /// page, given as `BITS`; 0 stands for any.
-    fn run<const COHERENT: bool, const BITS: u32>(&mut self, slice: &Steps, runs: &[Run]) {
-        host::tuned(
-            self,
-            #[inline(always)]
-            move |this| this.take::<COHERENT, BITS>(slice, runs),
-        );
+    /// A thread's space and domain.
+    #[inline(always)]
+    fn enter(&mut self, thread: ThreadId) -> (SpaceId, usize) {
+        let Self { trace, tree, directory, cores, shared, .. } = self;
+        let core = directory.enter(thread, || {
+            let core = cores.iter().position(Option::is_none).unwrap_or(cores.len());
+            cores.resize(cores.len().max(core + 1), None);
+            cores[core] = Some(thread);
+            let domain = tree.domains.of_core(core);
+            shared.resize_with(shared.len().max(domain + 1), || siblings(tree, &tree.shared));
+            let first = tree.first.unwrap_or(Geometry { sets: 1, ways: 1 });
+            Caches {
+                space: trace.threads()[thread.index()].start.space,
+                domain,
+                first: Inherited::new(first, tree.homes),
+                later: siblings(tree, &tree.private),
+            }
+        });
+        (core.private.space, core.private.domain)
+    }
+
+    #[inline(never)]
+    fn take(&mut self, references: &[Reference], fills: &mut impl Iterator<Item = Fill>) {
+        references.iter().for_each(|reference| self.reference(reference, fills));
         self.pass_on();
     }
 
     #[inline(always)]
-    fn take<const COHERENT: bool, const BITS: u32>(&mut self, slice: &Steps, runs: &[Run]) {
-        let (tree, bits) = (self.tree, if BITS == 0 { self.tree.line_bits } else { BITS });
-        for run in runs {
-            let batch = &*slice.batches[run.batch as usize];
-            let (mut next, end) = (run.start as usize, run.end as usize);
-            while next < end {
-                let Core { view, private } =
-                    self.directory.enter(batch.thread, || Caches::new(tree));
-                next +=
-                    private.first.touch_hits::<COHERENT>(&batch.accesses[next..end], view, bits);
-                if next < end {
-                    self.access::<COHERENT>(batch, next, bits);
-                    next += 1;
-                }
+    fn reference(&mut self, reference: &Reference, fills: &mut impl Iterator<Item = Fill>) {
+        let &Reference { line, site, object, thread, outcome, takes, is_shared } = reference;
+        let (space, domain) = self.enter(thread);
+        let local = self.directory.locate(if is_shared { SHARED } else { space }, thread, line);
+        let is_unknown = self.has_skimmed || self.after_gap.contains(&space);
+        let new = if is_unknown { Class::Unknown } else { Class::Cold };
+        let Core { view, private } = self.directory.core(thread);
+        let global = if self.tree.is_coherent { view.global(local) } else { 0 };
+        let class = match outcome {
+            Outcome::Hit => None,
+            Outcome::Capacity => Some(Class::Capacity),
+            Outcome::Conflict => Some(Class::Conflict),
+            Outcome::Absent => {
+                let fill = fills.next().expect("an absent line has a fill");
+                private.first.hand_over(line, local, fill, new)
             }
-        }
-    }
-
-    /// An access that may miss.
-    #[inline(never)]
-    fn access<const COHERENT: bool>(&mut self, batch: &Batch, index: usize, bits: u32) {
-        let (mut line, last) = batch.accesses[index].lines(bits).into_inner();
-        loop {
-            self.reference::<COHERENT>(batch, index, line);
-            if line == last {
-                return;
-            }
-            line += 1;
-        }
-    }
-
-    #[inline(always)]
-    fn reference<const COHERENT: bool>(&mut self, batch: &Batch, index: usize, line: u64) {
-        let (access, thread) = (&batch.accesses[index], batch.thread);
-        let local = self.directory.locate(batch.space, thread, line);
-        let (first, writes) =
-            (&mut self.directory.core(thread).private.first, access.kind.writes());
-        let (had_line, was_invalidated) = (first.has(local), first.was_invalidated(local));
-        let has_first = !COHERENT || self.tree.first.is_some();
-        let evicted = if has_first { first.touch(line, local) } else { Some(Class::Cold) };
-        if COHERENT && has_first && (!had_line || writes && !first.is_exclusive(local)) {
-            self.acquire(thread, (line, local), writes);
-        }
-        let Some(evicted) = evicted else { return };
-
-        // A line that the thread has had is new to no level.
-        let new = if !had_line && (self.has_skimmed || self.directory.is_after_gap(batch.space)) {
-            Class::Unknown
-        } else {
-            Class::Cold
         };
-        let absent = if was_invalidated { Class::Coherence } else { new };
-        let row = self.tally.row(access.site, batch.object(index));
-        self.tally.count(row, counter(0, if had_line { evicted } else { absent }));
-        let global = if COHERENT { self.directory.core(thread).view.global(local) } else { 0 };
-        self.waiting.push(Miss {
-            thread,
-            line,
-            private: (local, absent),
-            shared: (global, new),
-            row,
-        });
+        let mut miss = Miss { thread, domain, line, local, global, new, row: 0 };
+        if takes {
+            self.take_from_others(&miss);
+        } else if self.tree.is_coherent && outcome == Outcome::Absent {
+            self.directory.acquire(thread, local, false, |_, _| {});
+        }
+        let Some(class) = class else { return };
+        miss.row = self.tally.row(site, object);
+        self.tally.count(miss.row, counter(0, class));
+        self.waiting.push(miss);
         if self.waiting.len() == u64::BITS as usize {
             self.pass_on();
         }
     }
 
+    /// Takes a line that is written out of other threads' caches, and those of other domains.
     #[inline(never)]
-    fn acquire(&mut self, thread: ThreadId, (line, local): (u64, usize), writes: bool) {
-        if writes && self.directory.may_be_shared(thread, local) {
+    fn take_from_others(&mut self, write: &Miss) {
+        let &Miss { thread, domain, line, local, global, .. } = write;
+        let others = (0..self.shared.len()).filter(|&other| other != domain);
+        let is_elsewhere = others.clone().flat_map(|it| &self.shared[it]).any(|it| it.has(global));
+        if is_elsewhere || self.directory.may_be_shared(thread, local) {
             self.pass_on();
+            for other in others {
+                self.shared[other].iter_mut().for_each(|caches| caches.remove(line, global, true));
+            }
         }
-        let is_exclusive =
-            self.directory.acquire(thread, local, writes, |other, id| match writes {
-                true if other.first.has(id) => other.remove(line, id, true),
-                _ => other.first.set_exclusive(id, false),
-            });
-        self.directory.core(thread).private.first.set_exclusive(local, is_exclusive);
+        self.directory.acquire(thread, local, true, |other, id| {
+            if other.first.has(id) {
+                other.remove(line, id, true);
+            }
+        });
+    }
+
+    fn note(&mut self, note: Note) {
+        match note {
+            Note::Change(change) => {
+                self.directory.change(&change, |line, global| {
+                    let shared = self.shared.iter_mut().flatten();
+                    shared.for_each(|caches| caches.remove(line, global, false));
+                });
+                if let Change::ThreadEnd(thread) = change
+                    && let Some(core) = self.cores.iter_mut().find(|core| **core == Some(thread))
+                {
+                    *core = None;
+                }
+            }
+            Note::Window { space, after_gap: true } => _ = self.after_gap.insert(space),
+            Note::Window { space, after_gap: false } => _ = self.after_gap.remove(&space),
+            Note::Skimmed => self.has_skimmed = true,
+            Note::Held(thread, lines) => {
+                for held in lines {
+                    let local = self.directory.local(thread, held.line);
+                    self.directory.core(thread).private.first.take_back(held, local);
+                }
+            }
+        }
     }
 
     /// Gives the waiting misses to the later levels, one level after another. Their state is large, and
@@ -196,12 +224,12 @@ impl<'a> Simulator<'a> {
                 let Self { tree, directory, shared, waiting, missed, tally, .. } = this;
                 for (index, family) in tree.private.iter().enumerate() {
                     pass(family, waiting, missed, tally, directory, |directory, miss| {
-                        (&mut directory.core(miss.thread).private.later[index], miss.private)
+                        (&mut directory.core(miss.thread).private.later[index], miss.local)
                     });
                 }
-                for (family, caches) in tree.shared.iter().zip(shared) {
-                    pass(family, waiting, missed, tally, caches, |caches, miss| {
-                        (caches, miss.shared)
+                for (index, family) in tree.shared.iter().enumerate() {
+                    pass(family, waiting, missed, tally, shared, |shared, miss| {
+                        (&mut shared[miss.domain][index], miss.global)
                     });
                 }
             },
@@ -218,17 +246,17 @@ fn pass<O>(
     missed: &mut [u64],
     tally: &mut Tally,
     owner: &mut O,
-    find: impl for<'o> Fn(&'o mut O, &Miss) -> (&'o mut Siblings, (usize, Class)),
+    find: impl for<'o> Fn(&'o mut O, &Miss) -> (&'o mut Siblings, usize),
 ) {
     let arrived = missed[family.parent];
     for miss in ones(arrived).map(|number| &waiting[number]) {
-        let (caches, (id, _)) = find(owner, miss);
+        let (caches, id) = find(owner, miss);
         caches.prefetch(miss.line, id);
     }
     for number in ones(arrived) {
         let miss = &waiting[number];
-        let (caches, (id, absent)) = find(owner, miss);
-        caches.touch(miss.line, id, absent, |member, class| {
+        let (caches, id) = find(owner, miss);
+        caches.touch(miss.line, id, miss.new, |member, class| {
             let cache = family.members[member].0;
             tally.count(miss.row, counter(cache, class));
             missed[cache] |= 1 << number;
@@ -246,26 +274,17 @@ fn ones(mut bits: u64) -> impl Iterator<Item = usize> {
     })
 }
 
-impl Observer<Counts> for Simulator<'_> {
-    fn feed(&mut self, slice: &Steps) {
-        self.has_skimmed |= slice.is_skimmed();
-        for step in &slice.steps {
-            let Step::Runs(runs) = step else {
-                self.directory.follow(step, |line, global| {
-                    self.shared.iter_mut().for_each(|caches| caches.remove(line, global));
-                });
-                continue;
-            };
-            // Without coherence, no thread's caches depend on another's accesses.
-            let (merged, apart) = (&slice.runs[runs.clone()], || slice.by_thread(runs.clone()));
-            match (self.tree.is_coherent, self.tree.line_bits) {
-                (false, 6) => self.run::<false, 6>(slice, &apart()),
-                (false, 12) => self.run::<false, 12>(slice, &apart()),
-                (false, _) => self.run::<false, 0>(slice, &apart()),
-                (true, 6) => self.run::<true, 6>(slice, merged),
-                (true, _) => self.run::<true, 0>(slice, merged),
-            }
+impl Owner<Counts, Log> for Simulator<'_> {
+    fn join(&mut self, log: Log) -> io::Result<()> {
+        let mut fills = log.fills.into_iter();
+        let mut taken = 0;
+        for (position, note) in log.notes {
+            self.take(&log.references[taken..position], &mut fills);
+            taken = position;
+            self.note(note);
         }
+        self.take(&log.references[taken..], &mut fills);
+        Ok(())
     }
 
     fn harvest(&mut self) -> Counts {

@@ -6,7 +6,6 @@ use rewake_formats::trace::SiteId;
 
 use super::{Counts, plan::Tree};
 use crate::{
-    engine::Observer,
     events::{Batch, ObjectKey, Steps},
     maps::Memo,
 };
@@ -86,10 +85,8 @@ impl Counter {
         }
         done
     }
-}
 
-impl Observer<Counts> for Counter {
-    fn feed(&mut self, slice: &Steps) {
+    pub fn feed(&mut self, slice: &Steps) {
         for run in slice.by_thread(0..slice.runs.len()) {
             let (batch, mut next) = (&*slice.batches[run.batch as usize], run.start as usize);
             loop {
@@ -103,11 +100,7 @@ impl Observer<Counts> for Counter {
         }
     }
 
-    fn harvest(&mut self) -> Counts {
+    pub fn finish(mut self) -> Counts {
         Counts::of(None, &mut self.tally)
-    }
-
-    fn finish(mut self: Box<Self>) -> Counts {
-        self.harvest()
     }
 }

@@ -1,239 +1,282 @@
-//! Finds the coherence misses of private caches without bounds, and tells true sharing from false.
+//! Finds the coherence misses of private caches without bounds.
 //!
-//! A line gets a history when a write first takes it from another thread. Each such write starts an
-//! *epoch*. A thread that lost the line knows in which, and each byte has the epoch of its last write.
+//! A line's *epoch* rises with its first write, and with each write after another thread's touch. A
+//! thread misses if the epoch has risen since its last touch. A worker counts epochs from 0, and an
+//! owner adds those of the time before.
 
-use std::ops::Range;
-
-use rewake_formats::trace::SiteId;
+use rewake_formats::trace::{SpaceId, ThreadId};
 use serde::{Deserialize, Serialize};
 
-use super::Found;
+use super::{
+    Found,
+    history::{Blame, History, Reference},
+    mail::Mail,
+};
 use crate::{
-    coherence::{Core, Directory, Private},
-    engine::Observer,
-    events::{Batch, ObjectKey, Step, Steps},
+    coherence::{Change, Core, Directory, GROUP, Private},
+    engine::Keys,
+    events::{Batch, ObjectKey, Run, Steps},
+    shared_memory::{Aliases, SHARED, SharedMemory},
 };
 
-/// A coherence miss and the write that is blamed for it. Positions are within their line.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Pair {
-    pub is_true: bool,
-    pub site: SiteId,
-    pub writer: SiteId,
-    pub position: u16,
-    pub size: u16,
-    pub written_position: u16,
+/// About what a worker keeps for each local id, and more for each line that is written.
+const LINE_SIZE: u64 = 40;
+const HISTORY_SIZE: u64 = 112;
+
+/// What a worker tells the owner of a line.
+#[derive(Serialize, Deserialize)]
+pub enum Edge {
+    FirstTouch(FirstTouch),
+    /// A thread's last touch came after some of the worker's writes, in this epoch.
+    LastTouch {
+        thread: ThreadId,
+        line: u64,
+        epoch: u64,
+    },
+    /// The worker's writes, up to this epoch. They follow the line's last touches.
+    Writes {
+        space: SpaceId,
+        line: u64,
+        epoch: u64,
+        history: Box<History>,
+    },
+    Change(Change),
 }
 
-/// How often a pair occurred, and where.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Example {
-    pub count: u64,
-    /// The miss with the lowest offset: that offset, its address, and the write's offset.
-    pub lowest: (u64, u64, u64),
-    pub last_offset: u64,
+/// The first of a thread's references to a line that a worker sees.
+#[derive(Serialize, Deserialize)]
+pub struct FirstTouch {
+    thread: ThreadId,
+    space: SpaceId,
+    line: u64,
+    /// As the thread's process has it.
+    address: u64,
+    reference: Reference,
+    /// Among the writes that the worker saw before it, if there were any.
+    blame: Option<Box<Blame>>,
 }
 
-impl Default for Example {
-    fn default() -> Self {
-        Self { count: 0, lowest: (u64::MAX, u64::MAX, u64::MAX), last_offset: 0 }
+impl Edge {
+    /// About how many bytes it takes.
+    pub fn size(&self) -> usize {
+        size_of::<Self>() + if let Self::Writes { history, .. } = self { history.size() } else { 0 }
+    }
+
+    pub fn translate(&mut self, keys: &Keys) {
+        let translate =
+            |reference: &mut Reference| reference.object = keys.object(reference.object);
+        match self {
+            Self::FirstTouch(FirstTouch { reference, blame, .. }) => {
+                translate(reference);
+                blame.iter_mut().for_each(|blame| translate(&mut blame.write));
+            }
+            Self::Writes { history, .. } => translate(&mut history.last),
+            Self::LastTouch { .. } | Self::Change(_) => {}
+        }
     }
 }
 
-impl Example {
-    pub fn add(&mut self, other: Self) {
-        self.count += other.count;
-        self.lowest = self.lowest.min(other.lowest);
-        self.last_offset = self.last_offset.max(other.last_offset);
-    }
-}
-
-/// What a thread has of a line. Greater values say in which epoch it lost the line.
-const UNTOUCHED: u64 = 0;
-const SHARED: u64 = 1;
-const EXCLUSIVE: u64 = 2;
-
-/// By local id.
+/// By local id: the first epoch that the thread has not seen, or [`UNTOUCHED`].
 #[derive(Default)]
-struct States(Vec<u64>);
+struct Unseen(Vec<u64>);
 
-impl Private for States {
+const UNTOUCHED: u64 = 0;
+
+impl Private for Unseen {
     fn forget(&mut self, _: u64, local: usize) {
         self.0.get_mut(local).map(std::mem::take);
     }
 }
 
-/// The part of an access that lies in one line.
-#[derive(Clone, Copy)]
-struct Reference {
-    site: SiteId,
-    object: ObjectKey,
-    /// Of its first byte in the object; 0 without one.
-    offset: u64,
-    position: u16,
-    size: u16,
-}
-
-impl Reference {
-    /// The 64-byte words of the line that it covers, each with a bit for each of its bytes.
-    fn words(self) -> impl Iterator<Item = (u16, u64)> {
-        let Range { start, end } = self.position..self.position + self.size;
-        (start / 64..end.div_ceil(64)).map(move |word| {
-            let (from, to) = (start.saturating_sub(64 * word), (end - 64 * word).min(64));
-            (word, u64::MAX >> (64 - (to - from)) << from)
-        })
-    }
-
-    /// The same object, from a later byte on.
-    fn skip(self, bytes: u16) -> Self {
-        let step = if self.object == ObjectKey::NONE { 0 } else { bytes.into() };
-        Self { offset: self.offset.wrapping_add(step), position: self.position + bytes, ..self }
-    }
-}
-
-/// Bytes that one site was the last to write, in one epoch.
-struct Written {
-    word: u16,
-    bytes: u64,
+#[derive(Default)]
+struct Line {
     epoch: u64,
-    site: SiteId,
+    history: Option<Box<History>>,
 }
 
-struct History {
-    epoch: u64,
-    last: Reference,
-    /// No byte is in two.
-    written: Vec<Written>,
-}
-
-impl History {
-    fn write(&mut self, write: Reference) {
-        let (epoch, site) = (self.epoch, write.site);
-        self.last = write;
-        for (word, mut bytes) in write.words() {
-            let new = bytes;
-            self.written.retain_mut(|old| {
-                if old.word == word {
-                    old.bytes &= !new;
-                    if (old.epoch, old.site) == (epoch, site) {
-                        old.bytes |= std::mem::take(&mut bytes);
-                    }
-                }
-                old.bytes != 0
-            });
-            self.written.extend((bytes != 0).then_some(Written { word, bytes, epoch, site }));
-        }
+/// The state for an id, which is the default at first.
+#[inline]
+fn state<T: Default>(states: &mut Vec<T>, id: usize) -> &mut T {
+    if id >= states.len() {
+        states.resize_with((id + 1).next_multiple_of(GROUP), T::default);
     }
-
-    /// Whether a miss is true sharing, and the write to blame: that of the first byte that it needs
-    /// and that was written since `epoch`, or else the line's last.
-    fn blame(&self, miss: Reference, epoch: u64) -> (bool, Reference) {
-        let needed = miss.words().find_map(|(word, bytes)| {
-            let recent = self.written.iter().filter(|old| old.word == word && old.epoch >= epoch);
-            let firsts = recent.map(|old| ((old.bytes & bytes).trailing_zeros() as u16, old.site));
-            let (byte, site) = firsts.min().filter(|first| first.0 < 64)?;
-            Some(Reference { site, ..miss.skip(64 * word + byte - miss.position) })
-        });
-        (needed.is_some(), needed.unwrap_or(self.last))
-    }
+    &mut states[id]
 }
 
+/// A worker's part: it settles all references but each thread's first to each line.
 pub struct Classifier {
     line_bits: u32,
-    directory: Directory<States>,
-    /// By global id.
-    histories: Vec<Option<Box<History>>>,
-    found: Found,
+    /// Whether another thread is alive, which a write could take a line from.
+    has_company: bool,
+    directory: Directory<Unseen>,
+    /// By global id, each with whether only its last writer has seen its epoch.
+    lines: Vec<(Line, bool)>,
+    histories: u64,
+    room: u64,
 }
 
 impl Classifier {
-    pub fn new(line_bits: u32) -> Self {
+    /// It keeps about `room` bytes.
+    pub fn new(line_bits: u32, has_company: bool, room: u64) -> Self {
         let directory = Directory::new(line_bits);
-        Self { line_bits, directory, histories: Vec::new(), found: Found::default() }
+        Self { line_bits, has_company, directory, lines: Vec::new(), histories: 0, room }
     }
 
-    #[inline]
-    fn reference(&mut self, batch: &Batch, index: usize, line: u64) {
-        let (access, thread) = (&batch.accesses[index], batch.thread);
-        let local = self.directory.locate(batch.space, thread, line);
-        let Core { view, private: States(states) } = self.directory.core(thread);
-        if local >= states.len() {
-            states.resize((local + 1).next_multiple_of(64), UNTOUCHED);
+    pub fn change(&mut self, change: &Change, mail: &mut Mail) {
+        self.directory.change(change, |_, global| {
+            self.lines.get_mut(global).map(std::mem::take);
+        });
+        mail.for_all_lines(change);
+    }
+
+    #[inline(never)]
+    pub fn run(
+        &mut self,
+        steps: &Steps,
+        runs: &[Run],
+        memory: &SharedMemory,
+        mail: &mut Mail,
+        found: &mut Found,
+    ) {
+        for &run in runs {
+            let (batch, accesses) = steps.accesses(run);
+            let aliases = memory.aliases(batch.space);
+            self.directory.enter(batch.thread, Unseen::default);
+            for (index, access) in (run.start as usize..).zip(accesses) {
+                let lines = access.lines(self.line_bits);
+                lines.for_each(|line| self.touch((batch, index), line, aliases, mail, found));
+            }
         }
-        let (state, writes) = (states[local], access.kind.writes());
-        if !writes && matches!(state, SHARED | EXCLUSIVE) {
-            return;
-        }
-        let global = view.global(local);
-        if global >= self.histories.len() {
-            self.histories.resize_with((global + 1).next_multiple_of(64), || None);
-        }
-        let history = &mut self.histories[global];
-        if state == EXCLUSIVE && history.is_none() {
+    }
+
+    #[inline(always)]
+    fn touch(
+        &mut self,
+        (batch, index): (&Batch, usize),
+        own_line: u64,
+        aliases: Option<&Aliases>,
+        mail: &mut Mail,
+        found: &mut Found,
+    ) {
+        let (access, thread, bits) = (&batch.accesses[index], batch.thread, self.line_bits);
+        let shared = aliases.and_then(|aliases| aliases.locate(own_line << bits));
+        let (space, line) = shared.map_or((batch.space, own_line), |at| (SHARED, at >> bits));
+        let local = self.directory.locate(space, thread, line);
+        let Core { view, private } = self.directory.core(thread);
+        let unseen = state(&mut private.0, local);
+        let (Line { epoch, history }, is_private) = state(&mut self.lines, view.global(local));
+        let writes = access.kind.writes() && self.has_company;
+        if *unseen > *epoch && !writes {
             return;
         }
 
-        let address = access.address.max(line << self.line_bits);
-        let (position, skipped) = (address % (1 << self.line_bits), address - access.address);
+        let address = access.address.max(own_line << bits);
+        let (position, skipped) = (address % (1 << bits), address - access.address);
         let (size, object) = (u64::from(access.size) - skipped, batch.object(index));
         let reference = Reference {
             site: access.site,
             object,
             offset: if object == ObjectKey::NONE { 0 } else { batch.offset(index) + skipped },
             position: position as u16,
-            size: size.min((1 << self.line_bits) - position) as u16,
+            size: size.min((1 << bits) - position) as u16,
         };
-        if let Some(history) = history.as_ref().filter(|_| state > EXCLUSIVE) {
-            let (is_true, write) = history.blame(reference, state);
-            let Reference { site, position, size, offset, .. } = reference;
-            let (writer, written_position) = (write.site, write.position);
-            let pair = Pair { is_true, site, writer, position, size, written_position };
-            let example =
-                Example { count: 1, lowest: (offset, address, write.offset), last_offset: offset };
-            self.found.misses.entry((pair, [object, write.object])).or_default().add(example);
+        if *unseen <= *epoch {
+            let blame = history.as_ref().map(|history| history.blame(reference, *unseen));
+            if *unseen == UNTOUCHED {
+                let blame = blame.map(Box::new);
+                let touch = FirstTouch { thread, space, line, address, reference, blame };
+                mail.for_line(line, Edge::FirstTouch(touch));
+            } else if let Some(blame) = blame {
+                blame.count(reference, address, found);
+            }
+            *is_private = false;
         }
-        if state != EXCLUSIVE {
-            let epoch = history.as_ref().map_or(EXCLUSIVE, |history| history.epoch) + 1;
-            let is_exclusive = self.directory.acquire(thread, local, writes, |other, id| {
-                let Some(state @ &mut (SHARED | EXCLUSIVE)) = other.0.get_mut(id) else { return };
-                *state = if writes { epoch } else { SHARED };
-                if writes {
-                    let new = || History { epoch, last: reference, written: Vec::with_capacity(1) };
-                    history.get_or_insert_with(|| new().into()).epoch = epoch;
-                }
+        if writes {
+            *epoch += u64::from(!std::mem::replace(is_private, true));
+            let history = history.get_or_insert_with(|| {
+                self.histories += 1;
+                History::new(reference).into()
             });
-            self.directory.core(thread).private.0[local] =
-                if is_exclusive { EXCLUSIVE } else { SHARED };
+            history.write(reference, *epoch);
         }
-        if let Some(history) = history.as_mut().filter(|_| writes) {
-            history.write(reference);
-        }
+        *unseen = *epoch + 1;
     }
-}
 
-impl Observer<Found> for Classifier {
-    fn feed(&mut self, slice: &Steps) {
-        for step in &slice.steps {
-            let Step::Runs(runs) = step else {
-                self.directory.follow(step, |_, global| {
-                    self.histories.get_mut(global).map(Option::take);
-                });
-                continue;
-            };
-            for &run in &slice.runs[runs.clone()] {
-                let (batch, accesses) = slice.accesses(run);
-                self.directory.enter(batch.thread, States::default);
-                for (index, access) in (run.start as usize..).zip(accesses) {
-                    access
-                        .lines(self.line_bits)
-                        .for_each(|line| self.reference(batch, index, line));
+    pub fn is_full(&self) -> bool {
+        self.directory.ids_given() * LINE_SIZE + self.histories * HISTORY_SIZE > self.room
+    }
+
+    /// Leaves what it knows to the owners, and starts again.
+    pub fn hand_over(&mut self, mail: &mut Mail) {
+        for (thread, Core { view, private }) in self.directory.cores() {
+            for (line, local) in view.lines() {
+                if let Some(&unseen @ 2..) = private.0.get(local) {
+                    mail.for_line(line, Edge::LastTouch { thread, line, epoch: unseen - 1 });
                 }
             }
         }
+        for (space, line, global) in self.directory.lines() {
+            if let Some((Line { epoch, history }, _)) = self.lines.get_mut(global)
+                && let Some(history) = history.take()
+            {
+                mail.for_line(line, Edge::Writes { space, line, epoch: *epoch, history });
+            }
+        }
+        *self = Self::new(self.line_bits, self.has_company, self.room);
+    }
+}
+
+/// An owner's part: it judges first touches. A line has a history once two threads have touched it.
+pub struct Joiner {
+    directory: Directory<Unseen>,
+    /// By global id.
+    lines: Vec<Line>,
+}
+
+impl Joiner {
+    pub fn new(line_bits: u32) -> Self {
+        Self { directory: Directory::new(line_bits), lines: Vec::new() }
     }
 
-    fn finish(self: Box<Self>) -> Found {
-        self.found
+    pub fn join(&mut self, edge: Edge, found: &mut Found) {
+        match edge {
+            Edge::FirstTouch(touch) => self.judge(touch, found),
+            Edge::LastTouch { thread, line, epoch } => {
+                let local = self.directory.local(thread, line);
+                let Core { view, private } = self.directory.core(thread);
+                private.0[local] = self.lines[view.global(local)].epoch + epoch + 1;
+            }
+            Edge::Writes { space, line, epoch, history: later } => {
+                let global = self.directory.global(space, line);
+                let line = &mut self.lines[global];
+                if self.directory.may_have_several(global) {
+                    let history =
+                        line.history.get_or_insert_with(|| History::new(later.last).into());
+                    history.append(&later, line.epoch);
+                }
+                line.epoch += epoch;
+            }
+            Edge::Change(change) => self.directory.change(&change, |_, global| {
+                self.lines.get_mut(global).map(std::mem::take);
+            }),
+        }
+    }
+
+    fn judge(&mut self, touch: FirstTouch, found: &mut Found) {
+        let FirstTouch { thread, space, line, address, reference, blame } = touch;
+        self.directory.enter(thread, Unseen::default);
+        let local = self.directory.locate(space, thread, line);
+        let Core { view, private } = self.directory.core(thread);
+        let Line { epoch, history } = state(&mut self.lines, view.global(local));
+        let unseen = std::mem::replace(state(&mut private.0, local), *epoch + 1);
+        if unseen == UNTOUCHED {
+            return self.directory.acquire(thread, local, false, |_, _| {});
+        }
+        let missed = history.as_ref().filter(|_| unseen <= *epoch);
+        let earlier = missed.map(|history| history.blame(reference, unseen));
+        let blames = blame.map(|blame| *blame).into_iter().chain(earlier);
+        if let Some(blame) = blames.reduce(Blame::or_earlier) {
+            blame.count(reference, address, found);
+        }
     }
 }

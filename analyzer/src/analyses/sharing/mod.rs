@@ -1,21 +1,30 @@
 //! How threads share memory: true and false sharing of lines, and who touches each page first.
+//!
+//! Workers settle the `lines` that a thread touches again within their slices, and count the uses of
+//! `pages`. The rest goes by `mail` to owners, which each have a part of the lines and pages.
 
+mod history;
 mod lines;
+mod mail;
 mod pages;
+mod ranges;
+mod worker;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, io};
 
-use lines::{Example, Pair};
+use history::{Example, Pair};
+use mail::{Letter, OWNERS};
 use pages::{Figures, Toucher};
 use rewake_formats::tables::{NumaRow, SharingRow, TableError};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
+use worker::SharingLookout;
 
 use super::{Analysis, Output};
-use crate::outside::may_have_rings;
 use crate::{
-    engine::{self, Keys, Lookout, Owners, Sliced, Whole, in_order},
+    engine::{self, Keys, Lookout, Owner, Owners, Sliced},
     events::{ObjectKey, Wants},
+    outside::Scouted,
     subject::Subject,
 };
 
@@ -60,29 +69,53 @@ impl engine::Counts for Found {
 impl Sliced for Sharing {
     const INTERLEAVED: bool = true;
     type Counts = Found;
-    type Edges = Whole;
+    type Edges = Letter;
 
     fn want(&self, wants: &mut Wants) {
         wants.accesses = true;
         wants.runs = true;
         wants.objects = true;
-        wants.clues = true;
-        wants.values |= self.has_rings;
+        Scouted::want(self.has_rings, wants);
     }
 
     fn lookout<'a>(
         &'a self,
         subject: &'a Subject,
         _: &'a Wants,
-    ) -> Box<dyn Lookout<'a, Found, Whole> + 'a> {
-        Whole::lookout(1 + usize::from(subject.trace.threads().len() > 1))
+    ) -> Box<dyn Lookout<'a, Found, Letter> + 'a> {
+        Box::new(SharingLookout::new(subject))
     }
 
-    fn owners<'a>(&'a self, subject: &'a Subject, _: Option<u64>) -> Owners<'a, Found, Whole> {
-        let has_company = subject.trace.threads().len() > 1;
-        let lines = has_company
-            .then(|| Box::new(lines::Classifier::new(subject.options.line_size.ilog2())) as _);
-        in_order([Box::new(pages::FirstTouches::new(subject)) as _].into_iter().chain(lines))
+    fn owners<'a>(&'a self, subject: &'a Subject, _: Option<u64>) -> Owners<'a, Found, Letter> {
+        let owner = |_| SharingOwner {
+            lines: lines::Joiner::new(subject.options.line_size.ilog2()),
+            pages: pages::FirstTouches::default(),
+            found: Found::default(),
+        };
+        (0..OWNERS).map(owner).map(|owner| Box::new(owner) as _).collect()
+    }
+}
+
+struct SharingOwner {
+    lines: lines::Joiner,
+    pages: pages::FirstTouches,
+    found: Found,
+}
+
+impl Owner<Found, Letter> for SharingOwner {
+    fn join(&mut self, letter: Letter) -> io::Result<()> {
+        letter.lines.into_iter().for_each(|edge| self.lines.join(edge, &mut self.found));
+        letter.pages.into_iter().for_each(|edge| self.pages.join(edge, &mut self.found));
+        Ok(())
+    }
+
+    fn harvest(&mut self) -> Found {
+        std::mem::take(&mut self.found)
+    }
+
+    fn finish(mut self: Box<Self>) -> Found {
+        self.pages.finish(&mut self.found);
+        self.found
     }
 }
 
@@ -95,7 +128,7 @@ impl Analysis for Sharing {
     }
 
     fn new(subject: &Subject, _: &[&str]) -> Self {
-        Self { has_rings: subject.has_values && may_have_rings(subject.trace, subject.program) }
+        Self { has_rings: Scouted::has_rings(subject) }
     }
 
     fn write(&self, found: Found, output: &mut Output) -> Result<(), TableError> {

@@ -2,24 +2,21 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, ops::Range};
 
-use rewake_formats::{
-    syscalls::Effect,
-    trace::{SiteId, SpaceId, ThreadId},
-};
+use rewake_formats::trace::{SiteId, SpaceId, ThreadId};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::Found;
+use super::{Found, mail::Mail, ranges::Ranges};
 use crate::{
-    engine::Observer,
-    events::{Batch, Interval, ObjectKey, Step, Steps},
-    outside::{Agent, Follower},
-    subject::Subject,
+    events::{Batch, ObjectKey, Run, Steps},
+    shared_memory::SharedMemory,
 };
 
 const PAGE_BITS: u32 = 12;
 const ALL_PAGES: Range<u64> = 0..1 << (64 - PAGE_BITS);
 const RECENT: usize = 1 << 12;
+/// About what a worker keeps for each edge that is not complete.
+const OPEN_EDGE_SIZE: u64 = 96;
 
 /// A thread, and its access or system call.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -45,16 +42,167 @@ impl Figures {
     }
 }
 
-/// A page's number, a thread and an object.
-type Use = (u64, ThreadId, ObjectKey);
+/// What a worker tells the owner of some pages.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Edge {
+    /// A thread's accesses to an object in a page. It stands at the time of the first.
+    Use {
+        space: SpaceId,
+        page: u64,
+        first: Toucher,
+        object: ObjectKey,
+        count: u64,
+    },
+    Range(SpaceId, Range<u64>, Fate),
+}
+
+/// What happens to a range of pages.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Fate {
+    Forgotten,
+    /// As in [`Space::placed`].
+    Placed(Option<Toucher>),
+    /// As in [`Space::in_doubt`].
+    InDoubt(ThreadId),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct User {
+    thread: ThreadId,
+    object: ObjectKey,
+}
+
+/// A page, as its user's process numbers it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Use {
+    page: u64,
+    user: User,
+}
+
+impl Use {
+    #[inline]
+    fn slot(self) -> usize {
+        let User { thread, object } = self.user;
+        let mixed = self.page ^ u64::from(thread.0) << 36 ^ (object.index() as u64) << 24;
+        (mixed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT.ilog2())) as usize
+    }
+}
+
+/// A worker's part: it counts the uses of pages.
+pub struct Counter {
+    /// Counts that are not yet in their edges. A slot is empty if its count is 0.
+    recent: Vec<(Use, u64)>,
+    /// The edges since mappings last changed, in order, and the index of each use among them.
+    edges: Vec<Edge>,
+    uses: FxHashMap<Use, usize>,
+    room: u64,
+}
+
+impl Counter {
+    /// It keeps about `room` bytes.
+    pub fn new(room: u64) -> Self {
+        let unused = Use { page: 0, user: User { thread: ThreadId(0), object: ObjectKey::NONE } };
+        let recent = vec![(unused, 0); RECENT];
+        Self { recent, edges: Vec::new(), uses: FxHashMap::default(), room }
+    }
+
+    #[inline(never)]
+    pub fn count(&mut self, steps: &Steps, runs: &[Run], memory: &SharedMemory) {
+        for &run in runs {
+            let (batch, accesses) = steps.accesses(run);
+            for (index, access) in (run.start as usize..).zip(accesses) {
+                let user = User { thread: batch.thread, object: batch.object(index) };
+                access.lines(PAGE_BITS).for_each(|page| {
+                    let key = Use { page, user };
+                    match &mut self.recent[key.slot()] {
+                        (recent, count @ 1..) if *recent == key => *count += 1,
+                        _ => self.bring_in(key, batch, access.site, memory),
+                    }
+                });
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn bring_in(&mut self, key: Use, batch: &Batch, site: SiteId, memory: &SharedMemory) {
+        self.empty(key.slot());
+        self.recent[key.slot()] = (key, 1);
+        self.uses.entry(key).or_insert_with(|| {
+            let (space, address) = memory.locate(batch.space, key.page << PAGE_BITS);
+            let User { thread, object } = key.user;
+            let (page, first) = (address >> PAGE_BITS, Toucher { site, thread });
+            self.edges.push(Edge::Use { space, page, first, object, count: 0 });
+            self.edges.len() - 1
+        });
+    }
+
+    fn empty(&mut self, slot: usize) {
+        let (key, recent) = &mut self.recent[slot];
+        if *recent > 0
+            && let Edge::Use { count, .. } = &mut self.edges[self.uses[key]]
+        {
+            *count += std::mem::take(recent);
+        }
+    }
+
+    /// Notes what happens to the pages of some bytes.
+    pub fn note(&mut self, space: SpaceId, bytes: Range<u64>, fate: Fate, mail: &mut Mail) {
+        if bytes.is_empty() {
+            return;
+        }
+        let pages = bytes.start >> PAGE_BITS..bytes.end.div_ceil(1 << PAGE_BITS);
+        self.edges.push(Edge::Range(space, pages, fate));
+        if matches!(fate, Fate::Forgotten) {
+            self.hand_over(mail);
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.edges.len() as u64 * OPEN_EDGE_SIZE > self.room
+    }
+
+    /// Sends all that it has. Later accesses make new edges.
+    pub fn hand_over(&mut self, mail: &mut Mail) {
+        for slot in Vec::from_iter(self.uses.keys().map(|key| key.slot())) {
+            self.empty(slot);
+        }
+        self.uses = FxHashMap::default();
+        for edge in self.edges.drain(..) {
+            match &edge {
+                &Edge::Use { page, .. } => mail.for_page(page, edge),
+                Edge::Range(_, pages, _) => mail.for_pages(pages.clone(), &edge),
+            }
+        }
+    }
+}
 
 struct Page {
     /// None if it may have been touched in a gap, or from outside.
     first: Option<Toucher>,
     /// That of the program's first access.
     object: ObjectKey,
-    /// The threads and objects that have a count.
-    users: Vec<(ThreadId, ObjectKey)>,
+    /// Each user's accesses, by rising user.
+    counts: Vec<(User, i64)>,
+}
+
+impl Page {
+    fn add_up(self, found: &mut Found) {
+        let home = self.first.map(|first| first.thread);
+        let by_thread = self.counts.chunk_by(|a, b| a.0.thread == b.0.thread);
+        let best = by_thread.map(|counts| {
+            let thread = counts[0].0.thread;
+            let accesses: i64 = counts.iter().map(|(_, count)| count).sum();
+            (accesses, Some(thread) == home, Reverse(thread))
+        });
+        let best = best.max().map(|(.., Reverse(thread))| thread);
+        found.pages.entry((self.object, self.first)).or_default().pages += 1;
+        for (User { thread, object }, accesses) in self.counts {
+            let [local, ideal] = [home, best].map(|t| i64::from(t == Some(thread)) * accesses);
+            let figures =
+                Figures { pages: 0, accesses, remote: accesses - local, avoidable: ideal - local };
+            found.pages.entry((object, self.first)).or_default().add(figures);
+        }
+    }
 }
 
 #[derive(Default)]
@@ -74,189 +222,47 @@ impl Space {
     }
 }
 
-/// Ranges of pages, of which no two overlap. The key is a range's end, and the value has its start.
-struct Ranges<T>(BTreeMap<u64, (u64, T)>);
-
-impl<T> Default for Ranges<T> {
-    fn default() -> Self {
-        Self(BTreeMap::new())
-    }
-}
-
-impl<T: Copy> Ranges<T> {
-    fn get(&self, page: u64) -> Option<T> {
-        let (_, &(start, value)) = self.0.range(page + 1..).next()?;
-        (start <= page).then_some(value)
-    }
-
-    /// Gives a value to the pages that have none yet.
-    fn fill(&mut self, pages: Range<u64>, value: T) {
-        let (mut gaps, mut from) = (Vec::new(), pages.start);
-        let later = self.0.range(pages.start + 1..);
-        for (&end, &(start, _)) in later.take_while(|(_, range)| range.0 < pages.end) {
-            gaps.push(std::mem::replace(&mut from, end)..start);
-        }
-        gaps.push(from..pages.end);
-        let gaps = gaps.into_iter().filter(|gap| !gap.is_empty());
-        self.0.extend(gaps.map(|gap| (gap.end, (gap.start, value))));
-    }
-
-    fn clear(&mut self, pages: &Range<u64>) {
-        while let Some((&end, &(start, value))) = self.0.range(pages.start + 1..).next()
-            && start < pages.end
-        {
-            self.0.remove(&end);
-            self.0.extend((start < pages.start).then_some((pages.start, (start, value))));
-            self.0.extend((end > pages.end).then_some((end, (pages.end, value))));
-        }
-    }
-}
-
-pub struct FirstTouches<'a> {
-    /// Counts that are not yet in `counts`. A slot is empty if its count is 0.
-    recent: Vec<(Use, u64)>,
-    counts: FxHashMap<Use, u64>,
+/// An owner's part: it adds up a page when that is forgotten.
+#[derive(Default)]
+pub struct FirstTouches {
     spaces: BTreeMap<SpaceId, Space>,
-    found: Found,
-    follower: Follower<'a>,
 }
 
-#[inline]
-fn slot((page, thread, object): Use) -> usize {
-    let mixed = page ^ u64::from(thread.0) << 36 ^ (object.index() as u64) << 24;
-    (mixed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT.ilog2())) as usize
-}
-
-fn pages_of(bytes: Range<u64>) -> Option<Range<u64>> {
-    (!bytes.is_empty()).then(|| bytes.start >> PAGE_BITS..bytes.end.div_ceil(1 << PAGE_BITS))
-}
-
-impl<'a> FirstTouches<'a> {
-    pub fn new(subject: &Subject<'a>) -> Self {
-        Self {
-            recent: vec![((0, ThreadId(0), ObjectKey::NONE), 0); RECENT],
-            counts: FxHashMap::default(),
-            spaces: BTreeMap::new(),
-            found: Found::default(),
-            follower: Follower::new(subject.trace, subject.program, subject.has_values),
-        }
-    }
-
-    #[inline]
-    fn count(&mut self, batch: &Batch, index: usize, page: u64) {
-        let key = (page, batch.thread, batch.object(index));
-        match &mut self.recent[slot(key)] {
-            (recent, count @ 1..) if *recent == key => *count += 1,
-            _ => self.bring_in(key, batch.space, batch.accesses[index].site),
-        }
-    }
-
-    #[inline(never)]
-    fn bring_in(&mut self, key: Use, space: SpaceId, site: SiteId) {
-        if let (old, count @ 1..) = std::mem::replace(&mut self.recent[slot(key)], (key, 1)) {
-            *self.counts.entry(old).or_default() += count;
-        }
-        self.counts.entry(key).or_insert_with(|| {
-            let ((number, thread, object), space) = (key, self.spaces.entry(space).or_default());
-            let first = space.first(number, Toucher { site, thread });
-            let page = space.pages.entry(number).or_insert(Page { first, object, users: vec![] });
-            page.users.push((thread, object));
-            0
-        });
-    }
-
-    /// Adds up the accesses to some pages, and forgets the pages.
-    fn release(&mut self, space: SpaceId, pages: Range<u64>) {
-        let space = self.spaces.entry(space).or_default();
-        space.placed.clear(&pages);
-        space.in_doubt.clear(&pages);
-        for (number, page) in space.pages.extract_if(pages, |_, _| true) {
-            let mut threads = BTreeMap::<ThreadId, i64>::new();
-            let mut take = |&(thread, object): &(ThreadId, ObjectKey)| {
-                let key = (number, thread, object);
-                let recent = Some(&mut self.recent[slot(key)]).filter(|recent| recent.0 == key);
-                let recent = recent.map_or(0, |recent| std::mem::take(&mut recent.1));
-                let count = (self.counts.remove(&key).unwrap_or(0) + recent) as i64;
-                *threads.entry(thread).or_default() += count;
-                (thread, object, count)
-            };
-            let counts: Vec<_> = page.users.iter().map(&mut take).collect();
-            let home = page.first.map(|first| first.thread);
-            let rank =
-                |&(thread, count): &(ThreadId, i64)| (count, Some(thread) == home, Reverse(thread));
-            let best = threads.into_iter().max_by_key(rank).map(|(thread, _)| thread);
-            self.found.pages.entry((page.object, page.first)).or_default().pages += 1;
-            for (thread, object, accesses) in counts {
-                let [local, ideal] = [home, best].map(|t| i64::from(t == Some(thread)) * accesses);
-                let figures = Figures {
-                    pages: 0,
-                    accesses,
-                    remote: accesses - local,
-                    avoidable: ideal - local,
-                };
-                self.found.pages.entry((object, page.first)).or_default().add(figures);
-            }
-        }
-    }
-
-    fn follow_outside(&mut self, interval: &Interval) {
-        let Batch { space, thread, .. } = *interval.batch;
-        let mut touches = self.follower.interval(interval).into_iter().peekable();
-        for mark in interval.marks.start..=interval.marks.end {
-            let event = interval.marks().get(mark - interval.marks.start).map(|mark| &mark.event);
-            if let Some(pages) = event.and_then(|event| event.remapped()).and_then(pages_of) {
-                self.release(space, pages);
-            }
-            while let Some(touch) = touches.next_if(|touch| touch.mark <= mark) {
-                let Some(pages) = pages_of(touch.effect.range()) else { continue };
-                let Some(space) = self.spaces.get_mut(&touch.space) else { continue };
-                match (touch.effect, touch.by) {
-                    (Effect::Overwrites(_), Agent::Syscall(site)) => {
-                        space.placed.fill(pages, Some(Toucher { site, thread }));
-                    }
-                    (effect, _) if effect.writes() => space.in_doubt.fill(pages, thread),
-                    _ => {}
+impl FirstTouches {
+    pub fn join(&mut self, edge: Edge, found: &mut Found) {
+        match edge {
+            Edge::Use { space, page, first: seen, object, count } => {
+                let space = self.spaces.entry(space).or_default();
+                let first = space.first(page, seen);
+                let new = || Page { first, object, counts: Vec::with_capacity(1) };
+                let counts = &mut space.pages.entry(page).or_insert_with(new).counts;
+                let user = User { thread: seen.thread, object };
+                match counts.binary_search_by_key(&user, |&(user, _)| user) {
+                    Ok(index) => counts[index].1 += count as i64,
+                    Err(index) => counts.insert(index, (user, count as i64)),
                 }
             }
-        }
-    }
-}
-
-impl Observer<Found> for FirstTouches<'_> {
-    fn feed(&mut self, slice: &Steps) {
-        for step in &slice.steps {
-            match step {
-                Step::Window(window) => {
-                    self.release(window.space, ALL_PAGES);
-                    self.follower.open_window(window);
-                    if window.after_gap {
-                        self.spaces.entry(window.space).or_default().placed.fill(ALL_PAGES, None);
-                    }
-                }
-                Step::Open(interval) => self.follow_outside(interval),
-                Step::ThreadEnd(thread) => self.follower.end_thread(*thread),
-                Step::Runs(runs) => {
-                    for &run in &slice.runs[runs.clone()] {
-                        let (batch, accesses) = slice.accesses(run);
-                        for (index, access) in (run.start as usize..).zip(accesses) {
-                            access.lines(PAGE_BITS).for_each(|page| self.count(batch, index, page));
+            Edge::Range(id, pages, fate) => {
+                let space = self.spaces.entry(id).or_default();
+                match fate {
+                    Fate::Placed(first) => space.placed.fill(pages, first),
+                    Fate::InDoubt(thread) => space.in_doubt.fill(pages, thread),
+                    Fate::Forgotten => {
+                        space.placed.clear(&pages);
+                        space.in_doubt.clear(&pages);
+                        let gone = space.pages.extract_if(pages.clone(), |_, _| true);
+                        gone.for_each(|(_, page)| page.add_up(found));
+                        if pages == ALL_PAGES {
+                            self.spaces.remove(&id);
                         }
                     }
                 }
-                Step::SpaceEnd(space) => {
-                    self.release(*space, ALL_PAGES);
-                    self.spaces.remove(space);
-                    self.follower.end_space(*space);
-                }
-                Step::Close(_) | Step::Cut(_) => {}
             }
         }
     }
 
-    fn finish(mut self: Box<Self>) -> Found {
-        for space in Vec::from_iter(self.spaces.keys().copied()) {
-            self.release(space, ALL_PAGES);
-        }
-        self.found
+    pub fn finish(self, found: &mut Found) {
+        let pages = self.spaces.into_values().flat_map(|space| space.pages.into_values());
+        pages.for_each(|page| page.add_up(found));
     }
 }

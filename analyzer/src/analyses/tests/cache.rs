@@ -5,17 +5,18 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use rewake_formats::{
     caches::Geometry,
     tables::{CacheLevelRow, CacheRow, MissCounts, TlbRow},
-    trace::AccessKind::{Load, Store},
+    trace::{
+        AccessKind::{Load, Store},
+        Cpu, CpuCache,
+    },
 };
 
 use super::{
+    processes::{self, Files, Line, assert_cuts_change_nothing},
     script::{Script, Tables, only, stamp, touch},
     streams::{self, Happening, happenings},
 };
 use crate::Options;
-
-/// An address space and a line's number.
-type Line = (u32, u64);
 
 /// By level and site.
 type Counts = BTreeMap<(i64, i64), MissCounts>;
@@ -66,13 +67,25 @@ impl Naive {
     }
 }
 
-fn simulate(script: &Script, levels: &[Geometry], line_size: u64, is_tlb: bool) -> Counts {
-    let mut caches = HashMap::<(Option<usize>, usize), Naive>::new();
+/// How many last levels there are, and how many threads in a row use each.
+type Domains = (usize, usize);
+
+/// A TLB has no `domains`.
+fn simulate(
+    script: &Script,
+    levels: &[Geometry],
+    line_size: u64,
+    domains: Option<Domains>,
+) -> Counts {
+    // By thread or domain, and level.
+    let mut caches = HashMap::<(usize, usize), Naive>::new();
     let (mut counts, mut after_gap) = (Counts::new(), HashSet::new());
+    let mut files = Files::default();
+    let mut cores = HashMap::new();
     for (thread, space, happening) in happenings(script) {
         let Happening::Touch(touch) = happening else {
             after_gap.extend(matches!(happening, Happening::Window).then_some(space));
-            let is_gone = |line: &Line| line.0 == space && happening.forgets(line.1, line_size);
+            let is_gone = &files.follow(space, &happening, line_size);
             for cache in caches.values_mut() {
                 cache.remove(is_gone);
                 cache.seen.retain(|line| !is_gone(line));
@@ -80,17 +93,23 @@ fn simulate(script: &Script, levels: &[Geometry], line_size: u64, is_tlb: bool) 
             }
             continue;
         };
+        let next_core = cores.len();
+        let core = *cores.entry(thread).or_insert(next_core);
+        let own = |level: usize| match domains {
+            Some((count, cores)) if level + 1 == levels.len() => core / cores % count,
+            _ => thread,
+        };
         for line in touch.pieces(line_size).into_iter().map(|(line, _)| (space, line)) {
-            for (&(owner, _), cache) in caches.iter_mut().filter(|_| touch.kind != Load && !is_tlb)
-            {
-                if owner.is_some_and(|owner| owner != thread) && cache.seen.contains(&line) {
+            let line = if domains.is_some() { files.home(line, line_size) } else { line };
+            let takes = touch.kind != Load && domains.is_some();
+            for (&(owner, level), cache) in caches.iter_mut().filter(|_| takes) {
+                if owner != own(level) && cache.seen.contains(&line) {
                     cache.remove(|other| *other == line);
                     cache.invalidated.insert(line);
                 }
             }
             for (level, &shape) in levels.iter().enumerate() {
-                let owner = (is_tlb || level + 1 < levels.len()).then_some(thread);
-                let cache = caches.entry((owner, level)).or_default();
+                let cache = caches.entry((own(level), level)).or_default();
                 let counts = counts.entry((level as i64 + 1, touch.site.into())).or_default();
                 if cache.touch(shape, line, after_gap.contains(&space), counts) {
                     break;
@@ -139,10 +158,11 @@ fn check(script: &Script, options: &Options, jobs: &[usize]) -> Vec<MissCounts> 
     let mut expected = BTreeMap::new();
     for caches in &options.caches {
         let levels = caches.levels(options.line_size).unwrap();
-        expected.insert(caches.to_string(), simulate(script, &levels, options.line_size, false));
+        expected
+            .insert(caches.to_string(), simulate(script, &levels, options.line_size, Some((1, 1))));
     }
     for tlb in &options.tlbs {
-        expected.insert(tlb.to_string(), simulate(script, &tlb.levels(), tlb.page_size(), true));
+        expected.insert(tlb.to_string(), simulate(script, &tlb.levels(), tlb.page_size(), None));
     }
     expected.retain(|_, counts| !counts.is_empty());
     for &jobs in jobs {
@@ -178,6 +198,48 @@ fn many_hierarchies_at_once_equal_naive_caches() {
     }
     let classes = all.iter().map(|c| [c.cold, c.capacity, c.conflict, c.coherence, c.unknown]);
     assert!((0..5).all(|class| classes.clone().any(|counts| counts[class] > 20)));
+}
+
+#[test]
+fn processes_that_map_a_file_share_its_lines() {
+    // No level's sets span more than a page, so a line's set is the same at each of its addresses.
+    let options = options(&["512:2,2K:4,8K:4", "1K:full,4K:4", "2K:4"], &["4:2,8:8@512"]);
+    for seed in 0..8 {
+        let script = processes::random(seed, 2 + seed as usize % 4, 1500, 1 + seed % 3);
+        let counts = check(&script, &options, &[2]);
+        assert!(counts.iter().any(|counts| counts.coherence > 0));
+    }
+}
+
+#[test]
+fn cuts_change_nothing() {
+    let options = options(&["512:2,2K:4,6K:4", "1K:full,4K:4"], &["4:2,12:3@512"]);
+    assert_cuts_change_nothing::<TlbRow, CacheRow>(&options);
+}
+
+#[test]
+fn the_default_has_as_many_last_levels_as_the_recording_machine() {
+    // The CPUs, and how many share a first and a last level.
+    let machines = [([4, 1, 2], (2, 2)), ([12, 2, 4], (3, 2)), ([2, 1, 1], (2, 1))];
+    let single = [([8, 2, 8], (1, 4)), ([2, 1, 16], (1, 16)), ([8, 0, 0], (1, 1))];
+    for (seed, ([count, first, last], domains)) in (0..).zip(machines.into_iter().chain(single)) {
+        let cache =
+            |(level, size, shared_by)| CpuCache { level, size, ways: 2, line: 64, shared_by };
+        let caches = [(1, 512, first), (2, 1024, first), (3, 4096, last)].map(cache).to_vec();
+        let mut script = streams::random(seed, 7, 2000, 2);
+        script.cpu = Cpu { count, caches, ..Cpu::default() };
+        // No thread leaves its core to another.
+        for thread in &mut script.threads {
+            thread.segments.last_mut().unwrap().items.push(stamp(1 << 50));
+        }
+        let options = options(&["512:2,1K:2,4K:2"], &["1:1"]);
+        let levels = options.caches[0].levels(64).unwrap();
+        let expected = simulate(&script, &levels, 64, Some(domains));
+        let last_levels = expected.iter().filter(|(at, _)| at.0 == 3);
+        assert_eq!(last_levels.map(|(_, counts)| counts.coherence).sum::<i64>() > 0, domains.0 > 1);
+        assert_eq!(found(&script.analyze(2, &only(&["cache"])))["512:2,1K:2,4K:2"], expected);
+        check(&script, &options, &[1]);
+    }
 }
 
 #[test]

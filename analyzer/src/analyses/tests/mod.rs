@@ -7,6 +7,7 @@ mod driver;
 mod objects;
 mod origin;
 mod phases;
+mod processes;
 mod redundancy;
 mod redundancy_shards;
 mod repeats;

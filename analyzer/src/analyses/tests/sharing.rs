@@ -9,6 +9,7 @@ use rewake_formats::{
 };
 
 use super::{
+    processes::{self, Files, assert_cuts_change_nothing},
     script::{Item, Script, only, stamp, touch},
     streams::{self, Happening, PAGE, READ, happenings, syscall},
 };
@@ -22,23 +23,27 @@ fn naive_misses(script: &Script, line_size: u64) -> BTreeMap<Pair, Vec<i64>> {
     // By space and line, and then by thread: the others' writes since its last touch.
     let mut lines = HashMap::<(u32, u64), HashMap<usize, Vec<(u32, Vec<u64>)>>>::new();
     let mut found = BTreeMap::<_, Vec<_>>::new();
+    let mut files = Files::default();
     for (thread, space, happening) in happenings(script) {
         let Happening::Touch(touch) = happening else {
-            lines.retain(|line, _| line.0 != space || !happening.forgets(line.1, line_size));
+            let is_gone = files.follow(space, &happening, line_size);
+            lines.retain(|line, _| !is_gone(line));
             continue;
         };
         for (line, bytes) in touch.pieces(line_size) {
-            let threads = lines.entry((space, line)).or_default();
+            let threads = lines.entry(files.home((space, line), line_size)).or_default();
+            let address = bytes[0] as i64;
+            let bytes = Vec::from_iter(bytes.iter().map(|byte| byte % line_size));
             let missed = threads.remove(&thread).unwrap_or_default();
             let writer = |byte| missed.iter().rfind(|write| write.1.contains(byte));
             let needed =
                 bytes.iter().find_map(|byte| Some(("true_sharing", writer(byte)?.0, *byte)));
             let last = missed.last().map(|write| ("false_sharing", write.0, write.1[0]));
             if let Some((kind, writer, written)) = needed.or(last) {
-                let [position, written] = [bytes[0], written].map(|at| (at % line_size) as i64);
+                let [position, written] = [bytes[0], written].map(|at| at as i64);
                 let size = bytes.len() as i64;
                 let pair = (kind.into(), touch.site.into(), writer.into(), size, position, written);
-                found.entry(pair).or_default().push(bytes[0] as i64);
+                found.entry(pair).or_default().push(address);
             }
             for writes in threads.values_mut().filter(|_| touch.kind != Load) {
                 writes.push((touch.site, bytes.clone()));
@@ -56,13 +61,17 @@ type Toucher = Option<(i64, i64)>;
 fn naive_pages(script: &Script) -> BTreeMap<Toucher, [i64; 4]> {
     let mut pages = HashMap::<(u32, u64), (Toucher, Vec<i64>)>::new();
     let (mut done, mut after_gap, mut mapped_anew) = (Vec::new(), HashSet::new(), HashSet::new());
+    let mut files = Files::default();
     for (thread, space, happening) in happenings(script) {
-        let gone = pages.extract_if(|page, _| page.0 == space && happening.forgets(page.1, PAGE));
-        done.extend(gone.map(|(_, page)| page));
+        if !matches!(happening, Happening::Touch(_)) {
+            let is_gone = files.follow(space, &happening, PAGE);
+            done.extend(pages.extract_if(|page, _| is_gone(page)).map(|(_, page)| page));
+        }
         let mut reach = |page: u64, site: u32, counts: bool| {
             let is_known = !after_gap.contains(&space) || mapped_anew.contains(&(space, page));
             let first = is_known.then_some((site.into(), thread as i64));
-            let (_, users) = pages.entry((space, page)).or_insert((first, Vec::new()));
+            let (_, users) =
+                pages.entry(files.home((space, page), PAGE)).or_insert((first, Vec::new()));
             users.extend(counts.then_some(thread as i64));
         };
         match happening {
@@ -144,6 +153,20 @@ fn misses_and_first_touches_equal_naive_ones() {
     }
     assert_eq!(kinds.len(), 2);
     assert!(touchers.contains(&None) && touchers.contains(&Some(7)), "gaps and the kernel");
+}
+
+#[test]
+fn processes_that_map_a_file_share_its_lines_and_pages() {
+    for seed in 0..12 {
+        let script = processes::random(seed, 2 + seed as usize % 4, 1500, 1 + seed % 3);
+        let (pairs, _) = check(&script, [64, 16, 4096][seed as usize % 3], &[2]);
+        assert!(!pairs.is_empty());
+    }
+}
+
+#[test]
+fn cuts_change_nothing() {
+    assert_cuts_change_nothing::<SharingRow, NumaRow>(&only(&["sharing"]));
 }
 
 #[test]
