@@ -26,5 +26,6 @@ pub use job::{AnyOwner, Job, Running};
 pub use observers::{BySegment, Observer, SegmentObserver, Whole, in_order, within_slices};
 pub use plan::{Cuts, MOST_LENGTH};
 pub use schedule::{Budget, EdgeStore, Failure, Pass};
+pub use playhead::Playhead;
 pub use stage::{Shared, Stage};
 pub use timings::{TaskId, TaskTime, Timings};

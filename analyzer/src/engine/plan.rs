@@ -36,6 +36,8 @@ const SEGMENT_OF_ACCESSES: u64 = 1 << 20;
 pub enum Cuts<'c> {
     /// At the first stamp after each so many instructions. Without a length, the trace decides.
     Even(Option<u64>),
+    /// The same, but only so many slices are planned. One more holds the rest of the run.
+    First { count: usize, length: u64 },
     /// Exactly at these counts of instructions, each with the role of the slice that ends there.
     Chosen(&'c [(u64, Role)]),
     /// Nowhere.
@@ -96,7 +98,7 @@ impl Plan {
         let segment_work = if total == 0 { SEGMENT_OF_ACCESSES } else { 1 };
         let pauses = vec![Pauses::default(); segments.len()];
         let length = match cuts {
-            Cuts::Even(Some(length)) => length,
+            Cuts::Even(Some(length)) | Cuts::First { length, .. } => length,
             Cuts::Even(None) => (total / SLICES).clamp(LEAST_LENGTH, MOST_LENGTH),
             Cuts::Chosen(_) | Cuts::None => u64::MAX,
         };
@@ -106,6 +108,7 @@ impl Plan {
             plan: Self { slices: Vec::new(), pauses, segment_work },
             length,
             chosen: if let Cuts::Chosen(chosen) = cuts { chosen } else { &[] },
+            most: if let Cuts::First { count, .. } = cuts { count } else { usize::MAX },
             lanes: BTreeMap::new(),
             closings: BinaryHeap::new(),
             work: 0,
@@ -152,6 +155,8 @@ struct Planner<'t> {
     plan: Plan,
     length: u64,
     chosen: &'t [(u64, Role)],
+    /// It stops after so many cuts.
+    most: usize,
     lanes: BTreeMap<ThreadId, Lane<'t>>,
     /// When each open interval closes.
     closings: BinaryHeap<Reverse<(u64, ThreadId)>>,
@@ -169,6 +174,9 @@ impl Planner<'_> {
         for (index, timed) in self.segments.iter().enumerate() {
             let (segment, thread) = (timed.segment, timed.segment.thread);
             self.close_until((timed.start, thread));
+            if self.has_enough() {
+                return;
+            }
             let start = Place { stamps: 0, position: segment.start };
             let marks = Marks::new(self.trace, segment).ok();
             let lane =
@@ -182,9 +190,14 @@ impl Planner<'_> {
         self.close_until((u64::MAX, ThreadId(u32::MAX)));
     }
 
+    fn has_enough(&self) -> bool {
+        self.plan.slices.len() >= self.most
+    }
+
     fn close_until(&mut self, limit: (u64, ThreadId)) {
         while let Some(&Reverse((time, thread))) =
             self.closings.peek().filter(|next| next.0 <= limit)
+            && !self.has_enough()
         {
             self.closings.pop();
             let lane = &self.lanes[&thread];
@@ -262,8 +275,12 @@ impl Planner<'_> {
     }
 
     fn finish(mut self) -> Plan {
+        let has_stopped = self.has_enough();
+        if has_stopped {
+            self.alive.clear();
+        }
         match self.plan.slices.last_mut() {
-            Some(last) if last.end == self.work => last.end = u64::MAX,
+            Some(last) if last.end == self.work && !has_stopped => last.end = u64::MAX,
             _ => {
                 let role = self.chosen.first().map_or(Role::Exact, |&(_, role)| role);
                 self.end_slice(u64::MAX, self.trace.instructions(), role);

@@ -104,6 +104,14 @@ impl<'a> Playhead<'a> {
         }
     }
 
+    /// About how many bytes a fork keeps alive. That depends only on its place in the trace.
+    pub fn size(&self) -> u64 {
+        let batches = self.threads.values().flat_map(|thread| &thread.recent);
+        let accesses: usize = batches.map(|batch| size_of_val(&batch.accesses[..])).sum();
+        let streams: u64 = self.streams.values().map(Stream::size).sum();
+        accesses as u64 + streams + self.objects.as_ref().map_or(0, Tracker::size)
+    }
+
     /// The threads that are under way.
     pub fn carried(&self) -> Arc<[Carried]> {
         let carried = |(&id, thread): (&ThreadId, &Thread)| Carried {

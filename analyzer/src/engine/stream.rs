@@ -30,6 +30,11 @@ impl<'a> Stream<'a> {
         Self { reader: None, snapshot: self.snapshot.clone(), ..*self }
     }
 
+    /// About how many bytes its snapshot has.
+    pub fn size(&self) -> u64 {
+        self.snapshot.as_ref().map_or(0, |snapshot| snapshot.size())
+    }
+
     /// Fills the next batch. If it `may_skim`, it does so unless a slice will need the batch.
     pub fn fill(
         &mut self,

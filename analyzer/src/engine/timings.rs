@@ -1,6 +1,6 @@
 //! The time of each task of a run, and what it had to wait for. That tells what more cores would gain.
 
-use std::time::Duration;
+use std::cell::RefCell;
 
 use cpu_time::ThreadTime;
 use parking_lot::Mutex;
@@ -38,6 +38,18 @@ struct Log {
     loose: std::collections::BTreeSet<TaskId>,
 }
 
+/// A task that has started.
+struct Begun {
+    stage: String,
+    started: ThreadTime,
+    after: Vec<TaskId>,
+}
+
+thread_local! {
+    /// The task that this thread is doing.
+    static BEGUN: RefCell<Option<Begun>> = const { RefCell::new(None) };
+}
+
 impl Timings {
     /// One that keeps none.
     pub const NONE: &'static Self = &UNKEPT;
@@ -55,9 +67,26 @@ impl Timings {
         work: impl FnOnce() -> R,
     ) -> (TaskId, R) {
         let Some(log) = &self.0 else { return (TaskId(0), work()) };
-        let started = ThreadTime::now();
+        let after = after.into_iter().collect();
+        let begun = Begun { stage: stage.into(), started: ThreadTime::now(), after };
+        let outer = BEGUN.replace(Some(begun));
         let result = work();
-        (log.lock().add(stage, started.elapsed(), after.into_iter().collect()), result)
+        let begun = BEGUN.replace(outer).expect("the task has begun");
+        (log.lock().add(begun), result)
+    }
+
+    /// Splits this thread's task around `work`, which has tasks of its own. That gets the first part,
+    /// and returns the task that the second part waits for.
+    pub fn interrupt<R>(&self, work: impl FnOnce(Option<TaskId>) -> (Option<TaskId>, R)) -> R {
+        let Some((log, begun)) = self.0.as_ref().and_then(|log| Some((log, BEGUN.take()?))) else {
+            return work(None).1;
+        };
+        let stage = begun.stage.clone();
+        let first = log.lock().add(begun);
+        let (last, result) = work(Some(first));
+        let after = vec![last.unwrap_or(first)];
+        BEGUN.set(Some(Begun { stage, started: ThreadTime::now(), after }));
+        result
     }
 
     /// Does a task that needs all earlier ones, and that all later ones need.
@@ -77,7 +106,8 @@ impl Timings {
 }
 
 impl Log {
-    fn add(&mut self, stage: &str, time: Duration, mut after: Vec<TaskId>) -> TaskId {
+    fn add(&mut self, Begun { stage, started, mut after }: Begun) -> TaskId {
+        let seconds = started.elapsed().as_secs_f64();
         if after.iter().all(|&id| Some(id) < self.barrier) {
             after.extend(self.barrier);
         }
@@ -86,7 +116,22 @@ impl Log {
         let id = TaskId(self.tasks.len());
         after.iter().for_each(|earlier| _ = self.loose.remove(earlier));
         self.loose.insert(id);
-        self.tasks.push(TaskTime { id, stage: stage.into(), seconds: time.as_secs_f64(), after });
+        self.tasks.push(TaskTime { id, stage, seconds, after });
         id
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_interrupted_task_becomes_two_around_the_inner_ones() {
+        let timings = Timings::kept();
+        let inner = |first| (Some(timings.task("inner", first, || ()).0), ());
+        timings.task("outer", [], || timings.interrupt(inner));
+        let tasks = timings.into_tasks();
+        let found = Vec::from_iter(tasks.iter().map(|task| (&task.stage[..], &task.after[..])));
+        assert_eq!(found, [("outer", &[][..]), ("inner", &[TaskId(0)]), ("outer", &[TaskId(1)])]);
     }
 }

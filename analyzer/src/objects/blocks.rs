@@ -55,6 +55,11 @@ impl Blocks {
         Self { news, ..self.clone() }
     }
 
+    /// About how many bytes it takes.
+    pub fn size(&self) -> u64 {
+        (self.by_start.len() * 2 * size_of::<Block>()) as u64
+    }
+
     pub fn all(&self) -> impl Iterator<Item = Block> {
         self.by_start.values().map(|&slot| self.slots[slot as usize])
     }

@@ -104,6 +104,12 @@ impl<'a> Tracker<'a> {
         }
     }
 
+    /// About how many bytes a copy takes.
+    pub fn size(&self) -> u64 {
+        let blocks: u64 = self.spaces.values().map(|space| space.blocks.size()).sum();
+        blocks + size_of_val(&self.guesses[..]) as u64
+    }
+
     /// Reads a thread's next batch, before the merger does.
     pub fn scan(&mut self, segment: &Segment, batch: &Batch) -> Result<(), TraceError> {
         let is_new = !self.threads.contains_key(&batch.thread);

@@ -35,6 +35,12 @@ impl Default for Frozen {
     }
 }
 
+impl Frozen {
+    pub(super) fn size(&self) -> u64 {
+        (self.granules.len() * GRANULE) as u64
+    }
+}
+
 impl Mirror {
     pub(crate) const GRANULE: usize = GRANULE;
 

@@ -27,6 +27,11 @@ impl Machine {
 }
 
 impl MachineSnapshot {
+    /// How many bytes its mirror has, with those that other snapshots share.
+    pub fn size(&self) -> u64 {
+        self.mirror.size()
+    }
+
     /// A machine in that state, with an empty log.
     pub fn resume(&self) -> Box<Machine> {
         Box::new(Machine {

@@ -69,6 +69,11 @@ pub trait Batches<'a>: Send {
 pub trait Snapshot<'a>: Send + Sync {
     /// The rest of the segment.
     fn resume(&self) -> Box<dyn Batches<'a> + 'a>;
+
+    /// How many bytes of the program's memory it holds, shared with others or not.
+    fn size(&self) -> u64 {
+        0
+    }
 }
 
 /// Where a batch ends at the latest, and what it may lack.

@@ -79,7 +79,7 @@ pub struct Player<'t> {
 pub struct Bookmark<'t> {
     segment: &'t Segment,
     reader: SegmentReader<'t>,
-    machine: MachineSnapshot,
+    pub machine: MachineSnapshot,
     /// That of the code.
     pub version: u32,
     position: u64,

@@ -157,6 +157,10 @@ struct Paused<'a> {
 }
 
 impl<'a> Snapshot<'a> for Paused<'a> {
+    fn size(&self) -> u64 {
+        self.bookmark.machine.size()
+    }
+
     fn resume(&self) -> Box<dyn Batches<'a> + 'a> {
         let blocks = self.shelf.take(false, self.bookmark.version);
         Box::new(SegmentBatches {
