@@ -151,7 +151,7 @@ impl<'a> Tracker<'a> {
     }
 
     /// Takes in what is mapped when a window opens.
-    pub fn open_window(&mut self, window: &Window) {
+    fn open_window(&mut self, window: &Window) {
         let space = self.spaces.entry(window.space).or_default();
         space.has_past |= window.after_gap;
         if window.after_gap {
@@ -170,20 +170,6 @@ impl<'a> Tracker<'a> {
                 space.add(&mut self.catalog, range, Description::Break, window.after_gap);
             }
         }
-    }
-
-    /// Applies a thread's changes up to one of its batch's marks, and up to an access, and tells nobody.
-    pub fn advance(&mut self, batch: &Batch, mark: usize, access: u32) {
-        while let Some(next) = self.next(batch, |next| next.mark <= mark && next.access <= access) {
-            self.apply(batch, next.change);
-            self.spaces.entry(batch.space).or_default().blocks.news.clear();
-        }
-    }
-
-    /// The object that holds an address now.
-    pub fn object_at(&mut self, space: SpaceId, address: u64) -> ObjectKey {
-        let block = self.spaces.entry(space).or_default().blocks.find(address, &mut 0);
-        block.map_or(ObjectKey::NONE, |block| block.object)
     }
 
     fn open_interval(&mut self, interval: &mut Interval) {

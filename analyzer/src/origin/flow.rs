@@ -2,6 +2,8 @@
 //!
 //! The file has a tag for each byte of the registers, and two buffers for an operand in memory.
 
+use std::ops::Range;
+
 use iced_x86::{
     ConditionCode, EncodingKind, FlowControl, Instruction, InstructionInfoFactory, MemorySize,
     Mnemonic, OpAccess, OpKind, Register,
@@ -71,6 +73,34 @@ pub enum Move {
     /// `xsave` and `xrstor`, which lazy binding puts around the arguments of a call.
     SaveVectors,
     RestoreVectors,
+}
+
+impl Move {
+    /// The [`register_bits`] of what it may change.
+    pub fn written(&self) -> u64 {
+        match *self {
+            Self::Make { to, size } | Self::Copy { to, size, .. } => register_bits(to..to + size),
+            Self::Shuffle { to, size, .. } => register_bits(to..to + size),
+            Self::Load { to } | Self::Exchange { with: to } | Self::Masked { register: to, .. } => {
+                register_bits(to..to + 1)
+            }
+            Self::Select { result, .. } => place(result).map_or(0, |to| register_bits(to..to + 1)),
+            Self::Repeat { .. } => register_bits(LOADED..STORED),
+            Self::SaveVectors | Self::RestoreVectors => u64::MAX,
+            Self::Store { .. } | Self::Pass { .. } => 0,
+        }
+    }
+}
+
+/// A bit for each register or buffer that has one of some places in the file.
+pub fn register_bits(places: Range<usize>) -> u64 {
+    let number = |at: usize| at.checked_sub(VECTORS).map_or(at / 8, |offset| 16 + offset / WIDEST);
+    places.fold(0, |bits, at| bits | 1 << number(at))
+}
+
+/// The start of the register that has a place in the file.
+pub fn register_start(at: usize) -> usize {
+    at - at % if at < VECTORS { 8 } else { WIDEST }
 }
 
 /// Where a register starts in the file.

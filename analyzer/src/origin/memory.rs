@@ -4,29 +4,47 @@ use std::{collections::BTreeMap, ops::Range};
 
 use rewake_formats::{
     demangle,
-    trace::{Mapping, ModuleId, SiteId, SymbolKind, Trace},
+    trace::{Mapping, ModuleId, SiteId, SpaceId, SymbolKind, Trace},
 };
 
 use super::{
     Kind,
+    heritage::{Heritage, PAGE, Seen, UNSEEN, WORD},
     tags::{Tag, Tags},
 };
 use crate::maps::Shadow;
-
-const PAGE: usize = 4096;
 
 /// With the bytes beside the tags, a load can tell that something unseen has changed them.
 #[derive(Clone)]
 struct Page {
     tags: [Tag; PAGE],
-    bytes: [u8; PAGE],
+    bytes: [Seen; PAGE],
+}
+
+/// What a range has before it is touched.
+#[derive(Clone, Copy)]
+enum Fill {
+    Tag(Tag),
+    /// What a space held at the start of the tagging, `shift` further on.
+    Inherited {
+        space: SpaceId,
+        shift: u64,
+    },
+}
+
+/// What a byte holds that a later tagging has inherited.
+pub enum Found {
+    Tag(Tag),
+    /// It is inherited here too. With what is expected of the bytes of its word that also are.
+    Untouched([Seen; WORD]),
 }
 
 pub struct Memory<'a> {
     trace: &'a Trace,
+    pub tags: &'a Tags<'a>,
     pages: Shadow<Page>,
-    /// What a page starts with: disjoint ranges, each with its end and tag.
-    ranges: BTreeMap<u64, (u64, Tag)>,
+    /// What a page starts with: disjoint ranges, each with its end.
+    ranges: BTreeMap<u64, (u64, Fill)>,
     /// Each loaded module, by the start of its code, with what loading added to its addresses.
     modules: BTreeMap<u64, (ModuleId, u64)>,
     moving: Option<Moving>,
@@ -36,37 +54,61 @@ pub struct Memory<'a> {
 
 /// What `mremap` moves, at its new addresses, until the mapping there is announced.
 struct Moving {
+    old: Range<u64>,
     start: u64,
-    ranges: Vec<(Range<u64>, Tag)>,
+    ranges: Vec<(Range<u64>, Fill)>,
     pages: Vec<(u64, Page)>,
 }
 
 impl<'a> Memory<'a> {
     /// Memory at the start of a window. After a gap, only what cannot be written is as it was mapped.
-    pub fn new(trace: &'a Trace, mappings: &[Mapping], after_gap: bool, tags: &mut Tags) -> Self {
-        let (pages, ranges, modules) = <_>::default();
-        let mut memory =
-            Self { trace, pages, ranges, modules, moving: None, constant: BTreeMap::new() };
+    pub fn new(
+        trace: &'a Trace,
+        tags: &'a Tags<'a>,
+        mappings: &[Mapping],
+        after_gap: bool,
+    ) -> Self {
+        let mut memory = Self {
+            trace,
+            tags,
+            pages: Shadow::default(),
+            ranges: BTreeMap::new(),
+            modules: BTreeMap::new(),
+            moving: None,
+            constant: BTreeMap::new(),
+        };
         for mapping in mappings {
-            memory.map(mapping, None, tags);
+            memory.map(mapping, None);
             if after_gap && (mapping.protection & 2 != 0 || mapping.inode == 0) {
-                memory.assign(mapping.start..mapping.end, tags.before_window);
+                memory.assign(mapping.start..mapping.end, Tag::BEFORE_WINDOW);
             }
         }
         memory
     }
 
-    /// The copy that `fork` makes.
-    pub fn copy(&mut self) -> Self {
-        let (trace, ranges, modules) = (self.trace, self.ranges.clone(), self.modules.clone());
-        let mut copy = Self {
-            trace,
+    /// One with the same mappings and no pages.
+    fn with_ranges(&self, ranges: BTreeMap<u64, (u64, Fill)>) -> Self {
+        Self {
             pages: Shadow::default(),
             ranges,
-            modules,
+            modules: self.modules.clone(),
             moving: None,
             constant: self.constant.clone(),
-        };
+            ..*self
+        }
+    }
+
+    /// The same space at the start of a tagging.
+    pub fn heir(&self, space: SpaceId) -> Self {
+        let all = (0, (u64::MAX, Fill::Inherited { space, shift: 0 }));
+        let mut heir = self.with_ranges([all].into());
+        self.moving.iter().for_each(|moving| heir.remap(moving.old.clone(), moving.start));
+        heir
+    }
+
+    /// The copy that `fork` makes.
+    pub fn copy(&mut self) -> Self {
+        let mut copy = self.with_ranges(self.ranges.clone());
         for number in self.pages.numbers_in(0..u64::MAX) {
             self.pages.existing(number).map(|page| copy.pages.page(number, || page.clone()));
         }
@@ -77,19 +119,24 @@ impl<'a> Memory<'a> {
     pub fn remap(&mut self, old: Range<u64>, start: u64) {
         let moved =
             |address: u64| start.saturating_add(address.clamp(old.start, old.end) - old.start);
-        let ranges = self.overlapping(&old).into_iter();
-        let ranges =
-            ranges.map(|(range, tag)| (moved(range.start)..moved(range.end), tag)).collect();
+        let mut ranges = self.overlapping(&old);
+        for (range, fill) in &mut ranges {
+            *range = moved(range.start)..moved(range.end);
+            if let Fill::Inherited { shift, .. } = fill {
+                *shift = shift.wrapping_add(old.start).wrapping_sub(start);
+            }
+        }
         let numbers = self.pages.numbers_in(old.start / PAGE as u64..old.end.div_ceil(PAGE as u64));
         let page = |number| {
             Some((moved(number * PAGE as u64) / PAGE as u64, self.pages.existing(number)?.clone()))
         };
-        self.moving =
-            Some(Moving { start, ranges, pages: numbers.into_iter().filter_map(page).collect() });
+        let pages = numbers.into_iter().filter_map(page).collect();
+        self.moving = Some(Moving { old, start, ranges, pages });
     }
 
     /// Takes in a mapping that the program asked for at `call`.
-    pub fn map(&mut self, mapping: &Mapping, call: Option<SiteId>, tags: &mut Tags) {
+    pub fn map(&mut self, mapping: &Mapping, call: Option<SiteId>) {
+        let tags = self.tags;
         let name = String::from_utf8_lossy(&mapping.name);
         // Shared anonymous memory has an inode, under one of these names.
         let is_file = mapping.inode != 0 && !name.starts_with("/dev/zero");
@@ -105,7 +152,7 @@ impl<'a> Memory<'a> {
         }
         self.modules.extend(mapping.module.map(|module| (mapping.start, module)));
         if let Some(moving) = self.moving.take_if(|moving| moving.start == mapping.start) {
-            moving.ranges.into_iter().for_each(|(range, tag)| self.assign(range, tag));
+            moving.ranges.into_iter().for_each(|(range, fill)| self.fill(range, fill));
             moving
                 .pages
                 .into_iter()
@@ -127,11 +174,11 @@ impl<'a> Memory<'a> {
     }
 
     /// Notes that anything may have been written.
-    pub fn forget(&mut self, tags: &Tags) {
+    pub fn forget(&mut self) {
         let mut start = 0;
         for (end, next) in self.constant.clone().into_iter().chain([(u64::MAX, u64::MAX)]) {
             self.pages.remove(start / PAGE as u64..end / PAGE as u64);
-            self.assign(start..end, tags.unknown);
+            self.assign(start..end, Tag::UNKNOWN);
             start = next;
         }
     }
@@ -144,8 +191,7 @@ impl<'a> Memory<'a> {
         let numbers = range.start / PAGE as u64..range.end.div_ceil(PAGE as u64);
         let touched = self.pages.numbers_in(numbers.clone());
         if (touched.len() as u64) < numbers.end - numbers.start {
-            self.cut(range.clone());
-            self.ranges.insert(range.start, (range.end, tag));
+            self.fill(range.clone(), Fill::Tag(tag));
         }
         for number in touched {
             if let Some(page) = self.pages.existing(number) {
@@ -154,20 +200,50 @@ impl<'a> Memory<'a> {
         }
     }
 
+    /// Sets what the untouched pages of a range start with.
+    fn fill(&mut self, range: Range<u64>, fill: Fill) {
+        self.cut(range.clone());
+        self.ranges.extend((!range.is_empty()).then_some((range.start, (range.end, fill))));
+    }
+
+    /// What a byte of this `space` holds, if later loads `found` these values in its word.
+    pub fn find(
+        &mut self,
+        space: SpaceId,
+        address: u64,
+        mut found: [Seen; WORD],
+        heritage: &mut Heritage,
+    ) -> Found {
+        let page = self.page(address, heritage);
+        let own = address as usize % WORD;
+        let word = address as usize % PAGE / WORD;
+        let held: [Tag; WORD] = page.tags.as_chunks().0[word];
+        let bytes: [Seen; WORD] = page.bytes.as_chunks().0[word];
+        let is_inherited =
+            |byte: usize| heritage.is_at(held[byte], space, address - own as u64 + byte as u64);
+        if is_inherited(own) {
+            (0..WORD).filter(|&byte| !is_inherited(byte)).for_each(|byte| found[byte] = UNSEEN);
+            return Found::Untouched(found);
+        }
+        let is_changed = |byte: usize| is_changed(held[byte], bytes[byte], found[byte]);
+        let is_in_doubt = !is_input(held[own]) && (0..WORD).any(is_changed);
+        Found::Tag(if is_in_doubt { Tag::UNKNOWN } else { held[own] })
+    }
+
     /// Fills `into` with the tags of the bytes that a load found.
     #[inline]
-    pub fn load(&mut self, address: u64, found: &[u8], into: &mut [Tag], tags: &mut Tags) {
+    pub fn load(&mut self, address: u64, found: &[u8], into: &mut [Tag], heritage: &mut Heritage) {
         let (start, size) = (address as usize % PAGE, found.len());
         if start + size > PAGE {
             let ((low, high), (first, second)) =
                 (found.split_at(PAGE - start), into.split_at_mut(PAGE - start));
-            self.load(address, low, first, tags);
-            return self.load(address.wrapping_add(low.len() as u64), high, second, tags);
+            self.load(address, low, first, heritage);
+            return self.load(address.wrapping_add(low.len() as u64), high, second, heritage);
         }
-        let page = self.page(address, tags);
+        let page = self.page(address, heritage);
         let (held, bytes) = (&mut page.tags[start..][..size], &mut page.bytes[start..][..size]);
-        if bytes != found {
-            accept_change(held, bytes, found, tags);
+        if bytes.iter().zip(found).fold(0, |any, (old, &new)| any | old ^ Seen::from(new)) != 0 {
+            accept_change(held, bytes, found, heritage);
         }
         into[..size].copy_from_slice(held);
     }
@@ -178,33 +254,34 @@ impl<'a> Memory<'a> {
         &mut self,
         address: u64,
         bytes: &[u8],
-        tags: &mut Tags,
+        heritage: &mut Heritage,
         fill: impl Fn(&mut [Tag], usize),
     ) {
         let mut done = 0;
         while done < bytes.len() {
             let address = address.wrapping_add(done as u64);
             let start = address as usize % PAGE;
-            let (page, size) = (self.page(address, tags), (bytes.len() - done).min(PAGE - start));
-            page.bytes[start..][..size].copy_from_slice(&bytes[done..][..size]);
+            let (page, size) =
+                (self.page(address, heritage), (bytes.len() - done).min(PAGE - start));
+            note(&mut page.bytes[start..][..size], &bytes[done..][..size]);
             fill(&mut page.tags[start..][..size], done);
             done += size;
         }
     }
 
     #[inline]
-    fn page(&mut self, address: u64, tags: &mut Tags) -> &mut Page {
-        let (Self { trace, pages, ranges, modules, .. }, number) = (self, address / PAGE as u64);
+    fn page(&mut self, address: u64, heritage: &mut Heritage) -> &mut Page {
+        let Self { trace, tags, pages, ranges, modules, .. } = self;
+        let number = address / PAGE as u64;
         pages.page(number, || {
-            let mut page = Page { tags: [tags.unknown; PAGE], bytes: [0; PAGE] };
-            let earlier = ranges.range(..=address | (PAGE as u64 - 1)).rev();
-            for (&start, &(end, tag)) in earlier.take_while(|(_, r)| r.0 > number * PAGE as u64) {
-                page.tags[within(number, &(start..end))].fill(tag);
-            }
-            // A module's data lies after its code, and its first constants may lie before.
-            let around = modules.range(..=address).next_back().into_iter();
-            for (_, &module) in around.chain(modules.range(address..).next()) {
-                name_variables(trace, module, number, &mut page, tags);
+            let mut page = Page::new(number, ranges, heritage);
+            if page.tags.iter().any(|&tag| is_mapped(tag)) {
+                // A module's data lies after its code, and its first constants may lie before.
+                let first = number * PAGE as u64;
+                let around = modules.range(..=first).next_back().into_iter();
+                for (_, &module) in around.chain(modules.range(first..).next()) {
+                    name_variables(trace, module, number, &mut page, tags);
+                }
             }
             page
         })
@@ -212,17 +289,37 @@ impl<'a> Memory<'a> {
 
     /// Leaves no part of `ranges` within a range.
     fn cut(&mut self, range: Range<u64>) {
-        for (Range { start, end }, tag) in self.overlapping(&range) {
+        for (Range { start, end }, fill) in self.overlapping(&range) {
             self.ranges.remove(&start);
-            self.ranges.extend((start < range.start).then_some((start, (range.start, tag))));
-            self.ranges.extend((end > range.end).then_some((range.end, (end, tag))));
+            self.ranges.extend((start < range.start).then_some((start, (range.start, fill))));
+            self.ranges.extend((end > range.end).then_some((range.end, (end, fill))));
         }
     }
 
-    fn overlapping(&self, range: &Range<u64>) -> Vec<(Range<u64>, Tag)> {
+    fn overlapping(&self, range: &Range<u64>) -> Vec<(Range<u64>, Fill)> {
         let earlier = self.ranges.range(..range.end).rev();
-        let earlier = earlier.map(|(&start, &(end, tag))| (start..end, tag));
+        let earlier = earlier.map(|(&start, &(end, fill))| (start..end, fill));
         earlier.take_while(|(other, _)| other.end > range.start && !range.is_empty()).collect()
+    }
+}
+
+impl Page {
+    fn new(number: u64, ranges: &BTreeMap<u64, (u64, Fill)>, heritage: &mut Heritage) -> Self {
+        let mut page = Self { tags: [Tag::UNKNOWN; PAGE], bytes: [0; PAGE] };
+        let first = number * PAGE as u64;
+        let earlier = ranges.range(..=first + (PAGE as u64 - 1)).rev();
+        for (&start, &(end, fill)) in earlier.take_while(|(_, (end, _))| *end > first) {
+            let part = within(number, &(start..end));
+            match fill {
+                Fill::Tag(tag) => page.tags[part].fill(tag),
+                Fill::Inherited { space, shift } => {
+                    let tag = heritage.page(space, first.wrapping_add(shift));
+                    page.bytes[part.clone()].fill(UNSEEN);
+                    part.for_each(|offset| page.tags[offset] = tag(offset));
+                }
+            }
+        }
+        page
     }
 }
 
@@ -238,7 +335,7 @@ fn name_variables(
     (module, bias): (ModuleId, u64),
     number: u64,
     page: &mut Page,
-    tags: &mut Tags,
+    tags: &Tags,
 ) {
     let Some(module) = trace.modules().get(module.index()) else { return };
     let part = |start: u64, size: u64| {
@@ -259,30 +356,50 @@ fn name_variables(
         for (bytes, name) in [(whole, section)].into_iter().chain(variables) {
             if !bytes.is_empty() {
                 let tag = tags.of(kind, None, Some(demangle(name).as_ref().unwrap_or(name)));
-                let is_mapped = |&byte: &usize| {
-                    tags.other(mapped[byte])
-                        .is_some_and(|m| matches!(m.kind, Kind::File | Kind::Fresh))
-                };
-                bytes.filter(is_mapped).for_each(|byte| page.tags[byte] = tag);
+                bytes
+                    .filter(|&byte| is_mapped(mapped[byte]))
+                    .for_each(|byte| page.tags[byte] = tag);
             }
         }
     }
 }
 
-/// Memory is not as it was left. That is no news for input, whose values were never seen. Other
-/// bytes were changed by the kernel, another process, or a thread that raced with this one.
-#[cold]
-fn accept_change(held: &mut [Tag], bytes: &mut [u8], found: &[u8], tags: &Tags) {
-    use Kind::{BeforeWindow, Data, File, Input};
-    let is_input = |tag| {
-        tags.other(tag)
-            .is_some_and(|maker| matches!(maker.kind, Input | File | Data | BeforeWindow))
-    };
+/// Whether a byte is as a mapping gave it.
+fn is_mapped(tag: Tag) -> bool {
+    tag.is(Kind::File) || tag.is(Kind::Fresh)
+}
+
+/// Whether a byte's value was not seen when it got its tag.
+fn is_input(tag: Tag) -> bool {
+    [Kind::Input, Kind::File, Kind::Data, Kind::BeforeWindow].into_iter().any(|kind| tag.is(kind))
+}
+
+/// Whether the kernel, another process, or a thread that raced with this one has changed a byte.
+fn is_changed(tag: Tag, old: Seen, new: Seen) -> bool {
+    old != new && old != UNSEEN && new != UNSEEN && !is_input(tag)
+}
+
+#[inline]
+fn note(bytes: &mut [Seen], values: &[u8]) {
+    bytes.iter_mut().zip(values).for_each(|(byte, &value)| *byte = value.into());
+}
+
+/// Memory is not as it was left, or is loaded for the first time.
+#[inline(never)]
+fn accept_change(held: &mut [Tag], bytes: &mut [Seen], found: &[u8], heritage: &mut Heritage) {
     // A number's lowest byte may be the same by chance, so a change puts its whole word in doubt.
-    for ((held, old), new) in held.chunks_mut(8).zip(bytes.chunks(8)).zip(found.chunks(8)) {
-        if (0..held.len()).any(|byte| old[byte] != new[byte] && !is_input(held[byte])) {
-            held.iter_mut().filter(|tag| !is_input(**tag)).for_each(|tag| *tag = tags.unknown);
+    for ((held, old), new) in held.chunks_mut(WORD).zip(bytes.chunks(WORD)).zip(found.chunks(WORD))
+    {
+        let mut is_in_doubt = false;
+        for ((&tag, &old), &new) in held.iter().zip(old).zip(new) {
+            match tag.heirloom() {
+                Some(heirloom) if old == UNSEEN => heritage.see(heirloom, new),
+                _ => is_in_doubt |= is_changed(tag, old, new.into()),
+            }
+        }
+        if is_in_doubt {
+            held.iter_mut().filter(|tag| !is_input(**tag)).for_each(|tag| *tag = tag.doubted());
         }
     }
-    bytes.copy_from_slice(found);
+    note(bytes, found);
 }

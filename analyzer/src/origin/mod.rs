@@ -1,34 +1,61 @@
 //! Where a trivial value came from.
 //!
-//! One more replay gives every byte of the registers and of memory a *tag* that names what made it.
-//! An instruction that only carries bytes carries their tags. Each execution in which a queried
-//! operand holds its value is a vote for the tags of its lanes. The replay ends as soon as there are
-//! enough votes, and uses one thread, so the answer does not depend on `-j`.
+//! A *tagging* replays a part of the run, and gives every byte of the registers and of memory a *tag*
+//! that names what made it. An instruction that only carries bytes carries their tags. Each execution
+//! in which a queried operand holds its value is a vote for the tags of its lanes.
 //!
-//! A walk backward from one execution would touch less, but replay only starts at key frames: it
-//! would have to store a segment's events, or replay it again for every hop through memory.
+//! ```text
+//! scout ─▶ snapshots ─▶ polls of chosen slices ─▶ settled votes ─▶ origins
+//!              │                └─▶ open votes ─┐       ▲
+//!              └────────────────────────────────┴─▶ sweep back
+//! ```
+//!
+//! A tagging starts at a cut, and the tag of an older byte only says where it was then. A vote for
+//! such a tag is *open*, and the [`sweep`] follows it back through earlier taggings.
 
+mod crew;
 mod flow;
-mod holders;
+mod glance;
+mod heritage;
 mod memory;
 mod plan;
 mod poll;
+mod registers;
 mod roles;
 mod run;
+mod search;
 mod shuffles;
+mod snapshots;
+mod stops;
+mod sweep;
+mod tagger;
 mod tags;
 mod thread;
-mod walk;
+mod visits;
+mod votes;
 
+use crew::Crew;
 use iced_x86::Register;
 use parking_lot::Mutex;
-use rewake_formats::trace::{SiteId, ThreadId};
+use plan::Plans;
+use poll::Poll;
+use rewake_formats::trace::{Inheritance, SiteId, ThreadId, Trace};
+use rustc_hash::FxHashSet;
+use search::Search;
+use snapshots::Tagging;
+use stops::Coverage;
+pub use stops::Scale;
+use tagger::Tagger;
+use tags::{Maker, Tags};
+use votes::Tally;
 
 use crate::{
     contexts::{Caller, Contexts, Regions},
+    engine::{Playhead, Shared, Stage, Timings},
     events::Source,
     names::Names,
-    objects::{Allocators, Catalog, Description, Tracker},
+    objects::Description,
+    outside::Scouted,
     subject::Subject,
 };
 
@@ -79,7 +106,7 @@ pub struct Origin {
     pub object: Option<String>,
 }
 
-/// The sorts of makers. `docs/analyses.md` defines them.
+/// The sorts of makers. `docs/origin.md` defines them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
     Constant,
@@ -110,43 +137,98 @@ impl Kind {
     }
 }
 
-/// The origin for each query; none if the replay ended before its value held. `name_object` gets the
-/// calls that led to an allocation.
-pub fn find(
-    subject: &Subject,
-    source: &dyn Source,
-    names: &Names,
-    queries: &[Query],
-    name_object: &dyn Fn(Description, &[Caller]) -> String,
-) -> Vec<Option<Origin>> {
-    if queries.is_empty() {
-        return Vec::new();
+/// The run in which origins are looked for.
+pub struct Finder<'a> {
+    pub subject: &'a Subject<'a>,
+    pub source: &'a dyn Source,
+    pub names: &'a Names<'a>,
+    /// It gets the calls that led to an allocation.
+    pub name_object: &'a dyn Fn(Description, &[Caller]) -> String,
+    pub timings: &'a Timings,
+    pub scale: Scale,
+}
+
+impl Finder<'_> {
+    /// The origin for each query; none if its value never held where the run was polled.
+    pub fn find(&self, queries: &[Query]) -> Vec<Option<Origin>> {
+        if queries.is_empty() {
+            return Vec::new();
+        }
+        self.timings.interrupt(|before| {
+            let mut crew = Crew::new(self.timings, self.subject.options.jobs.get(), before);
+            let origins = self.search(queries, &mut crew);
+            (crew.last, origins)
+        })
     }
-    let (mut wants, allocators) = (plan::wants(subject.program, queries), Allocators::new(subject));
-    allocators.want(&mut wants);
-    wants.clues = true;
-    wants.calls = true;
-    let mut shared = thread::Shared {
-        plans: plan::Plans::new(subject, names, &wants, queries),
-        tags: tags::Tags::new(subject, names),
-        poll: poll::Poll::new(subject, queries),
-    };
-    let contexts = Contexts::new(subject, Regions::default());
-    let catalog = Mutex::new(Catalog::default());
-    let tracker = Tracker::new(subject, &contexts, (&allocators, &wants), &catalog);
-    let mut holders = holders::Holders::new(tracker, queries.len());
-    // The first replay has checked the trace, so only a lack of memory can stop this one. The votes
-    // so far are then still worth more than a failure of the whole analysis.
-    _ = walk::run(subject, (source, &contexts), &wants, queries, &mut shared, &mut holders);
-    let keys = holders.winners(|query| shared.poll.executions(query));
-    let name = |key| {
-        let description = catalog.lock().description(key)?;
-        let calls = match description {
-            Description::Allocation { context, .. } => contexts.calls(context),
-            _ => Vec::new(),
+
+    fn search(&self, queries: &[Query], crew: &mut Crew) -> Vec<Option<Origin>> {
+        let Self { subject, source, names, scale, .. } = *self;
+        let threads = &threads_of_interest(subject.trace, queries);
+        let matters = queries.iter().any(|query| query.matters);
+        let coverage = Coverage::new(instructions_of(subject.trace, threads), matters, scale);
+        let (shared, tags) = &crew.next("origin_plan", [], || {
+            let contexts = Contexts::new(subject, Regions::default());
+            let shared = Shared { subject, source, contexts, catalog: Mutex::default() };
+            (shared, Tags::new(subject.program, names))
+        });
+        let stage = &crew.next("origin_plan", [], || {
+            let mut wants = plan::wants(subject.program, queries);
+            Scouted::want(Scouted::has_rings(subject), &mut wants);
+            // A heap block is named by its context.
+            wants.contexts = true;
+            wants.calls = true;
+            let is_chosen = |thread| threads.binary_search(&thread).is_ok();
+            Stage::of_threads(shared, wants, is_chosen, coverage.cuts(scale))
+        });
+        let plans = &crew
+            .next("origin_plan", [], || Plans::new(subject, names, tags, stage.wants(), queries));
+        let scout = crew.next("origin_plan", [], || Tagging {
+            playhead: Playhead::scout(stage),
+            tagger: Tagger::new(plans, Scouted::new(subject), threads),
+        });
+        let poll = Poll::closed(queries, subject.options.abs_tolerance);
+        let search = Search { plans, queries, poll, scale, slices: stage.plan.count() };
+        // The first replay has checked the trace, so only a lack of memory can stop this one. The
+        // findings without origins are then still worth more than a failure of the whole analysis.
+        let Ok(tallies) = search.run(scout, &coverage.stops(stage.plan.count(), scale), crew)
+        else {
+            return vec![None; queries.len()];
         };
-        Some(name_object(description, &calls))
-    };
-    let origins = shared.poll.winners(&shared.tags).into_iter().zip(keys);
-    origins.map(|(origin, key)| Some(Origin { object: name(key), ..origin? })).collect()
+        let origin = |tally| self.origin(tally, tags, shared);
+        crew.next("origin_join", [], || tallies.iter().map(origin).collect())
+    }
+
+    fn origin(&self, tally: &Tally, tags: &Tags, shared: &Shared) -> Option<Origin> {
+        let (Maker { kind, site, name }, share) = tally.winner(tags)?;
+        let name_object = |key| {
+            let description = shared.catalog.lock().description(key)?;
+            let calls = match description {
+                Description::Allocation { context, .. } => shared.contexts.calls(context),
+                _ => Vec::new(),
+            };
+            Some((self.name_object)(description, &calls))
+        };
+        let object = tally.main_objects().filter_map(name_object).min();
+        Some(Origin { kind, site, name, share, object })
+    }
+}
+
+/// The recorded threads of the queries' address spaces, and of those that these were copied from.
+fn threads_of_interest(trace: &Trace, queries: &[Query]) -> Vec<ThreadId> {
+    let space = |thread: ThreadId| trace.threads()[thread.index()].start.space;
+    let mut spaces: FxHashSet<_> =
+        queries.iter().flat_map(|q| &q.threads).map(|&t| space(t)).collect();
+    for start in trace.threads().iter().rev().map(|thread| &thread.start) {
+        if start.memory == Inheritance::Copied && spaces.contains(&start.space) {
+            spaces.extend(start.parent.map(|parent| space(parent.thread)));
+        }
+    }
+    let all = (0..).map(ThreadId).zip(trace.threads());
+    let chosen = all.filter(|(_, t)| spaces.contains(&t.start.space) && !t.segments.is_empty());
+    chosen.map(|(id, _)| id).collect()
+}
+
+fn instructions_of(trace: &Trace, threads: &[ThreadId]) -> u64 {
+    let segments = threads.iter().flat_map(|thread| &trace.threads()[thread.index()].segments);
+    segments.map(|segment| segment.end - segment.start).sum()
 }

@@ -1,7 +1,9 @@
 //! The moves of whole blocks, made once, with the probes that they need.
 
-use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Register};
-use rewake_formats::trace::SiteId;
+use std::sync::OnceLock;
+
+use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, Register};
+use rewake_formats::trace::{SiteId, Trace};
 
 use super::{
     Query,
@@ -58,8 +60,12 @@ pub enum Action {
     Vote(usize, bool),
 }
 
-pub struct Step {
+pub struct Step<'a> {
     pub site: SiteId,
+    /// The function that has the site.
+    pub function: Option<&'a str>,
+    /// Whether it is a `push`, which mostly saves the value of another function.
+    pub is_push: bool,
     /// Where the value of the register that it reads is among the block's probed words.
     pub word: u32,
     /// For a `cmov`, where its result is, if the next instruction is in the block.
@@ -67,49 +73,64 @@ pub struct Step {
     pub action: Action,
 }
 
-pub struct Plan {
+pub struct Plan<'a> {
     length: u32,
-    pub steps: Vec<Step>,
+    pub steps: Vec<Step<'a>>,
     /// How many words its probes read.
     pub words: usize,
+    /// As in [`Move::written`].
+    pub written: u64,
     pub role: Role,
     pub last: SiteId,
     pub returns: bool,
+    /// One with the same first site. Batches and faults cut blocks to other lengths.
+    other: Slot<'a>,
 }
 
+type Slot<'a> = OnceLock<Box<Plan<'a>>>;
+
+/// What all taggings know of the program.
 pub struct Plans<'a> {
+    pub trace: &'a Trace,
+    pub tags: &'a Tags<'a>,
+    pub roles: Roles<'a>,
     program: &'a Program,
-    roles: Roles<'a>,
     wants: &'a Wants,
     queries: &'a [Query],
-    factory: InstructionInfoFactory,
-    /// By first site. Batches and faults cut blocks to other lengths.
-    made: Vec<Vec<Plan>>,
+    /// By first site.
+    made: Vec<Slot<'a>>,
 }
 
 impl<'a> Plans<'a> {
     pub fn new(
         subject: &Subject<'a>,
         names: &'a Names<'a>,
+        tags: &'a Tags<'a>,
         wants: &'a Wants,
         queries: &'a [Query],
     ) -> Self {
-        let (program, roles) = (subject.program, Roles::new(subject.trace, names));
-        let made = (0..program.site_count()).map(|_| Vec::new()).collect();
-        Self { program, roles, wants, queries, factory: InstructionInfoFactory::new(), made }
+        let Subject { trace, program, .. } = *subject;
+        let made = (0..program.site_count()).map(|_| Slot::new()).collect();
+        Self { trace, tags, roles: Roles::new(trace, names), program, wants, queries, made }
     }
 
     #[inline]
-    pub fn of(&mut self, block: Block, tags: &mut Tags) -> &Plan {
-        let first = block.first.index();
-        let known = self.made[first].iter().position(|plan| plan.length == block.length);
-        let index = known.unwrap_or_else(|| self.add(block, tags));
-        &self.made[first][index]
+    pub fn of(&self, block: Block) -> &Plan<'a> {
+        let mut slot = &self.made[block.first.index()];
+        loop {
+            let plan = slot.get_or_init(|| self.make(block).into());
+            if plan.length == block.length {
+                return plan;
+            }
+            slot = &plan.other;
+        }
     }
 
     #[cold]
-    fn add(&mut self, block: Block, tags: &mut Tags) -> usize {
+    fn make(&self, block: Block) -> Plan<'a> {
+        let mut factory = InstructionInfoFactory::new();
         let (mut steps, mut words, mut last) = (Vec::new(), 0, block.first);
+        let mut written = 0;
         let word = |site, start: usize, register: Register| {
             let (probe, number) = (self.wants.probe(site), register.full_register().number() % 16);
             let offset =
@@ -119,24 +140,42 @@ impl<'a> Plans<'a> {
         let mut sites = self.program.sites(block).peekable();
         while let Some(site) = sites.next() {
             let instruction = self.program.instruction(site);
-            tags.meet(site);
+            let function = self.tags.function(site);
+            let is_push = instruction.mnemonic() == Mnemonic::Push;
+            let step = |word, result_word, action| Step {
+                site,
+                function,
+                is_push,
+                word,
+                result_word,
+                action,
+            };
             let literal = self.roles.loads_literal(site, instruction);
             let (start, end) = (words, words + self.wants.probe(site).words());
             for (index, query) in self.queries.iter().enumerate().filter(|(_, q)| q.site == site) {
                 let word = query.register.map_or(0, |register| word(site, start, register));
-                let action = Action::Vote(index, literal);
-                steps.push(Step { site, word, result_word: None, action });
+                steps.push(step(word, None, Action::Vote(index, literal)));
             }
             let next = sites.peek().filter(|_| flow::selects(instruction));
             let result_word = next.map(|&next| word(next, end, instruction.op0_register()));
             let word = control(instruction).map_or(0, |register| word(site, start, register));
-            let moves = flow::moves(instruction, literal, &mut self.factory).into_iter();
-            steps.extend(moves.map(|m| Step { site, word, result_word, action: Action::Move(m) }));
+            for change in flow::moves(instruction, literal, &mut factory) {
+                written |= change.written();
+                steps.push(step(word, result_word, Action::Move(change)));
+            }
             (words, last) = (end, site);
         }
         let returns = self.program.instruction(last).flow_control() == FlowControl::Return;
-        let (role, plans) = (self.roles.of(block.first), &mut self.made[block.first.index()]);
-        plans.push(Plan { length: block.length, steps, words, role, last, returns });
-        plans.len() - 1
+        let role = self.roles.of(block.first);
+        Plan {
+            length: block.length,
+            steps,
+            words,
+            written,
+            role,
+            last,
+            returns,
+            other: Slot::new(),
+        }
     }
 }

@@ -1,5 +1,7 @@
 //! Tells the program's own code from the libraries that it calls, whose lines help no user.
 
+use std::sync::OnceLock;
+
 use iced_x86::Instruction;
 use rewake_formats::trace::{SiteId, Trace};
 
@@ -35,6 +37,8 @@ pub struct Roles<'a> {
     names: &'a Names<'a>,
     /// By module.
     has_lines: Vec<bool>,
+    /// By site.
+    known: Vec<OnceLock<Role>>,
 }
 
 impl<'a> Roles<'a> {
@@ -43,10 +47,15 @@ impl<'a> Roles<'a> {
         for lines in trace.lines() {
             has_lines[lines.module.index()] |= !lines.rows.is_empty();
         }
-        Self { trace, names, has_lines }
+        Self { trace, names, has_lines, known: vec![OnceLock::new(); trace.code().sites().len()] }
     }
 
+    #[inline]
     pub fn of(&self, site: SiteId) -> Role {
+        *self.known[site.index()].get_or_init(|| self.find(site))
+    }
+
+    fn find(&self, site: SiteId) -> Role {
         let (place, name) = (self.trace.code().sites()[site.index()], self.names.of(site));
         let (Some(module), Some(file_name)) = (place.module, name.module) else { return Role::Own };
         let section = self.section(site, place.address).unwrap_or_default();

@@ -4,33 +4,50 @@ use std::ops::Range;
 
 use iced_x86::Register;
 use rewake_formats::trace::SiteId;
+use rustc_hash::FxHashMap;
 
 use super::{
     flow::{LOADED, Move, RAX, VECTORS, WIDEST, place},
-    holders::Sighting,
+    heritage::Heritage,
     memory::Memory,
-    plan::{Action, Step},
+    plan::{Action, Plans, Step},
     poll::Poll,
+    registers::{Holder, Registers},
     shuffles::{Control, Steering},
-    tags::{Tag, Tags},
-    thread::{Thread, push},
+    tags::Tag,
+    thread::Thread,
+    visits::Visit,
 };
 use crate::events::{Access, Batch};
 
+/// The tag of each visit, since a look-up by name is too slow for every block.
+pub type Calls = FxHashMap<Visit, Tag>;
+
 /// The accesses that are left of a batch, and all that steps work on beside the thread.
-pub struct Run<'r, 'm, 'a> {
+pub struct Run<'r, 'a> {
+    pub plans: &'a Plans<'a>,
     pub batch: &'r Batch,
     pub accesses: &'r [Access],
-    pub memory: &'r mut Memory<'m>,
-    pub tags: &'r mut Tags<'a>,
+    /// How many of the batch's accesses have their objects.
+    pub placed: usize,
+    pub memory: &'r mut Memory<'a>,
+    pub heritage: &'r mut Heritage,
+    pub calls: &'r mut Calls,
     pub poll: &'r mut Poll<'a>,
 }
 
-impl<'r> Run<'r, '_, '_> {
+impl<'r> Run<'r, '_> {
+    /// The tag of what a library makes.
+    #[inline]
+    pub fn tag_of(&mut self, visit: Visit) -> Tag {
+        *self.calls.entry(visit).or_insert_with(|| self.plans.tags.of_call(visit.call, visit.entry))
+    }
+
     /// `made` is the tag of what the instruction makes, and `words` are the block's probed values.
     #[inline(always)]
     pub fn step(&mut self, thread: &mut Thread, step: &Step, made: Tag, words: &[u64]) {
-        let (file, site) = (&mut *thread.file, step.site);
+        let Registers { file, loaded, .. } = &mut thread.registers;
+        let site = step.site;
         match step.action {
             // Fixed sizes become a few vector moves instead of a call.
             Action::Move(Move::Make { to, size: 8 }) => file[to..][..8].fill(made),
@@ -42,26 +59,31 @@ impl<'r> Run<'r, '_, '_> {
                     _ => file.copy_within(from..from + size, to),
                 }
                 if to % 8 == 0 {
-                    thread.loaded[to / 8] = thread.loaded[from / 8];
+                    loaded[to / 8] = loaded[from / 8];
                 }
             }
             Action::Move(Move::Load { to }) => {
+                let holder = self.next_holder();
                 if let Some(access) = self.take(site) {
                     self.load(access, &mut file[to..]);
-                    thread.loaded[to / 8] = (access.address, file[to]);
+                    loaded[to / 8] = (holder, file[to]);
                 }
             }
             Action::Move(Move::Store { from }) => {
                 if let Some(access) = self.take(site) {
-                    if self.tags.is_hoisted(file[from], site) {
+                    if self.plans.tags.is_hoisted(file[from], step.function) {
                         self.store_constant(access, &file[from..][..WIDEST], made);
+                    } else if file[from].awaits_store() && !step.is_push {
+                        self.store_heirloom(access, &file[from..]);
                     } else {
                         self.store(access, &file[from..]);
                     }
                 }
             }
             Action::Move(Move::Pass { most }) => self.pass(site, most, made),
-            Action::Move(ref rare) => self.rare_move(thread, step, rare, made, words),
+            Action::Move(ref rare) => {
+                self.rare_move(&mut thread.registers, step, rare, made, words)
+            }
             Action::Vote(query, literal) => {
                 self.vote(thread, step, query, literal.then_some(made), words)
             }
@@ -71,13 +93,13 @@ impl<'r> Run<'r, '_, '_> {
     #[inline(never)]
     fn rare_move(
         &mut self,
-        thread: &mut Thread,
+        Registers { file, loaded, saved, .. }: &mut Registers,
         step: &Step,
         rare: &Move,
         made: Tag,
         words: &[u64],
     ) {
-        let (file, site) = (&mut *thread.file, step.site);
+        let site = step.site;
         match *rare {
             Move::Shuffle { to, size, ref pick, steering } => {
                 let taken = self.batch.accesses.len() - self.accesses.len();
@@ -92,7 +114,7 @@ impl<'r> Run<'r, '_, '_> {
                 }
                 file[to..][..size].copy_from_slice(&result[..size]);
                 if let Some(from) = pick(0, &control) {
-                    thread.loaded[to / 8] = thread.loaded[from / 8];
+                    loaded[to / 8] = loaded[from / 8];
                 }
             }
             Move::Exchange { with } => {
@@ -131,8 +153,8 @@ impl<'r> Run<'r, '_, '_> {
                     }
                 }
             }
-            Move::SaveVectors => push(&mut thread.saved, thread.file.clone()),
-            Move::RestoreVectors => match thread.saved.pop_back() {
+            Move::SaveVectors => saved.push(file.clone()),
+            Move::RestoreVectors => match saved.pop(self.heritage) {
                 Some(saved) => file[VECTORS..].copy_from_slice(&saved[VECTORS..]),
                 None => file[VECTORS..].fill(made),
             },
@@ -149,34 +171,33 @@ impl<'r> Run<'r, '_, '_> {
         literal: Option<Tag>,
         words: &[u64],
     ) {
-        let query = &self.poll.queries[index];
-        if query.call.is_some() && query.call != thread.last {
+        let Some(query) = self.poll.asked(index) else { return };
+        if query.call.is_some() && query.call != thread.visits.last {
             return;
         }
         if let Some(register) = query.register {
             if self.poll.holds(query, &probed(register, step, words)) {
                 let at = place(register).unwrap_or(LOADED);
-                self.poll.vote(index, &thread.file[at..]);
-                let (address, tag) = thread.loaded[at / 8];
-                if tag == thread.file[at] {
-                    self.sight(index, address);
-                }
+                self.poll.vote(index, &thread.registers.file[at..], thread.registers.holder(at));
             }
         } else if let Some(access) = self.accesses.first().filter(|access| access.site == step.site)
             && self.poll.holds(query, &self.found(access))
         {
-            let mut tags = [literal.unwrap_or(self.tags.unknown); WIDEST];
+            let mut tags = [literal.unwrap_or(Tag::UNKNOWN); WIDEST];
+            let mut holder = Holder::NONE;
             if literal.is_none() {
                 self.load(access, &mut tags);
-                self.sight(index, access.address);
+                holder = self.next_holder();
             }
-            self.poll.vote(index, &tags);
+            self.poll.vote(index, &tags, holder);
         }
     }
 
-    fn sight(&mut self, query: usize, address: u64) {
-        let access = (self.batch.accesses.len() - self.accesses.len()) as u32;
-        self.poll.sightings.push(Sighting { query, access, address });
+    /// The object of the next access.
+    #[inline]
+    fn next_holder(&self) -> Holder {
+        let index = self.batch.accesses.len() - self.accesses.len();
+        if index < self.placed { Holder::Object(self.batch.object(index)) } else { Holder::NONE }
     }
 
     /// The next access, if it is this instruction's.
@@ -194,7 +215,7 @@ impl<'r> Run<'r, '_, '_> {
             if access.kind.writes() {
                 let buffer = &mut [0; 8];
                 let bytes = self.batch.new_bytes(access, buffer);
-                self.memory.store(access.address, bytes, self.tags, |tags, _| tags.fill(made));
+                self.memory.store(access.address, bytes, self.heritage, |tags, _| tags.fill(made));
             }
         }
     }
@@ -203,15 +224,27 @@ impl<'r> Run<'r, '_, '_> {
     fn load(&mut self, access: &Access, into: &mut [Tag]) {
         let buffer = &mut [0; 8];
         let found = self.batch.old_bytes(access, buffer);
-        self.memory.load(access.address, &found[followed(access)], into, self.tags);
+        self.memory.load(access.address, &found[followed(access)], into, self.heritage);
     }
 
     #[inline]
     fn store(&mut self, access: &Access, from: &[Tag]) {
         let buffer = &mut [0; 8];
         let bytes = &self.batch.new_bytes(access, buffer)[followed(access)];
-        self.memory.store(access.address, bytes, self.tags, |tags, offset| {
+        self.memory.store(access.address, bytes, self.heritage, |tags, offset| {
             tags.copy_from_slice(&from[offset..][..tags.len()]);
+        });
+    }
+
+    /// Whether the bytes are a hoisted constant is not known yet, so their tags note the store.
+    #[inline]
+    fn store_heirloom(&mut self, access: &Access, from: &[Tag]) {
+        let buffer = &mut [0; 8];
+        let bytes = &self.batch.new_bytes(access, buffer)[followed(access)];
+        self.memory.store(access.address, bytes, self.heritage, |tags, offset| {
+            for (tag, from) in tags.iter_mut().zip(&from[offset..]) {
+                *tag = from.stored_by(access.site);
+            }
         });
     }
 

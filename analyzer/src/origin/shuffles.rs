@@ -8,7 +8,7 @@ use super::flow::{LOADED, place};
 pub type Control = [u8; 32];
 
 /// From a byte of the result to the place of its source; none if the instruction makes it.
-pub type Pick = Box<dyn Fn(usize, &Control) -> Option<usize>>;
+pub type Pick = Box<dyn Fn(usize, &Control) -> Option<usize> + Send + Sync>;
 
 /// An operand whose value decides which bytes are carried.
 #[derive(Clone, Copy)]

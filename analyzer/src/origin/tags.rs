@@ -1,106 +1,173 @@
-//! Tags: small numbers that stand for what made a byte.
+//! Tags: numbers that stand for what made a byte, or for where it was when tagging began.
 
-use std::num::NonZeroU32;
+use std::sync::OnceLock;
 
 use iced_x86::OpKind;
+use parking_lot::Mutex;
 use rewake_formats::trace::SiteId;
 use rustc_hash::FxHashMap;
 
 use super::{Kind, flow};
-use crate::{names::Names, subject::Subject};
+use crate::{events::Program, names::Names};
 
-/// A site's id, or a later number for anything else.
-pub type Tag = u32;
+/// One of three things, told apart by the top bits:
+///
+/// - a site's id;
+/// - a [`Kind`] and an index among the other makers;
+/// - an [`Heirloom`], with its first store and whether it is in doubt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Tag(u64);
+
+/// A byte that is older than the tagging: an index into the [`Heritage`](super::heritage::Heritage),
+/// and an offset in that page or register file.
+#[derive(Clone, Copy)]
+pub struct Heirloom {
+    pub source: usize,
+    pub offset: usize,
+}
+
+const INHERITED: u64 = 1 << 63;
+const DOUBTED: u64 = 1 << 62;
+const KIND_SHIFT: u32 = 32;
+const SOURCE_SHIFT: u32 = 12;
+const STORE_SHIFT: u32 = 36;
+const STORE_MASK: u64 = DOUBTED - (1 << STORE_SHIFT);
+
+impl Tag {
+    pub const UNKNOWN: Self = Self::other(Kind::Unknown, 0);
+    pub const BEFORE_WINDOW: Self = Self::other(Kind::BeforeWindow, 1);
+
+    /// That of what an instruction makes.
+    pub fn of(site: SiteId) -> Self {
+        Self(site.0.into())
+    }
+
+    const fn other(kind: Kind, index: usize) -> Self {
+        Self((kind as u64 + 1) << KIND_SHIFT | index as u64)
+    }
+
+    pub fn inherited(Heirloom { source, offset }: Heirloom) -> Self {
+        Self(INHERITED | (source as u64) << SOURCE_SHIFT | offset as u64)
+    }
+
+    #[inline]
+    fn site(self) -> Option<SiteId> {
+        self.0.try_into().ok().map(SiteId)
+    }
+
+    /// Whether its maker is of a kind that no single instruction has.
+    pub fn is(self, kind: Kind) -> bool {
+        self.0 >> KIND_SHIFT == kind as u64 + 1
+    }
+
+    #[inline]
+    pub fn heirloom(self) -> Option<Heirloom> {
+        let number = self.0 as usize % (1 << STORE_SHIFT);
+        let (source, offset) = (number >> SOURCE_SHIFT, number % (1 << SOURCE_SHIFT));
+        (self.0 & INHERITED != 0).then_some(Heirloom { source, offset })
+    }
+
+    /// The first instruction that stored an heirloom. It is the origin if that proves to be a
+    /// [hoisted](Tags::is_hoisted) constant.
+    pub fn first_store(self) -> Option<SiteId> {
+        let number = ((self.0 & STORE_MASK) >> STORE_SHIFT) as u32;
+        number.checked_sub(1).map(SiteId)
+    }
+
+    /// Whether it is an heirloom that nothing has stored.
+    #[inline]
+    pub fn awaits_store(self) -> bool {
+        self.0 & (INHERITED | STORE_MASK) == INHERITED
+    }
+
+    /// The same after a store.
+    #[inline]
+    pub fn stored_by(self, site: SiteId) -> Self {
+        let store = (u64::from(site.0) + 1) << STORE_SHIFT;
+        if self.awaits_store() && store <= STORE_MASK { Self(self.0 | store) } else { self }
+    }
+
+    /// The same after something unseen has changed the byte. An heirloom still tells its place.
+    pub fn doubted(self) -> Self {
+        if self.0 & INHERITED != 0 { Self(self.0 | DOUBTED) } else { Self::UNKNOWN }
+    }
+
+    pub fn is_doubted(self) -> bool {
+        self.0 & DOUBTED != 0
+    }
+}
 
 /// What a tag stands for.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Maker {
-    pub kind: Kind,
     pub site: Option<SiteId>,
+    pub kind: Kind,
     pub name: Option<String>,
 }
 
-/// All tags so far. There are as many as the program has calls, variables and files.
+/// The makers that all threads have met. There are as many as the program has calls, variables and
+/// files. Their numbers depend on which thread came first, so nothing is ordered by them.
 pub struct Tags<'a> {
-    subject: &'a Subject<'a>,
+    program: &'a Program,
     names: &'a Names<'a>,
-    others: Vec<Maker>,
-    numbers: FxHashMap<Maker, Tag>,
-    /// By call and first site of the function, since a look-up by name is too slow for every call.
-    calls: FxHashMap<(Option<SiteId>, Option<SiteId>), Tag>,
-    /// By site: a number for its function, if known, and whether it puts a constant in a register.
-    homes: Vec<(Option<NonZeroU32>, bool)>,
-    functions: FxHashMap<&'a str, NonZeroU32>,
-    pub unknown: Tag,
-    pub before_window: Tag,
+    others: Mutex<Others>,
+    /// By site: its function, if it puts a constant in a register.
+    constants: Vec<OnceLock<Option<&'a str>>>,
+}
+
+#[derive(Default)]
+struct Others {
+    makers: Vec<Maker>,
+    tags: FxHashMap<Maker, Tag>,
 }
 
 impl<'a> Tags<'a> {
-    pub fn new(subject: &'a Subject<'a>, names: &'a Names<'a>) -> Self {
-        let (others, numbers, calls, functions) = <_>::default();
-        let homes = vec![(None, false); subject.program.site_count()];
-        let mut tags = Self {
-            subject,
-            names,
-            others,
-            numbers,
-            calls,
-            homes,
-            functions,
-            unknown: 0,
-            before_window: 0,
-        };
-        tags.unknown = tags.of(Kind::Unknown, None, None);
-        tags.before_window = tags.of(Kind::BeforeWindow, None, None);
+    pub fn new(program: &'a Program, names: &'a Names<'a>) -> Self {
+        let constants = vec![OnceLock::new(); program.site_count()];
+        let tags = Self { program, names, others: Mutex::default(), constants };
+        assert_eq!(tags.of(Kind::Unknown, None, None), Tag::UNKNOWN);
+        assert_eq!(tags.of(Kind::BeforeWindow, None, None), Tag::BEFORE_WINDOW);
         tags
     }
 
-    pub fn of(&mut self, kind: Kind, site: Option<SiteId>, name: Option<&str>) -> Tag {
-        let maker = Maker { kind, site, name: name.map(Into::into) };
-        *self.numbers.entry(maker).or_insert_with_key(|maker| {
-            self.others.push(maker.clone());
-            (self.subject.program.site_count() + self.others.len() - 1) as Tag
+    pub fn of(&self, kind: Kind, site: Option<SiteId>, name: Option<&str>) -> Tag {
+        let Others { makers, tags } = &mut *self.others.lock();
+        *tags.entry(Maker { kind, site, name: name.map(Into::into) }).or_insert_with_key(|maker| {
+            makers.push(maker.clone());
+            Tag::other(kind, makers.len() - 1)
         })
-    }
-
-    /// Learns about a site before it first runs.
-    pub fn meet(&mut self, site: SiteId) {
-        let (instruction, name) = (self.subject.program.instruction(site), self.names.of(site));
-        let next = NonZeroU32::MIN.saturating_add(self.functions.len() as u32);
-        let function = name.outer_function.map(|name| *self.functions.entry(name).or_insert(next));
-        let sets = instruction.op0_kind() == OpKind::Register && flow::makes_constant(instruction);
-        self.homes[site.index()] = (function, sets);
-    }
-
-    /// Whether a tag is that of a constant which the function of `store` put in a register. Compilers
-    /// hoist those out of loops and share them, so the store has the line that a user looks for.
-    #[inline]
-    pub fn is_hoisted(&self, tag: Tag, store: SiteId) -> bool {
-        let is_here = |function| self.homes[store.index()].0 == Some(function);
-        matches!(self.homes.get(tag as usize), Some(&(Some(function), true)) if is_here(function))
     }
 
     /// The tag of what the library function that starts at `entry` makes for a call.
-    pub fn of_call(&mut self, call: Option<SiteId>, entry: Option<SiteId>) -> Tag {
-        if let Some(&tag) = self.calls.get(&(call, entry)) {
-            return tag;
-        }
-        let name = entry.and_then(|entry| self.names.of(entry).outer_function);
-        let tag = self.of(Kind::Library, call, name);
-        self.calls.insert((call, entry), tag);
-        tag
+    pub fn of_call(&self, call: Option<SiteId>, entry: Option<SiteId>) -> Tag {
+        self.of(Kind::Library, call, entry.and_then(|entry| self.function(entry)))
     }
 
-    /// The maker of a tag that is no site's.
-    pub fn other(&self, tag: Tag) -> Option<&Maker> {
-        self.others.get((tag as usize).checked_sub(self.subject.program.site_count())?)
+    pub fn function(&self, site: SiteId) -> Option<&'a str> {
+        self.names.of(site).outer_function
     }
 
+    /// Whether a tag is that of a constant which a store's own function put in a register. Compilers
+    /// hoist those out of loops and share them, so the store has the line that a user looks for.
+    #[inline]
+    pub fn is_hoisted(&self, tag: Tag, function: Option<&str>) -> bool {
+        let Some(site) = tag.site() else { return false };
+        let home = self.constants[site.index()].get_or_init(|| {
+            let instruction = self.program.instruction(site);
+            let sets =
+                instruction.op0_kind() == OpKind::Register && flow::makes_constant(instruction);
+            self.function(site).filter(|_| sets)
+        });
+        home.is_some() && *home == function
+    }
+
+    /// That of a tag which is no heirloom.
     pub fn maker(&self, tag: Tag) -> Maker {
-        self.other(tag).cloned().unwrap_or_else(|| {
-            let is_constant = flow::makes_constant(self.subject.program.instruction(SiteId(tag)));
-            let kind = if is_constant { Kind::Constant } else { Kind::Computed };
-            Maker { kind, site: Some(SiteId(tag)), name: None }
-        })
+        let Some(site) = tag.site() else {
+            return self.others.lock().makers[tag.0 as u32 as usize].clone();
+        };
+        let is_constant = flow::makes_constant(self.program.instruction(site));
+        let kind = if is_constant { Kind::Constant } else { Kind::Computed };
+        Maker { kind, site: Some(site), name: None }
     }
 }

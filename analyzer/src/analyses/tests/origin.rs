@@ -1,7 +1,7 @@
 //! Origins against a forward taint over the whole run. The reference is an interpreter of its own, in
 //! which each byte carries its maker. It also writes down the events that the search gets.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, num::NonZeroUsize};
 
 use iced_x86::{Register, code_asm::*};
 use rewake_formats::trace::{AccessKind, Mapping, SiteId, ThreadId};
@@ -9,9 +9,10 @@ use rewake_formats::trace::{AccessKind, Mapping, SiteId, ThreadId};
 use super::script::{Item, Part, Registers, Script, Thread, Touch, stamp};
 use crate::{
     Options,
+    engine::Timings,
     events::{Event, Program, Syscall},
     names::Names,
-    origin::{self, Kind, Query, Value},
+    origin::{Finder, Kind, Origin, Query, Scale, Value},
     subject::Subject,
 };
 
@@ -165,7 +166,19 @@ struct Reference {
     votes: BTreeMap<(u32, Option<Register>), BTreeMap<Maker, u64>>,
 }
 
+impl Cpu {
+    fn new() -> Self {
+        let unknown = |size| [(); 3].map(|()| vec![(1, (Kind::Unknown, None)); size]);
+        Self { general: unknown(8), vectors: unknown(32) }
+    }
+}
+
 impl Reference {
+    fn new(random: fastrand::Rng) -> Self {
+        let votes = BTreeMap::new();
+        Self { random, memory: vec![], items: vec![], selected: false, is_alone: false, votes }
+    }
+
     fn vote(&mut self, site: u32, operand: Option<Register>, bytes: &[(u8, Maker)]) {
         if number(bytes) == 0 {
             *self.votes.entry((site, operand)).or_default().entry(bytes[0].1).or_default() += 1;
@@ -284,21 +297,13 @@ fn run(seed: u64) -> (Script, Reference) {
     // The load keeps the accesses of a string instruction apart from those of its next execution.
     let ending = [Operation::Load, Operation::Jump].map(|operation| Line { operation, ..lines[0] });
     lines.extend(ending);
-    let mut reference = Reference {
-        random: random.fork(),
-        memory: vec![],
-        items: vec![],
-        selected: false,
-        is_alone: false,
-        votes: <_>::default(),
-    };
+    let mut reference = Reference::new(random.fork());
     // A constant is the first thing in each register, so that its tag is known.
     let setup = [Operation::Set(0), Operation::ToVector].into_iter().flat_map(|operation| {
         (0..3).map(move |register| Line { operation, operands: [register; 4], at: 0 })
     });
     lines.splice(..0, setup);
-    let unknown = |size| [(); 3].map(|()| vec![(1, (Kind::Unknown, None)); size]);
-    let mut cpus = vec![(Cpu { general: unknown(8), vectors: unknown(32) }, 0); random.usize(1..4)];
+    let mut cpus = vec![(Cpu::new(), 0); random.usize(1..4)];
     let mut threads = vec![Thread { space: 0, segments: vec![Part::default()] }; cpus.len()];
     reference.is_alone = cpus.len() == 1;
     reference.map(None);
@@ -322,28 +327,55 @@ fn run(seed: u64) -> (Script, Reference) {
     (Script { code, threads, ..Script::default() }, reference)
 }
 
+fn query(site: u32, register: Option<Register>, held: u64) -> Query {
+    Query {
+        site: SiteId(site),
+        call: None,
+        register,
+        lane_bytes: 8,
+        lanes: 1,
+        value: Value::Integer { bits: 0, mask: u64::MAX },
+        held,
+        threads: vec![ThreadId(0)],
+        matters: true,
+    }
+}
+
+fn queries(reference: &Reference) -> Vec<Query> {
+    let votes = reference.votes.iter();
+    votes.map(|(&(site, register), votes)| query(site, register, votes.values().sum())).collect()
+}
+
+fn find(script: &Script, queries: &[Query], scale: Scale, jobs: usize) -> Vec<Option<Origin>> {
+    let trace = &script.trace();
+    let options = &Options { jobs: NonZeroUsize::new(jobs).unwrap(), ..Options::default() };
+    let program = &Program::new(trace.code().sites());
+    let finder = Finder {
+        subject: &Subject::new(trace, program, options, true),
+        source: script,
+        names: &Names::new(trace),
+        name_object: &|_, _| String::new(),
+        timings: Timings::NONE,
+        scale,
+    };
+    finder.find(queries)
+}
+
 #[test]
 fn origins_match_a_forward_taint_of_random_programs() {
     let mut kinds = BTreeMap::new();
     for seed in 0..150 {
         let (script, reference) = run(seed);
-        let (trace, options) = (&script.trace(), &Options::default());
-        let program = &Program::new(trace.code().sites());
-        let query = |(&(site, register), votes): (&(u32, _), &BTreeMap<_, u64>)| Query {
-            site: SiteId(site),
-            call: None,
-            register,
-            lane_bytes: 8,
-            lanes: 1,
-            value: Value::Integer { bits: 0, mask: u64::MAX },
-            held: votes.values().sum(),
-            threads: vec![ThreadId(0)],
-            matters: true,
+        let queries = queries(&reference);
+        let slice = match seed {
+            0..6 => 1,
+            6..18 => 17,
+            18..60 => 200,
+            _ => Scale::DEFAULT.slice,
         };
-        let queries: Vec<_> = reference.votes.iter().map(query).collect();
-        let subject = Subject::new(trace, program, options, true);
-        let origins =
-            origin::find(&subject, &script, &Names::new(trace), &queries, &|_, _| String::new());
+        let room = [u64::MAX, 0][seed as usize % 2];
+        let scale = Scale { slice, room, ..Scale::DEFAULT };
+        let origins = find(&script, &queries, scale, 1 + seed as usize % 3);
         for ((query, votes), origin) in queries.iter().zip(reference.votes.values()).zip(origins) {
             let (origin, most) = (origin.unwrap(), *votes.values().max().unwrap());
             let expected = (Some(&most), most as f64 / query.held as f64);
@@ -354,4 +386,88 @@ fn origins_match_a_forward_taint_of_random_programs() {
     }
     let expected = [Kind::Constant, Kind::Computed, Kind::Input, Kind::Fresh];
     assert!(expected.iter().all(|kind| kinds[kind] > 50), "{kinds:?}");
+}
+
+#[test]
+fn sampled_origins_do_not_depend_on_the_number_of_jobs() {
+    let scale = Scale { opening: 40, slice: 20, sample: 2, ..Scale::DEFAULT };
+    for seed in 0..4 {
+        let (script, reference) = run(seed);
+        let queries = queries(&reference);
+        let [one, five] = [1, 5].map(|jobs| find(&script, &queries, scale, jobs));
+        assert!(one.iter().all(Option::is_some), "seed {seed}");
+        assert_eq!(one, five, "seed {seed}");
+    }
+}
+
+/// The sites of [`phases`]. Each is followed by a jump.
+const WARM_UP: u32 = 0;
+const SOLVE: u32 = 2;
+const FETCH: u32 = 4;
+const USE: u32 = 6;
+const IDLE: u32 = 8;
+
+/// Samples cover a small part of the runs of [`phases`].
+const SAMPLED: Scale = Scale { opening: 200, slice: 100, sample: 8, ..Scale::DEFAULT };
+
+/// A run that repeats each list of sites so many times. Two sites clear a word, one loads it, and one
+/// reads that register. With the query for that last one.
+fn phases(phases: &[(&[u32], usize)]) -> (Script, Query) {
+    use Operation::*;
+    let line = |operation| Line { operation, operands: [0, 1, 0, 0], at: 0 };
+    let lines =
+        [Clear, Clear, Load, ToVector, Interleave].map(|it| [line(it), line(Jump)]).concat();
+    let mut reference = Reference::new(fastrand::Rng::with_seed(0));
+    let mut cpu = Cpu::new();
+    reference.map(None);
+    let rounds = phases.iter().flat_map(|&(sites, times)| std::iter::repeat_n(sites, times));
+    for (time, sites) in (1..).zip(rounds) {
+        for site in sites.iter().flat_map(|&site| [site, site + 1]) {
+            reference.run(&mut cpu, site, lines[site as usize]);
+        }
+        reference.items.push(stamp(time));
+    }
+    let held = reference.votes[&(USE, Some(Register::RAX))].values().sum();
+    let code = lines.iter().map(|line| line.encode()).collect();
+    (Script { code, ..Script::of([reference.items]) }, query(USE, Some(Register::RAX), held))
+}
+
+/// The site and the percent of a run's origin, which must be the same with few snapshots and any `-j`.
+fn winner((script, query): (Script, Query)) -> (u32, f64) {
+    let queries = [query];
+    let origins = find(&script, &queries, SAMPLED, 1);
+    assert_eq!(origins, find(&script, &queries, SAMPLED, 3));
+    assert_eq!(origins, find(&script, &queries, Scale { room: 0, ..SAMPLED }, 2));
+    let origin = origins[0].as_ref().unwrap();
+    (origin.site.unwrap().0, 100.0 * origin.share)
+}
+
+#[test]
+fn a_late_majority_wins() {
+    let work = &[FETCH, USE][..];
+    let (site, percent) =
+        winner(phases(&[(&[WARM_UP], 1), (work, 300), (&[SOLVE], 1), (work, 2700)]));
+    assert_eq!(site, SOLVE);
+    assert!((percent - 90.0).abs() < 1.0, "{percent}");
+}
+
+#[test]
+fn a_value_that_stays_in_a_register_gets_its_early_origin() {
+    let run = phases(&[(&[WARM_UP, FETCH, SOLVE], 1), (&[IDLE], 2000), (&[USE], 2000)]);
+    assert_eq!(winner(run), (WARM_UP, 100.0));
+}
+
+#[test]
+fn a_finding_that_the_samples_miss_is_polled_everywhere() {
+    let early = (&[WARM_UP, FETCH, USE][..], 1);
+    let idle = (&[IDLE][..], 9000);
+    let run = phases(&[early, idle, (&[SOLVE, FETCH, USE, USE, USE], 1), (&[IDLE], 40)]);
+    assert_eq!(winner(run), (SOLVE, 75.0));
+}
+
+#[test]
+fn findings_that_do_not_matter_vote_only_in_the_opening() {
+    let work = &[FETCH, USE][..];
+    let (script, query) = phases(&[(&[WARM_UP], 1), (work, 300), (&[SOLVE], 1), (work, 900)]);
+    assert_eq!(winner((script, Query { matters: false, ..query })), (WARM_UP, 100.0));
 }

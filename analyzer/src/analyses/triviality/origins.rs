@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     analyses::Output,
-    origin::{self, Origin, Query},
+    origin::{self, Finder, Origin, Query, Scale},
 };
 
 /// This many causes are followed for their expected benefit, and this many for their branch benefit.
@@ -40,7 +40,10 @@ pub fn fill(
     }
     let (queries, rows): (Vec<_>, Vec<_>) = top.into_iter().unzip();
     let name = |object, calls: &[_]| output.objects.name_of(object, calls, output);
-    let origins = origin::find(output.subject, output.source, output.names, &queries, &name);
+    let Output { subject, source, names, timings, .. } = *output;
+    let finder =
+        Finder { subject, source, names, name_object: &name, timings, scale: Scale::DEFAULT };
+    let origins = finder.find(&queries);
     for (rows, origin) in rows.into_iter().zip(origins) {
         if let Some(origin) = origin {
             rows.iter_mut().for_each(|row| describe(output, &origin, row));
