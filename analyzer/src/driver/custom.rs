@@ -1,19 +1,20 @@
 //! Runs a caller's own closures over a trace, for the library's API.
 
-use std::num::NonZeroUsize;
+use std::{io, num::NonZeroUsize, sync::Arc};
 
 use parking_lot::Mutex;
 use rewake_formats::trace::Trace;
 use rewake_replay::source;
+use serde::{Deserialize, Serialize};
 
 use super::{AnalyzeError, Watchers, passes::Run};
 use crate::{
     Options,
     engine::{
-        BySegment, Cuts, Lookout, Observer, Owners, Running, SegmentObserver, Sliced, Whole,
-        in_order, within_slices,
+        BySegment, Cuts, Edges, Lookout, Outbox, Owner, Owners, Running, SegmentObserver, Sliced,
+        Start, Worker, within_slices,
     },
-    events::{Batch, Program, Steps, Wants},
+    events::{Access, Batch, Program, Steps, Wants},
     subject::Subject,
 };
 
@@ -91,18 +92,47 @@ impl Sliced for Visit<'_> {
     }
 
     fn lookout<'a>(&'a self, _: &Subject, _: &Wants) -> Box<dyn Lookout<'a, (), Whole> + 'a> {
-        Whole::lookout(1)
+        Box::new(|_: &Start| Box::new(Forwarder) as Box<dyn Worker<(), Whole>>)
     }
 
     fn owners<'a>(&'a self, _: &Subject, _: Option<u64>) -> Owners<'a, (), Whole> {
-        in_order([Box::new(self) as _])
+        vec![Box::new(self)]
     }
 }
 
-impl Observer<()> for &Visit<'_> {
-    fn feed(&mut self, steps: &Steps) {
-        self.0.lock()(steps);
+/// The steps themselves as edges, so that only replay is parallel. They are never saved.
+#[derive(Serialize, Deserialize)]
+struct Whole {
+    #[serde(skip)]
+    steps: Arc<Steps>,
+}
+
+impl Edges for Whole {
+    fn size(&self) -> usize {
+        let batch = self.steps.joined.as_deref();
+        let columns =
+            batch.map_or(0, |batch| batch.accesses.len() * size_of::<Access>() + batch.wide.len());
+        size_of::<Steps>() + size_of_val(&self.steps.runs[..]) + columns
     }
+}
+
+struct Forwarder;
+
+impl Worker<(), Whole> for Forwarder {
+    fn feed(&mut self, steps: &Arc<Steps>, outbox: &mut Outbox<Whole>) {
+        outbox.push((0, Whole { steps: steps.clone() }));
+    }
+
+    fn finish(self: Box<Self>, _: &mut Outbox<Whole>) {}
+}
+
+impl Owner<(), Whole> for &Visit<'_> {
+    fn join(&mut self, edges: Whole) -> io::Result<()> {
+        self.0.lock()(&edges.steps);
+        Ok(())
+    }
+
+    fn harvest(&mut self) {}
 
     fn finish(self: Box<Self>) {}
 }

@@ -12,7 +12,6 @@ pub use choice::analysis_names;
 use choice::{choose, describe};
 pub use custom::{fold, visit_in_order};
 use passes::Run;
-use rayon::{ThreadPoolBuilder, prelude::*};
 use rewake_formats::{
     tables::{ResultWriter, RunInfo, TableError},
     trace::Trace,
@@ -25,7 +24,7 @@ pub use shards::{
 use crate::{
     Options,
     analyses::{Analysis, Chosen, Output, Phases},
-    engine::{Cuts, Failure, Job, Running, Shared, Timings},
+    engine::{Crew, Cuts, Failure, Job, Running, Shared, Timings},
     events::{Program, Progress, Source, SourceError},
     names::Names,
     objects::ObjectNames,
@@ -152,28 +151,14 @@ fn write(
     let objects =
         &timings.serial("names", || ObjectNames::new(&catalog.lock(), trace, names, contexts));
     let tasks = Vec::from_iter(chosen.iter().map(|job| (&**job, tables.branch())));
-    let branches = in_parallel(subject.options, tasks, |(job, mut own)| {
-        let tables = &mut own;
-        let mut output = Output { subject, source, names, contexts, objects, tables, timings };
-        timings.task("write", [], || job.write(&mut output)).1.map(|()| own)
-    })?;
+    let branches =
+        Crew::new(timings, subject.options.jobs).map("write", tasks, |(job, mut own)| {
+            let tables = &mut own;
+            let mut output = Output { subject, source, names, contexts, objects, tables, timings };
+            job.write(&mut output).map(|()| own)
+        });
     timings.serial("finish", || {
         branches.into_iter().try_for_each(|branch| tables.absorb(branch?))?;
         Ok(tables.finish(info)?)
     })
-}
-
-/// Does the tasks on as many threads as the user allows.
-fn in_parallel<T: Send, R: Send>(
-    options: &Options,
-    tasks: Vec<T>,
-    work: impl Fn(T) -> R + Sync + Send,
-) -> Result<Vec<R>, AnalyzeError> {
-    let threads = options.jobs.get().min(tasks.len());
-    if threads <= 1 {
-        return Ok(tasks.into_iter().map(work).collect());
-    }
-    let pool = ThreadPoolBuilder::new().num_threads(threads).build();
-    let pool = pool.map_err(|error| AnalyzeError::Threads(error.to_string()))?;
-    Ok(pool.install(|| tasks.into_par_iter().with_max_len(1).map(work).collect()))
 }

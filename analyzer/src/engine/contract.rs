@@ -73,8 +73,6 @@ impl<'a, C, E, F: Fn(&Start) -> Box<dyn Worker<C, E> + 'a> + Send> Lookout<'a, C
 /// Where a worker starts.
 #[derive(Clone)]
 pub struct Start {
-    /// The number of its first slice.
-    pub slice: usize,
     /// What its slices are for. Counts of any role but [`Role::Exact`] are scaled or dropped.
     pub role: Role,
     /// The threads that are under way, as in the [`Step::Cut`](crate::events::Step::Cut) before it.
@@ -131,9 +129,6 @@ impl Counts for () {
 
 /// What a worker leaves to an owner.
 pub trait Edges: Send + Serialize + DeserializeOwned + 'static {
-    /// Whether a shard can save them. If not, one shard does all of the computation.
-    const CAN_BE_SAVED: bool = true;
-
     /// About how many bytes they take.
     fn size(&self) -> usize;
 

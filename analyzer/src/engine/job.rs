@@ -24,7 +24,6 @@ pub struct Letter {
 pub trait Job: Sync {
     fn is_interleaved(&self) -> bool;
     fn is_ordered(&self) -> bool;
-    fn can_be_saved(&self) -> bool;
     fn want(&self, wants: &mut Wants);
     fn lookout<'a>(
         &'a self,
@@ -95,10 +94,6 @@ impl<S: Sliced> Job for Running<S> {
 
     fn is_ordered(&self) -> bool {
         S::ORDERED
-    }
-
-    fn can_be_saved(&self) -> bool {
-        S::Edges::CAN_BE_SAVED
     }
 
     fn want(&self, wants: &mut Wants) {

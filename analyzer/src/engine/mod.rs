@@ -11,6 +11,7 @@
 //! cannot settle it sends to owners, which take the slices in order. [`contract`] has the traits.
 
 mod contract;
+mod crew;
 mod job;
 mod observers;
 mod order;
@@ -22,10 +23,11 @@ mod stream;
 mod timings;
 
 pub use contract::{Counts, Edges, Keys, Lookout, Outbox, Owner, Owners, Sliced, Start, Worker};
+pub use crew::Crew;
 pub use job::{AnyOwner, Job, Running};
-pub use observers::{BySegment, Observer, SegmentObserver, Whole, in_order, within_slices};
+pub use observers::{BySegment, Observer, SegmentObserver, within_slices};
 pub use plan::{Cuts, MOST_LENGTH};
-pub use schedule::{Budget, EdgeStore, Failure, Pass};
 pub use playhead::Playhead;
+pub use schedule::{Budget, EdgeStore, Failure, Pass};
 pub use stage::{Shared, Stage};
 pub use timings::{TaskId, TaskTime, Timings};

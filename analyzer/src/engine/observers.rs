@@ -1,24 +1,17 @@
-//! Two simple shapes of a computation: one that needs nothing beyond a slice, and one that needs the
-//! whole run in order.
+//! Simple shapes of a computation that needs nothing beyond a slice.
 
-use std::{io, sync::Arc};
+use std::sync::Arc;
 
 use rewake_formats::trace::ThreadId;
 use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
 
-use super::{Counts, Edges, Lookout, Outbox, Owner, Owners, Start, Worker};
-use crate::events::{Access, Batch, Carried, Step, Steps};
+use super::{Counts, Lookout, Outbox, Start, Worker};
+use crate::events::{Batch, Carried, Step, Steps};
 
 /// Consumes steps, and sends no edges.
 pub trait Observer<C: Default>: Send {
     /// Takes the next steps.
     fn feed(&mut self, steps: &Steps);
-
-    /// Gives up what it has counted so far, and keeps what it knows.
-    fn harvest(&mut self) -> C {
-        C::default()
-    }
 
     /// Ends its input.
     fn finish(self: Box<Self>) -> C;
@@ -40,65 +33,6 @@ impl<C: Default, O: Observer<C>> Worker<C, ()> for Local<O> {
 
     fn finish(self: Box<Self>, _: &mut Outbox<()>) -> C {
         Box::new(self.0).finish()
-    }
-}
-
-/// The steps themselves as edges. Only replay is then parallel, and each owner is one core's work.
-#[derive(Serialize, Deserialize)]
-pub struct Whole {
-    #[serde(skip)]
-    steps: Arc<Steps>,
-}
-
-impl Edges for Whole {
-    const CAN_BE_SAVED: bool = false;
-
-    fn size(&self) -> usize {
-        let batch = self.steps.joined.as_deref();
-        let accesses = batch.map_or(0, |batch| batch.accesses.len() * size_of::<Access>());
-        let others = batch.map_or(0, |batch| 12 * batch.blocks.len() + batch.wide.len());
-        size_of::<Steps>() + size_of_val(&self.steps.runs[..]) + accesses + others
-    }
-}
-
-impl Whole {
-    /// The lookout that sends all steps to each of `count` owners.
-    pub fn lookout<'a, C: Default>(count: usize) -> Box<dyn Lookout<'a, C, Self> + 'a> {
-        Box::new(move |_: &Start| Box::new(Forwarder(count)) as Box<dyn Worker<C, Self>>)
-    }
-}
-
-struct Forwarder(usize);
-
-impl<C: Default> Worker<C, Whole> for Forwarder {
-    fn feed(&mut self, steps: &Arc<Steps>, outbox: &mut Outbox<Whole>) {
-        outbox.extend((0..self.0).map(|owner| (owner, Whole { steps: steps.clone() })));
-    }
-
-    fn finish(self: Box<Self>, _: &mut Outbox<Whole>) -> C {
-        C::default()
-    }
-}
-
-/// Owners that each observe the whole run.
-pub fn in_order<'a, C: Default + 'a>(
-    observers: impl IntoIterator<Item = Box<dyn Observer<C> + 'a>>,
-) -> Owners<'a, C, Whole> {
-    observers.into_iter().map(|observer| Box::new(observer) as _).collect()
-}
-
-impl<C: Default> Owner<C, Whole> for Box<dyn Observer<C> + '_> {
-    fn join(&mut self, edges: Whole) -> io::Result<()> {
-        self.feed(&edges.steps);
-        Ok(())
-    }
-
-    fn harvest(&mut self) -> C {
-        Observer::harvest(&mut **self)
-    }
-
-    fn finish(self: Box<Self>) -> C {
-        Observer::finish(*self)
     }
 }
 

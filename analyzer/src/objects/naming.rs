@@ -9,7 +9,6 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Catalog, Description, Family};
 use crate::{
-    analyses::Output,
     contexts::{Caller, Numbering},
     events::ObjectKey,
     names::{self, Names, SiteName},
@@ -108,20 +107,25 @@ impl ObjectNames {
     }
 
     /// The name of an object from another replay, given the calls that led to it if it was allocated.
-    pub fn name_of(&self, description: Description, calls: &[Caller], output: &Output) -> String {
-        let (trace, calls) = (output.subject.trace, &calls[..calls.len().min(MAX_CALLS)]);
+    pub fn name_of(
+        &self,
+        description: Description,
+        calls: &[Caller],
+        (trace, names, contexts): (&Trace, &Names, &Numbering),
+    ) -> String {
+        let calls = &calls[..calls.len().min(MAX_CALLS)];
         let is_same = |object: &&Object| match (object.description, description, object.context_id)
         {
             (
                 Description::Allocation { call, .. },
                 Description::Allocation { call: own, .. },
                 Some(id),
-            ) => call == own && path(output.contexts, id, trace).eq(calls.iter().copied()),
+            ) => call == own && path(contexts, id, trace).eq(calls.iter().copied()),
             (other, ..) => other == description,
         };
         match self.objects.iter().find(is_same) {
             Some(object) => object.name.clone(),
-            None => Namer::new(trace, output.names).object(description, calls).name,
+            None => Namer::new(trace, names).object(description, calls).name,
         }
     }
 

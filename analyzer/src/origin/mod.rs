@@ -13,7 +13,6 @@
 //! A tagging starts at a cut, and the tag of an older byte only says where it was then. A vote for
 //! such a tag is *open*, and the [`sweep`] follows it back through earlier taggings.
 
-mod crew;
 mod flow;
 mod glance;
 mod heritage;
@@ -34,7 +33,6 @@ mod thread;
 mod visits;
 mod votes;
 
-use crew::Crew;
 use iced_x86::Register;
 use parking_lot::Mutex;
 use plan::Plans;
@@ -51,7 +49,7 @@ use votes::Tally;
 
 use crate::{
     contexts::{Caller, Contexts, Regions},
-    engine::{Playhead, Shared, Stage, Timings},
+    engine::{Crew, Playhead, Shared, Stage, Timings},
     events::Source,
     names::Names,
     objects::Description,
@@ -154,10 +152,8 @@ impl Finder<'_> {
         if queries.is_empty() {
             return Vec::new();
         }
-        self.timings.interrupt(|before| {
-            let mut crew = Crew::new(self.timings, self.subject.options.jobs.get(), before);
-            let origins = self.search(queries, &mut crew);
-            (crew.last, origins)
+        Crew::within_task(self.timings, self.subject.options.jobs, |crew| {
+            self.search(queries, crew)
         })
     }
 

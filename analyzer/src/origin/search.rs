@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use super::{
     Query,
-    crew::Crew,
     plan::Plans,
     poll::Poll,
     snapshots::{Kept, Snapshot, Tagging},
@@ -12,7 +11,7 @@ use super::{
     sweep::{Pending, Sweep},
     votes::{self, Ballot, Ballots, Tally, Voter, Votes},
 };
-use crate::events::SourceError;
+use crate::{engine::Crew, events::SourceError};
 
 /// A sample's open votes are dropped if it has so many times as many settled ones.
 const NEGLIGIBLE: u64 = 128;

@@ -6,7 +6,6 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
-    crew::Crew,
     glance::Watched,
     plan::Plans,
     poll::Poll,
@@ -14,7 +13,7 @@ use super::{
     tagger::Tagger,
     votes::{Ballots, Votes},
 };
-use crate::{engine::TaskId, events::SourceError};
+use crate::{engine::Crew, engine::TaskId, events::SourceError};
 
 /// Once votes have moved so many times to places that were not watched, every stretch is tagged.
 const MOST_SURPRISES: usize = 4;

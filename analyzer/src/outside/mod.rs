@@ -102,14 +102,6 @@ impl<'a> Follower<'a> {
         self.spaces.remove(&space);
     }
 
-    /// Notes that there were accesses that it has not been shown.
-    pub fn miss_accesses(&mut self) {
-        for space in self.spaces.values_mut() {
-            space.rings.miss_stores();
-            space.exposed.miss_stores();
-        }
-    }
-
     /// The touches of an interval, in order.
     pub fn interval(&mut self, interval: &Interval) -> Vec<Touch> {
         let Interval { batch, accesses, marks, lives, .. } = interval;

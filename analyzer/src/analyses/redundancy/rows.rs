@@ -5,13 +5,17 @@ use rewake_formats::{
     trace::SiteId,
 };
 
-use super::findings::{Findings, Kind, Traits, ZeroMap};
+use super::findings::{Amount, Findings, Kind, Pair, Traits, ZeroMap};
 use crate::{
     analyses::Output,
+    engine::Crew,
     facts::class::{self, Class},
 };
 
-/// What tells rows apart, in the order that sorts them. There can be millions, so ids are narrow.
+/// The rows that one task sorts or encodes. There can be millions.
+const TASK_ROWS: usize = if cfg!(test) { 1 << 5 } else { 1 << 16 };
+
+/// What tells rows apart, in the order that sorts them. Ids are narrow, to save memory.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Key {
     kind: Kind,
@@ -23,14 +27,17 @@ struct Key {
     scope: Option<SiteId>,
 }
 
-pub fn write(findings: Findings, output: &mut Output) -> Result<(), TableError> {
+pub fn write(
+    Findings { pairs, zero_maps }: Findings,
+    output: &mut Output,
+) -> Result<(), TableError> {
     let (columns, classes) = (output.site_columns(), class::of_sites(output.subject));
     let (names, contexts, objects) = (output.names, output.contexts, output.objects);
     let point_of = |key| {
         let (site, context_id) = contexts.point(key);
         (site, context_id as u32)
     };
-    let mut sums = Vec::from_iter(findings.pairs.into_iter().map(|(pair, amount)| {
+    let keyed = |&(pair, amount): &(Pair, Amount)| {
         let point = point_of(pair.point);
         let class = match classes[point.0.index()] {
             Class::Data if pair.traits.has(Traits::FRESH) => Class::FirstTouch,
@@ -42,20 +49,11 @@ pub fn write(findings: Findings, output: &mut Output) -> Result<(), TableError> 
         let near = pair.traits.has(Traits::NEAR);
         let key = Key { kind: pair.kind, point, other, class, near, object, scope: pair.scope };
         (key, amount)
-    }));
-    sums.sort_unstable_by_key(|sum| sum.0);
-    sums.dedup_by(|next, kept| {
-        let is_same = next.0 == kept.0;
-        if is_same {
-            kept.1 += next.1;
-        }
-        is_same
-    });
-    output.tables.write(sums.into_iter().map(|(key, amount)| {
+    };
+    let row = |&(key, amount): &(Key, Amount)| {
         let other = key.other.map(|(site, _)| names.of(site)).unwrap_or_default();
         let scope = key.scope.map(|site| names.of(site)).unwrap_or_default();
-        let zero_map =
-            findings.zero_maps.get(&key.point.0).filter(|_| key.kind == Kind::RedundantZero);
+        let zero_map = zero_maps.get(&key.point.0).filter(|_| key.kind == Kind::RedundantZero);
         RedundancyRow {
             kind: key.kind.name().into(),
             class: key.class.name().into(),
@@ -79,5 +77,51 @@ pub fn write(findings: Findings, output: &mut Output) -> Result<(), TableError> 
             bytes: amount.bytes as i64,
             ..RedundancyRow::default()
         }
-    }))
+    };
+    let encode = output.tables.encoder();
+    let groups = Crew::within_task(output.timings, output.subject.options.jobs, |crew| {
+        let runs = crew
+            .map("sort", pairs.chunks(TASK_ROWS), |part| summed(part.iter().map(keyed).collect()));
+        drop(pairs);
+        let sums = merged(runs, crew);
+        crew.map("encode", sums.chunks(TASK_ROWS), |part| encode(&mut part.iter().map(row)))
+    });
+    output.tables.write::<RedundancyRow>([])?;
+    groups.into_iter().try_for_each(|group| output.tables.write_encoded(group?))
+}
+
+/// Sorts, and adds up what has the same key.
+fn summed(mut sums: Vec<(Key, Amount)>) -> Vec<(Key, Amount)> {
+    sums.sort_unstable_by_key(|sum| sum.0);
+    sums.dedup_by(|next, kept| {
+        let is_same = next.0 == kept.0;
+        if is_same {
+            kept.1 += next.1;
+        }
+        is_same
+    });
+    sums
+}
+
+/// Joins sorted runs. Each task takes one range of keys from them all.
+fn merged(runs: Vec<Vec<(Key, Amount)>>, crew: &mut Crew) -> Vec<(Key, Amount)> {
+    const SAMPLES: usize = 16;
+    let mut bounds = Vec::from_iter(
+        runs.iter().flat_map(|run| run.iter().step_by(TASK_ROWS / SAMPLES)).map(|sum| sum.0),
+    );
+    bounds.sort_unstable();
+    let bounds = Vec::from_iter(bounds.into_iter().step_by(SAMPLES));
+    let parts = crew.map("sort", 0..bounds.len(), |index| {
+        let place = |run: &[(Key, Amount)], index: usize| {
+            bounds.get(index).map_or(run.len(), |&bound| run.partition_point(|sum| sum.0 < bound))
+        };
+        summed(
+            runs.iter()
+                .flat_map(|run| &run[place(run, index)..place(run, index + 1)])
+                .copied()
+                .collect(),
+        )
+    });
+    drop(runs);
+    crew.next("sort", [], || parts.into_iter().flatten().collect())
 }

@@ -39,7 +39,8 @@ pub fn fill(
         top.extend(findings.drain(..findings.len().min(TOP)));
     }
     let (queries, rows): (Vec<_>, Vec<_>) = top.into_iter().unzip();
-    let name = |object, calls: &[_]| output.objects.name_of(object, calls, output);
+    let known = (output.subject.trace, output.names, output.contexts);
+    let name = |object, calls: &[_]| output.objects.name_of(object, calls, known);
     let Output { subject, source, names, timings, .. } = *output;
     let finder =
         Finder { subject, source, names, name_object: &name, timings, scale: Scale::DEFAULT };

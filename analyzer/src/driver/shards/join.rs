@@ -14,8 +14,8 @@ use super::{
 use crate::{
     Options,
     contexts::Regions,
-    driver::{AnalyzeError, choose, describe, in_parallel, passes, write},
-    engine::{AnyOwner, Budget, Job, Keys, Shared, Timings},
+    driver::{AnalyzeError, choose, describe, passes, write},
+    engine::{AnyOwner, Budget, Crew, Job, Keys, Shared, Timings},
     events::{Program, Source},
     subject::Subject,
 };
@@ -62,18 +62,19 @@ pub fn merge_shards(
     let shards = set.iter().map(|file| Opened::new(file, &shared, &mut info.warnings));
     let shards = shards.collect::<Result<Vec<_>, _>>()?;
 
-    // Each owner is dropped when it is done, so only as many as there are threads hold memory.
+    // Each owner is dropped when it is done, so the analyses hardly overlap.
     let room = Budget::new(memory, jobs.get()).owners;
     let mut tasks = Vec::new();
     for (index, job) in chosen.iter().enumerate() {
-        let owners = if job.can_be_saved() { job.owners(&subject, room) } else { Vec::new() };
+        let owners = job.owners(&subject, room);
         tasks.extend(owners.into_iter().enumerate().map(|owner| (index, Some(owner))));
         tasks.push((index, None));
     }
-    let outcomes = in_parallel(options, tasks, |(index, owner)| match owner {
-        Some((number, owner)) => join_edges(&shards, &*chosen[index], (index, number), owner),
-        None => shards.iter().try_for_each(|shard| shard.add_counts(&*chosen[index], index)),
-    })?;
+    let outcomes =
+        Crew::new(Timings::NONE, jobs).map("join", tasks, |(index, owner)| match owner {
+            Some((number, owner)) => join_edges(&shards, &*chosen[index], (index, number), owner),
+            None => shards.iter().try_for_each(|shard| shard.add_counts(&*chosen[index], index)),
+        });
     outcomes.into_iter().collect::<Result<(), _>>()?;
     drop(shards);
     write(shared, chosen, tables, info, Timings::NONE)

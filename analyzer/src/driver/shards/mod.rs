@@ -123,8 +123,7 @@ pub fn analyze_shard(
     let cuts = Cuts::Even(options.slice_length);
     let tasks = &|count| shard.tasks(count, options.jobs.get());
     let mut warnings = Vec::new();
-    for (order, mut indices) in by_order(&subject, &jobs) {
-        indices.retain(|&index| jobs[index].can_be_saved());
+    for (order, indices) in by_order(&subject, &jobs) {
         let own = Vec::from_iter(indices.iter().map(|&index| jobs[index]));
         let store = Store { writer: &writer, jobs: &indices };
         warnings.extend(
@@ -134,10 +133,6 @@ pub fn analyze_shard(
             }?,
         );
     }
-    // The first shards have the least to skim.
-    let uncut = jobs.iter().copied().filter(|job| !job.can_be_saved());
-    let uncut = Vec::from_iter(uncut.skip(shard.index as usize).step_by(shard.count as usize));
-    warnings.extend(run.whole(&uncut, cuts)?);
     timings.serial("finish", || {
         Ok(writer.finish(&Contents {
             counts: jobs.iter().map(|job| job.save_counts()).collect(),

@@ -82,7 +82,7 @@ impl<'a> Pass<'a> {
         let board = self.timings.serial("prepare", || Board::new(self));
         let threads = self.threads().min(self.tasks.len() + board.owner_count() + 1);
         let slices = self.tasks.iter().flat_map(|task| &self.stage.plan.slices[task.clone()]);
-        let crew = Crew {
+        let team = Team {
             pass: self,
             board: Mutex::new(board),
             changed: Condvar::new(),
@@ -91,14 +91,14 @@ impl<'a> Pass<'a> {
         };
         thread::scope(|scope| {
             for _ in 1..threads {
-                if let Err(error) = thread::Builder::new().spawn_scoped(scope, || crew.work()) {
-                    crew.board.lock().fail(Failure::Threads(error));
+                if let Err(error) = thread::Builder::new().spawn_scoped(scope, || team.work()) {
+                    team.board.lock().fail(Failure::Threads(error));
                     break;
                 }
             }
-            crew.work();
+            team.work();
         });
-        self.timings.serial("release", || crew.board.into_inner().outcome())
+        self.timings.serial("release", || team.board.into_inner().outcome())
     }
 
     fn threads(&self) -> usize {
@@ -107,7 +107,7 @@ impl<'a> Pass<'a> {
 }
 
 /// What the threads share.
-struct Crew<'a> {
+struct Team<'a> {
     pass: &'a Pass<'a>,
     board: Mutex<Board<'a>>,
     changed: Condvar,
@@ -116,7 +116,7 @@ struct Crew<'a> {
     instructions: u64,
 }
 
-impl Crew<'_> {
+impl Team<'_> {
     /// Takes turns until there are none and none can come.
     fn work(&self) {
         let _stop = StopOthers(self);
@@ -140,7 +140,7 @@ impl Crew<'_> {
 }
 
 /// Ends the pass when a thread leaves it, be it done, failed or panicking.
-struct StopOthers<'c, 'a>(&'c Crew<'a>);
+struct StopOthers<'c, 'a>(&'c Team<'a>);
 
 impl Drop for StopOthers<'_, '_> {
     fn drop(&mut self) {

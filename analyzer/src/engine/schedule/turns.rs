@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
-use super::{Crew, Failure, Pass};
+use super::{Failure, Pass, Team};
 use crate::{
     Interleave,
     engine::{
@@ -105,12 +105,12 @@ pub enum Outcome<'a> {
 }
 
 impl<'a> Turn<'a> {
-    pub fn run(self, crew: &Crew<'a>) -> Result<Outcome<'a>, Failure> {
-        let Pass { timings, jobs, tasks, .. } = crew.pass;
+    pub fn run(self, team: &Team<'a>) -> Result<Outcome<'a>, Failure> {
+        let Pass { timings, jobs, tasks, .. } = team.pass;
         Ok(match self {
             Self::Scout(mut scout, task) => {
                 let (turn, result) = timings.task("scout", scout.last_turn, || {
-                    let result = scout.start_task(crew, task);
+                    let result = scout.start_task(team, task);
                     (result, (task + 1 < tasks.len()).then_some(scout))
                 });
                 let (mut run, made) = result.0?;
@@ -120,7 +120,7 @@ impl<'a> Turn<'a> {
                 Outcome::Sliced { scout, task, run, made, turn }
             }
             Self::Slice(run, task) => {
-                let (turn, result) = timings.task("slice", run.last_turn, || run.go_on(crew, task));
+                let (turn, result) = timings.task("slice", run.last_turn, || run.go_on(team, task));
                 let (mut run, made) = result?;
                 run.iter_mut().for_each(|run| run.last_turn = Some(turn));
                 Outcome::Sliced { scout: None, task, run, made, turn }
@@ -161,8 +161,8 @@ impl<'a> Scout<'a> {
     }
 
     /// A task that only skims is done here and now, since the scout has its events anyway.
-    fn start_task(&mut self, crew: &Crew<'a>, task: usize) -> Progressed<'a> {
-        let Pass { stage, tasks, budget, .. } = crew.pass;
+    fn start_task(&mut self, team: &Team<'a>, task: usize) -> Progressed<'a> {
+        let Pass { stage, tasks, budget, .. } = team.pass;
         let slices = tasks[task].clone();
         while self.next(slices.start)?.is_some() {}
         let own = &stage.plan.slices[slices.clone()];
@@ -172,7 +172,7 @@ impl<'a> Scout<'a> {
             follows_plan && own.iter().all(|slice| slice.lone_thread == own[0].lone_thread)
         });
         let (role, carried) = (own[0].role, self.playhead.carried());
-        let start = Start { slice: slices.start, role, carried, lone_thread, room: budget.task };
+        let start = Start { role, carried, lone_thread, room: budget.task };
         let mut workers: Vec<_> = self.lookouts.iter_mut().map(|it| it.worker(&start)).collect();
         if role != Role::Skimmed {
             let run = SliceRun { playhead: self.playhead.fork(), workers, last_turn: None };
@@ -180,7 +180,7 @@ impl<'a> Scout<'a> {
         }
         let mut made = Yield::of_jobs(workers.len());
         while let Some(steps) = self.next(slices.end)? {
-            made.feed(crew, &mut workers, steps);
+            made.feed(team, &mut workers, steps);
         }
         made.finish(workers);
         Ok((None, made))
@@ -188,15 +188,15 @@ impl<'a> Scout<'a> {
 }
 
 impl<'a> SliceRun<'a> {
-    fn go_on(mut self: Box<Self>, crew: &Crew<'a>, task: usize) -> Progressed<'a> {
-        let Pass { stage, tasks, .. } = crew.pass;
+    fn go_on(mut self: Box<Self>, team: &Team<'a>, task: usize) -> Progressed<'a> {
+        let Pass { stage, tasks, .. } = team.pass;
         let slices = &tasks[task];
         let mut made = Yield::of_jobs(self.workers.len());
         let mut size = 0;
         while let Some(steps) = self.playhead.next(slices.end).map_err(Failure::Replay)? {
-            size += made.feed(crew, &mut self.workers, steps);
+            size += made.feed(team, &mut self.workers, steps);
             if size >= TURN_EDGES {
-                made.save(crew.pass, slices.start)?;
+                made.save(team.pass, slices.start)?;
                 return Ok((Some(self), made));
             }
         }
@@ -204,7 +204,7 @@ impl<'a> SliceRun<'a> {
             made.warnings = self.playhead.warnings();
         }
         made.finish(self.workers);
-        made.save(crew.pass, slices.start)?;
+        made.save(team.pass, slices.start)?;
         Ok((None, made))
     }
 }
@@ -217,13 +217,13 @@ impl Yield {
     /// Returns the size of the new edges.
     fn feed(
         &mut self,
-        crew: &Crew,
+        team: &Team,
         workers: &mut [Box<dyn AnyWorker + '_>],
         steps: Steps,
     ) -> usize {
         let instructions = steps.joined.as_ref().map_or(0, |batch| batch.instructions);
-        let done = crew.done.fetch_add(instructions, Relaxed) + instructions;
-        (crew.pass.progress)(done.min(crew.instructions), crew.instructions);
+        let done = team.done.fetch_add(instructions, Relaxed) + instructions;
+        (team.pass.progress)(done.min(team.instructions), team.instructions);
         let steps = Arc::new(steps);
         let mut size = 0;
         for (worker, letters) in workers.iter_mut().zip(&mut self.letters) {

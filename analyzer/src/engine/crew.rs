@@ -1,8 +1,10 @@
-//! Runs the search's tasks on several threads, and notes their times.
+//! Runs tasks outside a pass on several threads, and notes their times.
+
+use std::num::NonZeroUsize;
 
 use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
 
-use crate::engine::{TaskId, Timings};
+use super::{TaskId, Timings};
 
 pub struct Crew<'a> {
     timings: &'a Timings,
@@ -15,9 +17,35 @@ pub struct Crew<'a> {
 }
 
 impl<'a> Crew<'a> {
-    pub fn new(timings: &'a Timings, size: usize, last: Option<TaskId>) -> Self {
+    pub fn new(timings: &'a Timings, size: NonZeroUsize) -> Self {
+        let size = size.get();
         let pool = (size > 1).then(|| ThreadPoolBuilder::new().num_threads(size).build().ok());
-        Self { timings, pool: pool.flatten(), size, last }
+        Self { timings, pool: pool.flatten(), size, last: None }
+    }
+
+    /// Splits this thread's task around the tasks of a crew.
+    pub fn within_task<R>(
+        timings: &'a Timings,
+        size: NonZeroUsize,
+        work: impl FnOnce(&mut Self) -> R,
+    ) -> R {
+        timings.interrupt(|last| {
+            let mut crew = Self { last, ..Self::new(timings, size) };
+            let result = work(&mut crew);
+            (crew.last, result)
+        })
+    }
+
+    /// Does a task for each item, between the last deciding task and the next.
+    pub fn map<T: Send, R: Send>(
+        &mut self,
+        stage: &str,
+        items: impl IntoIterator<Item = T>,
+        work: impl Fn(T) -> R + Sync,
+    ) -> Vec<R> {
+        let items = items.into_iter().map(|item| (self.last, item)).collect();
+        let (tasks, results): (Vec<_>, _) = self.each(stage, items, work).into_iter().unzip();
+        self.next(stage, tasks, || results)
     }
 
     /// Does a task that needs the last such one, and also those `after`.
