@@ -73,11 +73,11 @@ impl Caches {
         })
     }
 
-    /// Makes the next touch of some lines of one page cold.
-    pub fn forget(&mut self, lines: Range<usize>) {
+    /// Changes some lines of one page in all stacks that know that page.
+    pub fn change(&mut self, lines: Range<usize>, change: impl Fn(&mut Lru, Range<usize>)) {
         for cache in self.0.iter_mut().flatten() {
             if let Some(start) = cache.pages.existing(lines.start) {
-                cache.lru.forget(start..start + lines.len());
+                change(&mut cache.lru, start..start + lines.len());
             }
         }
     }

@@ -58,6 +58,8 @@ pub enum Arrival {
     Write(u32),
     /// Lines are unmapped.
     Forget(SpaceId, Range<u64>),
+    /// Lines that processes share were open to a gap, so that their next touches are first ones.
+    Discard(Range<u64>),
     Window {
         space: SpaceId,
         after_gap: bool,

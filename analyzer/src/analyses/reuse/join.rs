@@ -11,7 +11,7 @@ use super::{
     pile::Pile,
     tallies::{Profiles, RegionTallies, SiteTallies},
 };
-use crate::{engine::Owner, host};
+use crate::{engine::Owner, host, shared_memory::SHARED};
 
 /// Which profiles an owner's stacks are for.
 #[derive(Clone, Copy, PartialEq)]
@@ -140,6 +140,7 @@ impl<'a> Joiner<'a> {
                         self.pasts.change(lines, Pile::forget);
                     }
                 }
+                Arrival::Discard(lines) => self.discard(lines),
                 Arrival::Window { space, after_gap } => {
                     self.end_space(space);
                     self.firsts[space.index()] = if after_gap { Bin::UNKNOWN } else { Bin::COLD };
@@ -195,6 +196,17 @@ impl<'a> Joiner<'a> {
             past.pile.note_invalidated(index);
         }
         self.pasts.at(seat).above = 0;
+    }
+
+    fn discard(&mut self, lines: Range<u64>) {
+        for lines in self.lines.existing(SHARED, lines) {
+            self.pasts.change(lines, |pile, lines| {
+                if self.profile == Profile::Private {
+                    lines.clone().for_each(|line| pile.invalidate(line));
+                }
+                pile.abandon(lines);
+            });
+        }
     }
 
     /// The space's lines stay in the concurrent stack, where they add to the depth of older ones.

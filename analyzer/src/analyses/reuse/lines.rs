@@ -6,6 +6,8 @@ use rewake_formats::trace::SpaceId;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+use crate::shared_memory::{SHARED, SharedMemory};
+
 /// Lines get their indices in pages of this many. Each slice sets its pages up anew, so they are small.
 pub const PAGE: usize = 64;
 /// Small in tests, so that it misses.
@@ -22,7 +24,8 @@ pub struct Page {
 
 /// The indices of all address spaces' lines.
 pub struct Lines {
-    /// Each entry is a page's number and space, and its place among the pages.
+    /// Each entry is a page's number and space, and its place among the pages. For memory that
+    /// processes share, that is the place of a page in [`SHARED`].
     recent: Box<[(u64, SpaceId, u32); RECENT]>,
     places: FxHashMap<Page, u32>,
     /// The same, for ranges.
@@ -30,6 +33,8 @@ pub struct Lines {
     /// By place.
     pages: Vec<Page>,
     free: Vec<u32>,
+    /// Whether any page is in [`SHARED`].
+    has_shared: bool,
 }
 
 impl Default for Lines {
@@ -40,16 +45,33 @@ impl Default for Lines {
             ordered: BTreeMap::new(),
             pages: Vec::new(),
             free: Vec::new(),
+            has_shared: false,
         }
     }
 }
 
 impl Lines {
-    /// A line's index. Arrays that use it must grow to it, a page at a time.
-    #[inline(always)]
-    pub fn index(&mut self, space: SpaceId, line: u64) -> usize {
-        let find = |this: &mut Self| this.start_of(Page { space, number: line / PAGE as u64 });
-        self.recall(space, line).unwrap_or_else(|| find(self) + line as usize % PAGE)
+    /// The index of a line of a process. Arrays that use it must grow to it, a page at a time.
+    #[inline(never)]
+    pub fn find(
+        &mut self,
+        space: SpaceId,
+        line: u64,
+        line_bits: u32,
+        memory: &SharedMemory,
+    ) -> usize {
+        let (home, address) = memory.locate(space, line << line_bits);
+        let home_line = address >> line_bits;
+        let start = self.start_of(Page { space: home, number: home_line / PAGE as u64 });
+        let number = line / PAGE as u64;
+        let size = (PAGE as u64) << line_bits;
+        let bytes = number * size..(number * size).saturating_add(size);
+        // With long lines, a page may be shared only in part, or lie across two shared ones.
+        let shared = memory.aliases(space).and_then(|aliases| aliases.locate_all(bytes).next());
+        if shared.is_none_or(|it| it.start.is_multiple_of(size) && it.end - it.start == size) {
+            self.recent[slot(number)] = (number, space, (start / PAGE) as u32);
+        }
+        start + home_line as usize % PAGE
     }
 
     /// The same, if it is at hand.
@@ -58,6 +80,27 @@ impl Lines {
         let number = line / PAGE as u64;
         let (cached, owner, place) = self.recent[slot(number)];
         (cached == number && owner == space).then(|| place as usize * PAGE + line as usize % PAGE)
+    }
+
+    /// Makes sure that some lines of a process are found anew, since they may be shared now, or no more.
+    pub fn unlearn(&mut self, lines: Range<u64>) {
+        let numbers = lines.start / PAGE as u64..lines.end.div_ceil(PAGE as u64);
+        if numbers.end.saturating_sub(numbers.start) < RECENT as u64 {
+            numbers.for_each(|number| self.recent[slot(number)] = NO_PAGE);
+        } else {
+            self.recent.fill(NO_PAGE);
+        }
+    }
+
+    /// Whether any line is of memory that processes share.
+    pub fn has_shared(&self) -> bool {
+        self.has_shared
+    }
+
+    /// Whether the line with an index is.
+    #[inline(always)]
+    pub fn is_shared(&self, index: usize) -> bool {
+        self.has_shared && self.pages[index / PAGE].space == SHARED
     }
 
     /// The pages by rising index.
@@ -88,9 +131,9 @@ impl Lines {
         let pages = Page { space, number: 0 }..=Page { space, number: u64::MAX };
         for (page, place) in self.ordered.extract_if(pages, |_, _| true) {
             self.places.remove(&page);
-            self.recent[slot(page.number)] = NO_PAGE;
             released.push(place as usize * PAGE..(place as usize + 1) * PAGE);
         }
+        self.recent.fill(NO_PAGE);
         released
     }
 
@@ -109,9 +152,9 @@ impl Lines {
                 None => self.pages.push(page),
             }
             self.ordered.insert(page, place);
+            self.has_shared |= page.space == SHARED;
             place
         });
-        self.recent[slot(page.number)] = (page.number, page.space, place);
         place as usize * PAGE
     }
 }

@@ -81,7 +81,7 @@ impl Lru {
         self.pile.forget(lines);
     }
 
-    /// Takes the lines of a page for gone. They still add to the depth of those beneath.
+    /// Takes some lines of one page for gone. They still add to the depth of those beneath.
     pub fn abandon(&mut self, lines: Range<usize>) {
         self.shorten_front(0);
         self.pile.abandon(lines);

@@ -21,7 +21,7 @@ pub use bins::Bin;
 pub use curves::{Curve, Curves};
 use edges::Edges;
 use join::{Joiner, Profile};
-use profiler::BySlice;
+use profiler::MappingLookout;
 use rewake_formats::tables::TableError;
 use rounds::CoreCounter;
 pub use rows::{PROFILES, SHARINGS};
@@ -29,7 +29,7 @@ use tallies::Profiles;
 
 use super::{Analysis, Output};
 use crate::{
-    engine::{Lookout, Owners, Sliced, Start, Worker},
+    engine::{Lookout, Owners, Sliced},
     events::Wants,
     subject::Subject,
 };
@@ -51,9 +51,7 @@ impl Sliced for Reuse {
         subject: &'a Subject,
         _: &'a Wants,
     ) -> Box<dyn Lookout<'a, Profiles, Edges> + 'a> {
-        Box::new(move |start: &Start| {
-            Box::new(BySlice::new(subject, start)) as Box<dyn Worker<Profiles, Edges> + 'a>
-        })
+        Box::new(MappingLookout::new(subject))
     }
 
     fn owners<'a>(&'a self, subject: &'a Subject, _: Option<u64>) -> Owners<'a, Profiles, Edges> {

@@ -12,24 +12,50 @@ use super::{
     tallies::Profiles,
 };
 use crate::{
-    engine::{Counts, Outbox, Start, Worker},
+    engine::{Counts, Lookout, Outbox, Start, Worker},
     events::{Batch, Carried, Meeting, Region, RegionChange, Run, Step, Steps},
+    shared_memory::{SHARED, SharedMemory},
     subject::Subject,
 };
 
+/// Follows which memory processes share, which is all that a worker needs from before its slice.
+pub struct MappingLookout<'a> {
+    subject: &'a Subject<'a>,
+    memory: SharedMemory<'a>,
+}
+
+impl<'a> MappingLookout<'a> {
+    pub fn new(subject: &'a Subject<'a>) -> Self {
+        Self { subject, memory: SharedMemory::new(subject.trace) }
+    }
+}
+
+impl<'a> Lookout<'a, Profiles, Edges> for MappingLookout<'a> {
+    fn feed(&mut self, steps: &Steps) {
+        steps.steps.iter().for_each(|step| self.memory.follow(step, |_, _| {}));
+    }
+
+    fn worker(&mut self, start: &Start) -> Box<dyn Worker<Profiles, Edges> + 'a> {
+        Box::new(BySlice {
+            subject: self.subject,
+            start: start.clone(),
+            memory: self.memory.clone(),
+            profiler: None,
+            found: Profiles::default(),
+        })
+    }
+}
+
 /// Starts afresh at each cut, so that it does not matter which slices one worker gets.
-pub struct BySlice<'a> {
+struct BySlice<'a> {
     subject: &'a Subject<'a>,
     start: Start,
+    memory: SharedMemory<'a>,
     profiler: Option<Profiler<'a>>,
     found: Profiles,
 }
 
-impl<'a> BySlice<'a> {
-    pub fn new(subject: &'a Subject<'a>, start: &Start) -> Self {
-        Self { subject, start: start.clone(), profiler: None, found: Profiles::default() }
-    }
-
+impl BySlice<'_> {
     fn end_slice(&mut self, carried: &[Carried], outbox: &mut Outbox<Edges>) {
         if let Some(profiler) = self.profiler.take() {
             self.found.merge(profiler.finish(carried, outbox));
@@ -45,7 +71,7 @@ impl Worker<Profiles, Edges> for BySlice<'_> {
             return;
         }
         let new = || Profiler::new(self.subject, &self.start);
-        self.profiler.get_or_insert_with(new).feed(steps, outbox);
+        self.profiler.get_or_insert_with(new).feed(steps, &mut self.memory, outbox);
     }
 
     fn finish(mut self: Box<Self>, outbox: &mut Outbox<Edges>) -> Profiles {
@@ -138,24 +164,26 @@ impl<'a> Profiler<'a> {
         })
     }
 
-    fn feed(&mut self, steps: &Steps, outbox: &mut Outbox<Edges>) {
+    fn feed(&mut self, steps: &Steps, memory: &mut SharedMemory, outbox: &mut Outbox<Edges>) {
         steps.joined.iter().for_each(|batch| self.join(batch));
         for step in &steps.steps {
             match step {
                 Step::Window(window) => {
                     self.break_round(window.space);
                     self.stacks.start_space(window.space, window.after_gap);
+                    memory.follow(step, |space, bytes| match space {
+                        SHARED if window.after_gap => self.stacks.discard(bytes),
+                        SHARED => self.stacks.forget(space, bytes),
+                        _ => {}
+                    });
                 }
-                // A stamp precedes each system call, so mappings change before any access.
-                Step::Open(interval) => {
-                    for bytes in interval.marks().iter().filter_map(|mark| mark.event.remapped()) {
-                        self.stacks.forget(interval.batch.space, bytes);
-                    }
+                Step::Open(_) => {
+                    memory.follow(step, |space, bytes| self.stacks.forget(space, bytes))
                 }
                 Step::Cut(_) => {}
                 Step::Runs(runs) => {
                     for &run in &steps.runs[runs.clone()] {
-                        self.run(&steps.batches[run.batch as usize], run);
+                        self.run(&steps.batches[run.batch as usize], run, memory);
                     }
                 }
                 Step::Close(interval) => {
@@ -165,6 +193,11 @@ impl<'a> Profiler<'a> {
                 Step::SpaceEnd(space) => {
                     self.break_round(*space);
                     self.stacks.end_space(*space);
+                    memory.follow(step, |space, bytes| {
+                        if space == SHARED {
+                            self.stacks.forget(space, bytes);
+                        }
+                    });
                 }
             }
         }
@@ -263,7 +296,7 @@ impl<'a> Profiler<'a> {
     }
 
     #[inline(always)]
-    fn run(&mut self, batch: &Batch, Run { mut start, end, .. }: Run) {
+    fn run(&mut self, batch: &Batch, Run { mut start, end, .. }: Run, memory: &SharedMemory) {
         while start < end {
             let thread = self.threads[batch.thread.index()].as_mut().expect("its batch has joined");
             let stop = thread.next_change.min(end);
@@ -278,7 +311,7 @@ impl<'a> Profiler<'a> {
                 thread.work.accesses += u64::from(stop - start);
                 thread.work.is_parallel |= thread.region != Region::Serial;
             }
-            self.stacks.run(batch, start as usize..stop as usize, thread.index);
+            self.stacks.run(batch, start as usize..stop as usize, thread.index, memory);
             start = stop;
         }
     }

@@ -21,6 +21,7 @@ use crate::{
     engine::{Outbox, Start},
     events::{Batch, Role},
     host,
+    shared_memory::{SHARED, SharedMemory},
     subject::Subject,
 };
 
@@ -73,7 +74,7 @@ enum Company {
     None,
     /// One stack serves both profiles. No other thread has lines that a write could take away.
     Alone(ThreadId, SpaceId),
-    /// The thread that was alone has ended, and its space has not.
+    /// The thread that was alone is gone, but lines that it touched in this space are not.
     Left(SpaceId),
     Several,
 }
@@ -93,6 +94,8 @@ pub struct Stacks {
     /// By thread: where its cache is, if it has one.
     seats: Vec<Option<(SpaceId, usize)>>,
     ledgers: FxHashMap<SpaceId, Ledger>,
+    /// For the lines that processes share. Those have no regions in common, so it lasts for the slice.
+    common_ledger: Ledger,
     arrivals: Vec<Arrival>,
     references: usize,
     /// The first `count` are yet to be taken. They are of one space, and while a thread is alone, of
@@ -130,6 +133,7 @@ impl Stacks {
             caches: Caches::default(),
             seats: vec![None; subject.trace.threads().len()],
             ledgers: FxHashMap::default(),
+            common_ledger: Ledger::default(),
             arrivals: Vec::new(),
             references: 0,
             gathered: Box::new([Reference::default(); _]),
@@ -157,9 +161,10 @@ impl Stacks {
         let seats = self.seats.iter_mut().filter_map(|seat| seat.take_if(|seat| seat.0 == id));
         seats.for_each(|(_, seat)| self.caches.leave_seat(seat));
         self.lines.release(id).into_iter().for_each(|lines| self.concurrent.abandon(lines));
-        // Only lines that nothing can touch again are left, so the next thread is alone too.
         if matches!(self.company, Company::Alone(_, space) | Company::Left(space) if space == id) {
-            self.company = Company::None;
+            // If only lines are left that nothing can touch again, the next thread is alone too.
+            let leaves_lines = self.lines.has_shared() && self.private_owners > 0;
+            self.company = if leaves_lines { Company::Left(SHARED) } else { Company::None };
         }
     }
 
@@ -187,12 +192,34 @@ impl Stacks {
     /// Makes the next touch of some bytes' lines cold.
     pub fn forget(&mut self, space: SpaceId, bytes: Range<u64>) {
         self.take_gathered();
-        let lines = bytes.start >> self.line_bits..bytes.end.div_ceil(1 << self.line_bits);
+        let lines = self.lines_of(bytes);
+        self.lines.unlearn(lines.clone());
         for lines in self.lines.existing(space, lines.clone()) {
             self.concurrent.forget(lines.clone());
-            self.caches.forget(lines);
+            self.caches.change(lines, Lru::forget);
         }
         self.arrivals.push(Arrival::Forget(space, lines));
+    }
+
+    /// Makes the next touch of some memory that processes share a first one.
+    pub fn discard(&mut self, bytes: Range<u64>) {
+        self.take_gathered();
+        if matches!(self.company, Company::Alone(..)) {
+            self.split();
+        }
+        let lines = self.lines_of(bytes);
+        for lines in self.lines.existing(SHARED, lines.clone()) {
+            self.concurrent.abandon(lines.clone());
+            self.caches.change(lines, |lru, lines| {
+                lines.clone().for_each(|line| lru.invalidate(line));
+                lru.abandon(lines);
+            });
+        }
+        self.arrivals.push(Arrival::Discard(lines));
+    }
+
+    fn lines_of(&self, bytes: Range<u64>) -> Range<u64> {
+        bytes.start >> self.line_bits..bytes.end.div_ceil(1 << self.line_bits)
     }
 
     /// Goes on with empty stacks if these have grown large.
@@ -201,6 +228,7 @@ impl Stacks {
             + size_of_val(&self.by_line[..])
             + size_of_val(&self.arrivals[..])
             + self.caches.size()
+            + self.common_ledger.size()
             + self.ledgers.values().map(Ledger::size).sum::<usize>();
         if size as u64 > self.most_bytes || self.references > MOST_REFERENCES {
             self.hand_over(outbox);
@@ -216,7 +244,9 @@ impl Stacks {
     /// Leaves the stacks to their owners.
     fn hand_over(&mut self, outbox: &mut Outbox<Edges>) {
         self.take_gathered();
-        for (_, mut ledger) in self.ledgers.drain() {
+        for mut ledger in
+            take(&mut self.ledgers).into_values().chain([take(&mut self.common_ledger)])
+        {
             ledger.close(&mut self.regions, &mut self.arrivals);
         }
         self.by_line = Vec::new();
@@ -243,7 +273,13 @@ impl Stacks {
 
     /// Gathers some of a batch's accesses, which are in the region with an index.
     #[inline(always)]
-    pub fn run(&mut self, batch: &Batch, accesses: Range<usize>, region: u32) {
+    pub fn run(
+        &mut self,
+        batch: &Batch,
+        accesses: Range<usize>,
+        region: u32,
+        memory: &SharedMemory,
+    ) {
         let (space, line_bits) = (batch.space, self.line_bits);
         let seat = match self.seats[batch.thread.index()] {
             Some((_, seat)) if space == self.space => seat as u32,
@@ -264,7 +300,9 @@ impl Stacks {
             let (row, writes) = (self.sites.row(access.site, object), access.kind.writes());
             let (mut number, last) = access.lines(line_bits).into_inner();
             loop {
-                let line = self.lines.index(space, number);
+                let known = self.lines.recall(space, number);
+                let line =
+                    known.unwrap_or_else(|| self.lines.find(space, number, line_bits, memory));
                 self.gathered[count % GATHERED] = Reference { line, row, region, seat, writes };
                 count += 1;
                 if count == GATHERED {
@@ -367,11 +405,13 @@ impl Stacks {
         }
         self.sites.add_private(rows(), &private);
 
-        let ledger = self.ledgers.entry(self.space).or_default();
+        let own_ledger = self.ledgers.entry(self.space).or_default();
         for (at, (reference, &concurrent)) in references.iter().zip(&*concurrent).enumerate() {
             let Cache { thread, uses, .. } = caches.at(reference.seat as usize);
             let line = &mut self.by_line[reference.line];
             let places = [lines::entry(uses, indices[at]), &mut line.first_use];
+            let is_common = self.lines.is_shared(reference.line);
+            let ledger = if is_common { &mut self.common_ledger } else { &mut *own_ledger };
             ledger.add(places, reference.region, [concurrent, private[at]]);
             if private[at] == Bin::OPEN {
                 ledger.note_open(self.arrivals.len());
@@ -388,7 +428,8 @@ impl Stacks {
                 self.arrivals.push(Arrival::Write(reference.line as u32));
             }
         }
-        ledger.shorten(&mut self.regions, &mut self.arrivals);
+        own_ledger.shorten(&mut self.regions, &mut self.arrivals);
+        self.common_ledger.shorten(&mut self.regions, &mut self.arrivals);
     }
 }
 

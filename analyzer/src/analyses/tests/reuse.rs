@@ -4,13 +4,16 @@ use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
 use rewake_formats::{
     tables::{ReuseCapacityRow, ReuseCurveRow, ReuseRow, ReuseSiteRow},
-    trace::AccessKind::{Load, Store},
+    trace::{
+        AccessKind::{Load, Store},
+        Mapping,
+    },
 };
 
 use super::{
     script::{Item, Script, Tables, only, stamp, touch},
     shards::assert_shards_equal_whole,
-    streams::{self, stretches},
+    streams::{self, PAGE, stretches},
 };
 use crate::{Interleave, Options, events::Event};
 
@@ -28,11 +31,43 @@ enum Step {
 /// A site, an outcome, and for a reuse its distance.
 type Outcome = (u32, &'static str, Option<i64>);
 
+/// Each address space has a file of this size, at [`file_address`].
+const FILE_SIZE: u64 = 2 * PAGE;
+
+fn file_address(space: u32) -> u64 {
+    (1 << 30) + 3 * PAGE * u64::from(space)
+}
+
+/// A random run in which `change` has seen each mapping.
+fn random_with(
+    seed: u64,
+    threads: usize,
+    length: usize,
+    pages: u64,
+    change: fn(&mut Mapping),
+) -> Script {
+    let mut script = streams::random(seed, threads, length, pages);
+    let parts = script.threads.iter_mut().flat_map(|thread| &mut thread.segments);
+    for item in parts.flat_map(|part| &mut part.items) {
+        if let Item::Event(Event::Map(mapping)) = item {
+            change(mapping);
+        }
+    }
+    script
+}
+
+/// One in which processes share nothing.
+fn random(seed: u64, threads: usize, length: usize, pages: u64) -> Script {
+    random_with(seed, threads, length, pages, |mapping| mapping.shared = false)
+}
+
 /// The references of an access, or the lines that an event discards.
 fn steps(item: &Item, thread: usize, (space, after_gap): (u32, bool), line_size: u64) -> Vec<Step> {
-    let lines = |start: u64, end: u64| {
-        (start / line_size..=(end - 1) / line_size).map(move |number| (space, after_gap, number))
+    let line = move |number: u64| match (number * line_size).checked_sub(file_address(space)) {
+        Some(offset @ ..FILE_SIZE) => (u32::MAX, after_gap, offset / line_size),
+        _ => (space, after_gap, number),
     };
+    let lines = |start: u64, end: u64| (start / line_size..=(end - 1) / line_size).map(line);
     match item {
         Item::Touch(touch) => {
             let (site, writes) = (touch.site, touch.kind != Load);
@@ -244,7 +279,7 @@ fn check(script: &Script, line_size: u64, jobs: &[usize]) -> [Vec<Outcome>; 2] {
 fn profiles_equal_naive_stacks() {
     let mut outcomes = HashSet::new();
     for seed in 0..24 {
-        let script = streams::random(seed, [1, 2, 3, 5][seed as usize % 4], 3000, 1 + seed % 5);
+        let script = random(seed, [1, 2, 3, 5][seed as usize % 4], 3000, 1 + seed % 5);
         let [_, private] = check(&script, [64, 16, 4096][seed as usize % 3], &[1, 2, 5]);
         outcomes.extend(private.into_iter().map(|outcome| outcome.1));
     }
@@ -253,13 +288,13 @@ fn profiles_equal_naive_stacks() {
 
 #[test]
 fn deep_stacks_equal_naive_ones() {
-    let [shared, _] = check(&streams::random(1, 2, 20_000, 100), 64, &[2]);
+    let [shared, _] = check(&random(1, 2, 20_000, 100), 64, &[2]);
     assert!(shared.iter().any(|outcome| outcome.2 > Some(4096)));
 }
 
 #[test]
 fn more_threads_than_bits_in_a_word_stay_coherent() {
-    check(&streams::random(3, 150, 9000, 1), 64, &[3]);
+    check(&random(3, 150, 9000, 1), 64, &[3]);
 }
 
 #[test]
@@ -396,5 +431,49 @@ fn little_memory_changes_no_profile() {
             script.analyze(2, &options).rows::<ReuseRow>()
         };
         assert_eq!(profiles(Some(4096)), profiles(None));
+    }
+}
+
+#[test]
+fn processes_share_the_lines_of_a_file_at_different_addresses() {
+    for (seed, line_size) in [(0, 64), (1, 16), (2, 512)] {
+        let rng = &mut fastrand::Rng::with_seed(seed);
+        let spaces = [0, 1, 2, 1];
+        let mut script = Script::of(spaces.map(|space| {
+            let start = file_address(space);
+            let end = start + FILE_SIZE;
+            let file = Mapping { start, end, shared: true, device: 1, inode: 7, ..<_>::default() };
+            let mut items = vec![Item::Event(Event::Map(file.into()))];
+            for time in 1..=20 {
+                for _ in 0..rng.usize(1..30) {
+                    let kind = if rng.u8(..4) == 0 { Store } else { Load };
+                    let address = start - PAGE / 2 + rng.u64(..FILE_SIZE + PAGE);
+                    items.push(touch(rng.u32(..6), kind, address, 8, 0, 0));
+                }
+                items.push(stamp(1000 * time));
+            }
+            items
+        }));
+        script.threads.iter_mut().zip(spaces).for_each(|(thread, space)| thread.space = space);
+        let [_, private] = check(&script, line_size, &[1, 2]);
+        assert!(private.iter().any(|outcome| outcome.1 == "coherence"));
+        assert_shards_equal_whole(&script, &Options { line_size, ..only(&["reuse"]) }, 3);
+    }
+}
+
+#[test]
+fn shared_files_that_come_and_go_have_the_same_distances_in_slices() {
+    let share = |mapping: &mut Mapping| {
+        mapping.shared = true;
+        mapping.inode = 7;
+    };
+    for seed in 0..30 {
+        let script = random_with(seed, 1 + seed as usize % 3, 1500, 2, share);
+        let interleave = [Interleave::Recorded, Interleave::Uniform][seed as usize % 2];
+        let sites = |slice_length| {
+            let options = Options { interleave, slice_length, ..only(&["reuse"]) };
+            script.analyze(1, &options).rows::<ReuseSiteRow>()
+        };
+        assert_eq!(sites(Some(1 + seed % 9)), sites(UNCUT), "{seed}");
     }
 }
