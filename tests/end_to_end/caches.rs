@@ -109,7 +109,7 @@ fn processes_share_the_lines_of_every_kind_of_shared_memory() {
     let (_sandbox, results) = analyzed(SOURCE, &["-O1", "-g"], &flags);
     let (all, caches) = (rows::<SharingRow>(&results), rows::<CacheRow>(&results));
     let misses = |marker| {
-        let at = |site| is_at(site, SOURCE, marker);
+        let at = |site: &_| is_at(site, SOURCE, marker);
         let shared = all.iter().filter(|row| at(&row.site) && row.kind == "false_sharing");
         let first = caches.iter().filter(|row| at(&row.site) && row.level == 1);
         let coherence: i64 = first.map(|row| row.counts.coherence).sum();
