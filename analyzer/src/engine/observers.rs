@@ -76,7 +76,8 @@ impl<C: Counts, O: SegmentObserver<C>, F: Fn(&Batch) -> O + Send> Observer<C>
         let observer = self.open.entry(batch.thread).or_insert_with(|| {
             let mut observer = (self.start)(batch);
             let carried = self.carried.iter().find(|carried| carried.thread == batch.thread);
-            if let Some(carried) = carried.filter(|_| !batch.starts_segment) {
+            let goes_on = |carried: &&Carried| !batch.starts_segment && !carried.batch().is_skimmed;
+            if let Some(carried) = carried.filter(goes_on) {
                 observer.lead_in(&carried.recent);
             }
             observer
