@@ -31,6 +31,16 @@ pub fn limit(bytes: u64) {
     }
 }
 
+/// Keeps freed memory for the next slice. Otherwise the C library returns it, and each page faults again.
+pub fn keep_freed() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: the calls only set two of the allocator's numbers.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 128 << 20);
+    }
+}
+
 #[global_allocator]
 static ALLOCATOR: Reporting = Reporting;
 

@@ -17,7 +17,7 @@ use rewake_formats::{
 use rewake_replay::source;
 
 use super::timings::TimingsFlag;
-use crate::{messages, progress::Progress, units};
+use crate::{memory, messages, progress::Progress, units};
 
 /// Replay a trace and write the results as Parquet tables
 #[derive(clap::Args)]
@@ -172,6 +172,7 @@ fn with_trace<R>(
     timings: &Timings,
     work: impl FnOnce(&Trace, Watchers) -> Result<R, AnalyzeError>,
 ) -> Result<R> {
+    memory::keep_freed();
     let trace = timings.serial("open", || super::open_trace(file))?;
     let progress = Progress::new("Analyzing");
     let watchers = Watchers { progress: &|done, all| progress.set(done, all), timings };

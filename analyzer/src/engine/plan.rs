@@ -19,8 +19,9 @@ use crate::{
     marks::{Mappings, Mark, Marks},
 };
 
-/// A run has about this many slices, so that a large machine has two for each core.
-const SLICES: u64 = 128;
+/// A slice is this part of what is left of the run. Its task takes about as many times as long as
+/// the scout does, so on a large machine all end together.
+const PART: u64 = 16;
 /// Shorter slices cost too much for their edges, and longer ones too much memory.
 const LEAST_LENGTH: u64 = 4 << 20;
 pub const MOST_LENGTH: u64 = 16 << 20;
@@ -98,14 +99,15 @@ impl Plan {
         let segment_work = if total == 0 { SEGMENT_OF_ACCESSES } else { 1 };
         let pauses = vec![Pauses::default(); segments.len()];
         let length = match cuts {
-            Cuts::Even(Some(length)) | Cuts::First { length, .. } => length,
-            Cuts::Even(None) => (total / SLICES).clamp(LEAST_LENGTH, MOST_LENGTH),
-            Cuts::Chosen(_) | Cuts::None => u64::MAX,
+            Cuts::Even(length) => length,
+            Cuts::First { length, .. } => Some(length),
+            Cuts::Chosen(_) | Cuts::None => Some(u64::MAX),
         };
         let mut planner = Planner {
             trace,
             segments,
             plan: Self { slices: Vec::new(), pauses, segment_work },
+            total,
             length,
             chosen: if let Cuts::Chosen(chosen) = cuts { chosen } else { &[] },
             most: if let Cuts::First { count, .. } = cuts { count } else { usize::MAX },
@@ -153,7 +155,9 @@ struct Planner<'t> {
     trace: &'t Trace,
     segments: &'t [Timed<'t>],
     plan: Plan,
-    length: u64,
+    total: u64,
+    /// None if it follows what is left of the run.
+    length: Option<u64>,
     chosen: &'t [(u64, Role)],
     /// It stops after so many cuts.
     most: usize,
@@ -246,7 +250,9 @@ impl Planner<'_> {
         self.instructions += length;
         self.work += length + extra_work;
         let last_end = self.plan.slices.last().map_or(0, |slice| slice.end);
-        if self.work - last_end >= self.length {
+        let left = self.total.saturating_sub(self.cut_at);
+        let length = self.length.unwrap_or((left / PART).clamp(LEAST_LENGTH, MOST_LENGTH));
+        if self.work - last_end >= length {
             self.cut(thread, to, self.work, self.instructions, Role::Exact);
         }
     }

@@ -195,9 +195,10 @@ pub(super) fn access_kind(kind: rewake_isa::AccessKind) -> AccessKind {
 #[inline(always)]
 pub(super) fn slot(program: &Program, site: SiteId, kind: CallKind, stack_pointer: u64) -> u64 {
     match kind {
-        CallKind::Return => {
-            stack_pointer.wrapping_sub(program.instruction(site).stack_pointer_increment() as u64)
-        }
+        CallKind::Return => stack_pointer.wrapping_sub(match program.instruction(site) {
+            plain if plain.code() == iced_x86::Code::Retnq => 8,
+            other => other.stack_pointer_increment() as u64,
+        }),
         _ => stack_pointer,
     }
 }

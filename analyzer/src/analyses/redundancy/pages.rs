@@ -25,9 +25,11 @@ pub struct Pages<P> {
 }
 
 impl<P> Default for Pages<P> {
+    /// Inlined, its slots would make each caller's frame larger than a page.
+    #[inline(never)]
     fn default() -> Self {
-        let (chunks, counts) = Default::default();
-        Self { slots: Box::new([const { (u64::MAX, None) }; _]), chunks, counts }
+        let slots = Box::new([const { (u64::MAX, None) }; _]);
+        Self { slots, chunks: FxHashMap::default(), counts: BTreeMap::new() }
     }
 }
 

@@ -16,7 +16,8 @@ impl Default for Heat {
 }
 
 impl Heat {
-    /// Says whether a page of some thread or space is now worth having.
+    /// Says whether a page of some thread or space is now worth having. One that a sweep runs into is
+    /// worth it at once, which the caller must see for itself.
     #[inline]
     pub fn touch(&mut self, map: u32, page: u64) -> bool {
         let hash = (page ^ u64::from(map) << 44).wrapping_mul(0x9e37_79b9_7f4a_7c15);

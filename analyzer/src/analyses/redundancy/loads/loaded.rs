@@ -189,8 +189,7 @@ impl Page {
         meter: &mut Meter,
     ) -> (bool, Loader) {
         let (mut matches, mut first) = (true, Loader::default());
-        let ahead = (address / 8) as usize + AHEAD;
-        [0, 2].into_iter().for_each(|word| host::prefetch(&self.words[(ahead + word) % WORDS]));
+        self.prefetch(address);
         for (number, value) in values.iter().enumerate().rev() {
             let (index, value) =
                 (((address / 8) as usize + number) % WORDS, u64::from_le_bytes(*value));
@@ -202,6 +201,37 @@ impl Page {
             matches &= (std::mem::replace(&mut word.value, value) == value) & (first.number != 0);
         }
         (matches, first)
+    }
+
+    /// The same, unless some word is in pieces or retired, or only some were loaded before.
+    #[inline(always)]
+    pub fn exchange_alike(
+        &mut self,
+        address: u64,
+        values: &[[u8; 8]],
+        loader: Loader,
+    ) -> Option<(bool, Loader)> {
+        self.prefetch(address);
+        let words = self.words.get_mut((address % PAGE / 8) as usize..)?.get_mut(..values.len())?;
+        let first = words.first()?.halves[0].get();
+        let is_alike = |word: &Word| {
+            (word.shape == 0) & ((word.halves[0].get().number == 0) == (first.number == 0))
+        };
+        if !words.iter().fold(true, |all, word| all & is_alike(word)) {
+            return None;
+        }
+        let mut matches = true;
+        for (word, value) in words.iter_mut().zip(values.iter().copied().map(u64::from_le_bytes)) {
+            word.halves[0].replace(loader);
+            matches &= std::mem::replace(&mut word.value, value) == value;
+        }
+        Some((matches, first))
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, address: u64) {
+        let ahead = (address / 8) as usize + AHEAD;
+        [0, 2].into_iter().for_each(|word| host::prefetch(&self.words[(ahead + word) % WORDS]));
     }
 
     /// Marks the bytes of a range that lie in this page, whose address is `start`.

@@ -114,7 +114,7 @@ fn word(bytes: &[u8]) -> u64 {
 
 /// Whether a load is of aligned words within one page.
 #[inline(always)]
-fn is_whole_words(address: u64, size: usize) -> bool {
+pub fn is_whole_words(address: u64, size: usize) -> bool {
     (address | size as u64).is_multiple_of(8) && address % PAGE + size as u64 <= PAGE
 }
 

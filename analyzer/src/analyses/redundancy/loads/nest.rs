@@ -143,6 +143,10 @@ impl<'a> Nest<'a> {
                 Turn::Reach(place) => self.reach(place, now),
                 Turn::Call(slot) => self.enter(slot, now, false),
                 Turn::Leave(slot) => self.leave(slot),
+                Turn::LeaveLoops(slot) => {
+                    self.leave(slot);
+                    self.open.truncate(self.base);
+                }
                 Turn::Signal(slot) => self.enter(slot, now, true),
                 Turn::SignalReturn => self.leave_handler(),
                 Turn::Gap => (self.open, self.frames, self.base) = Default::default(),

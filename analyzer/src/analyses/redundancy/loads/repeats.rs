@@ -14,7 +14,7 @@ use super::{
     loaded::{self, Knowledge, Loader, Page},
     log::{FirstLoad, Log, Op, Post},
     loops::Loops,
-    matching::{Match, Matcher, Repeat},
+    matching::{Match, Matcher, Repeat, is_whole_words},
     nest::{LATE, Nest},
     nests::{Nests, new_nest},
 };
@@ -116,16 +116,16 @@ impl<'a> Repeats<'a> {
         let Thread { shadow, nest } = thread.expect("its batch has begun");
         let Self { matcher, heat, found, tally, post, .. } = self;
         let shadow = shadow.get_or_insert_default();
-        let mut pass = Pass { batch, shadow, nest, matcher, heat, found, tally, post };
+        let mut pass = Pass { batch, nest, matcher, heat, found, tally, post };
         loop {
             let (done, count) = host::tuned(
-                &mut pass,
+                shadow,
                 #[inline(always)]
-                move |pass| pass.find(loads),
+                |shadow| pass.find(shadow, loads),
             );
             pass.settle(loads, count);
             let [mixed, later @ ..] = &loads[done..] else { return };
-            pass.take_mixed(mixed);
+            pass.take_mixed(shadow, mixed);
             loads = later;
         }
     }
@@ -192,10 +192,9 @@ impl Thread<'_> {
     }
 }
 
-/// All that a stretch of one thread's loads needs.
+/// All that a stretch of one thread's loads needs, but for its shadow.
 struct Pass<'p, 'a> {
     batch: &'p Batch,
-    shadow: &'p mut Pages<Page>,
     nest: &'p mut Nest<'a>,
     matcher: &'p mut Matcher<'a>,
     heat: &'p mut Heat,
@@ -208,42 +207,69 @@ impl Pass<'_, '_> {
     /// Notes loads in the shadow, up to one with both old and new bytes. Says how many it took, and
     /// how many of those are in `found`.
     #[inline(always)]
-    fn find(&mut self, loads: &[Load]) -> (usize, usize) {
+    fn find(&mut self, shadow: &mut Pages<Page>, loads: &[Load]) -> (usize, usize) {
         let (mut number, mut count) = (0, 0);
         let (start, is_exact) = (self.nest.start(), self.matcher.tolerance.is_exact());
         while let Some(load) = loads.get(number) {
             if is_exact && load.size as usize <= Access::NARROW {
-                (number, count) =
-                    find_fitting(self.shadow, loads, start, self.found, (number, count));
+                (number, count) = find_fitting(shadow, loads, start, self.found, (number, count));
             }
             let Some(load) = loads.get(number) else { break };
-            let Knowledge { has_old, has_new } = self.knowledge(load);
+            if is_exact && let Some((is_found, earlier)) = self.take_vector(shadow, load, start) {
+                self.found[count % STRETCH] = Found { load: number as u32, earlier, traits: 0 };
+                (number, count) = (number + 1, count + usize::from(is_found));
+                continue;
+            }
+            let Knowledge { has_old, has_new } = self.knowledge(shadow, load);
             if has_old & has_new {
                 break;
             }
-            let Match { is_repeat, earlier, traits } = self.exchange(load);
+            let Match { is_repeat, earlier, traits } = self.exchange(shadow, load);
             self.found[count % STRETCH] = Found { load: number as u32, earlier, traits };
             (number, count) = (number + 1, count + usize::from(is_repeat | has_new));
         }
         (number, count)
     }
 
+    /// Takes the usual vector, whose words were all loaded whole, or are all new. Says whether it is a
+    /// repeat or new, and what last loaded it.
+    #[inline(always)]
+    fn take_vector(
+        &mut self,
+        shadow: &mut Pages<Page>,
+        load: &Load,
+        start: u32,
+    ) -> Option<(bool, Loader)> {
+        let size = load.size as usize;
+        if size <= Access::NARROW || !is_whole_words(load.address, size) {
+            return None;
+        }
+        let page = shadow.get(load.address / PAGE)?;
+        let words = self.batch.wide[load.value as usize..][..size].as_chunks().0;
+        let loader = Loader::new(load.point, start + load.index);
+        let (matches, earlier) = match <&[_; 4]>::try_from(words) {
+            Ok(four) => page.exchange_alike(load.address, four, loader)?,
+            Err(_) => page.exchange_alike(load.address, words, loader)?,
+        };
+        Some((matches | (earlier.number == 0), earlier))
+    }
+
     /// Also takes in the load's page, if that is now busy.
     #[inline(always)]
-    fn knowledge(&mut self, load: &Load) -> Knowledge {
+    fn knowledge(&mut self, shadow: &mut Pages<Page>, load: &Load) -> Knowledge {
         let number = load.address / PAGE;
         let mut knowledge = Knowledge::default();
         let words = loaded::words(load.address, load.size as usize);
-        match self.shadow.get(number) {
+        match shadow.get(number) {
             Some(page) if load.address % PAGE + u64::from(load.size) <= PAGE => {
                 words.for_each(|(word, bytes)| page.ask(word, bytes, &mut knowledge));
                 return knowledge;
             }
-            None if self.heat.touch(self.batch.thread.0, number) => self.admit(number),
-            _ => {}
+            Some(_) => {}
+            None => self.consider(shadow, number),
         }
         for (word, bytes) in words {
-            match self.shadow.get(word / PAGE) {
+            match shadow.get(word / PAGE) {
                 Some(page) => page.ask(word, bytes, &mut knowledge),
                 None => knowledge.has_new = true,
             }
@@ -252,17 +278,24 @@ impl Pass<'_, '_> {
     }
 
     #[inline(never)]
-    fn admit(&mut self, number: u64) {
-        self.shadow.put(number, self.matcher.meter.allocate(Page::new));
+    fn consider(&mut self, shadow: &mut Pages<Page>, number: u64) {
+        let mut before = Knowledge::default();
+        shadow
+            .get(number.wrapping_sub(1))
+            .into_iter()
+            .for_each(|page| page.ask(PAGE - 8, u8::MAX, &mut before));
+        if before.has_old || self.heat.touch(self.batch.thread.0, number) {
+            shadow.put(number, self.matcher.meter.allocate(Page::new));
+        }
     }
 
     #[inline(always)]
-    fn exchange(&mut self, load: &Load) -> Match {
+    fn exchange(&mut self, shadow: &mut Pages<Page>, load: &Load) -> Match {
         let access = &self.batch.accesses[load.index as usize];
         let loader = Loader::new(load.point, self.nest.start() + load.index);
         let mut buffer = [0; 8];
         let bytes = self.batch.old_bytes(access, &mut buffer);
-        self.matcher.exchange(self.shadow, (load.address, bytes), access.site, loader)
+        self.matcher.exchange(shadow, (load.address, bytes), access.site, loader)
     }
 
     /// Counts or sends the first `count` that were found.
@@ -291,13 +324,13 @@ impl Pass<'_, '_> {
 
     /// Leaves a load with both old and new bytes to the owner, which must first hear of the old ones.
     #[inline(never)]
-    fn take_mixed(&mut self, load: &Load) {
+    fn take_mixed(&mut self, shadow: &mut Pages<Page>, load: &Load) {
         for (word, _) in loaded::words(load.address, load.size as usize) {
-            if let Some(page) = self.shadow.get(word / PAGE) {
+            if let Some(page) = shadow.get(word / PAGE) {
                 page.stretches(word, |stretch| self.post.restore(self.batch.thread, stretch));
             }
         }
-        self.exchange(load);
+        self.exchange(shadow, load);
         self.nest.advance(load.index);
         self.send(load);
     }

@@ -9,6 +9,8 @@ pub enum Turn {
     Call(u64),
     /// Ends the frames whose slots are at or below an address.
     Leave(u64),
+    /// The same, for a return to code that is in no loop. That saves most returns a second turn.
+    LeaveLoops(u64),
     Signal(u64),
     SignalReturn,
     Gap,
@@ -27,7 +29,10 @@ pub fn list(loops: &Loops, batch: &Batch, last: Place, turns: &mut Vec<(u32, Tur
             calls = later;
             let (turn, then) = match call.kind {
                 CallKind::Call | CallKind::TailCall => (Turn::Call(call.slot), Place::default()),
-                CallKind::Return => (Turn::Leave(call.slot), Place::default()),
+                CallKind::Return if scan.is_in_no_loop(call.block) => {
+                    (Turn::LeaveLoops(call.slot), Place::default())
+                }
+                CallKind::Return => (Turn::Leave(call.slot), Place::UNKNOWN),
                 CallKind::LongJump => (Turn::Leave(call.slot.saturating_sub(1)), Place::UNKNOWN),
             };
             scan.until(call.block as usize);
@@ -64,8 +69,18 @@ struct Scan<'s> {
 
 impl Scan<'_> {
     #[inline(always)]
+    fn is_in_no_loop(&self, block: u32) -> bool {
+        let block = self.batch.blocks.get(block as usize);
+        block.is_some_and(|block| self.loops.places[block.first.index()] == Place::default())
+    }
+
+    #[inline(always)]
     fn until(&mut self, end: usize) {
         let Batch { blocks, block_ends, .. } = self.batch;
+        // Without accesses it only matters which loops are open, and the last block decides that.
+        if self.batch.is_skimmed {
+            self.block = self.block.max(end.saturating_sub(1));
+        }
         for (index, block) in (self.block..).zip(blocks.get(self.block..end).unwrap_or_default()) {
             let place = self.loops.places[block.first.index()];
             if place != self.last {

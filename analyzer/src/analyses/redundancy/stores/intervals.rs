@@ -237,10 +237,11 @@ impl<'a> Stores<'a> {
             Stack::new(start.stack_low..start.stack_high)
         });
         let Self { desk, tolerance, silent, .. } = self;
+        let mut target = Target { recent, stack, in_doubt, tolerance: *tolerance, silent };
         host::tuned(
-            &mut Target { recent, desk, stack, in_doubt, tolerance: *tolerance, silent },
+            desk,
             #[inline(always)]
-            move |target| target.take(batch, range.start..end),
+            move |desk| target.take(desk, batch, range.start..end),
         );
         end
     }

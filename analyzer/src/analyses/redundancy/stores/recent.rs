@@ -230,7 +230,9 @@ impl Recent {
     #[inline(always)]
     fn admit(&mut self, number: u64, desk: &mut Desk) -> Option<&mut Kept> {
         if self.shadow.get(number).is_none() {
-            if self.is_deferring || !desk.heat.touch(self.space.0, number) {
+            let is_swept =
+                self.shadow.get(number.wrapping_sub(1)).is_some_and(|it| it.has_touched_end());
+            if self.is_deferring || !(is_swept || desk.heat.touch(self.space.0, number)) {
                 return None;
             }
             let kept = desk.meter.allocate(|| Kept {
@@ -245,6 +247,10 @@ impl Recent {
 }
 
 impl Kept {
+    fn has_touched_end(&self) -> bool {
+        self.page.unread[PAGE_GROUPS - 1] & self.news[PAGE_GROUPS - 1].inherited != u64::MAX
+    }
+
     fn tell(&mut self, number: u64, writers: &Writers, send: &mut impl FnMut(Op)) {
         let start = number * PAGE;
         let is_all_read = self.page.unread == [0; _];

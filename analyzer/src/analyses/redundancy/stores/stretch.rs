@@ -32,7 +32,6 @@ impl Stack {
 /// Where a stretch goes.
 pub struct Target<'t> {
     pub recent: &'t mut Recent,
-    pub desk: &'t mut Desk,
     pub stack: &'t mut Stack,
     /// The bytes that another thread may have read meanwhile, if any.
     pub in_doubt: Option<&'t Bytes>,
@@ -44,7 +43,7 @@ pub struct Target<'t> {
 impl Target<'_> {
     /// Applies the accesses, and the returns that follow them.
     #[inline(always)]
-    pub fn take(&mut self, batch: &Batch, range: Range<usize>) {
+    pub fn take(&mut self, desk: &mut Desk, batch: &Batch, range: Range<usize>) {
         let calls = if self.tolerance.is_some() { &batch.calls[..] } else { &[] };
         let before = |access| calls.partition_point(|call| call.access as usize <= access);
         let mut returns = (calls[before(range.start)..before(range.end)].iter())
@@ -55,26 +54,26 @@ impl Target<'_> {
             let end = call.map_or(range.end, |call| call.access as usize);
             for (index, access) in (start..).zip(&batch.accesses[start..end]) {
                 if access.kind.reads() {
-                    self.recent.read(access.address, access.size.into(), self.desk);
+                    self.recent.read(access.address, access.size.into(), desk);
                 }
                 if access.kind.writes() {
-                    self.store(batch, index, access);
+                    self.store(desk, batch, index, access);
                 }
             }
             let Stack { bounds, lowest } = self.stack;
             if let Some(slot) = call.map(|call| call.slot).filter(|slot| bounds.contains(slot))
                 && *lowest < slot
             {
-                self.recent.retire(std::mem::replace(lowest, slot)..slot, &mut self.desk.post);
+                self.recent.retire(std::mem::replace(lowest, slot)..slot, &mut desk.post);
             }
             start = end;
         }
     }
 
     #[inline(always)]
-    fn store(&mut self, batch: &Batch, index: usize, access: &Access) {
+    fn store(&mut self, desk: &mut Desk, batch: &Batch, index: usize, access: &Access) {
         let who = Who { point: batch.points[index], object: batch.object(index) };
-        let writer = self.desk.writers.of(who);
+        let writer = desk.writers.of(who);
         let likeness = self.tolerance.and_then(|tolerance| silent::check(batch, access, tolerance));
         let (address, size) = (access.address, u64::from(access.size));
         let silent = likeness.map(|likeness| (likeness, access.size));
@@ -87,8 +86,8 @@ impl Target<'_> {
             silent,
         };
         let earlier = match Piece::whole(address, size) {
-            Some(_) if self.in_doubt.is_none() => self.recent.store(whole, self.desk),
-            _ => self.store_in_pieces(whole),
+            Some(_) if self.in_doubt.is_none() => self.recent.store(whole, desk),
+            _ => self.store_in_pieces(desk, whole),
         };
         let Stack { bounds, lowest } = self.stack;
         *lowest = (*lowest).min(if address < bounds.start { u64::MAX } else { address });
@@ -98,7 +97,7 @@ impl Target<'_> {
     }
 
     #[inline(never)]
-    fn store_in_pieces(&mut self, whole: Attempt) -> Option<Earlier> {
+    fn store_in_pieces(&mut self, desk: &mut Desk, whole: Attempt) -> Option<Earlier> {
         let mut first = None;
         for piece in Piece::all(whole.piece.address, whole.piece.size) {
             let contested = self.in_doubt.and_then(|bytes| bytes.get(&piece.group()));
@@ -110,7 +109,7 @@ impl Target<'_> {
                 silent: whole.silent.filter(|_| !is_rest),
                 ..whole
             };
-            first = first.or(Some(self.recent.store(attempt, self.desk)));
+            first = first.or(Some(self.recent.store(attempt, desk)));
         }
         first.flatten()
     }
