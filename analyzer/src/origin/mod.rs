@@ -204,7 +204,8 @@ impl Finder<'_> {
             };
             Some((self.name_object)(description, &calls))
         };
-        let object = tally.main_objects().filter_map(name_object).min();
+        // Objects get their keys as they are born, so a tie goes to the older.
+        let object = tally.main_objects().min().and_then(name_object);
         Some(Origin { kind, site, name, share, object })
     }
 }
