@@ -34,8 +34,7 @@ pub struct Options {
     pub costs: Costs,
     /// Whether findings are told apart by calling context.
     pub contexts: bool,
-    /// The most bytes of state for addresses that an analysis keeps. One that needs more replays the
-    /// trace again for the other addresses. None for no limit.
+    /// The most bytes of state for addresses to keep in memory. The rest goes to disk. None for no limit.
     pub memory: Option<u64>,
     /// How many intervals `phases` divides the run into.
     pub intervals: u32,

@@ -28,7 +28,7 @@ pub struct Arguments {
     /// Where to write the tables
     #[arg(short, long, value_name = "DIR")]
     output: PathBuf,
-    /// Analyze only time slice I of N, counted from 0, and save it for `rewake merge`
+    /// Analyze only part I of N in time, counted from 0, and save it for `rewake merge`
     #[arg(long, value_name = "I/N")]
     shard: Option<Shard>,
     /// Replace the tables in DIR

@@ -34,7 +34,7 @@ pub struct Arguments {
     /// Where to write the dataset
     #[arg(short, long, value_name = "DIR")]
     output: PathBuf,
-    /// Cut each trace into N time slices that run at once
+    /// Cut each trace into N parts in time that run at once
     #[arg(long, value_name = "N", default_value_t = 1,
         value_parser = clap::value_parser!(u32).range(1..=i64::from(Shard::MAX_COUNT)))]
     shards: u32,
