@@ -50,7 +50,7 @@ use votes::Tally;
 use crate::{
     contexts::{Caller, Contexts, Regions},
     engine::{Crew, Playhead, Shared, Stage, Timings},
-    events::Source,
+    events::{ObjectKey, Source},
     names::Names,
     objects::Description,
     outside::Scouted,
@@ -205,7 +205,8 @@ impl Finder<'_> {
             Some((self.name_object)(description, &calls))
         };
         // Objects get their keys as they are born, so a tie goes to the older.
-        let object = tally.main_objects().min().and_then(name_object);
+        let objects = tally.main_objects().filter(|&key| key != ObjectKey::NONE);
+        let object = objects.min().and_then(name_object);
         Some(Origin { kind, site, name, share, object })
     }
 }
