@@ -7,7 +7,6 @@
 //! [`Stacks`] follows the threads' calls, and gets keys from one [`tree`]. [`numbering`] folds
 //! recursion, and gives ids that depend on the trace alone.
 
-mod cycles;
 mod numbering;
 mod regions;
 mod saved;
@@ -16,7 +15,6 @@ mod tracker;
 mod tree;
 mod windows;
 
-pub use cycles::cycles;
 pub use numbering::{Caller, Numbering};
 use parking_lot::Mutex;
 pub use regions::{Openings, Regions};

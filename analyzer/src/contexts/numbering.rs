@@ -7,12 +7,10 @@ use rewake_formats::{
     trace::{ModuleId, SiteId, Trace},
 };
 
-use super::{
-    cycles::cycles,
-    tree::{Step, Tree},
-};
+use super::tree::{Step, Tree};
 use crate::{
     events::{ContextKey, PointKey},
+    facts::cycles::cycles,
     names::{Names, SiteName},
 };
 

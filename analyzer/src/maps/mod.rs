@@ -3,6 +3,7 @@
 mod dense;
 mod memo;
 mod mix;
+pub mod pages;
 mod shadow;
 mod spill;
 mod tally;

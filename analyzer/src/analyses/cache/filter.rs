@@ -53,11 +53,11 @@ impl<'a> Filter<'a> {
         // Without coherence, no thread's caches depend on another's accesses.
         let apart = || steps.by_thread(runs.clone());
         match (self.tree.is_coherent, self.tree.line_bits) {
-            (false, 6) => self.sift::<false, 6>(geometry, steps, &apart(), memory),
-            (false, 12) => self.sift::<false, 12>(geometry, steps, &apart(), memory),
-            (false, _) => self.sift::<false, 0>(geometry, steps, &apart(), memory),
-            (true, 6) => self.sift::<true, 6>(geometry, steps, merged, memory),
-            (true, _) => self.sift::<true, 0>(geometry, steps, merged, memory),
+            (false, 6) => sift::<false, 6>(self, geometry, steps, &apart(), memory),
+            (false, 12) => sift::<false, 12>(self, geometry, steps, &apart(), memory),
+            (false, _) => sift::<false, 0>(self, geometry, steps, &apart(), memory),
+            (true, 6) => sift::<true, 6>(self, geometry, steps, merged, memory),
+            (true, _) => sift::<true, 0>(self, geometry, steps, merged, memory),
         }
     }
 
@@ -103,6 +103,7 @@ impl<'a> Filter<'a> {
     /// Nearly all accesses end in the inner loop. It is compiled apart for the usual sizes of line and
     /// page, given as `BITS`; 0 stands for any. It knows no line of shared memory by its process's
     /// address, so those take the longer way, and others pay nothing for them.
+    #[inline(always)]
     fn sift<const COHERENT: bool, const BITS: u32>(
         &mut self,
         geometry: Geometry,
@@ -110,28 +111,22 @@ impl<'a> Filter<'a> {
         runs: &[Run],
         memory: &SharedMemory,
     ) {
-        host::tuned(
-            self,
-            #[inline(always)]
-            move |this| {
-                let tree = this.tree;
-                let bits = if BITS == 0 { tree.line_bits } else { BITS };
-                for run in runs {
-                    let batch = &*steps.batches[run.batch as usize];
-                    let (mut next, end) = (run.start as usize, run.end as usize);
-                    while next < end {
-                        let Core { view, private } =
-                            this.directory.enter(batch.thread, || First::new(geometry, tree.homes));
-                        let accesses = &batch.accesses[next..end];
-                        next += private.touch_hits::<COHERENT>(accesses, view, bits);
-                        if next < end {
-                            this.access::<COHERENT>(batch, next, memory);
-                            next += 1;
-                        }
-                    }
+        let tree = self.tree;
+        let bits = if BITS == 0 { tree.line_bits } else { BITS };
+        for run in runs {
+            let batch = &*steps.batches[run.batch as usize];
+            let (mut next, end) = (run.start as usize, run.end as usize);
+            while next < end {
+                let Core { view, private } =
+                    self.directory.enter(batch.thread, || First::new(geometry, tree.homes));
+                let accesses = &batch.accesses[next..end];
+                next += private.touch_hits::<COHERENT>(accesses, view, bits);
+                if next < end {
+                    self.access::<COHERENT>(batch, next, memory);
+                    next += 1;
                 }
-            },
-        );
+            }
+        }
     }
 
     /// An access that may miss.
@@ -198,5 +193,17 @@ impl<'a> Filter<'a> {
             false => other.set_exclusive(id, false),
         });
         self.directory.core(thread).private.set_exclusive(local, writes);
+    }
+}
+
+host::tuned! {
+    fn sift<const COHERENT: bool, const BITS: u32>(
+        filter: &mut Filter,
+        geometry: Geometry,
+        steps: &Steps,
+        runs: &[Run],
+        memory: &SharedMemory,
+    ) {
+        filter.sift::<COHERENT, BITS>(geometry, steps, runs, memory);
     }
 }

@@ -217,24 +217,23 @@ impl<'a> Simulator<'a> {
         let Some(all) = u64::MAX.checked_shr(u64::BITS - self.waiting.len() as u32) else { return };
         self.missed.fill(0);
         self.missed[0] = all;
-        host::tuned(
-            self,
-            #[inline(always)]
-            |this| {
-                let Self { tree, directory, shared, waiting, missed, tally, .. } = this;
-                for (index, family) in tree.private.iter().enumerate() {
-                    pass(family, waiting, missed, tally, directory, |directory, miss| {
-                        (&mut directory.core(miss.thread).private.later[index], miss.local)
-                    });
-                }
-                for (index, family) in tree.shared.iter().enumerate() {
-                    pass(family, waiting, missed, tally, shared, |shared, miss| {
-                        (&mut shared[miss.domain][index], miss.global)
-                    });
-                }
-            },
-        );
+        pass_levels(self);
         self.waiting.clear();
+    }
+
+    #[inline(always)]
+    fn pass_levels(&mut self) {
+        let Self { tree, directory, shared, waiting, missed, tally, .. } = self;
+        for (index, family) in tree.private.iter().enumerate() {
+            pass(family, waiting, missed, tally, directory, |directory, miss| {
+                (&mut directory.core(miss.thread).private.later[index], miss.local)
+            });
+        }
+        for (index, family) in tree.shared.iter().enumerate() {
+            pass(family, waiting, missed, tally, shared, |shared, miss| {
+                (&mut shared[miss.domain][index], miss.global)
+            });
+        }
     }
 }
 
@@ -293,5 +292,11 @@ impl Owner<Counts, Log> for Simulator<'_> {
 
     fn finish(mut self: Box<Self>) -> Counts {
         self.harvest()
+    }
+}
+
+host::tuned! {
+    fn pass_levels(simulator: &mut Simulator) {
+        simulator.pass_levels();
     }
 }

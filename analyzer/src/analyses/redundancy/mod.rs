@@ -9,7 +9,6 @@ mod edges;
 mod findings;
 mod loads;
 mod owner;
-mod pages;
 mod parts;
 mod room;
 mod rows;

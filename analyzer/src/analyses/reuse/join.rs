@@ -226,11 +226,7 @@ impl<'a> Joiner<'a> {
 impl Owner<Profiles, Edges> for Joiner<'_> {
     fn join(&mut self, edges: Edges) -> io::Result<()> {
         if let Edges::Stacks(handover) = edges {
-            host::tuned(
-                self,
-                #[inline(always)]
-                |joiner| joiner.take(handover),
-            );
+            join_stacks(self, handover);
         }
         Ok(())
     }
@@ -248,5 +244,11 @@ impl Owner<Profiles, Edges> for Joiner<'_> {
 
     fn finish(mut self: Box<Self>) -> Profiles {
         self.harvest()
+    }
+}
+
+host::tuned! {
+    fn join_stacks(joiner: &mut Joiner, handover: Handover) {
+        joiner.take(handover);
     }
 }

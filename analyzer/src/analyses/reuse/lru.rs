@@ -90,11 +90,7 @@ impl Lru {
     /// Its contents. `name` gives the number by which they refer to a line.
     pub fn into_held(mut self, name: impl Fn(usize) -> u32) -> Held {
         self.shorten_front(0);
-        host::tuned(
-            &mut self.pile,
-            #[inline(always)]
-            |pile| std::mem::take(pile).into_held(name),
-        )
+        list_pile(self.pile, name)
     }
 
     #[inline(always)]
@@ -159,4 +155,10 @@ fn raise(order: &mut u64, way: u64) -> Bin {
     let moved = through(*order, way);
     *order = *order & !moved | *order << 4 & moved | way;
     Bin::near((moved ^ moved >> 1).trailing_zeros() / 4)
+}
+
+host::tuned! {
+    fn list_pile(pile: Pile<u32>, name: impl Fn(usize) -> u32) -> Held {
+        pile.into_held(name)
+    }
 }

@@ -353,11 +353,7 @@ impl Stacks {
     #[inline(never)]
     fn take_gathered(&mut self) {
         if self.count > 0 {
-            host::tuned(
-                self,
-                #[inline(always)]
-                |stacks| stacks.take_references(),
-            );
+            measure_references(self);
         }
     }
 
@@ -462,4 +458,10 @@ fn gather(
         (filled, done) = (filled + 1, done + 1);
     }
     (filled, done)
+}
+
+host::tuned! {
+    fn measure_references(stacks: &mut Stacks) {
+        stacks.take_references();
+    }
 }

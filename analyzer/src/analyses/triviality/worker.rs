@@ -177,11 +177,7 @@ impl SegmentObserver<Findings> for Checker<'_> {
     }
 
     fn feed(&mut self, batch: &Batch) {
-        host::tuned(
-            self,
-            #[inline(always)]
-            move |checker| checker.take(batch),
-        );
+        check_batch(self, batch);
     }
 
     fn finish(self, ends_segment: bool) -> Findings {
@@ -323,4 +319,10 @@ fn words(bytes: &[u8]) -> Words {
     let mut words = [[0; 8]; 4];
     words.as_flattened_mut().iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
     words.map(u64::from_le_bytes)
+}
+
+host::tuned! {
+    fn check_batch(checker: &mut Checker, batch: &Batch) {
+        checker.take(batch);
+    }
 }

@@ -16,10 +16,12 @@ use crate::{
     analyses::redundancy::{
         edges::owner_of,
         findings::{Amount, Pair, Tally, Traits},
-        pages::{self, PAGE, Pages},
     },
     facts::tolerance::Tolerance,
-    maps::Spill,
+    maps::{
+        Spill,
+        pages::{self, PAGE, Pages},
+    },
 };
 
 /// Turns the times of a thread's current worker into times that hold through the run.

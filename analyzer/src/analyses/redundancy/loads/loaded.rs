@@ -10,10 +10,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use serde_big_array::{Array, BigArray};
 
-use crate::{
-    analyses::redundancy::{pages::PAGE, room::Meter},
-    host,
-};
+use crate::{analyses::redundancy::room::Meter, host, maps::pages::PAGE};
 
 const WORDS: usize = PAGE as usize / 8;
 

@@ -13,12 +13,10 @@ use super::{
     nest::OpenLoop,
 };
 use crate::{
-    analyses::redundancy::{
-        edges::{OWNERS, owner_of, owners_of, take_log},
-        pages::PAGE,
-    },
+    analyses::redundancy::edges::{OWNERS, owner_of, owners_of, take_log},
     engine::Keys,
     events::{ObjectKey, PointKey},
+    maps::pages::PAGE,
 };
 
 /// The size of the widest access.

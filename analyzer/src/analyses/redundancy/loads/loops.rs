@@ -9,8 +9,8 @@ use rewake_formats::trace::SiteId;
 use rustc_hash::FxHashMap;
 
 use crate::{
-    contexts::cycles,
     events::{Program, Transfer, Transfers},
+    facts::cycles::cycles,
     subject::Subject,
 };
 

@@ -9,11 +9,11 @@ use super::{
 use crate::{
     analyses::redundancy::{
         findings::{Amount, Kind, Pair, Tally, Traits},
-        pages::{PAGE, Pages},
         room::Meter,
     },
     events::{ObjectKey, PointKey},
     facts::tolerance::Tolerance,
+    maps::pages::{PAGE, Pages},
 };
 
 /// How a load relates to the last of its bytes.

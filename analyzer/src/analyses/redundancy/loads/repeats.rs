@@ -21,7 +21,6 @@ use super::{
 use crate::{
     analyses::redundancy::{
         findings::{Findings, Tally, Traits},
-        pages::{self, PAGE, Pages},
         parts::STRETCH,
         room::Heat,
     },
@@ -29,6 +28,7 @@ use crate::{
     events::{Access, Batch, Carried},
     facts::tolerance::Tolerance,
     host,
+    maps::pages::{self, PAGE, Pages},
 };
 
 /// The part of a task's room that is for loads.
@@ -118,11 +118,7 @@ impl<'a> Repeats<'a> {
         let shadow = shadow.get_or_insert_default();
         let mut pass = Pass { batch, nest, matcher, heat, found, tally, post };
         loop {
-            let (done, count) = host::tuned(
-                shadow,
-                #[inline(always)]
-                |shadow| pass.find(shadow, loads),
-            );
+            let (done, count) = find_repeats(&mut pass, shadow, loads);
             pass.settle(loads, count);
             let [mixed, later @ ..] = &loads[done..] else { return };
             pass.take_mixed(shadow, mixed);
@@ -373,4 +369,10 @@ fn find_fitting(
         (number, count) = (number + 1, count + usize::from((changed == 0) | (earlier.number == 0)));
     }
     (number, count)
+}
+
+host::tuned! {
+    fn find_repeats(pass: &mut Pass, shadow: &mut Pages<Page>, loads: &[Load]) -> (usize, usize) {
+        pass.find(shadow, loads)
+    }
 }

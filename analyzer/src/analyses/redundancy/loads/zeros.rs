@@ -78,11 +78,7 @@ impl<'a> Zeros<'a> {
 
     /// Takes a stretch of the batch's loads.
     pub fn load(&mut self, batch: &Batch, loads: &[Load]) {
-        host::tuned(
-            self,
-            #[inline(always)]
-            move |zeros| zeros.count(batch, loads),
-        );
+        count_zeros(self, batch, loads);
     }
 
     #[inline(always)]
@@ -167,4 +163,10 @@ fn add_wide(counter: &mut Counter, elements: Elements, later_bits: &mut [u64], b
         zeros += elements.zeros(word, rest.len() as u32);
     }
     counter.add(first, zeros);
+}
+
+host::tuned! {
+    fn count_zeros(zeros: &mut Zeros, batch: &Batch, loads: &[Load]) {
+        zeros.count(batch, loads);
+    }
 }

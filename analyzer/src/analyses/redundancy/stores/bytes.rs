@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::analyses::redundancy::pages::PAGE;
+use crate::maps::pages::PAGE;
 
 /// The bytes in a group.
 pub const GROUP: u64 = 64;

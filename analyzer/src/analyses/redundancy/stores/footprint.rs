@@ -37,11 +37,7 @@ pub struct Footprint {
 
 impl Footprint {
     pub fn add(&mut self, interval: &Interval, touches: &[Touch]) {
-        host::tuned(
-            self,
-            #[inline(always)]
-            |footprint| footprint.add_accesses(interval),
-        );
+        add_accesses(self, interval);
         let is_written =
             |index: u32| self.tiles[index as usize].iter().any(|&masks| written(masks) != 0);
         let tiles = self.indices.iter().map(|(&number, &index)| (number, index));
@@ -117,5 +113,11 @@ impl Footprint {
                 }
             }
         }
+    }
+}
+
+host::tuned! {
+    fn add_accesses(footprint: &mut Footprint, interval: &Interval) {
+        footprint.add_accesses(interval);
     }
 }

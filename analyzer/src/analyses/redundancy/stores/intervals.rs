@@ -24,7 +24,6 @@ use super::{
 use crate::{
     analyses::redundancy::{
         findings::{Findings, Tally},
-        pages,
         parts::{self, Part},
         room::{Heat, Meter},
     },
@@ -32,6 +31,7 @@ use crate::{
     events::{Batch, Event, Interval, ObjectKey, PointKey, Role, Step, Steps},
     facts::tolerance::Tolerance,
     host,
+    maps::pages,
     outside::{Agent, Touch},
     subject::Subject,
 };
@@ -238,11 +238,7 @@ impl<'a> Stores<'a> {
         });
         let Self { desk, tolerance, silent, .. } = self;
         let mut target = Target { recent, stack, in_doubt, tolerance: *tolerance, silent };
-        host::tuned(
-            desk,
-            #[inline(always)]
-            move |desk| target.take(desk, batch, range.start..end),
-        );
+        follow_stores(&mut target, desk, batch, range.start..end);
         end
     }
 
@@ -283,5 +279,11 @@ fn tell_contested(post: &mut Post, space: SpaceId, thread: ThreadId, contested: 
     post.broadcast(space, Op::Overlap { thread, is_contested: !contested.is_empty() });
     for (group, bytes) in contested {
         post.send(space, group * GROUP, Op::Contest { thread, group, bytes });
+    }
+}
+
+host::tuned! {
+    fn follow_stores(target: &mut Target, desk: &mut Desk, batch: &Batch, range: Range<usize>) {
+        target.take(desk, batch, range);
     }
 }

@@ -16,10 +16,12 @@ use super::{
 use crate::{
     analyses::redundancy::{
         findings::{Amount, Pair, Tally},
-        pages::{self, PAGE, Pages},
         room::Meter,
     },
-    maps::Spill,
+    maps::{
+        Spill,
+        pages::{self, PAGE, Pages},
+    },
 };
 
 #[derive(Default)]

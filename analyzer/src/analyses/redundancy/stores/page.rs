@@ -11,10 +11,12 @@ use super::{
     bytes::{self, GROUP, PAGE_GROUPS, Piece},
     writers::Writer,
 };
-use crate::analyses::redundancy::{
-    findings::{Amount, Tally},
-    pages::PAGE,
-    room::Meter,
+use crate::{
+    analyses::redundancy::{
+        findings::{Amount, Tally},
+        room::Meter,
+    },
+    maps::pages::PAGE,
 };
 
 /// A [`Writer`] in three bytes.

@@ -14,10 +14,12 @@ use super::{
     silent::Likeness,
     writers::{Who, Writer, Writers},
 };
-use crate::analyses::redundancy::{
-    findings::Tally,
-    pages::{self, PAGE, Pages},
-    room::{Heat, Meter},
+use crate::{
+    analyses::redundancy::{
+        findings::Tally,
+        room::{Heat, Meter},
+    },
+    maps::pages::{self, PAGE, Pages},
 };
 
 struct Kept {
