@@ -1,5 +1,6 @@
 //! Maps for the hot paths of analyses. Their memory follows the keys that are used.
 
+mod bounded;
 mod dense;
 mod memo;
 mod mix;
@@ -8,6 +9,7 @@ mod shadow;
 mod spill;
 mod tally;
 
+pub use bounded::{BoundedPages, Spillable};
 pub use dense::DenseMap;
 pub use memo::Memo;
 pub use mix::mix;

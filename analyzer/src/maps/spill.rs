@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use serde::{Serialize, de::DeserializeOwned};
 
 /// Places in the file have multiples of this size, so that a freed one often fits again.
-const UNIT: usize = 1 << 10;
+const UNIT: usize = 1 << 8;
 
 /// Pages by a key for their map, and by number. The file has no name, so nothing is left behind.
 pub struct Spill<K> {
@@ -28,6 +28,12 @@ impl<K: Copy + Ord> Spill<K> {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.places.is_empty()
+    }
+
+    /// The most bytes that it has had on disk.
+    #[cfg(test)]
+    pub fn peak(&self) -> u64 {
+        self.size
     }
 
     /// Keeps a page that it does not have yet.
