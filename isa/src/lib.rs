@@ -4,6 +4,8 @@
 //! to small operations, and a [`Machine`] runs those against its registers and [`Mirror`]. A
 //! [`Compiler`] makes hot blocks quicker. No result depends on the CPU that computes it.
 //! `docs/instructions.md` explains how to add a row.
+//!
+//! [`syscalls`] says what each system call does to the memory of its caller.
 
 mod bits;
 mod compiler;
@@ -13,6 +15,7 @@ mod machine;
 mod op;
 mod operands;
 mod routine;
+pub mod syscalls;
 mod table;
 mod transfer;
 

@@ -1,12 +1,10 @@
 //! The part of the results that the user asks about.
 
 use rewake_formats::{
-    FunctionName,
     caches::Hierarchy,
-    demangle,
-    sources::Language,
     tables::{SiteColumns, metric},
 };
+use rewake_names::{FunctionName, Language, demangle};
 
 use crate::{model::Section, run::Run};
 

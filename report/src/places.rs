@@ -2,10 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use rewake_formats::{
-    FunctionName, demangle,
-    tables::{ContextRow, SiteColumns, SiteRow},
-};
+use rewake_formats::tables::{ContextRow, SiteColumns, SiteRow};
+use rewake_names::{FunctionName, demangle};
 
 /// Longer function names, which templates make, lose their arguments and outer scopes.
 const MAX_FUNCTION: usize = 60;

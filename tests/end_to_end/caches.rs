@@ -7,7 +7,7 @@ use rewake_formats::{
     tables::{CacheLevelRow, CacheRow, MissCounts, NumaRow, Results, SharingRow, TlbRow},
     trace::Trace,
 };
-use rewake_report::{Filter, Run, sections};
+use rewake_report::{Filter, Run, estimate_misses, sections};
 
 use crate::{
     analyses::{analyzed, is_at, marked},
@@ -254,7 +254,7 @@ fn the_estimate_from_a_profile_is_near_the_simulation_and_needs_no_replay() {
         &["--only", "reuse,cache", "--cache", "16K:2,64K:1,128K:8"],
     );
     let caches: Hierarchy = results.info().options["cache"].parse().unwrap();
-    let estimates = caches.estimate(64, &rows(&results)).unwrap();
+    let estimates = estimate_misses(&caches, 64, &rows(&results)).unwrap();
     assert_eq!(estimates.len(), 3);
     for (estimate, level) in estimates.iter().zip(rows::<CacheLevelRow>(&results)) {
         let error = estimate.misses as f64 / level.counts.misses as f64 - 1.0;

@@ -2,10 +2,8 @@
 
 use std::{collections::BTreeSet, fs};
 
-use rewake_formats::{
-    demangle,
-    tables::{RedundancyRow, SiteRow},
-};
+use rewake_formats::tables::{RedundancyRow, SiteRow};
+use rewake_names::demangle;
 
 use crate::support::{REWAKE, Sandbox, installed, rows, run, source_path};
 

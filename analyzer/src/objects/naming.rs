@@ -1,10 +1,10 @@
 //! Gives objects ids and names that depend on the trace alone.
 
 use rewake_formats::{
-    FunctionName, demangle,
     tables::SiteColumns,
     trace::{ModuleId, SiteId, SymbolKind, Trace},
 };
+use rewake_names::{FunctionName, demangle};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Catalog, Description, Family};

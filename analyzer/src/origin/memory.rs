@@ -2,10 +2,8 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
-use rewake_formats::{
-    demangle,
-    trace::{Mapping, ModuleId, SiteId, SpaceId, SymbolKind, Trace},
-};
+use rewake_formats::trace::{Mapping, ModuleId, SiteId, SpaceId, SymbolKind, Trace};
+use rewake_names::demangle;
 
 use super::{
     Kind,

@@ -1,9 +1,7 @@
 //! One thread's tags, and how its blocks and events change them.
 
-use rewake_formats::{
-    syscalls::{self, Effect},
-    trace::{SiteId, ThreadId},
-};
+use rewake_formats::trace::{SiteId, ThreadId};
+use rewake_isa::syscalls::{self, Effect};
 
 use super::{
     Kind,

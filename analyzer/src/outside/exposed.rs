@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
-use rewake_formats::syscalls::Effect;
+use rewake_isa::syscalls::Effect;
 
 use crate::events::{Access, Life};
 

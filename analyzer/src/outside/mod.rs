@@ -11,12 +11,10 @@ mod scouted;
 use std::ops::Range;
 
 use exposed::Exposed;
-use rewake_formats::{
-    syscalls::{
-        self, Effect,
-        pointers::{Logged, Remote},
-    },
-    trace::{SiteId, SpaceId, ThreadId, Trace},
+use rewake_formats::trace::{SiteId, SpaceId, ThreadId, Trace};
+use rewake_isa::syscalls::{
+    self, Effect,
+    pointers::{Logged, Remote},
 };
 use rings::Rings;
 pub use rings::may_have_rings;

@@ -6,10 +6,8 @@
 use std::{collections::BTreeSet, ops::Range, sync::Arc};
 
 use iced_x86::{Mnemonic, OpKind, Register};
-use rewake_formats::{
-    syscalls::{self, Effect, io_uring},
-    trace::{Mapping, Trace},
-};
+use rewake_formats::trace::{Mapping, Trace};
+use rewake_isa::syscalls::{self, Effect, io_uring};
 
 use crate::{
     events::{Access, Batch, Program, Syscall, Window},

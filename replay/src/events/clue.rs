@@ -1,9 +1,7 @@
 //! What replay reads from registers and the mirror about accesses from outside.
 
-use rewake_formats::{
-    syscalls::{Effect, pointers::Remote},
-    trace::SiteId,
-};
+use rewake_formats::trace::SiteId;
+use rewake_isa::syscalls::{Effect, pointers::Remote};
 
 /// A sign that something other than the program's instructions uses its memory.
 #[derive(Clone, Debug, PartialEq)]

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use rewake_formats::{demangle, fortran_procedure};
+use rewake_names::{demangle, fortran_procedure};
 
 /// Each site repeats its names in the tables, so longer ones are cut.
 const MAX_NAME: usize = 4096;

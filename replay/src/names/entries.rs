@@ -1,9 +1,7 @@
 //! Finds where the function that a user names starts.
 
-use rewake_formats::{
-    FunctionSearch,
-    trace::{GENERATED, ModuleId, SiteId, SymbolKind, Trace},
-};
+use rewake_formats::trace::{GENERATED, ModuleId, SiteId, SymbolKind, Trace};
+use rewake_names::FunctionSearch;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Names;

@@ -8,11 +8,10 @@ mod reused;
 mod tests;
 
 use rewake_formats::{
-    FunctionName,
-    sources::Language,
     tables::SiteColumns,
     trace::{InlineFrame, LineRow, Module, ModuleId, Site, SiteId, Trace},
 };
+use rewake_names::{FunctionName, Language};
 use rustc_hash::FxHashMap;
 
 use demangle::Name;

@@ -1,10 +1,10 @@
 //! Reads [`Clue`]s from a thread's registers and mirror.
 
-use rewake_formats::{
+use rewake_formats::trace::SiteId;
+use rewake_isa::{
+    Machine,
     syscalls::{self, Effect, pointers},
-    trace::SiteId,
 };
-use rewake_isa::Machine;
 
 use crate::events::{Clue, MpiCall, Syscall};
 

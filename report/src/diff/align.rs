@@ -9,7 +9,8 @@ use std::{
 };
 
 use imara_diff::{Algorithm, intern::InternedInput};
-use rewake_formats::{FunctionName, demangle, tables::SiteRow};
+use rewake_formats::tables::SiteRow;
+use rewake_names::{FunctionName, demangle};
 
 use crate::{places::tail, run::Run};
 

@@ -6,6 +6,7 @@ use rewake_formats::{
 };
 
 use crate::{
+    misses::estimate_misses,
     run::{Run, total},
     text::percent,
 };
@@ -18,10 +19,10 @@ pub(crate) fn sentences(run: &Run) -> Result<Vec<String>, TableError> {
     let first: Option<Hierarchy> = analyzed.and_then(|specs| specs.split(' ').next()?.parse().ok());
     let hierarchies =
         if run.filter.caches.is_empty() { first.as_slice() } else { &run.filter.caches };
+    let line_size = run.metric(metric::LINE_SIZE).max(1);
     let mut sentences = Vec::new();
     for caches in hierarchies {
-        let rows =
-            caches.estimate(run.metric(metric::LINE_SIZE).max(1), &profiles).unwrap_or_default();
+        let rows = estimate_misses(caches, line_size, &profiles).unwrap_or_default();
         let by_cores: Vec<_> = rows.chunk_by(|a, b| a.cores == b.cores).collect();
         for levels in &by_cores {
             let shares = levels.iter().map(|row| {

@@ -6,7 +6,8 @@ use rewake_formats::trace::{Metadata, Module, ModuleId, MoreSymbols, Symbol, Sym
 use rustc_hash::FxHashMap;
 
 use super::{Output, perf_map};
-use rewake_formats::{FunctionSearch, allocators::Libraries};
+use rewake_formats::allocators::Libraries;
+use rewake_names::FunctionSearch;
 
 use crate::{
     symbols::{LoadSegments, ModuleFile},

@@ -3,10 +3,8 @@
 use std::{ops::Range, time::SystemTime};
 
 use gimli::AbbreviationsCacheStrategy;
-use rewake_formats::{
-    FunctionSearch,
-    trace::{InlineFrame, LineRow, Lines, ModuleId, Symbol},
-};
+use rewake_formats::trace::{InlineFrame, LineRow, Lines, ModuleId, Symbol};
+use rewake_names::FunctionSearch;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{

@@ -1,9 +1,7 @@
 //! Finds a function that a finding can name, though the module's own symbols lack it.
 
-use rewake_formats::{
-    FunctionSearch,
-    trace::{Symbol, SymbolKind},
-};
+use rewake_formats::trace::{Symbol, SymbolKind};
+use rewake_names::FunctionSearch;
 
 use super::{DebugInfo, ModuleFile, elf::Elf, table};
 

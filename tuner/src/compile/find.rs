@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use rewake_formats::{FunctionName, FunctionSearch, demangle};
+use rewake_names::{FunctionName, FunctionSearch, demangle};
 
 use super::{CompileCommand, Compiler, Language, Shape};
 use crate::{

@@ -4,7 +4,7 @@
 
 use std::{ffi::OsString, fs, io, os::unix::ffi::OsStrExt, path::Path};
 
-use rewake_formats::demangle;
+use rewake_names::demangle;
 
 use super::{CompileCommand, Compiler, Language, NO_CLONES, Shape, expose::Exposure};
 use crate::{

@@ -3,10 +3,8 @@
 
 use std::mem;
 
-use rewake_formats::{
-    syscalls::Effect,
-    trace::{AccessKind, SiteId, SpaceId, ThreadId},
-};
+use rewake_formats::trace::{AccessKind, SiteId, SpaceId, ThreadId};
+use rewake_isa::syscalls::Effect;
 
 use super::{
     account::{Account, Upsets},
@@ -23,7 +21,7 @@ use crate::{
 };
 
 /// A buffer's size up to this one can be a guess, as for a path. The buffer then ends with its block.
-const GUESS: u64 = rewake_formats::syscalls::LONGEST_PATH;
+const GUESS: u64 = rewake_isa::syscalls::LONGEST_PATH;
 const WRITABLE: u8 = 2;
 
 pub type UsageByKey = DenseMap<Option<Box<Usage>>>;

@@ -2,7 +2,8 @@
 
 use std::{ops::Range, sync::Arc};
 
-use rewake_formats::{syscalls::Effect, trace::SpaceId};
+use rewake_formats::trace::SpaceId;
+use rewake_isa::syscalls::Effect;
 
 use super::{
     Found,

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use rewake_formats::{
-    syscalls::{Effect, pointers::Remote},
     tables::RedundancyRow,
     trace::AccessKind::{Load, Store},
 };
+use rewake_isa::syscalls::{Effect, pointers::Remote};
 
 use super::{
     script::{Item, Script, Touch, only, stamp, touch},

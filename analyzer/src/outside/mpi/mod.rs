@@ -9,10 +9,8 @@ mod types;
 use std::{collections::BTreeSet, ops::Range};
 
 pub use inside::Inside;
-use rewake_formats::{
-    syscalls::{self, Direction, Effect},
-    trace::{Mapping, Trace},
-};
+use rewake_formats::trace::{Mapping, Trace};
+use rewake_isa::syscalls::{self, Direction, Effect};
 pub use rewake_replay::mpi::Functions;
 use rewake_replay::mpi::{Action, Buffer, Extent, Function, Use};
 use types::Types;

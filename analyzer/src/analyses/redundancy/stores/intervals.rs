@@ -6,10 +6,8 @@
 
 use std::{mem::take, ops::Range};
 
-use rewake_formats::{
-    syscalls::Effect,
-    trace::{SpaceId, ThreadId, Trace},
-};
+use rewake_formats::trace::{SpaceId, ThreadId, Trace};
+use rewake_isa::syscalls::Effect;
 use rustc_hash::FxHashMap;
 
 use super::{

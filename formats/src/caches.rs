@@ -1,10 +1,7 @@
 //! Cache hierarchies and TLBs, as options and tables spell them.
 
-mod estimate;
-
 use std::{fmt, str::FromStr};
 
-pub use estimate::Estimate;
 use serde::{Deserialize, Serialize};
 
 use crate::{trace::CpuCache, units};
