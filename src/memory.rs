@@ -77,6 +77,7 @@ fn checked(block: *mut u8) -> *mut u8 {
 /// Only the first thread to get here speaks. If even tidying up needs memory, it is given up.
 #[cold]
 fn exhausted() -> ! {
+    // Not parking_lot's, which allocates when a thread has to wait.
     static FIRST: Mutex<()> = Mutex::new(());
     thread_local!(static IS_LEAVING: Cell<bool> = const { Cell::new(false) });
     let _first = (!IS_LEAVING.replace(true)).then(|| {

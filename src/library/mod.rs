@@ -3,16 +3,11 @@
 mod events;
 mod names;
 
-use std::{
-    fmt,
-    num::NonZeroUsize,
-    path::Path,
-    sync::{Mutex, PoisonError},
-    thread,
-};
+use std::{fmt, num::NonZeroUsize, path::Path, thread};
 
 pub use events::{Access, Batch, Site};
 pub use names::{Location, Names};
+use parking_lot::Mutex;
 use rewake_analyzer::{AnalyzeError, fold, visit_in_order};
 use rewake_formats::trace::Coverage;
 use rewake_replay::{
@@ -100,12 +95,12 @@ impl Trace {
     ) -> Result<S, Error> {
         let result = Mutex::new((S::default(), merge));
         let finish = |state| {
-            let (sum, merge) = &mut *result.lock().unwrap_or_else(PoisonError::into_inner);
+            let (sum, merge) = &mut *result.lock();
             merge(sum, state);
         };
         let feed = |state: &mut S, batch: &inner::Batch| feed(state, self.batch(batch));
         fold((&self.trace, &self.program), self.jobs, &feed, &finish).map_err(Error::of)?;
-        Ok(result.into_inner().unwrap_or_else(PoisonError::into_inner).0)
+        Ok(result.into_inner().0)
     }
 
     /// Replays the trace, and passes on the accesses of all threads, merged by their time stamps.

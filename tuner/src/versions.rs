@@ -4,10 +4,12 @@ use std::{
     collections::HashMap,
     num::NonZeroUsize,
     process::Command,
-    sync::{Arc, Mutex},
+    sync::Arc,
     thread,
     time::{Duration, Instant},
 };
+
+use parking_lot::Mutex;
 
 use crate::{
     compile::{Compiler, Shape},
@@ -96,7 +98,7 @@ impl<'a> Relinked<'a> {
     pub fn compile_ahead(&mut self, all: &[&str], shape: Shape, jobs: NonZeroUsize) {
         let (start, waiting) = (Instant::now(), Mutex::new(all.iter()));
         let work = || -> Vec<_> {
-            let next = || waiting.lock().ok()?.next();
+            let next = || waiting.lock().next();
             let compile = |&flags: &&str| ((flags.to_owned(), shape), self.compile(flags, shape));
             std::iter::from_fn(next).map(compile).collect()
         };

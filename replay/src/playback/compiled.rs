@@ -4,10 +4,11 @@
 
 use std::{
     iter::successors,
-    sync::{Arc, Mutex, OnceLock, PoisonError},
+    sync::{Arc, OnceLock},
 };
 
 use iced_x86::{FlowControl, OpKind};
+use parking_lot::Mutex;
 use rewake_formats::trace::SiteId;
 use rewake_isa::{
     Compiler, Duties, Entry, Linked, Machine, Probe, Progress, Step, Unit, may_read_flags,
@@ -46,9 +47,14 @@ type Key = (u64, Vec<(u32, Probe)>, Duties);
 /// The compiled blocks of one trace.
 pub struct Units {
     compiler: OnceLock<Option<Compiler>>,
-    /// With their total size.
-    known: Mutex<(FxHashMap<Key, Arc<Unit>>, usize)>,
+    known: Mutex<KnownUnits>,
     hot: u32,
+}
+
+#[derive(Default)]
+struct KnownUnits {
+    by_key: FxHashMap<Key, Arc<Unit>>,
+    total_size: usize,
 }
 
 impl Units {
@@ -62,7 +68,7 @@ impl Units {
     }
 
     pub fn count(&self) -> usize {
-        self.known.lock().unwrap_or_else(PoisonError::into_inner).0.len()
+        self.known.lock().by_key.len()
     }
 
     fn compiler(&self) -> Option<&Compiler> {
@@ -70,17 +76,17 @@ impl Units {
     }
 
     fn find(&self, steps: &[Step], duties: Duties, may_compile: bool) -> Option<Arc<Unit>> {
-        let lock = || self.known.lock().unwrap_or_else(PoisonError::into_inner);
         let sites = steps.iter().map(|step| (step.tag, step.probe)).collect();
         let key = (steps[0].instruction.ip(), sites, duties);
-        let known = lock();
-        if known.0.contains_key(&key) || !may_compile || known.1 >= MAX_SIZE {
-            return known.0.get(&key).cloned();
+        let known = self.known.lock();
+        if known.by_key.contains_key(&key) || !may_compile || known.total_size >= MAX_SIZE {
+            return known.by_key.get(&key).cloned();
         }
         drop(known);
-        let (unit, mut known) = (self.compiler()?.compile(steps, duties)?, lock());
-        known.1 += unit.size();
-        Some(known.0.entry(key).or_insert(Arc::new(unit)).clone())
+        let unit = self.compiler()?.compile(steps, duties)?;
+        let mut known = self.known.lock();
+        known.total_size += unit.size();
+        Some(known.by_key.entry(key).or_insert(Arc::new(unit)).clone())
     }
 }
 

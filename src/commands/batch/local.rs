@@ -3,14 +3,12 @@
 use std::{
     env, fs,
     process::Command,
-    sync::{
-        Mutex, PoisonError,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
     thread,
 };
 
 use anyhow::{Context, Result};
+use parking_lot::Mutex;
 
 use super::{
     collect, lifeline,
@@ -32,7 +30,7 @@ pub fn run(plan: &Plan) -> Result<()> {
     let (slots, next) = (most.min(plan.tasks.len()), AtomicUsize::new(0));
     let ended = Mutex::new(0);
     let advance = || {
-        let mut ended = ended.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut ended = ended.lock();
         *ended += 1;
         progress.set(*ended);
     };

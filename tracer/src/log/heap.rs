@@ -3,15 +3,15 @@
 //! Rings are drained one after the other, so one thread's `free` may be seen before another's
 //! `malloc` of that block. For each address, the latest event by the clock counts.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rewake_formats::{
     allocators::{ARGUMENTS, Allocation, Call, Outcome, Pool, PoolEnd, Pools, Returned},
     trace::{HeapBlock, HeapChanges},
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::lock;
 use crate::runtime::{
     calls::{ALLOCATION_CALLS, allocator_of, slot_of},
     routines::STAMP_SIZE,
@@ -162,7 +162,7 @@ impl AllocatorCalls {
         let call = Call::new(allocator_of(tag)?, arguments, &mut self.default_pool);
         let slot = slot_of(slot);
         if call.allocator().delivery().is_none() {
-            let mut heap = lock(&self.heap);
+            let mut heap = self.heap.lock();
             if let Some(block) = call.given_back() {
                 heap.set(block, time, None);
             }
@@ -173,7 +173,7 @@ impl AllocatorCalls {
             outer.call.include(&call);
         } else {
             self.pending =
-                Some(Pending { slot, call, time, calls: lock(&self.heap).intern(calls) });
+                Some(Pending { slot, call, time, calls: self.heap.lock().intern(calls) });
         }
         Some(())
     }
@@ -187,7 +187,7 @@ impl AllocatorCalls {
             return Some(());
         };
         let outcome = pending.call.outcome(Returned { value, string_size });
-        let mut heap = lock(&self.heap);
+        let mut heap = self.heap.lock();
         if let Some(old) = pending.call.given_back().filter(|&old| outcome != Outcome::Kept(old)) {
             heap.set(old, pending.time, None);
         }

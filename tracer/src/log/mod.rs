@@ -23,10 +23,3 @@ pub use modules::Modules;
 pub use output::Output;
 pub use rounds::{KeyFramePolicy, SpaceLog};
 pub use stream::ThreadLog;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-/// A panic in one recorder thread is reported when it is joined, so others need not repeat it.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

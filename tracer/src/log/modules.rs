@@ -2,13 +2,14 @@
 
 use std::{fs::File, os::unix::fs::MetadataExt, path::Path, time::SystemTime};
 
-use rewake_formats::trace::{Metadata, Module, ModuleId, MoreSymbols, Symbol, SymbolKind};
+use rewake_formats::{
+    allocators::Libraries,
+    trace::{Metadata, Module, ModuleId, MoreSymbols, Symbol, SymbolKind},
+};
+use rewake_names::FunctionSearch;
 use rustc_hash::FxHashMap;
 
 use super::{Output, perf_map};
-use rewake_formats::allocators::Libraries;
-use rewake_names::FunctionSearch;
-
 use crate::{
     symbols::{LoadSegments, ModuleFile},
     translate::Hook,

@@ -8,19 +8,19 @@ use std::{
     io,
     ops::{Deref, DerefMut},
     sync::{
-        Arc, Mutex, MutexGuard,
+        Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
         mpsc::{self, Receiver, Sender, SyncSender},
     },
     thread::{self, JoinHandle},
 };
 
+use parking_lot::{Mutex, MutexGuard};
 use rewake_formats::trace::{Chunk, CodeRuns, Header, Metadata, ModuleId, SpaceId, TraceWriter};
 
 use super::{
     code::{Versioned, into_runs},
     lines::{self, Request},
-    lock,
     reuse::History,
 };
 use crate::{symbols::ModuleFile, sys::host};
@@ -73,7 +73,7 @@ impl DerefMut for UnsentCode<'_> {
 
 impl Drop for UnsentCode<'_> {
     fn drop(&mut self) {
-        lock(self.history).add_code(&self.code[self.known..]);
+        self.history.lock().add_code(&self.code[self.known..]);
     }
 }
 
@@ -114,13 +114,13 @@ impl Output {
     }
 
     pub fn metadata(&self, metadata: Metadata) {
-        lock(&self.history).add_metadata(&metadata);
+        self.history.lock().add_metadata(&metadata);
         self.send(Message::Metadata(metadata));
     }
 
     /// Writes a module, and later the lines of its code.
     pub fn module(&self, id: ModuleId, file: ModuleFile) {
-        lock(&self.history).add_file_module();
+        self.history.lock().add_file_module();
         self.send(Message::Module(id, Box::new(file)));
     }
 
@@ -131,13 +131,13 @@ impl Output {
 
     /// Where to add instructions, before any thread can run them.
     pub fn code(&self) -> UnsentCode<'_> {
-        let code = lock(&self.code);
+        let code = self.code.lock();
         UnsentCode { known: code.len(), code, history: &self.history }
     }
 
     /// Queues the code so far. Any other frame does that too, before itself.
     pub fn send_code(&self) {
-        let mut code = lock(&self.code);
+        let mut code = self.code.lock();
         if !code.is_empty() {
             let _ = self.queue.send(Message::Code(std::mem::take(&mut code)));
         }
@@ -157,7 +157,7 @@ impl Writer {
     /// Completes the file. Every [`Output`] must have been dropped.
     pub fn finish(self) -> Written {
         self.output.send(Message::Finish);
-        let reused = lock(&self.output.history).names();
+        let reused = self.output.history.lock().names();
         for symbols in reused {
             self.output.metadata(Metadata::Symbols(symbols));
         }

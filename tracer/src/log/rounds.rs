@@ -7,14 +7,15 @@ use std::{
     io,
     ops::Range,
     sync::{
-        Arc, Mutex, MutexGuard,
+        Arc,
         atomic::{AtomicU32, AtomicU64, Ordering::SeqCst},
     },
 };
 
+use parking_lot::{Mutex, MutexGuard};
 use rewake_formats::trace::{MIRROR_PAGE, Registers, SegmentDigest};
 
-use super::{Heap, ThreadLog, lock};
+use super::{Heap, ThreadLog};
 use crate::{
     runtime::state::{self, Area},
     sys::memory::Memory,
@@ -65,7 +66,7 @@ impl SpaceLog {
 
     /// Drains every ring, and calls for a new round if it is time.
     pub fn drain(&self, policy: KeyFramePolicy) {
-        let mut threads = lock(&self.threads).clone();
+        let mut threads = self.threads.lock().clone();
         let (mut instructions, mut logged) = (0u64, 0);
         // Threads that sleep through rounds do not count.
         threads.retain(|thread| {
@@ -109,12 +110,12 @@ impl SpaceLog {
 
     /// The heap, with all that the threads have logged of it.
     pub fn current_heap(&self) -> MutexGuard<'_, Heap> {
-        lock(&self.threads).iter().for_each(|thread| drop(thread.drained()));
-        lock(&self.heap)
+        self.threads.lock().iter().for_each(|thread| drop(thread.drained()));
+        self.heap.lock()
     }
 
     pub fn call_attention(&self) {
-        lock(&self.threads).iter().for_each(|thread| thread.area.set(state::ATTENTION, 1));
+        self.threads.lock().iter().for_each(|thread| thread.area.set(state::ATTENTION, 1));
     }
 
     fn mirror_pages(&self, area: &Area) -> io::Result<Vec<Range<u64>>> {

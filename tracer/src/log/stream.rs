@@ -1,16 +1,17 @@
 //! One thread's stream: what it logs in its ring, and what the recorder adds while it is stopped.
 
 use std::{
-    sync::{Arc, Mutex, MutexGuard},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
+use parking_lot::{Mutex, MutexGuard};
 use rewake_formats::trace::{
     AccessKind, ChunkEncoder, EndReason, Event, KeyFrame, MAX_RECORD_DISTANCE, Record, Stamp,
     StampKind, ThreadId,
 };
 
-use super::{Heap, Output, heap::AllocatorCalls, lock};
+use super::{Heap, Output, heap::AllocatorCalls};
 use crate::{
     runtime::state::{self, Area, ENTRY_HEAD, Entry, MAX_ENTRY, RING_SIZE, Tag},
     sys::host,
@@ -47,7 +48,7 @@ impl ThreadLog {
 
     /// The stream, with all that the thread has logged so far.
     pub fn drained(&self) -> MutexGuard<'_, Stream> {
-        let mut stream = lock(&self.stream);
+        let mut stream = self.stream.lock();
         stream.drain();
         stream
     }

@@ -3,17 +3,18 @@
 
 use std::{
     sync::{
-        Arc, Mutex, Weak,
+        Arc, Weak,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
 
+use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 
 use crate::{
     RecordOptions,
-    log::{KeyFramePolicy, Output, SpaceLog, lock},
+    log::{KeyFramePolicy, Output, SpaceLog},
     sys::{
         host,
         ptrace::Tid,
@@ -89,16 +90,16 @@ impl Shared {
     }
 
     pub fn watch(&self, space: &Arc<SpaceLog>) {
-        lock(&self.spaces).push(Arc::downgrade(space));
+        self.spaces.lock().push(Arc::downgrade(space));
     }
 
     pub fn add_process(&self, pid: i32) {
-        lock(&self.processes).insert(pid);
+        self.processes.lock().insert(pid);
     }
 
     pub fn saw_signal(&self, number: i32, sender: i32) {
-        if !lock(&self.processes).contains(&sender) {
-            let mut seen = lock(&self.seen);
+        if !self.processes.lock().contains(&sender) {
+            let mut seen = self.seen.lock();
             seen.retain(|old| {
                 (old.number, old.sender) != (number, sender) && old.time.elapsed() < 10 * ECHO_TIME
             });
@@ -107,14 +108,14 @@ impl Shared {
     }
 
     fn has_seen(&self, signal: Sent) -> bool {
-        lock(&self.seen).iter().any(|seen| {
+        self.seen.lock().iter().any(|seen| {
             (seen.number, seen.sender) == (signal.number, signal.sender)
                 && seen.time + ECHO_TIME > signal.time
         })
     }
 
     fn live_spaces(&self) -> Vec<Arc<SpaceLog>> {
-        let mut spaces = lock(&self.spaces);
+        let mut spaces = self.spaces.lock();
         spaces.retain(|space| space.strong_count() > 0);
         spaces.iter().filter_map(Weak::upgrade).collect()
     }
@@ -142,7 +143,7 @@ pub fn run(shared: &Shared, output: &Output, signals: SignalSet) {
         }
         let has_ended = shared.root_has_ended.load(Relaxed);
         outlived.check(shared, has_ended.then(|| OUTLIVED.into()));
-        let missing = lock(&shared.missing_function).clone();
+        let missing = shared.missing_function.lock().clone();
         unfound.check(shared, missing.map(|complaint| format!("so far, {complaint}")));
     }
 }
@@ -180,7 +181,7 @@ impl Relay<'_> {
             _ => {}
         }
         if sender.is_some_and(|sender| {
-            sender == std::process::id() as i32 || lock(&self.shared.processes).contains(&sender)
+            sender == std::process::id() as i32 || self.shared.processes.lock().contains(&sender)
         }) {
             return;
         }

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     RecordError,
-    log::{Heap, SpaceLog, ThreadLog, lock},
+    log::{Heap, SpaceLog, ThreadLog},
     runtime::{routines::routines, state, syscall},
     sys::{
         limits::Limits,
@@ -329,7 +329,7 @@ impl Supervisor<'_> {
         newcomer.calls_of.iter().for_each(|parent| area.inherit_calls(&parent.area));
         let (id, process) = self.log_thread(newcomer, space.id, registers.fs_base);
         let log = Arc::new(ThreadLog::new(id, area, space.log.heap.clone(), self.output.clone()));
-        lock(&space.log.threads).push(log.clone());
+        space.log.threads.lock().push(log.clone());
         self.shared.add_process(newcomer.pid);
         let mut thread = Thread {
             tid,
@@ -385,7 +385,7 @@ impl Supervisor<'_> {
         let is_last = Rc::strong_count(space) == 1;
         thread.leave_windows(is_last, &self.output);
         space.end_turn(thread.tid);
-        lock(&space.log.threads).retain(|log| !Arc::ptr_eq(log, &thread.log));
+        space.log.threads.lock().retain(|log| !Arc::ptr_eq(log, &thread.log));
         space.areas.borrow_mut().give_back(thread.log.area.clone());
         if let Some(module) = space.generated.get().filter(|_| is_last) {
             self.modules.name_generated_code(module, thread.pid);

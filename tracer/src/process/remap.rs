@@ -22,10 +22,7 @@ use super::{
     syscalls::Call,
     thread::Thread,
 };
-use crate::{
-    log::lock,
-    sys::{memory::PAGE, ptrace::Tid},
-};
+use crate::sys::{memory::PAGE, ptrace::Tid};
 
 const PROTECTION_BITS: u64 = 7;
 
@@ -174,7 +171,7 @@ impl Supervisor<'_> {
             let file = open_mapped_file(tid, mapping, file);
             file.and_then(|file| self.modules.of_file(&file, path, mapping.start, mapping.offset))
         };
-        *lock(&self.shared.missing_function) = self.modules.missing_function();
+        *self.shared.missing_function.lock() = self.modules.missing_function();
         found.unwrap_or_else(|| {
             let module = space.generated.get().unwrap_or_else(|| self.modules.for_generated_code());
             space.generated.set(Some(module));

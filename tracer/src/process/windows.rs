@@ -11,7 +11,7 @@ use rewake_formats::trace::{
 use super::{Handled, Supervisor, thread::Thread};
 use crate::{
     Windows,
-    log::{Output, lock},
+    log::Output,
     runtime::{
         Mode,
         emitter::Gpr,
@@ -106,7 +106,7 @@ impl Thread {
 
     /// The instructions of its address space, its own among them.
     fn retired_in_space(&self) -> u64 {
-        let threads = lock(&self.space.log.threads);
+        let threads = self.space.log.threads.lock();
         self.space.window.get().retired + threads.iter().map(|log| log.area.position()).sum::<u64>()
     }
 
