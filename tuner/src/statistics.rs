@@ -1,5 +1,7 @@
 //! Confidence intervals from few samples with outliers. A sample is the logarithm of a speed-up.
 
+use statrs::distribution::{ContinuousCDF, StudentsT};
+
 /// Code that is only placed differently can differ by this much, so less is a tie.
 pub const MARGIN: f64 = 0.01;
 
@@ -64,8 +66,11 @@ impl Estimate {
         let own = Trimmed::of(samples)?;
         let freedom = own.freedom + noise.weight;
         let variance = (own.variance * own.freedom + noise.variance * noise.weight) / freedom;
-        let error = student(freedom) * (variance / samples.len() as f64).sqrt();
-        Some(Self { value: own.mean, error: if freedom > 0.0 { error } else { f64::INFINITY } })
+        let standard_error = (variance / samples.len() as f64).sqrt();
+        // Without a degree of freedom there is no distribution.
+        let error = StudentsT::new(0.0, 1.0, freedom)
+            .map_or(f64::INFINITY, |student| student.inverse_cdf(0.975) * standard_error);
+        Some(Self { value: own.mean, error })
     }
 
     pub fn widened(self, factor: f64) -> Self {
@@ -81,14 +86,6 @@ impl Estimate {
     pub fn speedups(self) -> [Option<f64>; 3] {
         let ratio = |log: f64| log.is_finite().then(|| log.exp());
         [self.value, self.value - self.error, self.value + self.error].map(ratio)
-    }
-}
-
-/// The 97.5% point of Student's t, to within 1%.
-fn student(freedom: f64) -> f64 {
-    match freedom {
-        ..2.0 => 12.71,
-        _ => 1.96 + 2.4 / freedom + 3.0 / freedom.powi(2) + 3.2 / freedom.powi(3),
     }
 }
 
@@ -115,6 +112,16 @@ mod tests {
             };
             let held = (0..1000).filter(holds).count();
             assert!((930..=990).contains(&held), "{held} with {count} samples");
+        }
+    }
+
+    #[test]
+    fn the_interval_of_few_samples_is_students() {
+        // Both have a standard error of 1, and one and two degrees of freedom.
+        let root = 3f64.sqrt();
+        for (samples, from_table) in [(&[-1.0, 1.0][..], 12.706), (&[-root, 0.0, root], 4.303)] {
+            let error = Estimate::of(samples, Noise::default()).unwrap().error;
+            assert!((error - from_table).abs() < 1e-3, "{error}");
         }
     }
 
