@@ -3,7 +3,7 @@
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess};
 use rewake_formats::{
     exchange::export::{Accessed, Executed, Exporter, Facts, RegisterSet},
-    trace::{EndReason, Flow, Note, Segment, Site, Step, ThreadId, Trace},
+    trace::{AddressStep, EndReason, Flow, Note, Segment, Site, ThreadId, Trace},
 };
 
 use crate::playback::walk::{ConvertError, Seen, Walks, chosen_threads};
@@ -71,8 +71,9 @@ impl<'t> Export<'t> {
                 let mut version = 0;
                 let (mut position, mut reported) = (segment.start, segment.start);
                 let mut sink = |Seen { step, site, old, new }: Seen| match *step {
-                    Step::Instruction(ip) | Step::At(ip) => {
-                        let (retires, facts) = (*step != Step::At(ip), &self.facts[site.index()]);
+                    AddressStep::Instruction(ip) | AddressStep::At(ip) => {
+                        let (retires, facts) =
+                            (*step != AddressStep::At(ip), &self.facts[site.index()]);
                         let traits = trace.traits(thread.start.space, ip, version);
                         let executed = Executed { ip, position, retires, facts, traits };
                         position += u64::from(retires);
@@ -82,11 +83,11 @@ impl<'t> Export<'t> {
                         }
                         exporter.instruction(executed)
                     }
-                    Step::Access { kind, address, size } => {
+                    AddressStep::Access { kind, address, size } => {
                         exporter.access(Accessed { kind, address, size, old, new })
                     }
-                    Step::Stamp(time) => exporter.stamp(time),
-                    Step::Note(ref note) => {
+                    AddressStep::Stamp(time) => exporter.stamp(time),
+                    AddressStep::Note(ref note) => {
                         match **note {
                             Note::CodeVersion(new) => version = new,
                             // Windows can be closer than the clock tells apart.
@@ -95,7 +96,7 @@ impl<'t> Export<'t> {
                         }
                         Ok(())
                     }
-                    Step::Call { .. } => Ok(()),
+                    AddressStep::Call { .. } => Ok(()),
                 };
                 self.walks.start(segment)?.walk(u64::MAX, &mut sink)?;
                 progress(position - reported);

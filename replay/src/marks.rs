@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, ops::Range};
 
 use rewake_formats::trace::{
-    EndReason, Event, Mapping, Note, Record, Segment, SegmentReader, Step, StepReader, Trace,
-    TraceError,
+    AddressStep, EndReason, Event, Mapping, Note, Record, Segment, SegmentReader, StepReader,
+    Trace, TraceError,
 };
 
 /// An address space's mappings, by their starts.
@@ -100,8 +100,10 @@ impl<'t> Marks<'t> {
                 }
                 Self::Steps(reader) => match reader.read()? {
                     None => return Ok(Mark::End(false)),
-                    Some(Step::Stamp(time)) => return Ok(Mark::Stamp(reader.position(), time)),
-                    Some(Step::Note(note)) => match *note {
+                    Some(AddressStep::Stamp(time)) => {
+                        return Ok(Mark::Stamp(reader.position(), time));
+                    }
+                    Some(AddressStep::Note(note)) => match *note {
                         Note::End(reason) => return Ok(Mark::End(reason == EndReason::Gap)),
                         Note::Map(mapping) => mappings.map(mapping),
                         Note::Unmap(range) => drop(mappings.take(range)),

@@ -18,7 +18,7 @@ use crate::{
     error::{Failure, refuse},
     link::{Module, Object, Target},
     live, plain,
-    run::{self, Attendant, Runner},
+    run::{self, ProcessHandler, Runner},
     runtime::{Process, Runtime},
     standings::{ORIGINAL, Standings},
     versions::{FLAGS_VARIABLE, Rebuilt, Relinked, Versions},
@@ -131,9 +131,9 @@ impl<'a> Search<'a> {
         let runtime = Runtime::build(self.scratch)?;
         let preparation = start.elapsed();
 
-        let mut scout = Scout { object: &object, seen: HashSet::new(), found: None };
-        self.reference(Some((&runtime, &mut scout)))?;
-        let module = scout.module(&file)?;
+        let mut finder = ModuleFinder { object: &object, seen: HashSet::new(), found: None };
+        self.reference(Some((&runtime, &mut finder)))?;
+        let module = finder.module(&file)?;
         let target = Target { module, original: object, function: symbol.unwrap_or_default() };
         let mut versions = Relinked::new(&target, &runtime, &compiler);
         let mut standings = self.standings(compiler.family, &compiler.command.options.join(" "));
@@ -149,7 +149,7 @@ impl<'a> Search<'a> {
 
     fn reference(
         &mut self,
-        preload: Option<(&Runtime, &mut dyn Attendant)>,
+        preload: Option<(&Runtime, &mut dyn ProcessHandler)>,
     ) -> Result<(), TuneError> {
         (self.note)("running the original");
         let start = Instant::now();
@@ -265,13 +265,13 @@ impl<'a> Search<'a> {
 }
 
 /// Looks for the tuned file in the modules of each process that starts.
-struct Scout<'a> {
+struct ModuleFinder<'a> {
     object: &'a Object,
     seen: HashSet<PathBuf>,
     found: Option<Module>,
 }
 
-impl Attendant for Scout<'_> {
+impl ProcessHandler for ModuleFinder<'_> {
     fn serve(&mut self, mut process: Process) -> Result<(), Failure> {
         for module in process.modules().unwrap_or_default() {
             if self.found.is_none() && self.seen.insert(module.path.clone()) {
@@ -282,7 +282,7 @@ impl Attendant for Scout<'_> {
     }
 }
 
-impl Scout<'_> {
+impl ModuleFinder<'_> {
     fn module(self, file: &str) -> Result<Module, TuneError> {
         self.found.ok_or_else(|| {
             TuneError::Refused(format!(

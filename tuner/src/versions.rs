@@ -15,7 +15,7 @@ use crate::{
     compile::{Compiler, Shape},
     error::Failure,
     link::{Object, Replaced, Target},
-    run::{Attendant, Runner, tool},
+    run::{ProcessHandler, Runner, tool},
     runtime::{Process, Runtime},
 };
 
@@ -140,7 +140,7 @@ impl Versions for Relinked<'_> {
 /// Replaces the file in each process that starts.
 struct Replacer<'a>(&'a Target, &'a Object);
 
-impl Attendant for Replacer<'_> {
+impl ProcessHandler for Replacer<'_> {
     fn serve(&mut self, mut process: Process) -> Result<(), Failure> {
         Replaced::new(self.0, self.1, &mut process).map(drop)
     }

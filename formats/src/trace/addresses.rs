@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use super::{
-    ChunkHeader, CodeKey, CodeRun, CodeRuns, EndReason, Metadata, Note, SpaceId, Step, ThreadId,
-    TraceWriter, Traits, steps::StepEncoder,
+    AddressStep, ChunkHeader, CodeKey, CodeRun, CodeRuns, EndReason, Metadata, Note, SpaceId,
+    ThreadId, TraceWriter, Traits, steps::StepEncoder,
 };
 
 /// A thread's chunk goes out when it has this many bytes.
@@ -78,7 +78,7 @@ impl<W: Write> AddressWriter<W> {
 
     /// Adds a step to a stretch that has started.
     #[inline]
-    pub fn push(&mut self, thread: ThreadId, step: &Step) -> io::Result<()> {
+    pub fn push(&mut self, thread: ThreadId, step: &AddressStep) -> io::Result<()> {
         if self.stream(thread).steps >= SEGMENT_STEPS {
             self.consider_cut(thread, step)?;
         }
@@ -86,8 +86,10 @@ impl<W: Write> AddressWriter<W> {
         stream.encoder.push(step);
         stream.steps += 1;
         match step {
-            &(Step::Instruction(ip) | Step::At(ip)) => stream.ip = Some(ip),
-            Step::Note(note) if let Note::CodeVersion(version) = **note => stream.version = version,
+            &(AddressStep::Instruction(ip) | AddressStep::At(ip)) => stream.ip = Some(ip),
+            AddressStep::Note(note) if let Note::CodeVersion(version) = **note => {
+                stream.version = version
+            }
             _ => {}
         }
         let chunk = &stream.encoder.chunk;
@@ -114,12 +116,12 @@ impl<W: Write> AddressWriter<W> {
     }
 
     /// Starts a new segment before a step, if that is a good place.
-    fn consider_cut(&mut self, thread: ThreadId, next: &Step) -> io::Result<()> {
+    fn consider_cut(&mut self, thread: ThreadId, next: &AddressStep) -> io::Result<()> {
         let &mut Stream { ref mut encoder, round, steps, version, ip } = self.stream(thread);
         let ChunkHeader { end, end_time, .. } = encoder.chunk.header;
         let time = match *next {
-            Step::Stamp(time) => time.max(end_time),
-            Step::Instruction(_) | Step::At(_) | Step::Access { .. }
+            AddressStep::Stamp(time) => time.max(end_time),
+            AddressStep::Instruction(_) | AddressStep::At(_) | AddressStep::Access { .. }
                 if steps >= 2 * SEGMENT_STEPS =>
             {
                 end_time
@@ -131,7 +133,7 @@ impl<W: Write> AddressWriter<W> {
         self.start(thread, round, end, time);
         self.push(thread, &Note::CodeVersion(version).into())?;
         // More accesses of the last instruction may follow.
-        ip.map_or(Ok(()), |ip| self.push(thread, &Step::At(ip)))
+        ip.map_or(Ok(()), |ip| self.push(thread, &AddressStep::At(ip)))
     }
 
     fn write_chunk(&mut self, thread: ThreadId) -> io::Result<()> {

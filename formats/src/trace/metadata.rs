@@ -425,7 +425,7 @@ pub enum Outcome {
 /// How a trace was made from another, and what it lacks. A recorded trace has the default.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Derivation {
-    /// Whether its chunks hold [`Step`](super::Step)s, not the records that replay needs.
+    /// Whether its chunks hold [`AddressStep`](super::AddressStep)s, not the records that replay needs.
     pub addresses_only: bool,
     /// Whether some of a process's threads were left out.
     pub lacks_threads: bool,

@@ -32,7 +32,7 @@ pub use metadata::*;
 pub use reader::Trace;
 pub use record::*;
 pub use segment::SegmentReader;
-pub use steps::{CallKind, Note, Step, StepReader};
+pub use steps::{AddressStep, CallKind, Note, StepReader};
 pub use traits::{ChampsimFields, CodeKey, Flow, Traits};
 pub use writer::TraceWriter;
 

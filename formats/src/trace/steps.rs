@@ -37,7 +37,7 @@ const RECENT: usize = 1 << 12;
 
 /// One thing that a thread did.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Step {
+pub enum AddressStep {
     /// The instruction at this address retires. Its accesses follow.
     Instruction(u64),
     /// The accesses that follow are by the instruction at this address, which does not count: it is
@@ -110,7 +110,7 @@ pub enum Note {
     Syscall(u64),
 }
 
-impl From<Note> for Step {
+impl From<Note> for AddressStep {
     fn from(note: Note) -> Self {
         Self::Note(Box::new(note))
     }
@@ -150,12 +150,12 @@ impl StepEncoder {
     }
 
     #[inline]
-    pub fn push(&mut self, step: &Step) {
+    pub fn push(&mut self, step: &AddressStep) {
         let Self { chunk, previous } = self;
         let Chunk { header, control, stamps, misses: addresses, captures: jumps, .. } = chunk;
         match *step {
-            Step::Instruction(ip) | Step::At(ip) => {
-                let retires = matches!(step, Step::Instruction(_));
+            AddressStep::Instruction(ip) | AddressStep::At(ip) => {
+                let retires = matches!(step, AddressStep::Instruction(_));
                 let distance = ip.wrapping_sub(previous.ip).min(FAR_INSTRUCTION.into());
                 let tag = if retires { distance as u8 } else { AT };
                 control.push(tag);
@@ -165,7 +165,7 @@ impl StepEncoder {
                 previous.ip = ip;
                 header.end += u64::from(retires);
             }
-            Step::Access { kind, address, size } => {
+            AddressStep::Access { kind, address, size } => {
                 let is_usual = size <= 64 && size.is_power_of_two();
                 let code = if is_usual { size.ilog2() as u8 } else { SIZE_FOLLOWS };
                 control.push(FIRST_ACCESS + 8 * kind as u8 + code);
@@ -177,18 +177,18 @@ impl StepEncoder {
                     address
                 });
             }
-            Step::Call { kind, slot, target } => {
+            AddressStep::Call { kind, slot, target } => {
                 control.push(FIRST_CALL + kind as u8);
                 put(jumps, zigzag(previous.slot, slot));
                 put(jumps, zigzag(previous.ip, target));
                 previous.slot = slot;
             }
-            Step::Stamp(time) => {
+            AddressStep::Stamp(time) => {
                 control.push(STAMP);
                 put(stamps, time.saturating_sub(header.end_time));
                 header.end_time = header.end_time.max(time);
             }
-            Step::Note(ref note) => {
+            AddressStep::Note(ref note) => {
                 control.push(NOTE);
                 postcard::to_io(note, control).expect("notes always serialise");
                 header.ends_segment = matches!(**note, Note::End(_));
@@ -252,7 +252,7 @@ impl<'t> StepReader<'t> {
         self.position
     }
 
-    /// The site of the last [`Step::Instruction`] or [`Step::At`]. Any access or call has one.
+    /// The site of the last [`AddressStep::Instruction`] or [`AddressStep::At`]. Any access or call has one.
     #[inline]
     pub fn site(&self) -> SiteId {
         self.site.unwrap_or_default()
@@ -260,7 +260,7 @@ impl<'t> StepReader<'t> {
 
     /// The next step. If the last was not [`Note::End`], the trace is cut.
     #[inline]
-    pub fn read(&mut self) -> Result<Option<Step>, TraceError> {
+    pub fn read(&mut self) -> Result<Option<AddressStep>, TraceError> {
         while self.columns[0].rest().is_empty() {
             if !self.next_chunk()? {
                 return Ok(None);
@@ -270,7 +270,7 @@ impl<'t> StepReader<'t> {
     }
 
     #[inline]
-    fn decode(&mut self) -> Result<Step, Breach> {
+    fn decode(&mut self) -> Result<AddressStep, Breach> {
         const ORPHAN: Breach = "a step belongs to no instruction";
         let ([control, stamps, addresses, jumps], previous) =
             (&mut self.columns, &mut self.previous);
@@ -286,7 +286,7 @@ impl<'t> StepReader<'t> {
                 if self.position > self.chunk.1.end {
                     return Err("an instruction lies past the chunk's end");
                 }
-                Ok(if tag == AT { Step::At(ip) } else { Step::Instruction(ip) })
+                Ok(if tag == AT { AddressStep::At(ip) } else { AddressStep::Instruction(ip) })
             }
             tag @ FIRST_ACCESS..=LAST_ACCESS => {
                 let size = match tag % 8 {
@@ -300,18 +300,18 @@ impl<'t> StepReader<'t> {
                 let step = addresses.number()?;
                 let address = previous.access(|base| after_zigzag(base, step));
                 let kind = ACCESS_KINDS[usize::from(tag - FIRST_ACCESS) / 8];
-                Ok(Step::Access { kind, address, size: size as u16 })
+                Ok(AddressStep::Access { kind, address, size: size as u16 })
             }
             tag @ FIRST_CALL..=LAST_CALL => {
                 self.site.ok_or(ORPHAN)?;
                 previous.slot = after_zigzag(previous.slot, jumps.number()?);
                 let target = after_zigzag(previous.ip, jumps.number()?);
                 let kind = CALL_KINDS[usize::from(tag - FIRST_CALL)];
-                Ok(Step::Call { kind, slot: previous.slot, target })
+                Ok(AddressStep::Call { kind, slot: previous.slot, target })
             }
             STAMP => {
                 self.time = self.time.saturating_add(stamps.number()?);
-                Ok(Step::Stamp(self.time))
+                Ok(AddressStep::Stamp(self.time))
             }
             NOTE => {
                 let note = control.value()?;

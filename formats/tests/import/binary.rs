@@ -6,7 +6,7 @@ use arrow_array::{ArrayRef, Float64Array, Int32Array, RecordBatch, StringArray};
 use parquet::{arrow::ArrowWriter, basic::Compression, file::properties::WriterProperties};
 use rewake_formats::{
     exchange::import::{self as importing, Format, ImportOptions},
-    trace::{AccessKind::*, Step, Trace},
+    trace::{AccessKind::*, AddressStep, Trace},
 };
 
 use crate::{
@@ -82,7 +82,7 @@ fn changed_code_gets_its_own_site() {
     let (mut reader, mut bytes) =
         (trace.read_steps(&trace.threads()[0].segments[0]), Vec::<u8>::new());
     while let Some(step) = reader.read().unwrap() {
-        if step == Step::Instruction(0x10) {
+        if step == AddressStep::Instruction(0x10) {
             bytes.extend(trace.code().sites()[reader.site().index()].bytes());
         }
     }
@@ -104,7 +104,8 @@ fn a_long_trace_has_many_segments_that_continue_each_other() {
     let input = [entries(&[(25, 0, 7)]), turn.repeat(400_000), entries(&[(26, 0, 0)])].concat();
     let trace = import(input).1;
     assert_eq!((trace.segments().count(), trace.instructions()), (2, 800_000));
-    let loads = steps(&trace, 0).into_iter().filter(|step| matches!(step, Step::Access { .. }));
+    let loads =
+        steps(&trace, 0).into_iter().filter(|step| matches!(step, AddressStep::Access { .. }));
     assert_eq!(loads.count(), 400_000);
 }
 

@@ -12,7 +12,7 @@ mod text;
 use fastrand::Rng;
 use rewake_formats::{
     exchange::import::{Format, ImportOptions, Imported, import_stream},
-    trace::{AccessKind, Step, Trace},
+    trace::{AccessKind, AddressStep, Trace},
 };
 use samples::{COMPRESSIONS, compressed, sample};
 
@@ -34,7 +34,7 @@ fn assert_refused(input: impl AsRef<[u8]>, words: &str) {
     assert!(error.contains(words), "{error}");
 }
 
-fn steps(trace: &Trace, thread: usize) -> Vec<Step> {
+fn steps(trace: &Trace, thread: usize) -> Vec<AddressStep> {
     let read = |segment| {
         let mut reader = trace.read_steps(segment);
         std::iter::from_fn(move || reader.read().unwrap())
@@ -47,8 +47,8 @@ fn accesses(trace: &Trace) -> Vec<(u64, AccessKind, u64, u16)> {
     let (mut ip, mut all) = (0, Vec::new());
     for step in steps(trace, 0) {
         match step {
-            Step::Instruction(next) | Step::At(next) => ip = next,
-            Step::Access { kind, address, size } => all.push((ip, kind, address, size)),
+            AddressStep::Instruction(next) | AddressStep::At(next) => ip = next,
+            AddressStep::Access { kind, address, size } => all.push((ip, kind, address, size)),
             _ => {}
         }
     }

@@ -2,7 +2,7 @@
 
 use rewake_formats::{
     exchange::import::{Format, ImportOptions, Radix},
-    trace::{AccessKind::*, Step},
+    trace::{AccessKind::*, AddressStep},
 };
 
 use crate::{SAMPLE, accesses, assert_refused, import, import_with, samples::sample, steps};
@@ -110,11 +110,11 @@ fn times(input: &str, thread: usize) -> Vec<u64> {
         (trace.threads()[thread].segments[0].start_time, false, vec![]);
     for step in steps(&trace, thread) {
         match step {
-            Step::Stamp(time) => {
+            AddressStep::Stamp(time) => {
                 assert!(!std::mem::take(&mut is_open) || time == now);
                 now = time;
             }
-            Step::Access { .. } => (is_open, _) = (true, all.push(now)),
+            AddressStep::Access { .. } => (is_open, _) = (true, all.push(now)),
             _ => {}
         }
     }

@@ -2,7 +2,7 @@
 
 use rewake_formats::{
     exchange::import::{Format, ImportOptions, import_stream},
-    trace::{Step, Trace},
+    trace::{AddressStep, Trace},
 };
 
 /// Says whether the input was accepted. Without a format, it is detected. Panics on any fault.
@@ -23,7 +23,7 @@ pub fn exercise(format: Option<Format>, input: &[u8]) -> bool {
     for segment in trace.segments() {
         let mut reader = trace.read_steps(segment);
         while let Some(step) = reader.read().unwrap() {
-            if let Step::Access { kind, .. } = step {
+            if let AddressStep::Access { kind, .. } = step {
                 loads += u64::from(kind.reads());
                 stores += u64::from(kind.writes());
             }

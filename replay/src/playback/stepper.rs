@@ -2,7 +2,7 @@
 
 use std::io;
 
-use rewake_formats::trace::{EndReason, Note, Segment, SiteId, Step};
+use rewake_formats::trace::{AddressStep, EndReason, Note, Segment, SiteId};
 use rewake_isa::{Machine, Probe};
 
 use super::{
@@ -93,14 +93,14 @@ struct Teller<'a, 'w, 's> {
 
 impl Teller<'_, '_, '_> {
     #[inline]
-    fn tell_with(&mut self, step: &Step, old: &[u8], new: &[u8]) {
+    fn tell_with(&mut self, step: &AddressStep, old: &[u8], new: &[u8]) {
         if self.result.is_ok() {
             self.result = (self.sink)(Seen { step, site: self.site, old, new });
         }
     }
 
     #[inline]
-    fn tell(&mut self, step: Step) {
+    fn tell(&mut self, step: AddressStep) {
         self.tell_with(&step, &[], &[]);
     }
 
@@ -111,7 +111,7 @@ impl Teller<'_, '_, '_> {
             ..=8 => [&words[0][..length], &words[1][..length]],
             _ => [old, value].map(|offset| &wide[offset as usize..][..length]),
         };
-        self.tell_with(&Step::Access { kind: access_kind(kind), address, size }, old, new);
+        self.tell_with(&AddressStep::Access { kind: access_kind(kind), address, size }, old, new);
     }
 
     /// Tells of the accesses of an instruction that has not retired.
@@ -119,7 +119,7 @@ impl Teller<'_, '_, '_> {
         let log = &mut machine.log;
         if let Some(first) = log.accesses.first() {
             self.site = SiteId(first.tag);
-            self.tell(Step::At(self.held_at));
+            self.tell(AddressStep::At(self.held_at));
             log.accesses.drain(..).for_each(|access| self.tell_access(&access, &log.wide));
             log.wide.clear();
         }
@@ -134,7 +134,7 @@ impl Observer for Teller<'_, '_, '_> {
         let mut accesses = machine.log.accesses.drain(..).peekable();
         for &site in sites {
             self.site = site;
-            self.tell(Step::Instruction(all[site.index()].address.wrapping_add(bias)));
+            self.tell(AddressStep::Instruction(all[site.index()].address.wrapping_add(bias)));
             while let Some(access) = accesses.next_if(|access| access.tag == site.0) {
                 self.tell_access(&access, &machine.log.wide);
             }
@@ -146,14 +146,14 @@ impl Observer for Teller<'_, '_, '_> {
             && let Some(kind) = self.calls.kind(last, target)
         {
             let slot = super::source::slot(&self.walks.program, last, kind, stack_pointer);
-            self.tell(Step::Call { kind, slot, target });
+            self.tell(AddressStep::Call { kind, slot, target });
         }
     }
 
     fn event(&mut self, machine: &mut Machine, event: Event) {
         self.tell_held(machine);
         let note = match event {
-            Event::Stamp(time) => return self.tell(Step::Stamp(time)),
+            Event::Stamp(time) => return self.tell(AddressStep::Stamp(time)),
             Event::Syscall(call) => Note::Syscall(call.number),
             Event::Map(mapping) => Note::Map(*mapping),
             Event::Unmap { start, end } => Note::Unmap(start..end),

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use rewake_formats::trace::{Note, Segment, SiteId, Step, StepReader, Trace, TraceError};
+use rewake_formats::trace::{AddressStep, Note, Segment, SiteId, StepReader, Trace, TraceError};
 
 use crate::{
     ReplayError,
@@ -50,7 +50,7 @@ pub fn chosen_threads(trace: &Trace, named: &[u32]) -> Result<Vec<bool>, Convert
 
 /// A step, with what an address-only trace would not store of it.
 pub struct Seen<'a> {
-    pub step: &'a Step,
+    pub step: &'a AddressStep,
     /// That of the last instruction.
     pub site: SiteId,
     /// For an access, what memory held before and after, if the trace has values.
@@ -91,7 +91,7 @@ impl<'t> Walks<'t> {
 pub enum Walker<'a> {
     Replayed(Box<Stepper<'a>>),
     /// With the instruction that was read too soon, and the code version.
-    Read(Box<StepReader<'a>>, Option<Step>, u32),
+    Read(Box<StepReader<'a>>, Option<AddressStep>, u32),
 }
 
 impl Walker<'_> {
@@ -119,7 +119,7 @@ impl Walker<'_> {
 
 fn read(
     reader: &mut StepReader,
-    ahead: &mut Option<Step>,
+    ahead: &mut Option<AddressStep>,
     version: &mut u32,
     until: u64,
     sink: Sink,
@@ -128,7 +128,7 @@ fn read(
         if reader.position() > until {
             *ahead = Some(step);
             break;
-        } else if let Step::Note(note) = &step
+        } else if let AddressStep::Note(note) = &step
             && let Note::CodeVersion(new) = **note
         {
             *version = new;

@@ -15,8 +15,8 @@ use std::{io::Write, ops::Range};
 
 use plan::{Piece, Plan};
 use rewake_formats::trace::{
-    AddressWriter, Derivation, EndReason, Gap, Metadata, Note, Parent, ProcessId, Step, ThreadId,
-    ThreadStart, Trace, TraceWriter,
+    AddressStep, AddressWriter, Derivation, EndReason, Gap, Metadata, Note, Parent, ProcessId,
+    ThreadId, ThreadStart, Trace, TraceWriter,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -164,7 +164,7 @@ fn write_steps(
         let mut reason = EndReason::KeyFrame;
         let until = if positions.end == segment.end { u64::MAX } else { positions.end };
         walker.walk(until, &mut |Seen { step, .. }| match step {
-            Step::Note(note) => match **note {
+            AddressStep::Note(note) => match **note {
                 Note::End(found) => {
                     reason = found;
                     Ok(())

@@ -100,7 +100,7 @@ pub(super) fn sections<'r>(run: &'r Run) -> Result<Vec<Section<'r>>, TableError>
             false => (run.results)
                 .visit(|r: TlbRow| keep(r.config, r.level, r.site, r.object, r.counts))?,
         };
-        let mut section = Judge { run, unit: &unit, levels: &judged }.section(&rows);
+        let mut section = MissExplainer { run, unit: &unit, levels: &judged }.section(&rows);
         section.table = table(&levels, levels.len() > judged.len());
         section.notes = notes(&unit, first, levels.len() > judged.len());
         sections.push(section);
@@ -109,13 +109,13 @@ pub(super) fn sections<'r>(run: &'r Run) -> Result<Vec<Section<'r>>, TableError>
 }
 
 /// Makes findings for the levels of one configuration.
-struct Judge<'r, 'j> {
+struct MissExplainer<'r, 'j> {
     run: &'r Run<'r>,
     unit: &'j Unit,
     levels: &'j [&'j CacheLevelRow],
 }
 
-impl<'r> Judge<'r, '_> {
+impl<'r> MissExplainer<'r, '_> {
     fn cycles(&self, level: usize, misses: i64) -> i64 {
         let place = if level + 1 == self.levels.len() { 2 } else { level.min(1) };
         misses.saturating_mul(self.unit.penalties[place])

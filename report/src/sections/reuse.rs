@@ -32,7 +32,7 @@ pub(super) fn sections<'r>(run: &'r Run) -> Result<Vec<Section<'r>>, TableError>
         ..section(
             run,
             &far,
-            Words {
+            SectionText {
                 kind: "far_reuse",
                 title: "Cache reuse",
                 what: &format!("come back to data that has left a {judged} cache"),
@@ -59,7 +59,7 @@ pub(super) fn sections<'r>(run: &'r Run) -> Result<Vec<Section<'r>>, TableError>
         sections.push(section(
             run,
             &invalidated,
-            Words {
+            SectionText {
                 kind: "coherence_miss",
                 title: "Coherence misses",
                 what: "find that another thread wrote their line",
@@ -70,7 +70,7 @@ pub(super) fn sections<'r>(run: &'r Run) -> Result<Vec<Section<'r>>, TableError>
     Ok(sections)
 }
 
-struct Words<'w> {
+struct SectionText<'w> {
     kind: &'static str,
     title: &'static str,
     what: &'w str,
@@ -82,7 +82,7 @@ fn measure(run: &Run) -> Measure {
     Measure { unit: "references", whole, of: "the references", scale: whole }
 }
 
-fn section<'r>(run: &'r Run, misses: &[&ReuseSiteRow], words: Words) -> Section<'r> {
+fn section<'r>(run: &'r Run, misses: &[&ReuseSiteRow], words: SectionText) -> Section<'r> {
     let measure = measure(run);
     let finding = |rows: &Vec<&ReuseSiteRow>| {
         let count = sum(rows, |row| row.count);

@@ -8,14 +8,14 @@ use rewake_analyzer::{
 };
 use rewake_formats::tables::{ResultWriter, Results, stack};
 
-use super::plan::{Entry, Plan, Saved, Task};
+use super::plan::{BatchPlan, Entry, Saved, Task};
 use crate::{
     commands::{analyze, merge},
     messages,
 };
 
 /// An earlier dataset may be replaced if all its rows will be in the new one.
-pub fn check_replaceable(plan: &Plan) -> Result<()> {
+pub fn check_replaceable(plan: &BatchPlan) -> Result<()> {
     let is_part = |results: Results| {
         let parts: Vec<_> = plan.traces.iter().filter_map(Entry::results).collect();
         let runs = &results.info().stacked;
@@ -26,7 +26,7 @@ pub fn check_replaceable(plan: &Plan) -> Result<()> {
 }
 
 /// Says why each task that is still missing failed.
-pub fn report_tasks(plan: &Plan, saved: &Saved) {
+pub fn report_tasks(plan: &BatchPlan, saved: &Saved) {
     for (number, &task) in plan.tasks.iter().enumerate().filter(|&(_, &task)| !plan.is_done(task)) {
         let cause = fs::read_to_string(saved.failure(number));
         let cause = cause.unwrap_or_else(|_| format!("it was stopped; see {}", saved.0.display()));
@@ -37,13 +37,13 @@ pub fn report_tasks(plan: &Plan, saved: &Saved) {
     }
 }
 
-pub fn collect_after(plan: &Plan, saved: &Saved) -> Result<()> {
+pub fn collect_after(plan: &BatchPlan, saved: &Saved) -> Result<()> {
     report_tasks(plan, saved);
     collect(plan)
 }
 
 /// Says how the jobs of a plan went, and leaves all work to them: this may be a login node.
-pub fn conclude(plan: &Plan, saved: &Saved) -> Result<()> {
+pub fn conclude(plan: &BatchPlan, saved: &Saved) -> Result<()> {
     report_tasks(plan, saved);
     report_refused(plan);
     let dataset = Results::open(&plan.output).ok();
@@ -67,7 +67,7 @@ pub fn conclude(plan: &Plan, saved: &Saved) -> Result<()> {
 }
 
 /// It fails if any trace did, once the others are written.
-pub fn collect(plan: &Plan) -> Result<()> {
+pub fn collect(plan: &BatchPlan) -> Result<()> {
     report_refused(plan);
     let mut inputs = Vec::new();
     for (trace, entry) in plan.traces.iter().enumerate() {
@@ -89,16 +89,16 @@ pub fn collect(plan: &Plan) -> Result<()> {
     sum_up(plan, inputs.len())
 }
 
-fn report_refused(plan: &Plan) {
+fn report_refused(plan: &BatchPlan) {
     plan.refused.iter().for_each(|cause| messages::note(format_args!("error: {cause}")));
 }
 
-fn has_all_tasks(plan: &Plan, trace: usize) -> bool {
+fn has_all_tasks(plan: &BatchPlan, trace: usize) -> bool {
     Shard::all(plan.traces[trace].shards)
         .all(|shard| plan.is_done(Task { trace, shard: Some(shard) }))
 }
 
-fn sum_up(plan: &Plan, done: usize) -> Result<()> {
+fn sum_up(plan: &BatchPlan, done: usize) -> Result<()> {
     let all = plan.traces.len() + plan.refused.len();
     if done > 0 {
         let shown = plan.output.display();

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::{
     collect, lifeline,
-    plan::{Plan, Saved},
+    plan::{BatchPlan, Saved},
     task,
 };
 use crate::{memory, messages, progress::Tasks};
@@ -20,7 +20,7 @@ use crate::{memory, messages, progress::Tasks};
 /// No task is started with less, unless it runs alone.
 const LEAST_SHARE: u64 = 1 << 30;
 
-pub fn run(plan: &Plan) -> Result<()> {
+pub fn run(plan: &BatchPlan) -> Result<()> {
     if plan.tasks.is_empty() {
         return Ok(());
     }

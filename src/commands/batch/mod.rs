@@ -15,7 +15,7 @@ pub mod task;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use plan::Plan;
+use plan::BatchPlan;
 use rewake_analyzer::Shard;
 
 use super::analyze::AnalysisFlags;
@@ -51,7 +51,7 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
     let options = arguments.flags.options(arguments.force)?;
     let _lock = plan::lock(&arguments.output)?;
     slurm::await_earlier(&arguments.output)?;
-    let plan = Plan::new(&arguments.files, &arguments.output, options, arguments.shards)?;
+    let plan = BatchPlan::new(&arguments.files, &arguments.output, options, arguments.shards)?;
     collect::check_replaceable(&plan)?;
     if arguments.slurm.slurm && plan.traces.iter().any(|entry| entry.results().is_none()) {
         return slurm::run(plan, &arguments.slurm, arguments.flags.jobs);

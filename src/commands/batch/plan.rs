@@ -19,7 +19,7 @@ const LOGS: &str = "logs";
 
 /// A batch. Its paths are absolute, since tasks may run elsewhere.
 #[derive(Serialize, Deserialize)]
-pub struct Plan {
+pub struct BatchPlan {
     pub output: PathBuf,
     pub options: Options,
     pub traces: Vec<Entry>,
@@ -44,7 +44,7 @@ pub struct Entry {
 /// What one process does.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Task {
-    /// An index into [`Plan::traces`].
+    /// An index into [`BatchPlan::traces`].
     pub trace: usize,
     pub shard: Option<Shard>,
 }
@@ -59,7 +59,7 @@ impl Entry {
     }
 }
 
-impl Plan {
+impl BatchPlan {
     pub fn new(files: &[PathBuf], output: &Path, options: Options, shards: u32) -> Result<Self> {
         let output = path::absolute(output)?;
         let recipe = serde_json::to_vec(&(env!("CARGO_PKG_VERSION"), options.for_results()))?;
@@ -130,7 +130,7 @@ impl Plan {
 pub struct Saved(pub PathBuf);
 
 impl Saved {
-    pub fn read(&self) -> Result<Plan> {
+    pub fn read(&self) -> Result<BatchPlan> {
         let path = self.plan();
         let text = fs::read(&path).with_context(|| path.display().to_string())?;
         serde_json::from_slice(&text)

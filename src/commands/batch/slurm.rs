@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use super::{
     cluster::{self, Job},
     collect,
-    plan::{self, Plan, Saved},
+    plan::{self, BatchPlan, Saved},
     task,
 };
 use crate::{messages, progress::Tasks};
@@ -37,7 +37,7 @@ pub struct Flags {
     no_wait: bool,
 }
 
-pub fn run(plan: Plan, flags: &Flags, cores: Option<NonZeroUsize>) -> Result<()> {
+pub fn run(plan: BatchPlan, flags: &Flags, cores: Option<NonZeroUsize>) -> Result<()> {
     let options = cluster::usable_options(&flags.sbatch)?;
     let array_size = cluster::array_size(&options)?;
     let saved = plan.save()?;
@@ -86,7 +86,7 @@ pub fn await_earlier(output: &Path) -> Result<()> {
 
 /// The jobs of one plan, as they are submitted.
 struct Submission<'a> {
-    plan: &'a Plan,
+    plan: &'a BatchPlan,
     saved: &'a Saved,
     flags: &'a Flags,
     /// The user's options for `sbatch`.

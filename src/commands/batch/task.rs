@@ -7,7 +7,7 @@ use rewake_analyzer::{Options, Timings};
 
 use super::{
     collect, lifeline,
-    plan::{Plan, Saved, Task},
+    plan::{BatchPlan, Saved, Task},
 };
 use crate::{commands::analyze, memory};
 
@@ -60,7 +60,7 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
         .inspect_err(|error| drop(fs::write(saved.failure(number), format!("{error:#}"))))
 }
 
-fn run(plan: &Plan, task: Task, options: &Options) -> Result<()> {
+fn run(plan: &BatchPlan, task: Task, options: &Options) -> Result<()> {
     let entry = plan.traces.get(task.trace).context("the plan has no such trace")?;
     let trace = crate::commands::open_trace(&entry.file)?;
     anyhow::ensure!(

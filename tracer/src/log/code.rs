@@ -62,14 +62,14 @@ fn continues(run: &CodeRun, address: u64, version: u32, module: Option<(ModuleId
 
 /// What the trace has for an address.
 #[derive(Clone, Copy)]
-struct Known {
+struct LoggedVersion {
     fingerprint: u64,
     version: u32,
 }
 
 #[derive(Clone, Default)]
 pub struct CodeLog {
-    known: AddressMap<Known>,
+    known: AddressMap<LoggedVersion>,
     /// The latest code version. It rises when an address gets a different instruction.
     pub version: u32,
 }
@@ -93,12 +93,12 @@ impl CodeLog {
             let mut is_new = false;
             let known = self.known.entry(instruction.address).or_insert_with(|| {
                 is_new = true;
-                Known { fingerprint, version: 0 }
+                LoggedVersion { fingerprint, version: 0 }
             });
             if known.fingerprint != fingerprint {
                 replaced(instruction.address);
                 (*known, self.version, is_new) =
-                    (Known { fingerprint, version: next_version }, next_version, true);
+                    (LoggedVersion { fingerprint, version: next_version }, next_version, true);
             }
             if is_new {
                 unsent.push(Versioned { space, version: known.version, instruction });

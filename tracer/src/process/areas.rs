@@ -3,7 +3,7 @@
 use std::{ops::Range, sync::Arc};
 
 use super::{
-    Handled, Trouble,
+    Handled, StopError,
     inject::{Injector, no_shared_memory},
 };
 use crate::{
@@ -69,7 +69,7 @@ impl Areas {
                 Ok(start) => break (start, size),
                 Err(_) if bits > LEAST_MIRROR_BITS => bits -= 1,
                 Err(error) => {
-                    return Err(Trouble::Untraceable(format!(
+                    return Err(StopError::Untraceable(format!(
                         "each thread needs 3 MiB of address space, which was refused ({error}); \
                          raise `ulimit -v` and `ulimit -d`"
                     )));

@@ -6,13 +6,13 @@ use iced_x86::Instruction;
 use rewake_formats::trace::MAX_INSTRUCTION;
 use rustc_hash::FxHashMap;
 
-use super::{Handled, Supervisor, Trouble, mappings::Mappings, space::Space, thread::Thread};
+use super::{Handled, StopError, Supervisor, mappings::Mappings, space::Space, thread::Thread};
 use crate::{
     log::{self, CodeLog, Modules, Output},
     runtime::{Mode, emitter::Gpr, state::Parked},
     sys::memory::{Memory, PAGE},
     translate::{
-        CacheError, CodeCache, CodeSource, Lookahead, MAX_STEPS, Plan, Policy, Reach, Region,
+        BlockPlan, CacheError, CodeCache, CodeSource, Lookahead, MAX_STEPS, Policy, Reach, Region,
         STEPPED, Successor, plan,
     },
 };
@@ -207,7 +207,7 @@ impl BlockMaker<'_> {
         ip: u64,
         mut limit: usize,
         reach: Reach,
-    ) -> Result<Option<(u64, Plan)>, CacheError> {
+    ) -> Result<Option<(u64, BlockPlan)>, CacheError> {
         let mapping = self.reader.mappings.at(ip);
         let Some((mapping, region)) = mapping.zip(self.reader.mappings.region_at(ip)) else {
             return Ok(None);
@@ -282,7 +282,7 @@ impl Supervisor<'_> {
         }
         let translated = self.with_maker(thread, |maker| maker.translate_from(ip));
         if !translated
-            .map_err(|_| Trouble::Untraceable("its translated code passed 1 GiB".into()))?
+            .map_err(|_| StopError::Untraceable("its translated code passed 1 GiB".into()))?
         {
             return self.step(thread);
         }

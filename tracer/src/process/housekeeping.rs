@@ -122,7 +122,7 @@ impl Shared {
 }
 
 pub fn run(shared: &Shared, output: &Output, signals: SignalSet) {
-    let mut relay = Relay { shared, unanswered: Vec::new(), stop_signal: None };
+    let mut relay = SignalRelay { shared, unanswered: Vec::new(), stop_signal: None };
     let (mut outlived, mut unfound, mut last_code) =
         (Notice::default(), Notice::default(), Instant::now());
     while !shared.finished.load(Relaxed) {
@@ -166,14 +166,14 @@ impl Notice {
 }
 
 /// Makes signals to the recorder act as if the program had been started in its place.
-struct Relay<'a> {
+struct SignalRelay<'a> {
     shared: &'a Shared,
     unanswered: Vec<Sent>,
     /// The job-control signal that the recorder will obey once the program has.
     stop_signal: Option<i32>,
 }
 
-impl Relay<'_> {
+impl SignalRelay<'_> {
     fn receive(&mut self, &Received { number, sender }: &Received) {
         match number {
             libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU => self.stop_signal = Some(number),

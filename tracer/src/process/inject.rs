@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, io, ops::Range};
 
-use super::{Handled, Trouble};
+use super::{Handled, StopError};
 use crate::runtime::CACHE_ADDRESS;
 use crate::sys::{
     host,
@@ -102,20 +102,20 @@ pub fn run_to_syscall_stop(tid: Tid, postponed: &mut VecDeque<(Tid, Status)>) ->
             Status::Signal(libc::SIGSTOP) | Status::GroupStop => passed_stop = true,
             Status::Paused | Status::Signal(libc::SIGSYS) => {}
             Status::Signal(signal) => {
-                return Err(Trouble::Untraceable(format!(
+                return Err(StopError::Untraceable(format!(
                     "it got signal {signal} while it was being set up"
                 )));
             }
             status => {
                 postponed.push_back((tid, status));
-                return Err(Trouble::Gone);
+                return Err(StopError::Gone);
             }
         }
     }
 }
 
-pub fn no_shared_memory(error: io::Error) -> Trouble {
-    Trouble::Untraceable(format!(
+pub fn no_shared_memory(error: io::Error) -> StopError {
+    StopError::Untraceable(format!(
         "System V shared memory was refused ({error}); raise kernel.shmmni, kernel.shmmax and \
          `ulimit -v`, and keep the program in the recorder's IPC namespace"
     ))

@@ -7,7 +7,7 @@ use rewake_formats::trace::{
 };
 
 use super::{
-    Handled, Supervisor, Trouble,
+    Handled, StopError, Supervisor,
     code::SpaceCode,
     inject::{Injector, no_shared_memory, run_to_syscall_stop},
     mappings::{self, Mappings},
@@ -94,7 +94,7 @@ impl Thread {
 }
 
 /// A thread that is stopped before its first instruction.
-struct Newcomer {
+struct NewThread {
     tid: Tid,
     pid: i32,
     /// None for a new process.
@@ -112,7 +112,7 @@ impl Supervisor<'_> {
     pub(super) fn start_first_program(&mut self, program: OsString) -> Result<(), RecordError> {
         let tid = self.root;
         self.writers.add_inherited(tid);
-        let mut newcomer = Newcomer {
+        let mut new_thread = NewThread {
             tid,
             pid: tid.0,
             process: None,
@@ -123,10 +123,11 @@ impl Supervisor<'_> {
             signals: Signals::default(),
             is_leaving: false,
         };
-        match self.new_space(&mut newcomer).and_then(|space| self.welcome(&mut newcomer, space)) {
-            Ok(()) | Err(Trouble::Gone) => Ok(()),
-            Err(Trouble::Untraceable(reason)) => Err(RecordError::Untraceable(program, reason)),
-            Err(Trouble::Fatal(error)) => Err(error),
+        match self.new_space(&mut new_thread).and_then(|space| self.welcome(&mut new_thread, space))
+        {
+            Ok(()) | Err(StopError::Gone) => Ok(()),
+            Err(StopError::Untraceable(reason)) => Err(RecordError::Untraceable(program, reason)),
+            Err(StopError::Fatal(error)) => Err(error),
         }
     }
 
@@ -140,7 +141,7 @@ impl Supervisor<'_> {
         if let Some(leader) = self.threads.remove(&tid) {
             self.bury(leader);
         }
-        let mut newcomer = Newcomer {
+        let mut new_thread = NewThread {
             tid,
             pid: tid.0,
             process: Some(old.process),
@@ -156,8 +157,8 @@ impl Supervisor<'_> {
             old.log.drained().end_segment(EndReason::Exec, digest);
         }
         self.bury(old);
-        let space = self.new_space(&mut newcomer);
-        self.admit(newcomer, space)
+        let space = self.new_space(&mut new_thread);
+        self.admit(new_thread, space)
     }
 
     pub(super) fn on_clone(&mut self, parent: &mut Thread) -> Handled {
@@ -168,7 +169,7 @@ impl Supervisor<'_> {
         if let Some(Status::Paused | Status::GroupStop) = first {
             let (is_thread, shares) =
                 (request.has(libc::CLONE_THREAD), request.has(libc::CLONE_VM));
-            let newcomer = Newcomer {
+            let new_thread = NewThread {
                 tid,
                 pid: if is_thread { parent.pid } else { tid.0 },
                 process: is_thread.then_some(parent.process),
@@ -182,7 +183,7 @@ impl Supervisor<'_> {
             let space = move_to_program(tid, parent.ip() + syscall::SIZE).and_then(|()| {
                 if shares { Ok(parent.space.clone()) } else { self.copy_space(&parent.space, tid) }
             });
-            self.admit(newcomer, space).map_err(Trouble::Fatal)?;
+            self.admit(new_thread, space).map_err(StopError::Fatal)?;
             parent.is_leaving |= self.released.contains(&parent.process);
         } else if let Some(status) = first {
             self.postponed.push_back((tid, status));
@@ -194,18 +195,18 @@ impl Supervisor<'_> {
     /// Traces a newcomer if it can, and lets it run on untraced if not.
     fn admit(
         &mut self,
-        mut newcomer: Newcomer,
+        mut new_thread: NewThread,
         space: Handled<Rc<Space>>,
     ) -> Result<(), RecordError> {
-        match space.and_then(|space| self.welcome(&mut newcomer, space)) {
-            Ok(()) | Err(Trouble::Gone) => Ok(()),
-            Err(Trouble::Fatal(error)) => Err(error),
-            Err(Trouble::Untraceable(reason)) => {
+        match space.and_then(|space| self.welcome(&mut new_thread, space)) {
+            Ok(()) | Err(StopError::Gone) => Ok(()),
+            Err(StopError::Fatal(error)) => Err(error),
+            Err(StopError::Untraceable(reason)) => {
                 let space = self.log_space(None);
-                let (_, process) = self.log_thread(&newcomer, space, 0);
-                self.release_process(newcomer.pid, &reason, None);
-                self.note_release(newcomer.pid, process, &reason);
-                let _ = newcomer.tid.detach();
+                let (_, process) = self.log_thread(&new_thread, space, 0);
+                self.release_process(new_thread.pid, &reason, None);
+                self.note_release(new_thread.pid, process, &reason);
+                let _ = new_thread.tid.detach();
                 Ok(())
             }
         }
@@ -218,34 +219,34 @@ impl Supervisor<'_> {
 
     fn log_thread(
         &mut self,
-        newcomer: &Newcomer,
+        new_thread: &NewThread,
         space: SpaceId,
         fs_base: u64,
     ) -> (ThreadId, ProcessId) {
         let process =
-            newcomer.process.unwrap_or_else(|| ProcessId(next(&mut self.counts.processes)));
+            new_thread.process.unwrap_or_else(|| ProcessId(next(&mut self.counts.processes)));
         self.output.metadata(Metadata::Thread(ThreadStart {
             process,
             space,
-            pid: newcomer.pid as u32,
-            tid: newcomer.tid.0 as u32,
-            parent: newcomer.parent,
-            memory: newcomer.memory,
-            stack_low: newcomer.stack.start,
-            stack_high: newcomer.stack.end,
+            pid: new_thread.pid as u32,
+            tid: new_thread.tid.0 as u32,
+            parent: new_thread.parent,
+            memory: new_thread.memory,
+            stack_low: new_thread.stack.start,
+            stack_high: new_thread.stack.end,
             fs_base,
         }));
         (ThreadId(next(&mut self.counts.threads)), process)
     }
 
     /// Sets up the address space of a program that `exec` has just loaded.
-    fn new_space(&mut self, newcomer: &mut Newcomer) -> Handled<Rc<Space>> {
-        let tid = newcomer.tid;
+    fn new_space(&mut self, new_thread: &mut NewThread) -> Handled<Rc<Space>> {
+        let tid = new_thread.tid;
         run_to_syscall_stop(tid, &mut self.postponed)?;
         rights::withheld(tid).into_iter().for_each(|warning| self.warn(warning));
         let registers = tid.registers()?;
         if registers.cs != CODE_SEGMENT_64 {
-            return Err(Trouble::Untraceable(NOT_64_BIT.into()));
+            return Err(StopError::Untraceable(NOT_64_BIT.into()));
         }
         let (memory, loaded) = (
             Memory::open(tid).map_err(unreadable)?,
@@ -259,7 +260,7 @@ impl Supervisor<'_> {
         memory.read(registers.rip, &mut original).map_err(unreadable)?;
         memory.write(registers.rip, &SYSCALL_INSTRUCTION).map_err(unreadable)?;
         let attached = self.attach_cache(tid, registers.rip, &code, 0);
-        memory.write(registers.rip, &original).map_err(|_| Trouble::Gone)?;
+        memory.write(registers.rip, &original).map_err(|_| StopError::Gone)?;
         attached?;
 
         let space = self.add_space(
@@ -271,7 +272,7 @@ impl Supervisor<'_> {
         );
         for mapping in loaded {
             if mapping.name == b"[stack]" {
-                newcomer.stack =
+                new_thread.stack =
                     mapping.end.saturating_sub(limits.stack.min(MAX_STACK))..mapping.end;
             }
             self.add_mapping(&space, tid, mapping, None);
@@ -316,8 +317,8 @@ impl Supervisor<'_> {
     }
 
     /// Gives a newcomer its area and its first key frame, and lets it run.
-    fn welcome(&mut self, newcomer: &mut Newcomer, space: Rc<Space>) -> Handled {
-        let tid = newcomer.tid;
+    fn welcome(&mut self, new_thread: &mut NewThread, space: Rc<Space>) -> Handled {
+        let tid = new_thread.tid;
         let registers = tid.registers()?;
         let (area, mirror_is_stale) = space.take_area(
             tid,
@@ -326,33 +327,33 @@ impl Supervisor<'_> {
         area.reset();
         self.writers.instruct(&area, &space);
         area.set(state::MIRROR_IS_STALE, mirror_is_stale.into());
-        newcomer.calls_of.iter().for_each(|parent| area.inherit_calls(&parent.area));
-        let (id, process) = self.log_thread(newcomer, space.id, registers.fs_base);
+        new_thread.calls_of.iter().for_each(|parent| area.inherit_calls(&parent.area));
+        let (id, process) = self.log_thread(new_thread, space.id, registers.fs_base);
         let log = Arc::new(ThreadLog::new(id, area, space.log.heap.clone(), self.output.clone()));
         space.log.threads.lock().push(log.clone());
-        self.shared.add_process(newcomer.pid);
+        self.shared.add_process(new_thread.pid);
         let mut thread = Thread {
             tid,
-            pid: newcomer.pid,
+            pid: new_thread.pid,
             id,
             process,
             space,
             log,
-            stack: newcomer.stack.clone(),
+            stack: new_thread.stack.clone(),
             phase: Phase::Running,
             stop: Status::Syscall,
             is_at_own_stop: false,
-            signals: std::mem::take(&mut newcomer.signals),
+            signals: std::mem::take(&mut new_thread.signals),
             window: ThreadWindow::default(),
             round: 0,
             mirror_bits: 0,
             has_unlogged_progress: false,
-            is_leaving: newcomer.is_leaving,
+            is_leaving: new_thread.is_leaving,
             resolving: None,
         };
         thread.park(registers);
         self.threads.insert(tid, thread);
-        self.with_thread(tid, Self::go_on).map_err(Trouble::Fatal)
+        self.with_thread(tid, Self::go_on).map_err(StopError::Fatal)
     }
 
     /// The thread is about to die, and its memory can still be read.
@@ -404,8 +405,8 @@ fn move_to_program(tid: Tid, next: u64) -> Handled {
     })?)
 }
 
-fn unreadable(error: std::io::Error) -> Trouble {
-    Trouble::Untraceable(format!(
+fn unreadable(error: std::io::Error) -> StopError {
+    StopError::Untraceable(format!(
         "its memory cannot be reached through /proc ({error}); its file must be readable"
     ))
 }

@@ -53,7 +53,7 @@ pub struct Ended {
 }
 
 /// Why a stop could not be answered in the usual way.
-enum Trouble {
+enum StopError {
     /// The thread was killed meanwhile. Its next report says so.
     Gone,
     /// Its process cannot be traced further, for this reason.
@@ -62,7 +62,7 @@ enum Trouble {
     Fatal(RecordError),
 }
 
-impl From<io::Error> for Trouble {
+impl From<io::Error> for StopError {
     fn from(error: io::Error) -> Self {
         match error.raw_os_error() {
             Some(libc::ESRCH) => Self::Gone,
@@ -71,7 +71,7 @@ impl From<io::Error> for Trouble {
     }
 }
 
-type Handled<T = ()> = Result<T, Trouble>;
+type Handled<T = ()> = Result<T, StopError>;
 
 struct Supervisor<'a> {
     root: Tid,
@@ -236,11 +236,11 @@ impl Supervisor<'_> {
     ) -> Result<(), RecordError> {
         let Some(mut thread) = self.threads.remove(&tid) else { return Ok(()) };
         let mut result = answer(self, &mut thread);
-        if let Err(Trouble::Untraceable(reason)) = result {
+        if let Err(StopError::Untraceable(reason)) = result {
             self.release_process(thread.pid, &reason, Some(&mut thread));
             result = self.go_on(&mut thread);
         }
-        if let Err(Trouble::Gone) = result {
+        if let Err(StopError::Gone) = result {
             // The answer was left half done, so the slots may not match the trace.
             thread.area().set(state::PARKED, 0);
         }
@@ -249,7 +249,7 @@ impl Supervisor<'_> {
             _ => drop(self.threads.insert(tid, thread)),
         }
         match result {
-            Err(Trouble::Fatal(error)) => Err(error),
+            Err(StopError::Fatal(error)) => Err(error),
             _ => Ok(()),
         }
     }
@@ -285,7 +285,7 @@ impl Supervisor<'_> {
             Parked::Lookup | Parked::Stale => return self.on_unknown_code(thread, reason),
             Parked::ManagedSyscall => return self.begin_syscall(thread),
             Parked::SingleStepping => {
-                return Err(Trouble::Untraceable(release::STEPS_ITSELF.into()));
+                return Err(StopError::Untraceable(release::STEPS_ITSELF.into()));
             }
             Parked::FunctionEntry => thread.area().enter_function(),
             Parked::BeforeSyscall if thread.signals.would_starve() => {

@@ -9,7 +9,7 @@ use std::{collections::VecDeque, time::Instant};
 use rewake_formats::trace::{MAX_RECORD_DISTANCE, OpenCall, RegistersCause};
 
 use super::{
-    Handled, Supervisor, Trouble,
+    Handled, StopError, Supervisor,
     thread::{Phase, Thread},
 };
 use crate::{
@@ -377,7 +377,7 @@ impl Thread {
             None => {
                 let (number, at) = (signal.number, registers.rip);
                 let message = format!("generated code got signal {number} at {at:#x}");
-                return Err(Trouble::Fatal(RecordError::Internal(message)));
+                return Err(StopError::Fatal(RecordError::Internal(message)));
             }
         };
         self.park_at_fault(&point, &mut registers, accesses)?;

@@ -4,7 +4,7 @@
 use rewake_formats::trace::{Event, Registers};
 
 use super::{
-    Handled, Supervisor, Trouble,
+    Handled, StopError, Supervisor,
     lifecycle::{CODE_SEGMENT_64, NOT_64_BIT},
     signals::bit,
     thread::{Phase, Thread},
@@ -22,7 +22,7 @@ impl Supervisor<'_> {
         }
         let instruction = thread.space.decode(thread.ip());
         if let Some(Unusual::Refuse(reason)) = instruction.as_ref().map(unusual) {
-            return Err(Trouble::Untraceable(reason.into()));
+            return Err(StopError::Untraceable(reason.into()));
         }
         // The step's own SIGTRAP would reset a blocked one. A breakpoint's must.
         let mask = thread.tid.signal_mask()?;
@@ -61,7 +61,7 @@ impl Supervisor<'_> {
             stream.retire_captured(&results);
         }
         match is_own_trap {
-            _ if registers.cs != CODE_SEGMENT_64 => Err(Trouble::Untraceable(NOT_64_BIT.into())),
+            _ if registers.cs != CODE_SEGMENT_64 => Err(StopError::Untraceable(NOT_64_BIT.into())),
             true => self.go_on(thread),
             false => thread.deliver_now(signal),
         }

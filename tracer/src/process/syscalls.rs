@@ -6,7 +6,7 @@ use libc::c_long;
 use rewake_formats::trace::{EndReason, RegistersCause, StampKind};
 
 use super::{
-    Handled, Supervisor, Trouble,
+    Handled, StopError, Supervisor,
     inject::syscall_result,
     release::{STEPS_ITSELF, TRACED_BY_ANOTHER},
     remap::pages,
@@ -140,7 +140,7 @@ impl Supervisor<'_> {
             return self.go_on(thread);
         }
         if let Some(reason) = refusal(thread, &call) {
-            return Err(Trouble::Untraceable(reason.into()));
+            return Err(StopError::Untraceable(reason.into()));
         }
         if self.needs_room_for(thread, &call) {
             return self.go_on(thread);
@@ -257,7 +257,7 @@ impl Supervisor<'_> {
             thread.log_registers(RegistersCause::SignalReturn)?;
             thread.signals.handler_returned();
             if registers.eflags & state::TRAP_FLAG != 0 {
-                return Err(Trouble::Untraceable(STEPS_ITSELF.into()));
+                return Err(StopError::Untraceable(STEPS_ITSELF.into()));
             }
         } else if !RESTART_CODES.contains(&(registers.rax as i64))
             && !self.follow_limits(thread, &call, registers.rax)

@@ -35,10 +35,10 @@ static TIME_OUTS: AtomicU32 = AtomicU32::new(0);
 
 thread_local! {
     /// Who waits for this thread's request.
-    static LISTENER: OnceCell<Sender<News>> = const { OnceCell::new() };
+    static LISTENER: OnceCell<Sender<DownloadEvent>> = const { OnceCell::new() };
 }
 
-enum News {
+enum DownloadEvent {
     /// So many bytes have arrived.
     Received(u64),
     Found(File),
@@ -62,22 +62,22 @@ pub(super) fn find(build_id: &[u8]) -> Option<File> {
     }
     let patience = patience()?;
     let library = LIBRARY.get_or_init(Library::load).as_ref()?;
-    let (listener, news) = mpsc::channel();
+    let (listener, event) = mpsc::channel();
     let build_id = build_id.to_vec();
     // A slow request is left behind, not cancelled: some versions of the library cannot cancel one
     // that has no answer yet, and others then note in the cache that the file does not exist.
     let request = move || {
         LISTENER.with(|own| own.set(listener.clone())).ok()?;
-        listener.send(News::Found(library.request(&build_id)?)).ok()
+        listener.send(DownloadEvent::Found(library.request(&build_id)?)).ok()
     };
     thread::Builder::new().spawn(request).ok()?;
     let (started, mut allowed) = (Instant::now(), patience);
     while let Some(left) = allowed.checked_sub(started.elapsed()) {
-        match news.recv_timeout(left) {
-            Ok(News::Received(bytes)) => {
+        match event.recv_timeout(left) {
+            Ok(DownloadEvent::Received(bytes)) => {
                 allowed = patience + Duration::from_secs(bytes / MIN_SPEED)
             }
-            Ok(News::Found(file)) => return Some(file),
+            Ok(DownloadEvent::Found(file)) => return Some(file),
             Err(RecvTimeoutError::Disconnected) => return None,
             Err(RecvTimeoutError::Timeout) => {}
         }
@@ -107,8 +107,9 @@ fn patience() -> Option<Duration> {
 }
 
 extern "C" fn on_progress(_: Client, received: c_long, _total: c_long) -> c_int {
-    let news = News::Received(received.try_into().unwrap_or(0));
-    if LISTENER.with(|listener| listener.get().is_some_and(|listener| listener.send(news).is_err()))
+    let event = DownloadEvent::Received(received.try_into().unwrap_or(0));
+    if LISTENER
+        .with(|listener| listener.get().is_some_and(|listener| listener.send(event).is_err()))
     {
         // Nobody waits any more. Here the thread cannot disturb the libraries' clean-up at exit.
         loop {

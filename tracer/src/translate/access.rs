@@ -8,7 +8,7 @@ use iced_x86::{
 use super::{
     block::{Recovery, Translator, pieces},
     classify::{has_bit_offset, is_legacy, memory_operand, register_bits},
-    plan::Step,
+    plan::PlannedInstruction,
 };
 use crate::runtime::{
     emitter::{Emitted, Gpr},
@@ -136,7 +136,7 @@ pub(super) fn on_register(instruction: &Instruction, register: Gpr) -> Option<In
     Some(new)
 }
 
-impl Step {
+impl PlannedInstruction {
     /// Whether it is a plain load whose destination can be compared with the mirror afterwards.
     pub(super) fn loads_in_place(&self) -> bool {
         use Mnemonic::*;

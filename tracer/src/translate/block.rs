@@ -6,7 +6,7 @@ use rewake_formats::trace::AccessKind;
 use super::{
     classify::Form,
     flags,
-    plan::{Plan, Step},
+    plan::{BlockPlan, PlannedInstruction},
     scratch::Displaced,
 };
 use crate::runtime::{
@@ -59,7 +59,7 @@ type Deferred<'p> = Box<dyn FnOnce(&mut Translator<'p>) -> Emitted + 'p>;
 /// The state of emitting a block. The other modules add a method for each form.
 pub(super) struct Translator<'p> {
     pub e: &'p mut Emitter,
-    pub plan: &'p Plan,
+    pub plan: &'p BlockPlan,
     /// The step being translated.
     pub index: usize,
     pub displaced: Displaced,
@@ -80,7 +80,7 @@ pub(super) struct Translator<'p> {
 /// Emits a block, which must have steps. Its instructions need code version `version`.
 ///
 /// If an instruction cannot be rewritten, the error is its index.
-pub fn translate(e: &mut Emitter, plan: &Plan, version: u32) -> Result<Translated, usize> {
+pub fn translate(e: &mut Emitter, plan: &BlockPlan, version: u32) -> Result<Translated, usize> {
     let mut translator = Translator {
         e,
         plan,
@@ -100,7 +100,7 @@ pub fn translate(e: &mut Emitter, plan: &Plan, version: u32) -> Result<Translate
 }
 
 impl<'p> Translator<'p> {
-    pub fn step(&self) -> &'p Step {
+    pub fn step(&self) -> &'p PlannedInstruction {
         &self.plan.steps[self.index]
     }
 
@@ -162,7 +162,8 @@ impl<'p> Translator<'p> {
 
     fn check_own_bytes(&mut self) -> Emitted {
         let plan = self.plan;
-        let bytes: Vec<u8> = plan.steps.iter().flat_map(Step::encoding).copied().collect();
+        let bytes: Vec<u8> =
+            plan.steps.iter().flat_map(PlannedInstruction::encoding).copied().collect();
         self.free_flags()?;
         let (code, expected) = (self.scratch()?, self.scratch()?);
         self.e.constant(code, plan.start)?;
@@ -179,7 +180,7 @@ impl<'p> Translator<'p> {
         Ok(())
     }
 
-    fn instruction(&mut self, step: &'p Step) -> Emitted {
+    fn instruction(&mut self, step: &'p PlannedInstruction) -> Emitted {
         match step.form {
             Form::Plain => self.plain(),
             Form::Nothing => Ok(()),

@@ -12,7 +12,7 @@ use super::{
     block::{FaultPoint, translate},
     control,
     flags::FlagNeeds,
-    plan::{MAX_BLOCK_BYTES, Plan},
+    plan::{BlockPlan, MAX_BLOCK_BYTES},
 };
 use crate::{
     address_map::AddressMap,
@@ -52,7 +52,7 @@ pub enum Reach {
 }
 
 #[derive(Clone)]
-struct Block {
+struct CachedBlock {
     /// The end of the program's code that it stands for.
     end: u64,
     translation: u64,
@@ -71,7 +71,7 @@ struct TableEntry {
 /// The blocks of one mode.
 #[derive(Clone, Default)]
 struct Directory {
-    blocks: BTreeMap<u64, Block>,
+    blocks: BTreeMap<u64, CachedBlock>,
     /// For each target, the ends of the direct jumps to it.
     links: AddressMap<SmallVec<[u64; 2]>>,
     /// The entries for each slot of the table. The last is tried first.
@@ -152,7 +152,7 @@ impl CodeCache {
     }
 
     /// Translates a block, and gives the address where it starts.
-    pub fn add(&mut self, plan: &Plan, version: u32, reach: Reach) -> Result<u64, CacheError> {
+    pub fn add(&mut self, plan: &BlockPlan, version: u32, reach: Reach) -> Result<u64, CacheError> {
         let (mode, start) = (plan.policy.mode, self.begin()?);
         let way_in = (reach != Reach::Direct)
             .then(|| self.emit_entry(mode, start, plan.start, plan.entry_needs, None));
@@ -167,7 +167,7 @@ impl CodeCache {
         let directory = &mut self.modes[mode as usize];
         directory.blocks.insert(
             plan.start,
-            Block { end: plan.end, translation, entry_needs: plan.entry_needs },
+            CachedBlock { end: plan.end, translation, entry_needs: plan.entry_needs },
         );
         for link in translated.links {
             if let Some(target) = directory.blocks.get(&link.target) {

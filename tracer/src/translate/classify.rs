@@ -66,7 +66,7 @@ pub enum Form {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unusual {
     /// Run it where it is, in one step.
-    Step,
+    PlannedInstruction,
     /// Let the process go on untraced, for this reason.
     Refuse(&'static str),
 }
@@ -78,11 +78,11 @@ pub fn unusual(instruction: &Instruction) -> Unusual {
         Mnemonic::Rdgsbase | Mnemonic::Wrgsbase | Mnemonic::Lgs => Unusual::Refuse(USES_GS),
         Mnemonic::Mov | Mnemonic::Pop if loads_gs => Unusual::Refuse(USES_GS),
         _ if addresses_gs(instruction) => Unusual::Refuse(USES_GS),
-        Mnemonic::Int if instruction.immediate8() != 0x80 => Unusual::Step,
+        Mnemonic::Int if instruction.immediate8() != 0x80 => Unusual::PlannedInstruction,
         Mnemonic::Int | Mnemonic::Sysenter | Mnemonic::Syscall => {
             Unusual::Refuse("it makes system calls in a way that 64-bit programs do not")
         }
-        _ => Unusual::Step,
+        _ => Unusual::PlannedInstruction,
     }
 }
 
@@ -141,7 +141,7 @@ fn form(instruction: &Instruction, info: &InstructionInfo, modelled: bool) -> Op
         Code::Cpuid => return Some(Form::Cpuid),
         Code::Pushfq => return Some(Form::PushFlags),
         Code::Popfq => return Some(Form::PopFlags),
-        _ if writes_segment || unusual(instruction) != Unusual::Step => return None,
+        _ if writes_segment || unusual(instruction) != Unusual::PlannedInstruction => return None,
         _ => match (instruction.flow_control(), instruction.mnemonic()) {
             (FlowControl::ConditionalBranch, _) => Form::Branch,
             (FlowControl::UnconditionalBranch | FlowControl::IndirectBranch, _) => Form::Jump,

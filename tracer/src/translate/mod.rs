@@ -24,5 +24,5 @@ pub use block::{FaultPoint, Recovery};
 pub use cache::{CacheError, CodeCache, Reach, SMALL_CACHE};
 pub use classify::{Policy, STEPPED, USES_GS, Unusual, unusual};
 pub use flags::Lookahead;
-pub use plan::{CodeSource, Hook, MAX_STEPS, Plan, Region, Successor, plan};
+pub use plan::{BlockPlan, CodeSource, Hook, MAX_STEPS, Region, Successor, plan};
 pub use scratch::FlagsAt;

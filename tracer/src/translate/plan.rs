@@ -57,7 +57,7 @@ pub struct Hook {
 }
 
 /// One instruction of a block.
-pub struct Step {
+pub struct PlannedInstruction {
     pub instruction: Instruction,
     /// Its encoding, and then anything.
     pub bytes: [u8; MAX_INSTRUCTION],
@@ -81,7 +81,7 @@ pub struct Step {
     pub(super) target_needs: FlagNeeds,
 }
 
-impl Step {
+impl PlannedInstruction {
     pub(super) fn encoding(&self) -> &[u8] {
         &self.bytes[..self.instruction.len()]
     }
@@ -107,10 +107,10 @@ impl Step {
 }
 
 /// A decoded block. It has no steps if its first instruction cannot be translated.
-pub struct Plan {
+pub struct BlockPlan {
     pub start: u64,
     pub end: u64,
-    pub steps: Vec<Step>,
+    pub steps: Vec<PlannedInstruction>,
     pub trusted: bool,
     pub hook: Option<Hook>,
     pub(super) policy: Policy,
@@ -129,7 +129,7 @@ pub struct Successor {
     pub chance: f32,
 }
 
-impl Plan {
+impl BlockPlan {
     /// Where the block can go directly, and where its last instruction returns to, given the chance
     /// that it runs.
     pub fn successors(&self, mut chance: f32) -> Vec<Successor> {
@@ -164,7 +164,7 @@ impl Plan {
     }
 
     pub(super) fn falls_through(&self) -> bool {
-        self.steps.last().is_some_and(Step::falls_through)
+        self.steps.last().is_some_and(PlannedInstruction::falls_through)
     }
 }
 
@@ -175,9 +175,9 @@ pub fn plan(
     policy: Policy,
     (region, start): (&Region, u64),
     limit: usize,
-) -> Plan {
+) -> BlockPlan {
     let records = policy.mode == Mode::Recording;
-    let (mut steps, mut end) = (Vec::<Step>::with_capacity(8), start);
+    let (mut steps, mut end) = (Vec::<PlannedInstruction>::with_capacity(8), start);
     // Branches into trusted code vouch for the flags that it reads; others do not.
     let mut undefined = if region.trusted { 0 } else { flags::ALL };
     while steps.len() < limit.min(MAX_STEPS) && end < region.range.end {
@@ -238,7 +238,17 @@ pub fn plan(
     }
     let entry_needs = FlagNeeds { live, read };
     let trusted = region.trusted;
-    Plan { start, end, steps, trusted, hook: None, policy, checks_itself, entry_needs, next_needs }
+    BlockPlan {
+        start,
+        end,
+        steps,
+        trusted,
+        hook: None,
+        policy,
+        checks_itself,
+        entry_needs,
+        next_needs,
+    }
 }
 
 fn decode_step(
@@ -246,7 +256,7 @@ fn decode_step(
     factory: &mut InstructionInfoFactory,
     policy: Policy,
     address: u64,
-) -> Option<Step> {
+) -> Option<PlannedInstruction> {
     use Mnemonic::*;
     let (instruction, bytes) = code.decode(address)?;
     let info = factory.info(&instruction);
@@ -273,7 +283,7 @@ fn decode_step(
     if instruction.is_save_restore_instruction() {
         vectors = u16::MAX;
     }
-    Some(Step {
+    Some(PlannedInstruction {
         flags: FlagEffect::of(&instruction),
         instruction,
         bytes,

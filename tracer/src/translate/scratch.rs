@@ -10,7 +10,7 @@ use rewake_formats::trace::AccessKind;
 use super::{
     block::Translator,
     classify::{Form, is_legacy},
-    plan::Step,
+    plan::PlannedInstruction,
 };
 use crate::{
     runtime::{
@@ -193,7 +193,7 @@ impl Translator<'_> {
 
     /// Brings the flags back if the step reads them, or changes some and leaves others live.
     pub fn flags_for_step(&mut self) -> Emitted {
-        let Step { flags, live_after, .. } = *self.step();
+        let PlannedInstruction { flags, live_after, .. } = *self.step();
         if flags.read != 0 || flags.changed != 0 && live_after & !flags.replaced != 0 {
             self.flags_to_register()?;
         }
@@ -210,8 +210,9 @@ impl Translator<'_> {
     /// If the block branches back to its own start, borrows scratch registers once, before the loop.
     pub fn prepare_loop(&mut self) -> Emitted {
         let steps = &self.plan.steps;
-        let loops =
-            |last: &Step| last.form != Form::Call && last.direct_target() == Some(self.plan.start);
+        let loops = |last: &PlannedInstruction| {
+            last.form != Form::Call && last.direct_target() == Some(self.plan.start)
+        };
         if !steps.last().is_some_and(loops) || self.plan.entry_needs.live != 0 {
             return Ok(());
         }

@@ -18,7 +18,7 @@ impl CodeSource for &[u8] {
 }
 
 /// Plans and translates the first instruction, and decodes what comes of it.
-fn translated(mut code: &[u8], policy: Policy) -> Option<(Plan, Vec<Instruction>)> {
+fn translated(mut code: &[u8], policy: Policy) -> Option<(BlockPlan, Vec<Instruction>)> {
     let region = Region { range: START..START + code.len() as u64, trusted: true, volatile: false };
     let plan = plan(&mut code, &mut Lookahead::default(), policy, (&region, START), 1);
     let instruction = plan.steps.first()?.instruction;

@@ -8,13 +8,13 @@ use std::{
 
 use super::{
     choice,
-    rhythm::{Evidence, Rhythm, Step},
+    rhythm::{Evidence, NextCalls, Rhythm},
 };
 use crate::{
     compile::Shape,
     error::{Failure, Fault},
     link::{self, Object, Replaced},
-    run::Attendant,
+    run::ProcessHandler,
     runtime::{Process, State},
     standings::{ORIGINAL, Standings},
     statistics::Noise,
@@ -113,9 +113,9 @@ impl<'r, 'a, 'n> Conductor<'r, 'a, 'n> {
         let original = self.processes[tuned].addresses[&ORIGINAL];
         self.on_trial = ORIGINAL;
         let (own_calls, calls) = match self.rhythm.step() {
-            Step::GiveUp => return Ok(Vec::new()),
-            Step::Watch(calls) => return Ok(vec![original; calls]),
-            Step::Trial(own_calls, calls) => (own_calls, calls),
+            NextCalls::GiveUp => return Ok(Vec::new()),
+            NextCalls::Watch(calls) => return Ok(vec![original; calls]),
+            NextCalls::Trial(own_calls, calls) => (own_calls, calls),
         };
         while let Some(entry) = self.choose()? {
             let address = match self.load(tuned, entry, process) {
@@ -147,7 +147,7 @@ impl<'r, 'a, 'n> Conductor<'r, 'a, 'n> {
     }
 }
 
-impl Attendant for Conductor<'_, '_, '_> {
+impl ProcessHandler for Conductor<'_, '_, '_> {
     fn serve(&mut self, mut process: Process) -> Result<(), Failure> {
         let Some(tuned) = (process.identity as usize).checked_sub(1) else {
             return self.adopt(process);

@@ -31,7 +31,7 @@ const HOPELESS: usize = 50_000;
 
 /// The next calls.
 #[derive(Debug, PartialEq)]
-pub enum Step {
+pub enum NextCalls {
     /// So many of the original.
     Watch(usize),
     /// So many of a candidate, and then so many of the original.
@@ -86,15 +86,15 @@ impl Rhythm {
         Self { watched: Vec::new(), least: 2 * FIRST_WATCH, wasted: 0, beat: None }
     }
 
-    pub fn step(&self) -> Step {
+    pub fn step(&self) -> NextCalls {
         match &self.beat {
             Some(Beat { warm_up, stretch, trials, .. }) => {
                 let more = if trials % 4 == 3 { *warm_up } else { 0 };
-                Step::Trial(warm_up + stretch, more + warm_up + stretch)
+                NextCalls::Trial(warm_up + stretch, more + warm_up + stretch)
             }
-            None if self.wasted > HOPELESS => Step::GiveUp,
-            None if self.watched.is_empty() => Step::Watch(FIRST_WATCH),
-            None => Step::Watch(self.watched.len() / 2),
+            None if self.wasted > HOPELESS => NextCalls::GiveUp,
+            None if self.watched.is_empty() => NextCalls::Watch(FIRST_WATCH),
+            None => NextCalls::Watch(self.watched.len() / 2),
         }
     }
 
@@ -181,9 +181,9 @@ mod tests {
         let (mut speedups, mut evidence) = (Vec::new(), Evidence::default());
         loop {
             let (own, all) = match rhythm.step() {
-                Step::Watch(count) => (0, count),
-                Step::Trial(own, original) => (own, own + original),
-                Step::GiveUp => return (speedups, evidence),
+                NextCalls::Watch(count) => (0, count),
+                NextCalls::Trial(own, original) => (own, own + original),
+                NextCalls::GiveUp => return (speedups, evidence),
             };
             let mut times: Vec<_> = calls.by_ref().take(all).collect();
             if times.len() < all {

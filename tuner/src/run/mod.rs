@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// Deals with the processes of a run that has the runtime preloaded.
-pub trait Attendant {
+pub trait ProcessHandler {
     fn serve(&mut self, process: Process) -> Result<(), Failure>;
 
     /// Called now and then. An error ends the run.
@@ -55,7 +55,10 @@ impl<'a> Runner<'a> {
     }
 
     /// Runs the command, and returns its time if it behaved as the reference did.
-    pub fn run(&mut self, preload: Option<(&Runtime, &mut dyn Attendant)>) -> Result<f64, Failure> {
+    pub fn run(
+        &mut self,
+        preload: Option<(&Runtime, &mut dyn ProcessHandler)>,
+    ) -> Result<f64, Failure> {
         self.runs += 1;
         let printed = File::create(self.scratch.join("stdout"))?;
         let mut log = tempfile::tempfile()?;
@@ -95,7 +98,7 @@ impl<'a> Runner<'a> {
         &self,
         command: &mut Command,
         printed: &File,
-        mut preload: Option<(&Runtime, &mut dyn Attendant)>,
+        mut preload: Option<(&Runtime, &mut dyn ProcessHandler)>,
     ) -> Result<(ExitStatus, Duration), Failure> {
         if let Some((runtime, _)) = preload {
             let mut libraries = env::var_os("LD_PRELOAD").unwrap_or_default();
@@ -117,10 +120,10 @@ impl<'a> Runner<'a> {
                 if printed.metadata()?.len() > most_printed {
                     return Err(Fault::WrongOutput.because("it prints far more than the original"));
                 }
-                let Some((runtime, attendant)) = &mut preload else { return Ok(()) };
-                attendant.check()?;
+                let Some((runtime, handler)) = &mut preload else { return Ok(()) };
+                handler.check()?;
                 let process = is_waiting.then(|| runtime.accept()).flatten();
-                process.map_or(Ok(()), |process| attendant.serve(process))
+                process.map_or(Ok(()), |process| handler.serve(process))
             },
         )
     }

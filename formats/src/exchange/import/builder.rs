@@ -6,9 +6,9 @@ use rustc_hash::FxHashMap;
 
 use super::{Format, Imported, Result, gaps::Gaps, refuse};
 use crate::trace::{
-    AccessKind, AddressWriter, CodeRun, Derivation, EndReason, Header, Inheritance, MAX_ACCESS,
-    MAX_INSTRUCTION, Metadata, Note, ProcessId, SpaceId, SpaceStart, Step, ThreadId, ThreadStart,
-    TraceWriter, Traits,
+    AccessKind, AddressStep, AddressWriter, CodeRun, Derivation, EndReason, Header, Inheritance,
+    MAX_ACCESS, MAX_INSTRUCTION, Metadata, Note, ProcessId, SpaceId, SpaceStart, ThreadId,
+    ThreadStart, TraceWriter, Traits,
 };
 
 pub const MAX_THREADS: usize = 1 << 16;
@@ -208,7 +208,7 @@ impl<'w> Builder<'w> {
         let index = self.running()?;
         self.imported.instructions += 1;
         self.threads[index].position += 1;
-        self.go_to(index, ip, shape, Step::Instruction)
+        self.go_to(index, ip, shape, AddressStep::Instruction)
     }
 
     /// The next accesses are by the instruction at `ip`, but it is not counted.
@@ -218,7 +218,7 @@ impl<'w> Builder<'w> {
         if self.threads[index].ip == Some(ip) {
             return Ok(());
         }
-        self.go_to(index, ip, Shape::default(), Step::At)
+        self.go_to(index, ip, Shape::default(), AddressStep::At)
     }
 
     /// The last instruction runs again, so its next store does not complete its last load.
@@ -235,7 +235,7 @@ impl<'w> Builder<'w> {
         }
         let index = self.running()?;
         if self.threads[index].ip.is_none() {
-            self.go_to(index, 0, Shape::default(), Step::At)?;
+            self.go_to(index, 0, Shape::default(), AddressStep::At)?;
             self.threads[index].knows_ip = false;
         }
         if size > MAX_ACCESS as u64 {
@@ -286,13 +286,13 @@ impl<'w> Builder<'w> {
         let thread = &mut self.threads[index];
         if kind == AccessKind::Store && thread.load == Some((address, size)) {
             thread.load = None;
-            self.push(index, &Step::Access { kind: AccessKind::Modify, address, size })
+            self.push(index, &AddressStep::Access { kind: AccessKind::Modify, address, size })
         } else if kind == AccessKind::Load && thread.knows_ip {
             self.release(index)?;
             self.threads[index].load = Some((address, size));
             Ok(())
         } else {
-            self.push(index, &Step::Access { kind, address, size })
+            self.push(index, &AddressStep::Access { kind, address, size })
         }
     }
 
@@ -301,19 +301,26 @@ impl<'w> Builder<'w> {
     fn release(&mut self, index: usize) -> Result<()> {
         let thread = &mut self.threads[index];
         if let Some((address, size)) = thread.load.take() {
-            self.writer.push(thread.id, &Step::Access { kind: AccessKind::Load, address, size })?;
+            self.writer
+                .push(thread.id, &AddressStep::Access { kind: AccessKind::Load, address, size })?;
         }
         Ok(())
     }
 
     #[inline]
-    fn push(&mut self, index: usize, step: &Step) -> Result<()> {
+    fn push(&mut self, index: usize, step: &AddressStep) -> Result<()> {
         self.release(index)?;
         Ok(self.writer.push(self.threads[index].id, step)?)
     }
 
     #[inline]
-    fn go_to(&mut self, index: usize, ip: u64, shape: Shape, step: fn(u64) -> Step) -> Result<()> {
+    fn go_to(
+        &mut self,
+        index: usize,
+        ip: u64,
+        shape: Shape,
+        step: fn(u64) -> AddressStep,
+    ) -> Result<()> {
         let place = Place { space: self.threads[index].space, ip };
         let latest = self.code.get(&place);
         let shape = latest.map_or(shape, |latest| shape.completed_by(latest.shape));
@@ -422,7 +429,7 @@ impl<'w> Builder<'w> {
     fn stamp_thread(&mut self, index: usize, time: u64) -> Result<()> {
         let thread = &mut self.threads[index];
         thread.time = thread.time.max(Some(time));
-        if thread.is_open { self.push(index, &Step::Stamp(time)) } else { Ok(()) }
+        if thread.is_open { self.push(index, &AddressStep::Stamp(time)) } else { Ok(()) }
     }
 
     #[inline]

@@ -2,7 +2,7 @@
 
 use std::{fmt::Write as _, io};
 
-use rewake_formats::trace::{AccessKind, Note, Step, Trace};
+use rewake_formats::trace::{AccessKind, AddressStep, Note, Trace};
 
 use super::source::event;
 use crate::{
@@ -55,13 +55,13 @@ pub fn dump(
             while let Some(step) = reader.read().map_err(ReplayError::from)? {
                 let site = reader.site();
                 let counts = match step {
-                    Step::Instruction(_) => true,
-                    Step::Access { .. } => by_access,
+                    AddressStep::Instruction(_) => true,
+                    AddressStep::Access { .. } => by_access,
                     _ => false,
                 };
-                let moves = matches!(step, Step::Instruction(_) | Step::At(_))
-                    && (counts || step != Step::At(ip));
-                if let Step::Instruction(address) | Step::At(address) = step {
+                let moves = matches!(step, AddressStep::Instruction(_) | AddressStep::At(_))
+                    && (counts || step != AddressStep::At(ip));
+                if let AddressStep::Instruction(address) | AddressStep::At(address) = step {
                     ip = address;
                 }
                 position += u64::from(counts);
@@ -74,7 +74,7 @@ pub fn dump(
                     line.end(out)?;
                     left -= u64::from(counts);
                 }
-                if counts || matches!(step, Step::Access { .. }) && line.start.is_empty() {
+                if counts || matches!(step, AddressStep::Access { .. }) && line.start.is_empty() {
                     let heading = heading(&names, segment.thread, site);
                     if heading != last_heading {
                         writeln!(out, "{heading}")?;
@@ -86,14 +86,14 @@ pub fn dump(
                     line.start = format!("{number:>10} {ip:#14x}  {assembly:<36} ");
                 }
                 let text = match step {
-                    Step::Access { kind, address, size } => {
+                    AddressStep::Access { kind, address, size } => {
                         line.count += 1;
                         if line.count <= SHOWN_ACCESSES {
                             line.accesses.push(format!("{}{size} [{address:#x}]", verb(kind)));
                         }
                         None
                     }
-                    Step::Note(note) => match *note {
+                    AddressStep::Note(note) => match *note {
                         Note::Syscall(number) => Some(format!("system call {number}")),
                         note => {
                             event(note, site).and_then(|event| event_text(event, segment.thread))

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rewake_formats::trace::{EndReason, Note, Segment, SiteId, Step, StepReader, Trace};
+use rewake_formats::trace::{AddressStep, EndReason, Note, Segment, SiteId, StepReader, Trace};
 
 use crate::events::{
     Access, Batch, Batches, Block, Call, Event, Limit, Program, Snapshot, Source, SourceError,
@@ -37,7 +37,7 @@ struct SegmentBatches<'a> {
     reader: StepReader<'a>,
     program: &'a Program,
     /// The step that did not fit in the last batch.
-    next: Option<Step>,
+    next: Option<AddressStep>,
     limit: Limit,
 }
 
@@ -57,13 +57,13 @@ impl<'a> Batches<'a> for SegmentBatches<'a> {
         {
             let site = self.reader.site();
             match step {
-                Step::Instruction(_)
+                AddressStep::Instruction(_)
                     if batch.instructions == instructions.min(MAX_INSTRUCTIONS) =>
                 {
                     self.next = Some(step);
                     return Ok(true);
                 }
-                Step::Instruction(_) => {
+                AddressStep::Instruction(_) => {
                     match batch.blocks.last_mut() {
                         Some(block) if chain == Some(site) => block.length += 1,
                         _ => batch.blocks.push(Block { first: site, length: 1 }),
@@ -73,9 +73,9 @@ impl<'a> Batches<'a> for SegmentBatches<'a> {
                     batch.instructions += 1;
                     (chain, is_open) = (self.program.next(site), true);
                 }
-                Step::At(_) => is_open = false,
-                Step::Access { .. } if skims => {}
-                Step::Access { kind, address, size } => {
+                AddressStep::At(_) => is_open = false,
+                AddressStep::Access { .. } if skims => {}
+                AddressStep::Access { kind, address, size } => {
                     batch.accesses.push(Access { address, value: 0, old: 0, site, size, kind });
                     if let Some(end) = batch.block_ends.last_mut().filter(|_| is_open) {
                         *end = batch.accesses.len() as u32;
@@ -84,7 +84,7 @@ impl<'a> Batches<'a> for SegmentBatches<'a> {
                         return Ok(true);
                     }
                 }
-                Step::Call { kind, slot, target } => {
+                AddressStep::Call { kind, slot, target } => {
                     let (block, access) = (batch.blocks.len() as u32, batch.accesses.len() as u32);
                     // Analyses count on one call at most for each block.
                     if batch.calls.last().is_none_or(|last| last.block < block) {
@@ -92,14 +92,14 @@ impl<'a> Batches<'a> for SegmentBatches<'a> {
                     }
                     (chain, is_open) = (None, false);
                 }
-                Step::Stamp(time) => {
+                AddressStep::Stamp(time) => {
                     batch.push_mark(Event::Stamp(time));
                     stamps -= 1;
                     if batch.is_ready() || stamps == 0 {
                         return Ok(true);
                     }
                 }
-                Step::Note(note) => {
+                AddressStep::Note(note) => {
                     if let Some(event) = event(*note, site) {
                         batch.push_mark(event);
                         (chain, is_open) = (None, false);
