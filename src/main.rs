@@ -70,7 +70,8 @@ mod tests {
     #[test]
     fn every_command_has_an_example_that_parses() {
         for command in commands() {
-            let (name, help) = (command.get_name(), command.get_after_help());
+            let name = command.get_name();
+            let help = command.get_after_help();
             let help = help.map(ToString::to_string).unwrap_or_default().replace("\\\n", "");
             let examples: Vec<_> = (help.lines())
                 .map(|line| line.trim_start_matches("Example:").trim())

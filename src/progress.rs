@@ -43,7 +43,9 @@ impl Tasks {
     }
 
     pub fn set(&self, done: usize) {
-        let (before, done, all) = (self.0.position(), done as u64, self.0.length().unwrap_or(0));
+        let before = self.0.position();
+        let done = done as u64;
+        let all = self.0.length().unwrap_or(0);
         self.0.set_position(done);
         if self.0.is_hidden() && done > before && 10 * done / all > 10 * before / all {
             messages::note(format_args!("{done} of {all} tasks have ended"));

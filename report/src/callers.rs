@@ -57,7 +57,8 @@ pub(crate) fn of<'r>(finding: &Finding, run: &'r Run) -> Option<CallPath<'r>> {
     let whole = total(by_context.into_values());
 
     // Follow the heaviest caller outwards, for as long as it stands for most of what is left.
-    let (mut shown, mut share) = (Vec::new(), whole);
+    let mut shown = Vec::new();
+    let mut share = whole;
     for depth in 0..SHOWN {
         let mut by_caller = BTreeMap::<_, Vec<_>>::new();
         for (path, weight) in paths {

@@ -160,7 +160,8 @@ mod tests {
             ("Mesh<3ul>::solve", "Mesh<(unsigned long)3>::solve(int)", "a.cc", true),
             ("Mesh::solve", "Mesh<int>::solve() [clone ._omp_fn.0]", "a.cc", true),
         ] {
-            let (function, file) = (Some(function.into()), Some(file.into()));
+            let function = Some(function.into());
+            let file = Some(file.into());
             let site = SiteColumns { function, file, ..SiteColumns::default() };
             assert_eq!(has_function(&site, pattern), expected, "{pattern} in {site:?}");
         }

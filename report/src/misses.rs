@@ -32,7 +32,8 @@ fn hit_chance(Geometry { sets, ways }: Geometry, distance: u64) -> f64 {
         return f64::from(distance < ways);
     }
     // The terms of the binomial distribution, as logarithms, since the first may be tiny.
-    let (distance, sets) = (distance as f64, sets as f64);
+    let distance = distance as f64;
+    let sets = sets as f64;
     let terms = (0..ways).scan(distance * (-1.0 / sets).ln_1p(), |term, rivals| {
         let ratio = (distance - rivals as f64) / ((rivals + 1) as f64 * (sets - 1.0));
         Some(std::mem::replace(term, *term + ratio.ln()).exp())
@@ -65,7 +66,8 @@ pub fn estimate_misses(
     for (cores, bins) in by_cores {
         for (level, &geometry) in (1..).zip(&levels) {
             let profile = if level == levels.len() { "crd" } else { "prd" };
-            let (mut references, mut hits) = (0.0, 0.0);
+            let mut references = 0.0;
+            let mut hits = 0.0;
             for (&(_, range), count) in bins.iter().filter(|(bin, _)| bin.0 == profile) {
                 let share = range
                     .map(|(min, max)| hit_share(geometry, min.max(0) as u64, max.max(0) as u64));

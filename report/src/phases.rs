@@ -99,14 +99,16 @@ impl Phases {
 
     /// Adds a few lines to the summary: two unless `is_asked`.
     pub fn print(&self, page: &mut Page, is_asked: bool) {
-        let (all, listed) = (self.intervals.len() as u64, page.options.top.unwrap_or(LISTED));
+        let all = self.intervals.len() as u64;
+        let listed = page.options.top.unwrap_or(LISTED);
         let each = plural(self.instructions / all.max(1), "instruction");
         let intervals = plural(all, "interval");
         page.line(PLAIN, "", &format!("Phases: {} in {intervals} of {each}", self.phases.len()));
         for Phase { number, intervals, place, representative } in
             self.phases.iter().take(if is_asked { listed } else { 0 })
         {
-            let (share, PhaseRow { start, stop, .. }) = (percent(*intervals, all), representative);
+            let share = percent(*intervals, all);
+            let PhaseRow { start, stop, .. } = representative;
             let text = format!("{number}: {share}, mostly {place}; typical range {start}:{stop}");
             page.line(PLAIN, "     ", &text);
         }
@@ -125,7 +127,8 @@ impl Phases {
             if let (true, Some(period), Some(classes), Some(accuracy)) =
                 (row.stable, row.period, row.classes, row.accuracy)
             {
-                let (period, classes) = (count(total([period])), plural(total([classes]), "class"));
+                let period = count(total([period]));
+                let classes = plural(total([classes]), "class");
                 text += &format!(
                     ", period {period} with {classes}, {:.1}% predicted",
                     100.0 * accuracy

@@ -71,7 +71,8 @@ impl Places {
 
     /// [`short`](Self::short), with where it was inlined and the library that it is in.
     pub fn full(&self, row: &SiteRow) -> String {
-        let (site, mut text) = (&row.site, self.short(row));
+        let site = &row.site;
+        let mut text = self.short(row);
         if (&site.file, site.line) != (&site.outer_file, site.outer_line)
             && let Some(outer) = self.source(&site.outer_file, site.outer_line)
         {

@@ -16,7 +16,8 @@ pub fn prediction(run: &Run) -> Result<Option<String>, TableError> {
     if !run.ran("predict") {
         return Ok(None);
     }
-    let (info, results) = (run.results.info(), run.results);
+    let info = run.results.info();
+    let results = run.results;
     let curves = results.read::<ReuseCurveRow>()?.unwrap_or_default();
     let capacities = results.read::<ReuseCapacityRow>()?.unwrap_or_default();
     let at_size = info.options.get("to-size").map(|size| format!(" at size {size}"));

@@ -84,7 +84,8 @@ impl Tables {
         distance_min: Option<i64>,
         count: i64,
     ) -> Self {
-        let (profile, outcome) = (profile.to_owned(), outcome.to_owned());
+        let profile = profile.to_owned();
+        let outcome = outcome.to_owned();
         let bin = ReuseRow { profile, outcome, distance_min, count, ..ReuseRow::default() };
         self.reuse.push(bin.clone());
         let ReuseRow { profile, outcome, .. } = bin;

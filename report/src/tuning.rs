@@ -10,10 +10,12 @@ const SHOWN: usize = 10;
 /// The ranking and the verdict; none unless the results are of a search.
 pub fn tuning(results: &Results) -> Result<Option<String>, TableError> {
     let Some(rows) = results.read::<TuningRow>()? else { return Ok(None) };
-    let (info, metrics) = (results.info(), results.read::<MetricRow>()?.unwrap_or_default());
+    let info = results.info();
+    let metrics = results.read::<MetricRow>()?.unwrap_or_default();
     let figure =
         |name| metrics.iter().find(|row| row.name == name).map(|row| row.value.unsigned_abs());
-    let (command, is_live) = (info.command.join(" "), figure(metric::CALL_PERIOD).is_some());
+    let command = info.command.join(" ");
+    let is_live = figure(metric::CALL_PERIOD).is_some();
     let subject = info.options.get("function").filter(|_| is_live).map_or("the run", |name| name);
 
     let mut lines = vec![format!("Speed-up of {subject} in {command}")];

@@ -116,7 +116,8 @@ impl AnalysisFlags {
 }
 
 pub fn execute(arguments: &Arguments) -> Result<()> {
-    let (options, shown) = (arguments.flags.options(arguments.force)?, arguments.output.display());
+    let options = arguments.flags.options(arguments.force)?;
+    let shown = arguments.output.display();
     let log = arguments.timings.open(arguments.force)?;
     if let Some(shard) = arguments.shard {
         analyze_shard(&arguments.file, &arguments.output, &options, shard, &log.timings)?;

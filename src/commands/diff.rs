@@ -48,10 +48,12 @@ fn share(text: &str) -> Result<f64, String> {
 }
 
 pub fn execute(arguments: &Arguments) -> Result<()> {
-    let (selection, threshold) = (&arguments.selection, arguments.threshold);
+    let selection = &arguments.selection;
+    let threshold = arguments.threshold;
     let old = selection.open(&arguments.old)?;
     let new = selection.open_trace(&arguments.new, arguments.new_trace.as_deref())?;
-    let (old, new) = (Run::read(&old, selection.filter())?, Run::read(&new, selection.filter())?);
+    let old = Run::read(&old, selection.filter())?;
+    let new = Run::read(&new, selection.filter())?;
     let found = [sections(&old)?, sections(&new)?];
     // The change may have added or removed what a filter names.
     if let (Err(message), Err(_)) = (check_filter(&old, &found[0]), check_filter(&new, &found[1])) {

@@ -80,7 +80,8 @@ fn as_json(trace: &Trace) -> String {
 
 fn as_text(trace: &Trace) -> String {
     let header = trace.header();
-    let (instructions, captured) = (trace.instructions(), trace.captured_instructions());
+    let instructions = trace.instructions();
+    let captured = trace.captured_instructions();
     let bits = 8.0 * trace.size() as f64 / instructions.max(1) as f64;
     let density = format!(" ({bits:.3} bits per instruction)");
     let outcome = match trace.outcome() {

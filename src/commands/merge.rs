@@ -43,7 +43,8 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
     let Arguments { directories, output, trace: moved, jobs, memory, force } = arguments;
     let jobs = jobs.unwrap_or_else(super::all_cores);
     let options = MergeOptions { jobs, memory: *memory, force: *force };
-    let (mut shards, mut results) = (Vec::new(), Vec::new());
+    let mut shards = Vec::new();
+    let mut results = Vec::new();
     for directory in directories {
         let found = ShardFile::list(directory)?;
         if found.is_empty() {
@@ -63,7 +64,8 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
         drop(ResultWriter::create(output, "", *force)?);
         let scratch = Scratch::create_in(output).with_context(|| output.display().to_string())?;
         for (index, set) in sets.iter().enumerate() {
-            let (directory, file) = (scratch.path().join(index.to_string()), set[0].trace_path());
+            let directory = scratch.path().join(index.to_string());
+            let file = set[0].trace_path();
             super::analyze::warn(
                 file,
                 &finish(set, moved, &directory, MergeOptions { force: false, ..options })?,

@@ -74,15 +74,16 @@ enum Cpu {
 
 fn sample(text: &str) -> Result<(NonZeroU64, NonZeroU64), String> {
     let (on, period) = text.split_once(':').ok_or("expected two counts, as in 10M:1G")?;
-    let (on, period) = (units::positive_count(on)?, units::positive_count(period)?);
+    let on = units::positive_count(on)?;
+    let period = units::positive_count(period)?;
     if on <= period { Ok((on, period)) } else { Err("ON must not be more than PERIOD".into()) }
 }
 
 pub fn execute(arguments: &Arguments) -> Result<u8> {
     let path = expand(&arguments.output);
     let recording = record(&path, arguments.force, &arguments.flags)?;
-    let (instructions, size) =
-        (plural(recording.instructions, "instruction"), size(recording.size));
+    let instructions = plural(recording.instructions, "instruction");
+    let size = size(recording.size);
     messages::note(format_args!("recorded {instructions} in {} ({size})", path.display()));
     Ok(program_status(&recording))
 }

@@ -117,10 +117,12 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
 }
 
 fn curves(arguments: &Arguments) -> Result<Curves> {
-    let (mut curves, directory) = (Curves::default(), &arguments.directory);
+    let mut curves = Curves::default();
+    let directory = &arguments.directory;
     curves.add(&arguments.selection.open(directory)?, &directory.to_string_lossy())?;
     for directory in &arguments.curves {
-        let (traces, name) = (Results::open(directory)?.traces()?, directory.display());
+        let traces = Results::open(directory)?.traces()?;
+        let name = directory.display();
         let mut has_any = false;
         for trace in &traces {
             let origin =

@@ -49,7 +49,8 @@ pub fn execute(arguments: &Arguments) -> Result<u8> {
         Some(pattern) => Output::named(record::expand(pattern)),
         None => Output::numbered()?,
     };
-    let (directory, trace) = (&output.directory, output.directory.join(TRACE_NAME));
+    let directory = &output.directory;
+    let trace = output.directory.join(TRACE_NAME);
     // Makes the directory, and refuses a bad one now, not after a long recording.
     ResultWriter::create(directory, "", arguments.force)?;
     let log = arguments.timings.open(arguments.force)?;

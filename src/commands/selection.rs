@@ -64,7 +64,8 @@ impl Selection {
                 let more = if all.len() > LISTED { ", ..." } else { "" };
                 let name = |trace| file(trace).map_or(trace.clone(), |f| format!("{trace} ({f})"));
                 let names: Vec<_> = all.iter().take(LISTED).map(name).collect();
-                let (shown, listed) = (directory.display(), names.join(", "));
+                let shown = directory.display();
+                let listed = names.join(", ");
                 bail!("choose one of the traces in {shown} with --trace: {listed}{more}")
             }
         }

@@ -75,10 +75,12 @@ fn representatives(
     directory: &Path,
     trace: &Trace,
 ) -> Result<Vec<Range<u64>>> {
-    let (results, wanted) = (Results::open(directory)?.only(&trace.identity()), &arguments.phase);
+    let results = Results::open(directory)?.only(&trace.identity());
+    let wanted = &arguments.phase;
     let mut rows = results.read::<PhaseRow>()?.unwrap_or_default();
     rows.retain(|row| row.representative);
-    let (file, shown) = (arguments.file.display(), directory.display());
+    let file = arguments.file.display();
+    let shown = directory.display();
     let Some(last) = rows.iter().map(|row| row.phase).max() else {
         bail!("{shown} has no phases of {file}; make them with `rewake analyze --only phases`");
     };

@@ -115,6 +115,8 @@ pub fn record(options: &RecordOptions, output: File) -> Result<Recording, Record
     let written = writer.finish();
     let process::Ended { outcome, mut warnings } = ended?;
     warnings.extend(symbols::debuginfod_trouble());
-    let (instructions, size, write_error) = (written.instructions, written.size, written.error);
+    let instructions = written.instructions;
+    let size = written.size;
+    let write_error = written.error;
     Ok(Recording { outcome, instructions, size, warnings, write_error })
 }

@@ -89,7 +89,8 @@ fn pairs(
     versions: &mut dyn Versions,
     runner: &mut Runner,
 ) -> Result<Vec<f64>, Failure> {
-    let (start, mut samples) = (Instant::now(), Vec::new());
+    let start = Instant::now();
+    let mut samples = Vec::new();
     let (least, most) = if is_live { (1, PAIRS) } else { (REPEATS, MAX_PAIRS) };
     let is_clear = |samples: &[f64]| {
         let is_far = |own: Estimate| own.value.abs() > 4.0 * own.error || own.error < MARGIN / 2.0;

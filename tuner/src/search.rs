@@ -52,7 +52,8 @@ pub fn search(request: &Request, note: &dyn Fn(&str)) -> Result<(), TuneError> {
     let writer = ResultWriter::create(&request.output, &info.trace, request.force)?;
     run::catch_interrupts();
     let directory = scratch_directory()?;
-    let (scratch, metrics) = (directory.path(), Vec::new());
+    let scratch = directory.path();
+    let metrics = Vec::new();
     let runner = Runner::new(request, scratch);
     let search = Search { request, note, scratch, runner, candidates, info, metrics, writer };
     match &request.build {
@@ -237,7 +238,8 @@ impl<'a> Search<'a> {
         versions: &mut V,
         work: impl FnOnce(&mut V, &mut Runner) -> Result<T, TuneError>,
     ) -> Result<T, TuneError> {
-        let (start, compiled) = (Instant::now(), versions.compile_time());
+        let start = Instant::now();
+        let compiled = versions.compile_time();
         let value = work(versions, &mut self.runner)?;
         let time = start.elapsed().saturating_sub(versions.compile_time() - compiled);
         self.metrics.push((name, time.as_nanos()));

@@ -45,8 +45,15 @@ impl<'a> Standings<'a> {
     pub fn new(candidates: Candidates, budget: usize, note: &'a dyn Fn(&str)) -> Self {
         let entry = |flags: &str| Entry { flags: flags.into(), ..Entry::default() };
         let entries = [""].into_iter().chain(candidates.flags()).map(entry).collect();
-        let (noise, admitted, by_code) = Default::default();
-        Self { entries, noise, candidates, admitted, budget, by_code, note }
+        Self {
+            entries,
+            noise: Noise::default(),
+            candidates,
+            admitted: Vec::new(),
+            budget,
+            by_code: HashMap::new(),
+            note,
+        }
     }
 
     pub fn drop_inexact(&mut self) {

@@ -39,7 +39,8 @@ impl Trimmed {
         sorted.sort_by(f64::total_cmp);
         let cut = sorted.len() / 5;
         let kept = &sorted[cut..sorted.len() - cut];
-        let (least, most) = (*kept.first()?, *kept.last()?);
+        let least = *kept.first()?;
+        let most = *kept.last()?;
         let clamped: Vec<_> = sorted.iter().map(|sample| sample.clamp(least, most)).collect();
         let center = mean(&clamped);
         let squares: f64 = clamped.iter().map(|sample| (sample - center).powi(2)).sum();

@@ -88,7 +88,8 @@ impl<'a> Relinked<'a> {
     }
 
     pub fn object(&mut self, flags: &str, shape: Shape) -> Result<Arc<Object>, Failure> {
-        let (key, start) = ((flags.to_owned(), shape), Instant::now());
+        let key = (flags.to_owned(), shape);
+        let start = Instant::now();
         let object = self.compiled.remove(&key).unwrap_or_else(|| self.compile(flags, shape));
         self.spent += start.elapsed();
         object.inspect(|object| drop(self.compiled.insert(key, Ok(object.clone()))))
@@ -96,7 +97,8 @@ impl<'a> Relinked<'a> {
 
     /// Compiles several at once, while nothing is being timed.
     pub fn compile_ahead(&mut self, all: &[&str], shape: Shape, jobs: NonZeroUsize) {
-        let (start, waiting) = (Instant::now(), Mutex::new(all.iter()));
+        let start = Instant::now();
+        let waiting = Mutex::new(all.iter());
         let work = || -> Vec<_> {
             let next = || waiting.lock().next();
             let compile = |&flags: &&str| ((flags.to_owned(), shape), self.compile(flags, shape));

@@ -107,7 +107,8 @@ impl Entry {
     pub const SIZE: usize = 12;
 
     pub fn parse(&[a, b, c, d, value @ ..]: &[u8; Self::SIZE]) -> Self {
-        let (kind, size) = (u16::from_le_bytes([a, b]), u16::from_le_bytes([c, d]));
+        let kind = u16::from_le_bytes([a, b]);
+        let size = u16::from_le_bytes([c, d]);
         Self { kind, size, value: u64::from_le_bytes(value) }
     }
 

@@ -11,7 +11,8 @@ pub fn stack(
     output: &Path,
     force: bool,
 ) -> Result<RunInfo, TableError> {
-    let (mut runs, mut seen) = (Vec::new(), BTreeMap::new());
+    let mut runs = Vec::new();
+    let mut seen = BTreeMap::new();
     for (results, _) in inputs {
         for run in results.runs() {
             if let Some(earlier) = seen.insert(&run.trace, results.directory()) {

@@ -20,7 +20,8 @@ fn rows_come_back_as_written() {
         ..RedundancyRow::default()
     };
     for count in [0, 1, 40_000] {
-        let (directory, rows) = (TempDir::new().unwrap(), (0..count).map(row).collect::<Vec<_>>());
+        let directory = TempDir::new().unwrap();
+        let rows = (0..count).map(row).collect::<Vec<_>>();
         write(directory.path(), "a", &rows);
         let results = Results::open(directory.path()).unwrap();
         assert!(results.read().unwrap() == Some(rows));
@@ -35,7 +36,8 @@ fn branches_add_their_rows_in_the_order_in_which_they_are_absorbed() {
     };
     let directory = TempDir::new().unwrap();
     let mut writer = ResultWriter::create(directory.path(), "a", false).unwrap();
-    let (mut first, mut second) = (writer.branch(), writer.branch());
+    let mut first = writer.branch();
+    let mut second = writer.branch();
     second.write(rows(2000..2001)).unwrap();
     second.write([RedundancyRow::default()]).unwrap();
     first.write(rows(3..2000)).unwrap();

@@ -82,7 +82,8 @@ impl ResultWriter {
         &self,
     ) -> impl Fn(&mut dyn Iterator<Item = T>) -> Result<Encoded<T>, TableError> + Sync + use<T>
     {
-        let (directory, trace) = (self.directory.clone(), self.trace.clone());
+        let directory = self.directory.clone();
+        let trace = self.trace.clone();
         move |rows| {
             let mut group = None;
             let written = in_batches(&trace, rows, |batch| {
@@ -105,7 +106,8 @@ impl ResultWriter {
 
     /// A writer without tables for the same directory, which another thread can fill.
     pub fn branch(&self) -> Self {
-        let (directory, trace) = (self.directory.clone(), self.trace.clone());
+        let directory = self.directory.clone();
+        let trace = self.trace.clone();
         Self { directory, force: self.force, trace, tables: Vec::new() }
     }
 

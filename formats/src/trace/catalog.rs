@@ -190,8 +190,11 @@ impl Catalog {
             if segments.last().is_some_and(|last| !last.whole || last.end > start) {
                 return Err(DISJOINT);
             }
-            let (end, end_time, chunks) = (start, start_time, Vec::new());
-            let (captured, whole) = (0, false);
+            let end = start;
+            let end_time = start_time;
+            let chunks = Vec::new();
+            let captured = 0;
+            let whole = false;
             segments.push(Segment {
                 thread,
                 round,
@@ -207,7 +210,9 @@ impl Catalog {
         let segment = (segments.last_mut())
             .filter(|last| !last.whole && last.end == start && last.end_time == start_time)
             .ok_or(DISJOINT)?;
-        (segment.end, segment.end_time, segment.whole) = (end, end_time, header.ends_segment);
+        segment.end = end;
+        segment.end_time = end_time;
+        segment.whole = header.ends_segment;
         segment.captured = segment.captured.saturating_add(header.captured);
         segment.chunks.push((extent, header));
         self.instructions += end - start;

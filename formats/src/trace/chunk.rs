@@ -93,7 +93,8 @@ impl Previous {
 
     fn advance(&mut self, position: u64) {
         if position != self.position {
-            (self.position, self.access) = (position, 0);
+            self.position = position;
+            self.access = 0;
         }
     }
 }
@@ -191,8 +192,10 @@ impl ChunkEncoder {
 
     /// Ends the chunk and starts the next.
     pub fn take(&mut self) -> Chunk {
-        let (start, start_time) = (self.previous.position, self.previous.time);
-        (self.chunk.header.end, self.chunk.header.end_time) = (start, start_time);
+        let start = self.previous.position;
+        let start_time = self.previous.time;
+        self.chunk.header.end = start;
+        self.chunk.header.end_time = start_time;
         let thread = self.chunk.header.thread;
         let header = ChunkHeader { thread, start, start_time, ..ChunkHeader::default() };
         self.previous = Previous::at_start(&header);

@@ -88,7 +88,8 @@ impl Code {
 
     /// The instruction at `address` for a thread that sees code `version`.
     pub fn find(&self, space: SpaceId, address: u64, version: u32) -> Option<Placed> {
-        let (mut next, mut last_version) = (Some((space, u32::MAX)), u32::MAX);
+        let mut next = Some((space, u32::MAX));
+        let mut last_version = u32::MAX;
         while let Some((space, visible)) = next {
             let code = self.spaces.get(space.index())?;
             let later = code.later.get(&address).map_or(&[][..], Vec::as_slice);

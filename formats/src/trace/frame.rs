@@ -161,7 +161,8 @@ pub(super) fn unpack(packed: &[u8], limit: usize, out: &mut Vec<u8>) -> Result<(
     if packed.is_empty() {
         return Ok(());
     }
-    let (start, size) = (out.len(), unpacked_size(packed, limit)?);
+    let start = out.len();
+    let size = unpacked_size(packed, limit)?;
     out.resize(start + size, 0);
     match zstd::bulk::decompress_to_buffer(packed, &mut out[start..]) {
         Ok(written) if written == size => Ok(()),

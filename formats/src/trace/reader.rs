@@ -259,7 +259,8 @@ fn stored_index(file: &Storage) -> Result<Option<Vec<IndexEntry>>, TraceError> {
     if index.kind != kind::INDEX || index.end() != offset {
         return Err(damaged(offset, "the trailer does not point to the index"));
     }
-    let (mut pieces, mut budget) = (Vec::new(), index_budget(file.size()));
+    let mut pieces = Vec::new();
+    let mut budget = index_budget(file.size());
     loop {
         let IndexPiece { entries, previous } = index.value(&mut budget)?;
         pieces.push(entries);
@@ -275,7 +276,8 @@ fn stored_index(file: &Storage) -> Result<Option<Vec<IndexEntry>>, TraceError> {
 
 /// Rebuilds the index from the whole frames at the start of the file.
 fn walk(file: &Storage) -> Result<Vec<IndexEntry>, TraceError> {
-    let (mut index, mut offset) = (Vec::new(), PREAMBLE_SIZE);
+    let mut index = Vec::new();
+    let mut offset = PREAMBLE_SIZE;
     let mut budget = metadata_budget(file.size());
     // A machine that loses power can leave a file with zeros for its last blocks.
     let written = file.size_before_zeros()?;

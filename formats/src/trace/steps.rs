@@ -199,7 +199,8 @@ impl StepEncoder {
     /// Ends the chunk and starts the next.
     pub fn take(&mut self) -> Chunk {
         let ChunkHeader { thread, end, end_time, .. } = self.chunk.header;
-        let (start, start_time) = (end, end_time);
+        let start = end;
+        let start_time = end_time;
         let next = ChunkHeader { thread, start, end, start_time, end_time, ..Default::default() };
         std::mem::replace(self, Self::new(next)).chunk
     }
@@ -229,7 +230,8 @@ pub struct StepReader<'t> {
 
 impl<'t> StepReader<'t> {
     pub(super) fn new(trace: &'t Trace, file: &'t Storage, segment: &'t Segment) -> Self {
-        let (position, time) = (segment.start, segment.start_time);
+        let position = segment.start;
+        let time = segment.start_time;
         Self {
             trace,
             file,
@@ -272,8 +274,8 @@ impl<'t> StepReader<'t> {
     #[inline]
     fn decode(&mut self) -> Result<AddressStep, Breach> {
         const ORPHAN: Breach = "a step belongs to no instruction";
-        let ([control, stamps, addresses, jumps], previous) =
-            (&mut self.columns, &mut self.previous);
+        let [control, stamps, addresses, jumps] = &mut self.columns;
+        let previous = &mut self.previous;
         match control.byte()? {
             tag @ ..=AT => {
                 previous.ip = match tag {
@@ -359,7 +361,8 @@ impl<'t> StepReader<'t> {
         if header.map_err(|what| frame.breach(what))? != *expected {
             return Err(frame.breach("it differs from its index entry"));
         }
-        (self.chunk, self.previous) = ((extent.start, *expected), Previous::default());
+        self.chunk = (extent.start, *expected);
+        self.previous = Previous::default();
         Ok(true)
     }
 }

@@ -95,7 +95,8 @@ impl<W: Write> TraceWriter<W> {
 
     /// Appends a piece of the index, and gives its offset.
     fn write_index(&mut self) -> io::Result<u64> {
-        let (offset, piece) = (self.size, std::mem::take(&mut self.index));
+        let offset = self.size;
+        let piece = std::mem::take(&mut self.index);
         self.value(kind::INDEX, &piece, Summary::None)?;
         self.index = IndexPiece { entries: Vec::new(), previous: Some(offset) };
         Ok(offset)

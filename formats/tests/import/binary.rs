@@ -79,8 +79,8 @@ fn repeats_and_prefetches_are_no_instructions_or_accesses() {
 fn changed_code_gets_its_own_site() {
     let body = [(47, 1, 0x90), (10, 1, 0x10), (10, 1, 0x10), (47, 1, 0xc3), (16, 1, 0x10)];
     let trace = import(thread(1, 1, &body)).1;
-    let (mut reader, mut bytes) =
-        (trace.read_steps(&trace.threads()[0].segments[0]), Vec::<u8>::new());
+    let mut reader = trace.read_steps(&trace.threads()[0].segments[0]);
+    let mut bytes = Vec::<u8>::new();
     while let Some(step) = reader.read().unwrap() {
         if step == AddressStep::Instruction(0x10) {
             bytes.extend(trace.code().sites()[reader.site().index()].bytes());

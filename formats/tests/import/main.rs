@@ -44,7 +44,8 @@ fn steps(trace: &Trace, thread: usize) -> Vec<AddressStep> {
 
 /// The first thread's accesses: each one's instruction, kind, address and size.
 fn accesses(trace: &Trace) -> Vec<(u64, AccessKind, u64, u16)> {
-    let (mut ip, mut all) = (0, Vec::new());
+    let mut ip = 0;
+    let mut all = Vec::new();
     for step in steps(trace, 0) {
         match step {
             AddressStep::Instruction(next) | AddressStep::At(next) => ip = next,

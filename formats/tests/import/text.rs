@@ -106,8 +106,9 @@ fn what_is_left_out_is_counted() {
 /// The time of each of a thread's accesses, which must lie between equal stamps.
 fn times(input: &str, thread: usize) -> Vec<u64> {
     let trace = import(input).1;
-    let (mut now, mut is_open, mut all) =
-        (trace.threads()[thread].segments[0].start_time, false, vec![]);
+    let mut now = trace.threads()[thread].segments[0].start_time;
+    let mut is_open = false;
+    let mut all = vec![];
     for step in steps(&trace, thread) {
         match step {
             AddressStep::Stamp(time) => {
@@ -126,7 +127,8 @@ fn threads_keep_their_times_or_else_their_order() {
     let timed = "tid,time,address\nmain,5,0x1\nworker,3,0x2\nmain,5,0x3\nmain,90,0x4\n";
     assert_eq!([times(timed, 0), times(timed, 1)], [vec![5, 5, 90], vec![3]]);
     let untimed = "tid,address\n7,0x1\n9,0x2\n9,0x3\n7,0x4\n";
-    let (first, second) = (times(untimed, 0), times(untimed, 1));
+    let first = times(untimed, 0);
+    let second = times(untimed, 1);
     assert!(first[0] < second[0] && second[1] < first[1]);
     assert_eq!(import(untimed).1.threads()[1].start.tid, 9);
 }

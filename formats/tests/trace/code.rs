@@ -22,9 +22,11 @@ fn one_instruction(space: usize, address: u64, version: u32, byte: u8) -> Metada
 fn find_agrees_with_a_list_that_each_fork_copies() {
     for seed in 0..100 {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let (mut writer, mut lists) = (writer(), vec![List::new()]);
+        let mut writer = writer();
+        let mut lists = vec![List::new()];
         for byte in 0..50 {
-            let (space, address) = (rng.usize(..lists.len()), rng.u64(..4));
+            let space = rng.usize(..lists.len());
+            let address = rng.u64(..4);
             if rng.u8(..3) == 0 {
                 let copy_of = (rng.u8(..8) > 0).then_some(SpaceId(space as u32));
                 writer.metadata(&Metadata::Space(SpaceStart { copy_of })).unwrap();

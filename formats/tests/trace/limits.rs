@@ -9,7 +9,8 @@ fn packed(value: &impl serde::Serialize) -> Vec<u8> {
 /// A file of one chunk that has this record `count` times, `distance` apart: as the writer makes it,
 /// and without the chunk's padding.
 fn repeated(record: Record, count: u64, distance: u64) -> [Vec<u8>; 2] {
-    let (mut writer, mut encoder) = (writer(), ChunkEncoder::new(ThreadId(0)));
+    let mut writer = writer();
+    let mut encoder = ChunkEncoder::new(ThreadId(0));
     encoder.push(0, &Record::Event(&key_frame(0, 0)));
     (1..=count).for_each(|index| encoder.push(index * distance, &record));
     let start = writer.size() as usize;
@@ -57,7 +58,8 @@ fn metadata_pays_for_what_it_unpacks_to() {
         }
         Trace::from_bytes(file).unwrap().check_frames().unwrap();
 
-        let (start, frame) = (unfinished(bare), frame(kind, &payload));
+        let start = unfinished(bare);
+        let frame = frame(kind, &payload);
         Trace::from_bytes([&start[..], &frame].concat()).unwrap();
         assert_refused([start, frame.repeat(3)].concat(), "unpacks to more than its size allows");
     }

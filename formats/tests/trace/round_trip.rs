@@ -18,7 +18,9 @@ fn mapping(rng: &mut Rng) -> Mapping {
 }
 
 fn event(rng: &mut Rng) -> Event {
-    let (a, b, kind) = (number(rng), number(rng), AccessKind::Modify);
+    let a = number(rng);
+    let b = number(rng);
+    let kind = AccessKind::Modify;
     match rng.u8(..10) {
         0 => Event::Flags(a as u32),
         1 => Event::CodeVersion(a as u32),
@@ -48,9 +50,13 @@ pub struct Sample {
 }
 
 pub fn sample(rng: &mut Rng, length: usize) -> Sample {
-    let (mut writer, mut encoder) = (writer(), ChunkEncoder::new(ThreadId(0)));
-    let (mut records, mut chunks, mut captures) = (Vec::new(), Vec::new(), Vec::new());
-    let (mut position, mut time) = (0, 0);
+    let mut writer = writer();
+    let mut encoder = ChunkEncoder::new(ThreadId(0));
+    let mut records = Vec::new();
+    let mut chunks = Vec::new();
+    let mut captures = Vec::new();
+    let mut position = 0;
+    let mut time = 0;
     for round in 0..3 {
         position += number(rng) >> 8;
         for index in 0..length {
@@ -58,7 +64,9 @@ pub fn sample(rng: &mut Rng, length: usize) -> Sample {
             position += [0, 0, 1, rng.u64(..300), MAX_RECORD_DISTANCE][rng.usize(..5)];
             time += number(rng) >> 16;
             let size = [1 << rng.u32(..8), rng.usize(1..20), MAX_ACCESS][rng.usize(..41) / 20];
-            let (data, other, first) = (bytes(rng, size), event(rng), key_frame(round, time));
+            let data = bytes(rng, size);
+            let other = event(rng);
+            let first = key_frame(round, time);
             let periodic = StampKind::Periodic { ip: number(rng), hash: rng.u16(..) };
             let kinds =
                 [periodic, StampKind::SyscallEntry, StampKind::SyscallExit, StampKind::Atomic];
@@ -116,11 +124,17 @@ fn metadata_comes_back() {
     let rng = &mut Rng::with_seed(1);
     let header = Header { command: vec![bytes(rng, 20), vec![]], ..Header::default() };
     let mut writer = TraceWriter::new(Vec::new(), &header).unwrap();
-    let (mut modules, mut lines, mut gaps) = (Vec::<Module>::new(), Vec::new(), Vec::new());
-    let (mut layouts, mut threads, mut clock) = (Vec::new(), Vec::new(), header.clock);
+    let mut modules = Vec::<Module>::new();
+    let mut lines = Vec::new();
+    let mut gaps = Vec::new();
+    let mut layouts = Vec::new();
+    let mut threads = Vec::new();
+    let mut clock = header.clock;
     writer.metadata(&SPACE).unwrap();
     for step in 0..300 {
-        let (a, b, name) = (number(rng), number(rng), rng.char(..).to_string());
+        let a = number(rng);
+        let b = number(rng);
+        let name = rng.char(..).to_string();
         let module = ModuleId(rng.u32(..modules.len().max(1) as u32));
         let symbols =
             vec![Symbol { kind: SymbolKind::Data, address: a, size: b, name: name.clone() }];
@@ -139,7 +153,8 @@ fn metadata_comes_back() {
                 Metadata::Lines(lines.push_mut(Lines { module, names: vec![name], rows }).clone())
             }
             3 => {
-                let (process, reason) = (ProcessId(0), GapReason::Untraceable(name));
+                let process = ProcessId(0);
+                let reason = GapReason::Untraceable(name);
                 let gap =
                     Gap { process, reason, start_time: a, end_time: None, instructions: Some(b) };
                 Metadata::Gap(gaps.push_mut(gap).clone())

@@ -113,7 +113,8 @@ fn spelled_out() -> Vec<u8> {
 /// The content of each frame before the index, whatever the compressor made of it.
 fn contents(file: &[u8]) -> Vec<(u32, Vec<Vec<u8>>)> {
     let content = |pair: &[(usize, u32)]| {
-        let (payload, kind) = (&file[pair[0].0 + 12..pair[1].0], pair[0].1);
+        let payload = &file[pair[0].0 + 12..pair[1].0];
+        let kind = pair[0].1;
         let unpack = |packed: &[u8]| zstd::decode_all(packed).unwrap();
         if kind != 12 {
             return (kind, vec![unpack(payload)]);

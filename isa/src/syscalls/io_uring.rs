@@ -85,7 +85,8 @@ pub fn request(address: u64, memory: Memory) -> Vec<Effect> {
 /// The effects of handing the kernel the entry at an address in a ring of provided buffers.
 pub fn provided(address: u64, memory: Memory) -> Vec<Effect> {
     let mut walk = Walk::new(memory);
-    let (start, size) = (walk.word(address, 0), walk.int(address, 8));
+    let start = walk.word(address, 0);
+    let size = walk.int(address, 8);
     walk.optional(Reads, address, PROVIDED);
     walk.optional(Writes, start, size);
     walk.finish()

@@ -77,7 +77,8 @@ impl<'a> Walk<'a> {
     /// Notes the buffers of an array of `iovec`: whole, or as far as the bytes that were `moved`.
     fn vector_within(&mut self, direction: Direction, array: u64, count: u64, moved: Option<u64>) {
         let mut left = moved.unwrap_or(u64::MAX);
-        let (first, mut is_whole) = (self.effects.len(), true);
+        let first = self.effects.len();
+        let mut is_whole = true;
         for offset in (0..count.min(MAX_ENTRIES)).map(|index| index * IOVEC) {
             let start = self.word(array, offset);
             let size = self.word(array, offset + 8).min(left);
@@ -122,7 +123,8 @@ impl<'a> Walk<'a> {
         match request {
             // Without a buffer, it asks for the size of one.
             SIOCGIFCONF => {
-                let (size, buffer) = (self.int(argument, 0), self.word(argument, 8));
+                let size = self.int(argument, 0);
+                let buffer = self.word(argument, 8);
                 self.optional(Writes, buffer, size);
             }
             SIOCETHTOOL => {
@@ -142,7 +144,8 @@ impl<'a> Walk<'a> {
         if address == 0 {
             return self.lose(Changes);
         }
-        let (buffer, size) = (self.word(address, 24), self.word(address, 32));
+        let buffer = self.word(address, 24);
+        let size = self.word(address, 32);
         self.optional(Changes, address, IOCB);
         match self.word(address, 16) as u16 {
             0 => self.buffer(Writes, buffer, size),
@@ -228,7 +231,8 @@ pub fn remote(
     success: Option<u64>,
     memory: Memory,
 ) -> Option<Remote> {
-    let (name, moved) = (name(number)?, success?);
+    let name = name(number)?;
+    let moved = success?;
     let direction = if name.contains("read") { Reads } else { Writes };
     let mut walk = Walk::new(memory);
     let process = match name {

@@ -93,7 +93,9 @@ fn null_pointers_huge_sizes_and_unknown_calls_are_safe() {
     assert_eq!(effects(1000, &[0; 6], Some(0)), [Unknown]);
     for &(number, ..) in TABLE {
         for value in [0, 1, u64::MAX] {
-            let (number, arguments, result) = (number.into(), [value; 6], Some(value >> 1));
+            let number = number.into();
+            let arguments = [value; 6];
+            let result = Some(value >> 1);
             let mut all = effects(number, &arguments, result);
             all.extend(pointers::effects(number, &arguments, result, &mut |_| value));
             let remote = pointers::remote(number, &arguments, result, &mut |_| value);

@@ -182,7 +182,8 @@ fn owner_and_trait(text: &str) -> (&str, Option<&str>) {
     match pieces(text).find(|piece| ["as", "for"].contains(&piece.text)) {
         None => (text, None),
         Some(word) => {
-            let (left, right) = (&text[..word.start], &text[word.start + word.text.len()..]);
+            let left = &text[..word.start];
+            let right = &text[word.start + word.text.len()..];
             if word.text == "as" { (left, Some(right)) } else { (right, Some(left)) }
         }
     }

@@ -91,7 +91,9 @@ fn sign_length(text: &str) -> usize {
 /// A group that is never closed reaches to the end.
 fn group_length(text: &str) -> usize {
     // Inside other brackets, `<` and `>` may be comparisons.
-    let (mut angles, mut others, mut at) = (0u32, 0u32, 0);
+    let mut angles = 0u32;
+    let mut others = 0u32;
+    let mut at = 0;
     while let Some(character) = text[at..].chars().next() {
         let (before, rest) = text.split_at(at);
         at += character.len_utf8();

@@ -53,7 +53,8 @@ fn elided(text: &str, levels: usize, nesting: usize) -> String {
             shown += piece.text;
             continue;
         }
-        let (opening, inside) = (&piece.text[..1], piece.inside());
+        let opening = &piece.text[..1];
+        let inside = piece.inside();
         let closing = &piece.text[1 + inside.len()..];
         // Such a group is a scope: `<Type as Trait>`, `(*Receiver)` or `(anonymous namespace)`.
         let is_scope = shown.is_empty()

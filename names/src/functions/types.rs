@@ -36,7 +36,8 @@ fn are_same(wanted: &str, known: &str, nesting: usize) -> bool {
     if wanted == known || wanted == ELLIPSIS || known == ELLIPSIS {
         return true;
     }
-    let (wanted, known) = (items(wanted), items(known));
+    let wanted = items(wanted);
+    let known = items(known);
     let Some((given, left_out)) = known.split_at_checked(wanted.len()) else { return false };
     let is_default = |item: &&str| DEFAULTS.contains(&last_word(&parts(item, 0)));
     nesting > 0
@@ -59,7 +60,8 @@ fn is_same_type(wanted: &str, known: &str, nesting: usize) -> bool {
     if let Some((wanted, known)) = number(wanted).zip(number(known)) {
         return wanted == known;
     }
-    let (wanted, known) = (terms(wanted), terms(known));
+    let wanted = terms(wanted);
+    let known = terms(known);
     let is_same_term = |(wanted, known): (&Vec<Part>, &Vec<Part>)| {
         wanted.len() <= known.len()
             && wanted.iter().rev().zip(known.iter().rev()).all(|(wanted, known)| {

@@ -170,11 +170,14 @@ fn aligned<'r>(old: &[Token<'r>], new: &[Token<'r>]) -> Vec<Pair<'r>> {
     });
     gaps.push([old.len()..old.len(), new.len()..new.len()]);
 
-    let (mut pairs, mut from_old, mut from_new) = (Vec::new(), 0, 0);
+    let mut pairs = Vec::new();
+    let mut from_old = 0;
+    let mut from_new = 0;
     for [old_gap, new_gap] in gaps {
         let same = old[from_old..old_gap.start].iter().zip(&new[from_new..]);
         pairs.extend(same.map(|(old, new)| (old.row, new.row)));
-        (from_old, from_new) = (old_gap.end, new_gap.end);
+        from_old = old_gap.end;
+        from_new = new_gap.end;
         // The diff skips frequent shapes where it is unsure.
         pairs.extend(best(&old[old_gap], &new[new_gap]).unwrap_or_default());
     }
@@ -188,7 +191,8 @@ fn best<'r>(old: &[Token<'r>], new: &[Token<'r>]) -> Option<Vec<Pair<'r>>> {
     }
     // Equal operands and counts tell apart the copies of a repeated sequence.
     let score = |old: &Token, new: &Token| {
-        let (text, count) = (old.text == new.text, old.row.executions == new.row.executions);
+        let text = old.text == new.text;
+        let count = old.row.executions == new.row.executions;
         if old.shape == new.shape { 2 + u32::from(text) + u32::from(count) } else { 0 }
     };
     // The best score of the sites from each old and new one on.
@@ -199,12 +203,15 @@ fn best<'r>(old: &[Token<'r>], new: &[Token<'r>]) -> Option<Vec<Pair<'r>>> {
             rest[i][j] = paired.max(rest[i + 1][j]).max(rest[i][j + 1]);
         }
     }
-    let (mut pairs, mut i, mut j) = (Vec::new(), 0, 0);
+    let mut pairs = Vec::new();
+    let mut i = 0;
+    let mut j = 0;
     while i < old.len() && j < new.len() {
         let gain = score(&old[i], &new[j]);
         if gain > 0 && rest[i][j] == rest[i + 1][j + 1] + gain {
             pairs.push((old[i].row, new[j].row));
-            (i, j) = (i + 1, j + 1);
+            i = i + 1;
+            j = j + 1;
         } else if rest[i][j] == rest[i + 1][j] {
             i += 1;
         } else {
@@ -228,7 +235,8 @@ fn text(row: &SiteRow) -> String {
 
 /// The same without registers and offsets, which an edit nearby makes the compiler choose anew.
 fn shape(row: &SiteRow) -> String {
-    let (mut shape, mut in_memory) = (String::new(), false);
+    let mut shape = String::new();
+    let mut in_memory = false;
     for word in row.disassembly.split(' ') {
         // A memory operand spans words: `8(%rax, %rbx, 4),`.
         let continues = in_memory;

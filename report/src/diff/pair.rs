@@ -37,7 +37,8 @@ pub(super) fn findings(old: &[Finding], new: &[Finding], sites: &SiteMap) -> Vec
     // A line that was split or joined leaves a finding whose instructions are mostly another's.
     for &(pair, shared) in &overlaps {
         for (side, findings) in [old, new].into_iter().enumerate() {
-            let (own, other) = (pair[side], pair[1 - side]);
+            let own = pair[side];
+            let other = pair[1 - side];
             if let (None, Some(group)) = (groups.of[side][own], groups.of[1 - side][other])
                 && shared >= findings[own].waste.amount.div_ceil(2)
             {

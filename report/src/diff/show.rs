@@ -48,7 +48,8 @@ impl<'r> Diff<'r> {
         }
         page.gap();
 
-        let (mut listed, mut unlisted) = (0, 0);
+        let mut listed = 0;
+        let mut unlisted = 0;
         for kind in &self.kinds {
             let is_over = |amounts| threshold.is_some_and(|limit| kind.growth(amounts) > limit);
             let mark = |amounts| if is_over(amounts) { ", over the threshold" } else { "" };
@@ -68,7 +69,8 @@ impl<'r> Diff<'r> {
                     && (options.top.is_some() || change.is_worthwhile());
                 if is_over(change.amounts()) || (is_wanted && room > 0) {
                     self.list(&mut page, kind, change, mark(change.amounts()));
-                    (room, listed) = (room.saturating_sub(1), listed + 1);
+                    room = room.saturating_sub(1);
+                    listed = listed + 1;
                 } else if is_wanted && change.is_worthwhile() {
                     unlisted += 1;
                 }
@@ -91,7 +93,8 @@ impl<'r> Diff<'r> {
     }
 
     fn list(&self, page: &mut Page, kind: &KindDiff, change: &Change, mark: &str) {
-        let (status, amounts) = (change.status(), change.amounts());
+        let status = change.status();
+        let amounts = change.amounts();
         let [old, new] = [0, 1].map(|side| Some(place(self.runs[side], change.0[side].first()?)));
         let (style, side, place) = match (status, old, new) {
             (Status::Removed, Some(old), _) | (_, Some(old), None) => (CALM, 0, old),

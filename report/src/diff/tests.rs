@@ -17,7 +17,8 @@ struct Instruction {
 }
 
 fn at(line: i64, text: &str, dead: i64) -> Instruction {
-    let (line, text) = (Some(line), text.into());
+    let line = Some(line);
+    let text = text.into();
     Instruction { function: "f", file: "demo.c", line, text, executions: 1000, dead }
 }
 
@@ -25,8 +26,8 @@ fn at(line: i64, text: &str, dead: i64) -> Instruction {
 fn build(name: &str, code: &[Instruction]) -> (tempfile::TempDir, Results) {
     let site = |id: usize| {
         let function = Some(code[id].function.to_owned()).filter(|name| !name.is_empty());
-        let (file, line) =
-            (code[id].line.map(|_| format!("/{name}/{}", code[id].file)), code[id].line);
+        let file = code[id].line.map(|_| format!("/{name}/{}", code[id].file));
+        let line = code[id].line;
         SiteColumns {
             site_id: Some(id as i64),
             module: Some(name.into()),
@@ -60,7 +61,8 @@ fn build(name: &str, code: &[Instruction]) -> (tempfile::TempDir, Results) {
         ..RedundancyRow::default()
     });
     writer.write(dead).unwrap();
-    let (command, analyses) = (vec![format!("./{name}")], vec!["dead_store".into()]);
+    let command = vec![format!("./{name}")];
+    let analyses = vec!["dead_store".into()];
     writer.finish(RunInfo { command, analyses, ..RunInfo::default() }).unwrap();
     let results = Results::open(folder.path()).unwrap();
     (folder, results)
@@ -163,7 +165,8 @@ fn random_edits_change_only_the_findings_that_they_touch() {
         // The last ones are too long to align in one piece.
         let length = if seed < 26 { 60 } else { 3000 };
         let mut old: Vec<_> = (0..length).map(|_| instruction(&mut random)).collect();
-        let (mut new, mut expected) = (Vec::new(), [0, 0]);
+        let mut new = Vec::new();
+        let mut expected = [0, 0];
         let edited = random.usize(..50);
         for (index, kept) in old.iter().enumerate() {
             if !(edited..edited + 3).contains(&index) {

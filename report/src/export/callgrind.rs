@@ -78,7 +78,8 @@ impl Profile {
                 inclusive[node] = amount;
             }
             for (index, node) in self.nodes.values.iter().enumerate().rev() {
-                let (callee, amount) = (self.frame(index).function, inclusive[index]);
+                let callee = self.frame(index).function;
+                let amount = inclusive[index];
                 match node.parent {
                     _ if amount == 0 => {}
                     None => add(ROOT, 0, Some(callee), amount),

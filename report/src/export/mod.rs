@@ -106,7 +106,8 @@ impl Profile {
             let Section { kind, title, waste, findings, .. } = section;
             let metric = builder.start(Metric { name: kind, title, unit: waste.unit });
             if waste.weight > largest {
-                (largest, builder.profile.main_metric) = (waste.weight, metric);
+                largest = waste.weight;
+                builder.profile.main_metric = metric;
             }
             for finding in findings {
                 for part in &finding.parts {
@@ -163,7 +164,8 @@ impl Builder<'_> {
 
     /// The node of a context's last call; none for the root.
     fn context(&mut self, id: i64) -> Option<usize> {
-        let (mut parent, mut new) = (None, Vec::new());
+        let mut parent = None;
+        let mut new = Vec::new();
         for row in self.run.path(id) {
             parent = self.contexts.get(&row.context_id).copied();
             if parent.is_some() {

@@ -59,7 +59,8 @@ impl Profile {
             put(field::SAMPLE, &Message::new().numbers(1, locations).numbers(2, values).0)?;
         }
 
-        let (mut modules, mut functions) = (Interned::default(), Interned::default());
+        let mut modules = Interned::default();
+        let mut functions = Interned::default();
         for (index, frame) in self.frames.values.iter().enumerate() {
             let function = id(functions.index(frame.function));
             let location = (Message::new().number(1, id(index)))

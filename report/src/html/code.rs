@@ -42,7 +42,8 @@ impl<'r> Code<'r> {
             .site
             .and_then(|row| self.0.binary_search_by_key(&order(row), |row| order(row)).ok());
         found.into_iter().flat_map(|at| {
-            let (middle, end) = (self.0[at], self.0.len().min(at + NEIGHBOURS + 1));
+            let middle = self.0[at];
+            let end = self.0.len().min(at + NEIGHBOURS + 1);
             self.0[at.saturating_sub(NEIGHBOURS)..end].iter().copied().filter(move |row| {
                 row.site.module == middle.site.module
                     && row.address.abs_diff(middle.address) <= NEAR

@@ -63,7 +63,8 @@ impl Curves {
     /// Each series' label and CSS classes. A prediction has the colour of what it predicts.
     fn legend(&self) -> Vec<(String, String)> {
         let alike = |a: &Series, b: &Series| (a.cores, a.is_predicted) == (b.cores, b.is_predicted);
-        let (mut colours, mut legend) = (BTreeSet::new(), Vec::new());
+        let mut colours = BTreeSet::new();
+        let mut legend = Vec::new();
         for group in self.series.chunk_by(alike) {
             for (copy, series) in group.iter().enumerate() {
                 colours.insert((series.cores, copy));
@@ -83,7 +84,8 @@ impl Curves {
     pub(super) fn plots(&self) -> String {
         let axes =
             Axes::around(self.series.iter().flat_map(|series| series.points.iter().flatten()));
-        let (legend, mut figures) = (self.legend(), String::new());
+        let legend = self.legend();
+        let mut figures = String::new();
         for (index, (_, caption, x_title)) in PROFILES.into_iter().enumerate() {
             let lines = (self.series.iter().zip(&legend))
                 .map(|(series, (_, style))| Line { style, points: &series.points[index] });

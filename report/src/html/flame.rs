@@ -120,7 +120,8 @@ impl<'r> Tree<'r> {
     }
 
     fn context(&mut self, id: i64) -> usize {
-        let (mut node, mut new) = (0, Vec::new());
+        let mut node = 0;
+        let mut new = Vec::new();
         for row in self.run.path(id) {
             match self.contexts.get(&row.context_id) {
                 Some(&known) => {
@@ -155,7 +156,8 @@ impl<'r> Tree<'r> {
             children[parent].push(index);
         }
         let least = (self.nodes[0].amount / FINEST).max(1);
-        let (mut frames, mut pending) = (Vec::new(), vec![(0, 0)]);
+        let mut frames = Vec::new();
+        let mut pending = vec![(0, 0)];
         while let Some((index, depth)) = pending.pop() {
             let amount = self.nodes[index].amount;
             if amount >= least && depth <= MAX_DEPTH {

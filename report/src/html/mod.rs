@@ -57,7 +57,8 @@ pub fn html(
 ) -> Result<String, TableError> {
     let listed =
         ranked(sections.iter().flat_map(|s| s.findings.iter().take(top.unwrap_or(LISTED))));
-    let (code, graphs) = (code::Code::new(run), dataflow::Graphs::read(run)?);
+    let code = code::Code::new(run);
+    let graphs = dataflow::Graphs::read(run)?;
     let mut findings = Vec::new();
     for finding in &listed {
         let mut value = describe(run, finding);
@@ -83,7 +84,9 @@ pub fn html(
     let data = json::escape(&data.to_string(), |character| character == '<');
     let (head, rest) = TEMPLATE.split_once("<!-- style -->").expect("the template has this mark");
     let (body, end) = rest.split_once("<!-- scripts -->").expect("the template has this mark");
-    let (style, mut plots, script) = (STYLES.join("\n"), curves.plots(), SCRIPTS.join("\n"));
+    let style = STYLES.join("\n");
+    let mut plots = curves.plots();
+    let script = SCRIPTS.join("\n");
     plots.extend(run.phases.as_ref().map(timeline::plot));
     Ok(format!(
         "{head}<style>\n{style}</style>{body}{plots}\n\

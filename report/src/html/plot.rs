@@ -31,7 +31,8 @@ pub(super) struct Axes {
 
 impl Axes {
     pub fn around<'p>(points: impl Iterator<Item = &'p (i64, f64)> + Clone) -> Self {
-        let (xs, ys) = (points.clone().map(|p| step(p).0), points.map(|p| step(p).1));
+        let xs = points.clone().map(|p| step(p).0);
+        let ys = points.map(|p| step(p).1);
         let whole = |steps: i32| (steps + STEPS - 1) / STEPS;
         let first = xs.clone().min().unwrap_or(0) / STEPS;
         Self {

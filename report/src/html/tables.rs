@@ -123,7 +123,8 @@ fn contents(run: &Run) -> Result<Option<Value>, TableError> {
 
 /// Each object's misses at each level of the first hierarchy.
 fn misses(run: &Run) -> Result<Option<Value>, TableError> {
-    let (mut config, mut objects) = (None, BTreeMap::<_, BTreeMap<i64, [i64; 2]>>::new());
+    let mut config = None;
+    let mut objects = BTreeMap::<_, BTreeMap<i64, [i64; 2]>>::new();
     run.results.visit(|row: CacheRow| {
         if *config.get_or_insert_with(|| row.config.clone()) == row.config && run.selects(&row.site)
         {

@@ -27,7 +27,8 @@ pub(super) fn plot(phases: &Phases) -> String {
 }
 
 fn draw(svg: &mut String, phases: &Phases) -> Result<(), Box<dyn Error>> {
-    let (rows, intervals) = (phases.phases.len().clamp(1, MAX_ROWS), &phases.intervals);
+    let rows = phases.phases.len().clamp(1, MAX_ROWS);
+    let intervals = &phases.intervals;
     let size = (WIDTH, rows as u32 * ROW_HEIGHT + AXIS_HEIGHT);
     let area = SVGBackend::with_string(svg, size).into_drawing_area();
     let per_interval = phases.instructions.max(1) as f64 / intervals.len().max(1) as f64;
@@ -54,7 +55,8 @@ fn draw(svg: &mut String, phases: &Phases) -> Result<(), Box<dyn Error>> {
     };
     let mut end = 0;
     chart.draw_series(intervals.chunk_by(|a, b| a.0 == b.0).filter_map(|stretch| {
-        let (phase, first) = (stretch[0].0, end);
+        let phase = stretch[0].0;
+        let first = end;
         end += stretch.len();
         bar(phase, (first, end), 3, phase as usize % COLOURS)
     }))?;

@@ -145,7 +145,8 @@ impl<'r> MissExplainer<'r, '_> {
             let parts = parts.filter(|part| part.amount > 0).collect();
             Finding { object, ..Finding::new(self.run, waste(rows), parts, explanation, fix) }
         });
-        let (Unit { kind, title, .. }, all) = (self.unit, waste(&rows));
+        let Unit { kind, title, .. } = self.unit;
+        let all = waste(&rows);
         Section {
             summary: format!("{} of the modelled access time, first touches aside", all.percent()),
             ..Section::new("cache", kind, title, all, findings.collect())
@@ -204,7 +205,8 @@ fn reach(level: &CacheLevelRow) -> (String, String) {
 }
 
 fn advise_on_cache(class: Class, culprit: &Culprit) -> String {
-    let (object, (capacity, stride)) = (culprit.object, reach(culprit.level));
+    let object = culprit.object;
+    let (capacity, stride) = reach(culprit.level);
     match class {
         Class::Conflict => format!(
             "pad each row of {object} by a line, or shift the arrays against each other: addresses \
@@ -222,7 +224,8 @@ fn advise_on_cache(class: Class, culprit: &Culprit) -> String {
 }
 
 fn advise_on_tlb(class: Class, culprit: &Culprit) -> String {
-    let (object, (capacity, stride)) = (culprit.object, reach(culprit.level));
+    let object = culprit.object;
+    let (capacity, stride) = reach(culprit.level);
     let change = match class {
         Class::Conflict => format!("pad its rows so that they are no multiple of {stride} apart"),
         _ => format!("walk it in order, or in blocks of under {capacity}"),
@@ -236,7 +239,8 @@ fn advise_on_tlb(class: Class, culprit: &Culprit) -> String {
 /// A row for each level. Configurations that start alike share their first rows.
 fn table(levels: &[&CacheLevelRow], has_several: bool) -> Vec<(String, Vec<String>)> {
     let heading = ["misses", "of all", "cold", "capacity", "conflict", "coher."];
-    let (mut table, mut references) = (vec![(String::new(), heading.map(String::from).into())], 0);
+    let mut table = vec![(String::new(), heading.map(String::from).into())];
+    let mut references = 0;
     for level in levels {
         let (specs, page) =
             level.config.split_at(level.config.find('@').unwrap_or(level.config.len()));

@@ -53,7 +53,8 @@ pub fn sections<'r>(run: &'r Run) -> Result<Vec<Section<'r>>, TableError> {
     for section in &mut sections {
         section.findings.sort_by(|a, b| b.waste.weight.total_cmp(&a.waste.weight));
         for finding in &mut section.findings {
-            (finding.analysis, finding.kind) = (section.analysis, section.kind);
+            finding.analysis = section.analysis;
+            finding.kind = section.kind;
             // Advice on sharing is about the data, whatever code touches it.
             let is_about_code = section.analysis != "sharing";
             if is_about_code && finding.site.is_some_and(|row| in_c_library(&row.site)) {

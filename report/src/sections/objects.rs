@@ -47,7 +47,8 @@ pub(super) fn sections<'r>(run: &'r Run) -> Result<Vec<Section<'r>>, TableError>
     let Some(rows) = run.results.read::<ObjectRow>()? else { return Ok(Vec::new()) };
     let all: Vec<_> = rows.iter().collect();
     let own: Vec<_> = rows.iter().filter(|row| is_the_programs(run, row)).collect();
-    let (bytes, accesses) = (sum(&own, |row| row.bytes), sum(&all, |row| row.accesses));
+    let bytes = sum(&own, |row| row.bytes);
+    let accesses = sum(&all, |row| row.accesses);
     let section = |kind: &Kind| {
         let measure = match kind.in_bytes {
             true => Measure { unit: "bytes", whole: bytes, of: "the program's data", scale: bytes },
@@ -110,7 +111,8 @@ impl Kind {
 
 /// Such as `3 MiB of its 4 MiB (75%)`.
 fn part_of(row: &ObjectRow, bytes: i64) -> String {
-    let (part, whole) = (total([bytes]), total([row.bytes]));
+    let part = total([bytes]);
+    let whole = total([row.bytes]);
     let blocks = if row.blocks > 1 {
         format!(" in {}", plural(total([row.blocks]), "block"))
     } else {
@@ -197,7 +199,8 @@ fn is_single_valued(row: &ObjectRow) -> bool {
 
 fn dominant(row: &ObjectRow) -> Option<Advice> {
     let value = row.dominant_value.as_ref().filter(|_| row.dominant_count >= row.values / 4 * 3)?;
-    let (times, values) = (total([row.dominant_count]), total([row.values]));
+    let times = total([row.dominant_count]);
+    let values = total([row.values]);
     let amount = (row.accesses as f64 * times as f64 / values.max(1) as f64) as i64;
     let (explanation, fix) = match is_single_valued(row) {
         true => (

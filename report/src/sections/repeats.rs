@@ -35,17 +35,20 @@ struct Table {
 
 pub(super) fn sections<'r>(run: &'r Run) -> Result<Vec<Section<'r>>, TableError> {
     let kinds: Vec<_> = KINDS.into_iter().filter(|(_, name, _)| run.ran(name)).collect();
-    let (mut table, mut indices) = (Table::default(), BTreeMap::new());
+    let mut table = Table::default();
+    let mut indices = BTreeMap::new();
     // Most runs call no math function, and need not read the table for that.
     if kinds.iter().any(|kind| kind.0 != Kind::Call || run.metric(metric::MATH_CALLS) > 0) {
         run.results.visit(|row: RedundancyRow| {
             let Some(&(kind, ..)) = kinds.iter().find(|kind| kind.1 == row.kind) else { return };
-            let (site_id, amount) = (row.site.site_id, kind.amount(&row));
+            let site_id = row.site.site_id;
+            let amount = kind.amount(&row);
             let part = Part { site_id, context_id: Some(row.context_id), amount };
             let names = (row.class.clone(), row.object.clone(), row.callee.clone());
             let key = (kind, site_id, row.other_site_id, row.exact, names);
             let index = *indices.entry(key).or_insert_with(|| {
-                let (context_id, instructions) = (table.rows.len() as i64, Some(0));
+                let context_id = table.rows.len() as i64;
+                let instructions = Some(0);
                 table.rows.push(RedundancyRow {
                     context_id,
                     count: 0,
@@ -119,7 +122,8 @@ impl Kind {
     ) -> Option<Finding<'r>> {
         let amount = |row: &RedundancyRow| self.amount(row);
         let top = heaviest(rows, |row| (row.site.site_id, &row.callee), amount)?;
-        let (site, times) = (run.site(top.site.site_id)?, sum(rows, |row| row.count));
+        let site = run.site(top.site.site_id)?;
+        let times = sum(rows, |row| row.count);
         let other = run.site(heaviest(rows, |row| row.other_site_id, amount)?.other_site_id);
         let other = other.filter(|other| Place::of(&other.site) != Place::of(&site.site));
         let (mut explanation, role, fix) = match self {

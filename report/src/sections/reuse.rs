@@ -136,8 +136,8 @@ fn miss_ratios(run: &Run, bins: &[ReuseRow]) -> Vec<(String, Vec<String>)> {
         false => &[("", "crd")],
     };
     let instructions = run.metric(metric::PROFILED_INSTRUCTIONS);
-    let (mut table, mut rates) =
-        (vec![("LRU cache of".to_owned(), CACHE_SIZES.map(size).into())], Vec::new());
+    let mut table = vec![("LRU cache of".to_owned(), CACHE_SIZES.map(size).into())];
+    let mut rates = Vec::new();
     for &(kind, profile) in profiles {
         // After a gap, nobody knows whether a first touch would have hit.
         let known = bins.iter().filter(|bin| bin.profile == profile && bin.outcome != "unknown");

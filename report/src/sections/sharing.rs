@@ -65,7 +65,8 @@ fn shared_line<'r>(run: &'r Run, measure: Measure, rows: &[&SharingRow]) -> Opti
     let typical = same(heaviest(rows, same, |row| row.count)?);
     let alike = rows.iter().filter(|row| same(row) == typical);
     let row = alike.clone().max_by_key(|row| (row.count, row.offset.map(std::cmp::Reverse)))?;
-    let (misses, writer) = (sum(rows, |row| row.count), run.site(row.other_site_id));
+    let misses = sum(rows, |row| row.count);
+    let writer = run.site(row.other_site_id);
     let written_at = writer.map_or("an unknown place".into(), |site| run.places.short(site));
     let here = spot(&row.object, row.offset, row.address);
     let object = quoted(&row.object);
@@ -99,7 +100,8 @@ fn shared_line<'r>(run: &'r Run, measure: Measure, rows: &[&SharingRow]) -> Opti
     let explanation = format!("{}, as on {here} after {explanation}", plural(misses, "miss"));
     let part =
         |row: &&SharingRow| Part { site_id: row.site.site_id, context_id: None, amount: row.count };
-    let (waste, parts) = (measure.waste(misses, misses), rows.iter().map(part).collect());
+    let waste = measure.waste(misses, misses);
+    let parts = rows.iter().map(part).collect();
     Some(Finding {
         object: row.object.clone(),
         related: Vec::from_iter(writer.map(|site| ("written by", site))),
@@ -124,7 +126,8 @@ fn placement<'r>(run: &'r Run, accesses: u64) -> Result<Section<'r>, TableError>
     let remote = |row: &NumaRow| row.remote_accesses.unwrap_or(0);
     let avoidable = |row: &NumaRow| row.avoidable_accesses.unwrap_or(0);
     let finding = |rows: &Vec<&NumaRow>| {
-        let (pages, amount) = (sum(rows, |row| row.pages), sum(rows, avoidable));
+        let pages = sum(rows, |row| row.pages);
+        let amount = sum(rows, avoidable);
         let thread = heaviest(rows, |row| row.thread, avoidable)?.thread?;
         let first = sum(rows, |row| if row.thread == Some(thread) { row.pages } else { 0 });
         let all = sum(rows, |row| row.accesses);

@@ -76,9 +76,12 @@ fn finding<'r>(run: &'r Run, rows: &[&TrivialityRow]) -> Option<Finding<'r>> {
     let guards: Vec<_> = guards.into_iter().filter_map(|rows| Guard::new(run, rows)).collect();
     let main = guards.iter().min_by_key(|guard| Reverse((guard.gain, guard.saves)))?;
     let gain = guards.iter().fold(0, |gain: u64, guard| gain.saturating_add(guard.gain));
-    let (cost, saves) = (run.metric(metric::TOTAL_COST), sum(rows, |row| row.expected_benefit));
-    let (row, trivial) = (main.rows[0], sum(rows, |row| row.trivial));
-    let (held, executions) = (sum(&main.rows, |row| row.trivial), main.executions);
+    let cost = run.metric(metric::TOTAL_COST);
+    let saves = sum(rows, |row| row.expected_benefit);
+    let row = main.rows[0];
+    let trivial = sum(rows, |row| row.trivial);
+    let held = sum(&main.rows, |row| row.trivial);
+    let executions = main.executions;
     let mut detail = format!(
         "Trivial {}: {} in {} of {}",
         row.operation,

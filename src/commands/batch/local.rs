@@ -24,10 +24,13 @@ pub fn run(plan: &BatchPlan) -> Result<()> {
     if plan.tasks.is_empty() {
         return Ok(());
     }
-    let (saved, progress) = (plan.save()?, Tasks::new(plan.tasks.len()));
-    let (cores, memory) = (plan.options.jobs.get(), plan.options.memory);
+    let saved = plan.save()?;
+    let progress = Tasks::new(plan.tasks.len());
+    let cores = plan.options.jobs.get();
+    let memory = plan.options.memory;
     let most = memory.map_or(cores, |bytes| cores.min((bytes / LEAST_SHARE).max(1) as usize));
-    let (slots, next) = (most.min(plan.tasks.len()), AtomicUsize::new(0));
+    let slots = most.min(plan.tasks.len());
+    let next = AtomicUsize::new(0);
     let ended = Mutex::new(0);
     let advance = || {
         let mut ended = ended.lock();

@@ -63,9 +63,9 @@ impl BatchPlan {
     pub fn new(files: &[PathBuf], output: &Path, options: Options, shards: u32) -> Result<Self> {
         let output = path::absolute(output)?;
         let recipe = serde_json::to_vec(&(env!("CARGO_PKG_VERSION"), options.for_results()))?;
-        let (traces, refused, tasks) = Default::default();
-        let (mut plan, mut lengths) =
-            (Self { output, options, traces, refused, tasks }, Vec::new());
+        let mut plan =
+            Self { output, options, traces: Vec::new(), refused: Vec::new(), tasks: Vec::new() };
+        let mut lengths = Vec::new();
         for file in files {
             let name = file.display().to_string();
             let trace = match crate::commands::open_trace(file) {
@@ -94,7 +94,8 @@ impl BatchPlan {
             .flat_map(|trace| parts.iter().map(move |&shard| Task { trace, shard }));
         plan.tasks = all.filter(|&task| !plan.is_done(task)).collect();
         plan.tasks.sort_by_key(|task| std::cmp::Reverse(lengths[task.trace]));
-        let (missing, all) = (plan.tasks.len(), plan.traces.len() * parts.len());
+        let missing = plan.tasks.len();
+        let all = plan.traces.len() * parts.len();
         if missing < all {
             messages::note(format_args!("{} of {all} tasks were done before", all - missing));
         }

@@ -59,7 +59,8 @@ pub fn run(plan: BatchPlan, flags: &Flags, cores: Option<NonZeroUsize>) -> Resul
     if flags.no_wait {
         return Ok(());
     }
-    let (progress, mut missing) = (Tasks::new(count), plan.tasks.clone());
+    let progress = Tasks::new(count);
+    let mut missing = plan.tasks.clone();
     wait(&jobs, || {
         missing.retain(|&task| !plan.is_done(task));
         progress.set(count - missing.len());

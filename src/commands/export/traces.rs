@@ -56,7 +56,9 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
         export.threads(&named).map_err(|error| commands::conversion_error(input, error))?;
     let segments = threads.iter().flat_map(|thread| &trace.threads()[thread.index()].segments);
     let total = segments.map(|segment| segment.instructions()).sum();
-    let (progress, mut done, mut remarks) = (Progress::new("Exporting"), 0, Vec::new());
+    let progress = Progress::new("Exporting");
+    let mut done = 0;
+    let mut remarks = Vec::new();
 
     let mut write = |path: &Path, threads: &[ThreadId]| {
         let compression = compression(format, path)?;

@@ -31,7 +31,8 @@ const RANK_VARIABLES: [&str; 9] = [
 
 /// The path with its placeholders filled in. `%%` is a percent sign.
 pub fn expand(pattern: &Path) -> PathBuf {
-    let (mut path, mut rest) = (Vec::new(), pattern.as_os_str().as_bytes());
+    let mut path = Vec::new();
+    let mut rest = pattern.as_os_str().as_bytes();
     while let Some((&byte, tail)) = rest.split_first() {
         if let Some(value) = tail.first().filter(|_| byte == b'%').and_then(value) {
             path.extend(value.bytes());

@@ -43,7 +43,8 @@ pub fn into_runs(mut code: Vec<Versioned>) -> Vec<CodeRun> {
     code.sort_unstable_by_key(|code| (code.version, code.instruction.address));
     let mut runs: Vec<CodeRun> = Vec::new();
     for Versioned { version, instruction, .. } in code {
-        let (address, module) = (instruction.address, instruction.in_module());
+        let address = instruction.address;
+        let module = instruction.in_module();
         if !runs.last().is_some_and(|run| continues(run, address, version, module)) {
             runs.push(CodeRun { address, version, module, ..CodeRun::default() });
         }
@@ -83,7 +84,9 @@ impl CodeLog {
         instructions: impl Iterator<Item = Instruction>,
         mut replaced: impl FnMut(u64),
     ) -> u32 {
-        let (next_version, mut needed, mut unsent) = (self.version + 1, 0, output.code());
+        let next_version = self.version + 1;
+        let mut needed = 0;
+        let mut unsent = output.code();
         for instruction in instructions {
             let fingerprint = FxBuildHasher.hash_one((
                 instruction.encoding(),
@@ -97,8 +100,9 @@ impl CodeLog {
             });
             if known.fingerprint != fingerprint {
                 replaced(instruction.address);
-                (*known, self.version, is_new) =
-                    (LoggedVersion { fingerprint, version: next_version }, next_version, true);
+                *known = LoggedVersion { fingerprint, version: next_version };
+                self.version = next_version;
+                is_new = true;
             }
             if is_new {
                 unsent.push(Versioned { space, version: known.version, instruction });

@@ -108,7 +108,8 @@ impl Heap {
     }
 
     fn describe(&mut self, addresses: &[u64]) -> HeapChanges {
-        let (mut changes, mut numbers) = (HeapChanges::default(), FxHashMap::default());
+        let mut changes = HeapChanges::default();
+        let mut numbers = FxHashMap::default();
         for &address in addresses {
             let Some(known) = self.addresses.get_mut(&address) else { continue };
             known.is_news = false;
@@ -158,7 +159,8 @@ impl AllocatorCalls {
         self.read(data);
         let (head, calls) = self.words.split_at_checked(ALLOCATION_CALLS / 8)?;
         let (head, &arguments) = head.split_last_chunk::<ARGUMENTS>()?;
-        let (time, [tag, slot]) = (head[0], *head.last_chunk()?);
+        let time = head[0];
+        let [tag, slot] = *head.last_chunk()?;
         let call = Call::new(allocator_of(tag)?, arguments, &mut self.default_pool);
         let slot = slot_of(slot);
         if call.allocator().delivery().is_none() {

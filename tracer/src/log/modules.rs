@@ -34,17 +34,16 @@ pub struct Modules {
 
 impl Modules {
     pub fn new(output: Output, function: Option<&str>) -> Self {
-        let (files, resolvers, hooks) = Default::default();
         let function = function.map(FunctionSearch::new);
         Self {
             output,
-            hooks,
+            hooks: FxHashMap::default(),
             libraries: FxHashMap::default(),
             function,
             count: 0,
-            files,
+            files: FxHashMap::default(),
             vdso: None,
-            resolvers,
+            resolvers: FxHashMap::default(),
             started: SystemTime::now(),
         }
     }
@@ -55,7 +54,8 @@ impl Modules {
     }
 
     fn add(&mut self, file: ModuleFile) -> (ModuleId, LoadSegments) {
-        let (id, segments) = (self.next_id(), file.segments());
+        let id = self.next_id();
+        let segments = file.segments();
         self.libraries.insert(id, Libraries::of(file.symbols()));
         self.watch_allocators(id, file.symbols());
         for symbol in file.symbols() {

@@ -99,7 +99,8 @@ impl Output {
         let (requests, requested) = mpsc::channel();
         let history = Arc::new(Mutex::new(History::new()));
         let output = Self { queue, failed: Arc::default(), code: Arc::default(), history };
-        let (for_lines, failed) = (output.clone(), output.failed.clone());
+        let for_lines = output.clone();
+        let failed = output.failed.clone();
         let sink = Sink { trace, code: BTreeMap::new(), lines: Some(requests), instructions: 0 };
         let writing = thread::Builder::new().spawn(move || sink.run(&messages, &failed))?;
         let finding_lines =
@@ -216,7 +217,8 @@ impl Sink {
             Message::Code(code) => {
                 self.request(Request::for_code(code.iter().map(|code| &code.instruction)));
                 code.into_iter().try_for_each(|code| {
-                    let (space, waiting) = (code.space, self.code.entry(code.space).or_default());
+                    let space = code.space;
+                    let waiting = self.code.entry(code.space).or_default();
                     waiting.push(code);
                     if waiting.len() < MAX_WAITING { Ok(()) } else { self.write_code(space) }
                 })

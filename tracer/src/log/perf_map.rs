@@ -56,7 +56,8 @@ pub fn lines(path: &Path, since: SystemTime) -> Vec<Line> {
 
 /// A runtime that is killed leaves half a line, so lines that make no sense are passed over.
 fn parse(text: impl BufRead) -> Vec<Line> {
-    let (mut lines, mut start) = (Vec::new(), 0);
+    let mut lines = Vec::new();
+    let mut start = 0;
     for text in text.split(b'\n').map_while(Result::ok) {
         let end = start + text.len() as u64;
         lines
@@ -73,7 +74,8 @@ fn parse_line(line: &str) -> Option<Symbol> {
         rest = after.trim_start();
         u64::from_str_radix(word.to_ascii_lowercase().trim_start_matches("0x"), 16).ok()
     };
-    let (address, size) = (number()?, number()?);
+    let address = number()?;
+    let size = number()?;
     let name = rest[..rest.floor_char_boundary(MAX_NAME)].to_owned();
     Some(Symbol { kind: SymbolKind::Function, address, size, name })
 }

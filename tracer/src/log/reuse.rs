@@ -81,7 +81,8 @@ impl History {
             {
                 let size = || fs::symlink_metadata(perf_map::path(pid)).map_or(0, |map| map.len());
                 let map_size = *map_size.get_or_insert_with(size);
-                let (length, mut bytes) = (instruction.length, instruction.bytes);
+                let length = instruction.length;
+                let mut bytes = instruction.bytes;
                 bytes[length.into()..].fill(0);
                 let instruction = Generated { module, address, length, bytes };
                 self.sightings.push(Sighting { instruction, pid, map_size });
@@ -106,7 +107,8 @@ impl History {
         let mut names = BTreeMap::<_, Vec<_>>::new();
         for instruction in self.sightings.iter().map(|sighting| sighting.instruction) {
             if let Some(name) = owners.remove(&instruction) {
-                let (address, size) = (instruction.address, instruction.length.into());
+                let address = instruction.address;
+                let size = instruction.length.into();
                 let symbol = Symbol { kind: SymbolKind::Resolved, address, size, name };
                 names.entry(instruction.module).or_default().push(symbol);
             }
@@ -148,7 +150,8 @@ struct Map<'l> {
 impl<'l> Map<'l> {
     fn new(lines: &'l [Line], sightings: &[&Sighting]) -> Self {
         let index: RangeIndex<_> = lines.iter().map(Line::range).zip(0..).collect();
-        let (mut listed, mut late) = (0, 0);
+        let mut listed = 0;
+        let mut late = 0;
         for sighting in sightings {
             let covering = index.at(sighting.instruction.address);
             match covering.map(|&line| lines[line].end).min() {

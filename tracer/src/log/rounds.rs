@@ -67,7 +67,8 @@ impl SpaceLog {
     /// Drains every ring, and calls for a new round if it is time.
     pub fn drain(&self, policy: KeyFramePolicy) {
         let mut threads = self.threads.lock().clone();
-        let (mut instructions, mut logged) = (0u64, 0);
+        let mut instructions = 0u64;
+        let mut logged = 0;
         // Threads that sleep through rounds do not count.
         threads.retain(|thread| {
             let mut stream = thread.drained();
@@ -127,7 +128,8 @@ impl SpaceLog {
         const BATCH: usize = 64;
         let mut digest = SegmentDigest::new(registers);
         let mut buffer = vec![[0; MIRROR_PAGE]; BATCH];
-        let (page, mut next) = (MIRROR_PAGE as u64, 0);
+        let page = MIRROR_PAGE as u64;
+        let mut next = 0;
         for run in self.mirror_pages(area)? {
             // The mirror's pages straddle the machine's.
             next = next.max(run.start.saturating_sub(area.base()) / page);

@@ -94,7 +94,8 @@ impl Stream {
         if self.is_closed {
             return;
         }
-        let (head, mut tail) = (self.area.get(state::HEAD), self.area.get(state::TAIL));
+        let head = self.area.get(state::HEAD);
+        let mut tail = self.area.get(state::TAIL);
         let mut buffer = std::mem::take(&mut self.buffer);
         while tail < head && !self.overwritten {
             // Entries that start in this stretch end within the copy.
@@ -123,7 +124,8 @@ impl Stream {
 
     /// Encodes the entry at the start of `bytes`, and gives its size; none if it is no entry.
     fn entry(&mut self, bytes: &[u8]) -> Option<usize> {
-        let (position, access) = (word(bytes, 0)?, word(bytes, 2)?);
+        let position = word(bytes, 0)?;
+        let access = word(bytes, 2)?;
         let Tag { entry, size, .. } = Tag::decode(word(bytes, 1)?)?;
         let data = bytes.get(ENTRY_HEAD..ENTRY_HEAD + size)?;
         let is_in_reach = || {
@@ -158,7 +160,8 @@ impl Stream {
                 );
             }
             Entry::ListedLoad | Entry::ListedStore => {
-                let (address, values) = (word(data, 0)?, &data[8..]);
+                let address = word(data, 0)?;
+                let values = &data[8..];
                 let kind =
                     if entry == Entry::ListedLoad { AccessKind::Load } else { AccessKind::Store };
                 let (old, new) = values.split_at(values.len() >> usize::from(kind.writes()));
@@ -171,7 +174,8 @@ impl Stream {
             Entry::KernelRead | Entry::KernelWrite => {
                 let kind =
                     if entry == Entry::KernelRead { AccessKind::Load } else { AccessKind::Store };
-                let (address, size) = (word(data, 0)?, word(data, 1)?);
+                let address = word(data, 0)?;
+                let size = word(data, 1)?;
                 if address != 0 && size != 0 {
                     self.event_at(position, &Event::SyscallRange { kind, address, size });
                 }
@@ -235,7 +239,8 @@ impl Stream {
 
     fn capture(&mut self, position: u64, results: &[u8]) {
         self.encoder.capture(results);
-        (self.retired, self.unfinished) = (position + 1, None);
+        self.retired = position + 1;
+        self.unfinished = None;
     }
 
     /// Retires the parked thread's next instruction, which the recorder has run for it.
@@ -260,7 +265,8 @@ impl Stream {
     }
 
     pub fn start_segment(&mut self, key_frame: KeyFrame) {
-        let (round, start) = (key_frame.round, self.area.position());
+        let round = key_frame.round;
+        let start = self.area.position();
         if !self.overwritten {
             self.segment = Some(OpenSegment { round, start, size: 0, captured: 0 });
             self.counted = self.area.get(state::CAPTURED);

@@ -128,7 +128,8 @@ impl Space {
 
     /// Puts an instruction that was single-stepped into the trace, and gives its code version.
     pub fn note_stepped(&self, address: u64, output: &Output) -> u32 {
-        let (mappings, mut code) = (self.mappings.borrow(), self.code.borrow_mut());
+        let mappings = self.mappings.borrow();
+        let mut code = self.code.borrow_mut();
         // The length of one that the decoder does not know is not known either.
         let (length, bytes) = (Reader::new(&self.log.memory, &mappings).decode(address))
             .map_or((1, [0xd6; MAX_INSTRUCTION]), |(instruction, bytes)| {
@@ -178,7 +179,8 @@ struct BlockMaker<'a> {
 impl BlockMaker<'_> {
     /// Makes sure that an indirect branch to `start` finds a block. Says whether that is possible.
     fn translate_from(&mut self, start: u64) -> Result<bool, CacheError> {
-        let (mode, mut budget) = (self.policy.mode, 1 + MAX_BLOCKS_AHEAD);
+        let mode = self.policy.mode;
+        let mut budget = 1 + MAX_BLOCKS_AHEAD;
         let mut wanted =
             VecDeque::from([Successor { ip: start, reach: Reach::Indirect, chance: 1.0 }]);
         while let Some(Successor { ip, reach, chance }) = wanted.pop_front() {
@@ -243,16 +245,19 @@ impl BlockMaker<'_> {
 
 impl Supervisor<'_> {
     fn with_maker<T>(&self, thread: &Thread, work: impl FnOnce(&mut BlockMaker) -> T) -> T {
-        let (space, mode) = (&*thread.space, thread.window.mode);
+        let space = &*thread.space;
+        let mode = thread.window.mode;
         let follows_calls = thread.follows_calls(self.windows);
-        let (mappings, mut code) = (space.mappings.borrow(), space.code.borrow_mut());
+        let mappings = space.mappings.borrow();
+        let mut code = space.code.borrow_mut();
         let is_trusted = space.region(thread.ip()).is_some_and(|region| region.trusted);
         let pages = if is_trusted { std::mem::take(&mut code.pages) } else { Pages::default() };
         let reader =
             Reader { memory: &space.log.memory, mappings: &mappings, pages, read_untrusted: false };
         let policy =
             Policy { mode, follows_calls, masks_addresses: code.masks_addresses, ..self.policy };
-        let (modules, output) = (&self.modules, &self.output);
+        let modules = &self.modules;
+        let output = &self.output;
         let mut maker = BlockMaker { space, reader, code: &mut code, policy, modules, output };
         let result = work(&mut maker);
         let Reader { pages, read_untrusted, .. } = maker.reader;
@@ -294,7 +299,8 @@ impl Supervisor<'_> {
     /// call is indirect, so the thread stops there. With the return address taken out of the look-up
     /// table, it stops again when the choice is in rax.
     fn follow_resolver(&mut self, thread: &mut Thread) {
-        let (ip, stack_pointer) = (thread.ip(), thread.register(Gpr::RSP));
+        let ip = thread.ip();
+        let stack_pointer = thread.register(Gpr::RSP);
         let space = thread.space.clone();
         let in_module = |address: u64| {
             let (module, bias) = space.mappings.borrow().at(address)?.module?;

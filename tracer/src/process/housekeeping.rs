@@ -123,8 +123,9 @@ impl Shared {
 
 pub fn run(shared: &Shared, output: &Output, signals: SignalSet) {
     let mut relay = SignalRelay { shared, unanswered: Vec::new(), stop_signal: None };
-    let (mut outlived, mut unfound, mut last_code) =
-        (Notice::default(), Notice::default(), Instant::now());
+    let mut outlived = Notice::default();
+    let mut unfound = Notice::default();
+    let mut last_code = Instant::now();
     while !shared.finished.load(Relaxed) {
         if let Some(signal) = signals.wait(TICK) {
             relay.receive(&signal);

@@ -25,7 +25,8 @@ pub struct Injector<'a> {
 impl<'a> Injector<'a> {
     /// If the thread dies meanwhile, its report is left in `postponed`.
     pub fn new(tid: Tid, site: u64, postponed: &'a mut VecDeque<(Tid, Status)>) -> Handled<Self> {
-        let (registers, mask) = (tid.registers()?, tid.signal_mask()?);
+        let registers = tid.registers()?;
+        let mask = tid.signal_mask()?;
         tid.set_signal_mask(u64::MAX)?;
         Ok(Self { tid, registers, mask, site, owes_stop: false, postponed })
     }

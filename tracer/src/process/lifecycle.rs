@@ -80,7 +80,8 @@ impl Thread {
             libc::SYS_clone3 => {
                 let field =
                     |offset: u64| self.space.log.memory.read_word(first.wrapping_add(offset)).ok();
-                let (low, size) = (field(40)?, field(48)?);
+                let low = field(40)?;
+                let size = field(48)?;
                 (field(0)?, (size > 0).then_some(low..low.wrapping_add(size)))
             }
             _ => return None,
@@ -167,8 +168,8 @@ impl Supervisor<'_> {
         // Without a report, the child was killed and has been reaped already.
         let first = self.early.remove(&tid).or_else(|| Some(ptrace::wait(Some(tid)).ok()?.1));
         if let Some(Status::Paused | Status::GroupStop) = first {
-            let (is_thread, shares) =
-                (request.has(libc::CLONE_THREAD), request.has(libc::CLONE_VM));
+            let is_thread = request.has(libc::CLONE_THREAD);
+            let shares = request.has(libc::CLONE_VM);
             let new_thread = NewThread {
                 tid,
                 pid: if is_thread { parent.pid } else { tid.0 },
@@ -192,7 +193,7 @@ impl Supervisor<'_> {
         parent.proceed()
     }
 
-    /// Traces a newcomer if it can, and lets it run on untraced if not.
+    /// Traces a new thread if it can, and lets it run on untraced if not.
     fn admit(
         &mut self,
         mut new_thread: NewThread,
@@ -248,10 +249,8 @@ impl Supervisor<'_> {
         if registers.cs != CODE_SEGMENT_64 {
             return Err(StopError::Untraceable(NOT_64_BIT.into()));
         }
-        let (memory, loaded) = (
-            Memory::open(tid).map_err(unreadable)?,
-            mappings::from_kernel(tid).map_err(unreadable)?,
-        );
+        let memory = Memory::open(tid).map_err(unreadable)?;
+        let loaded = mappings::from_kernel(tid).map_err(unreadable)?;
         let limits = Limits::of(tid);
         let code = SpaceCode::new(first_cache_size(limits)).map_err(no_shared_memory)?;
 
@@ -316,7 +315,7 @@ impl Supervisor<'_> {
         Rc::new(Space::new(self.log_space(copy_of), log, mappings, code, limits))
     }
 
-    /// Gives a newcomer its area and its first key frame, and lets it run.
+    /// Gives a new thread its area and its first key frame, and lets it run.
     fn welcome(&mut self, new_thread: &mut NewThread, space: Rc<Space>) -> Handled {
         let tid = new_thread.tid;
         let registers = tid.registers()?;

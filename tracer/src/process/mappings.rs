@@ -115,7 +115,8 @@ fn parse_line(line: &[u8]) -> Option<Mapping> {
     let mut field = || str::from_utf8(fields.next()?).ok();
     let hex = |text: &str| u64::from_str_radix(text, 16).ok();
     let (start, end) = field()?.split_once('-')?;
-    let (modes, offset) = (field()?, hex(field()?)?);
+    let modes = field()?;
+    let offset = hex(field()?)?;
     let (major, minor) = field()?.split_once(':')?;
     let inode = field()?.parse().ok()?;
     let allows = |mode, bit| if modes.contains(mode) { bit as u8 } else { 0 };

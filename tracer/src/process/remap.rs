@@ -49,8 +49,9 @@ impl Supervisor<'_> {
                 if let Some(link) = &link
                     && let Some(status) = fs::metadata(link).ok()
                 {
-                    (mapping.device, mapping.inode, mapping.offset) =
-                        (status.dev(), status.ino(), offset);
+                    mapping.device = status.dev();
+                    mapping.inode = status.ino();
+                    mapping.offset = offset;
                     mapping.name =
                         fs::read_link(link).unwrap_or_default().into_os_string().into_vec();
                 }

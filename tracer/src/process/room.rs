@@ -158,7 +158,8 @@ impl Supervisor<'_> {
 
     /// Says whether the fault may be that of a stack which has no room to grow, and room will be made.
     pub(super) fn needs_room_for_stack(&mut self, thread: &Thread, signal: &Signal) -> bool {
-        let (limits, address) = (thread.space.limits.get(), signal.detail);
+        let limits = thread.space.limits.get();
+        let address = signal.detail;
         let Some(depth) = thread.stack.end.checked_sub(address) else { return false };
         let is_in_stack =
             (signal.number, signal.code) == (libc::SIGSEGV, SEGV_MAPERR) && depth <= limits.stack;

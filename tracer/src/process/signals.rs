@@ -106,7 +106,8 @@ impl Delivery {
 
 impl Supervisor<'_> {
     pub(super) fn on_signal(&mut self, thread: &mut Thread) -> Handled {
-        let (mut signal, registers) = (thread.tid.signal()?, thread.tid.registers()?);
+        let mut signal = thread.tid.signal()?;
+        let registers = thread.tid.registers()?;
         let routines = routines();
         if (signal.number, signal.code) == (libc::SIGSTOP, libc::SI_TKILL) {
             if registers.rip == routines.stopped && thread.area().get(state::WAITING) != 0 {
@@ -184,7 +185,8 @@ impl Supervisor<'_> {
             };
         }
 
-        let (memory, context) = (&thread.space.log.memory, registers.rdx);
+        let memory = &thread.space.log.memory;
+        let context = registers.rdx;
         let saved = |register| memory.read_word(context + in_context(register));
         if delivery.was_store
             && let Ok(error) = saved(libc::REG_ERR)
@@ -375,7 +377,8 @@ impl Thread {
                 return self.skip_to(following_pointers.end, registers);
             }
             None => {
-                let (number, at) = (signal.number, registers.rip);
+                let number = signal.number;
+                let at = registers.rip;
                 let message = format!("generated code got signal {number} at {at:#x}");
                 return Err(StopError::Fatal(RecordError::Internal(message)));
             }

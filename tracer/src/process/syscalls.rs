@@ -248,7 +248,8 @@ impl Supervisor<'_> {
     }
 
     fn finish_syscall(&mut self, thread: &mut Thread) -> Handled {
-        let (call, registers) = (thread.call(), thread.tid.registers()?);
+        let call = thread.call();
+        let registers = thread.tid.registers()?;
         thread.space.end_turn(thread.tid);
         if call.number == libc::SYS_rt_sigreturn {
             thread.retire_syscall(registers.rax, registers.r11);

@@ -105,7 +105,8 @@ impl Thread {
         }
         let status = state::flags_from_slot(self.area().get(state::FLAGS));
         registers.eflags = registers.eflags & !STATUS_FLAGS | status;
-        (registers.rip, registers.orig_rax) = (self.ip(), u64::MAX);
+        registers.rip = self.ip();
+        registers.orig_rax = u64::MAX;
         Ok(registers)
     }
 
@@ -148,7 +149,8 @@ impl Thread {
 
     /// All registers of the parked thread, for the trace.
     pub fn trace_registers(&self) -> Handled<Registers> {
-        let (mut registers, vectors) = (self.program_registers()?, VectorState::read(self.tid)?);
+        let mut registers = self.program_registers()?;
+        let vectors = VectorState::read(self.tid)?;
         Ok(Registers {
             ip: registers.rip,
             flags: registers.eflags as u32,
@@ -194,7 +196,9 @@ impl Thread {
         self.space.log_layout(self.round, output);
         let code_version = self.space.code.borrow().log.version;
         self.area().set(state::CODE_VERSION, code_version.into());
-        let (round, time, registers) = (self.round, host::now(), self.trace_registers()?);
+        let round = self.round;
+        let time = host::now();
+        let registers = self.trace_registers()?;
         self.area().set(state::FS_BASE, registers.fs_base);
         self.has_unlogged_progress = false;
         let mirror_bits = self.space.areas.borrow().wanted_bits(self.area());

@@ -118,7 +118,8 @@ impl Thread {
         }
         if open {
             self.log_gap(Some(host::now()), output);
-            (window.count, window.closed) = (window.count + 1, None);
+            window.count = window.count + 1;
+            window.closed = None;
         } else {
             window.closed = Some((host::now(), self.retired_in_space()));
         }
@@ -135,7 +136,8 @@ impl Thread {
         let Some((start_time, before)) = self.space.window.get().closed else { return };
         let instructions = self.retired_in_space().saturating_sub(before);
         if instructions > 0 {
-            let (process, reason) = (self.process, GapReason::OutsideWindow);
+            let process = self.process;
+            let reason = GapReason::OutsideWindow;
             output.metadata(Metadata::Gap(Gap {
                 process,
                 reason,
@@ -183,7 +185,8 @@ impl Thread {
 
     /// Starts a window with the thread's open calls, and with the heap if the trace lacks it.
     fn log_what_came_before(&self, output: &Output) {
-        let (log, stack_pointer) = (&self.space.log, self.register(Gpr::RSP));
+        let log = &self.space.log;
+        let stack_pointer = self.register(Gpr::RSP);
         let is_open = |call: &OpenCall| {
             call.stack_pointer >= stack_pointer
                 && log
@@ -215,7 +218,8 @@ impl Thread {
         if count > MAX_RECORD_DISTANCE {
             return None;
         }
-        let (position, slack) = (area.position(), count.saturating_sub(MAX_STEPS as u64));
+        let position = area.position();
+        let slack = count.saturating_sub(MAX_STEPS as u64);
         let budget = (area.get(state::BUDGET) as i64).max(-(slack.max(1) as i64));
         area.set(state::BUDGET, budget as u64);
         area.set(state::BASE, position.wrapping_sub(budget as u64));

@@ -64,12 +64,15 @@ pub fn frame(depth: AsmRegister64, offset: i32) -> AsmMemoryOperand {
 }
 
 pub(super) fn generate(e: &mut Emitter, stamp: u64) -> Emitted<Calls> {
-    let (prune, allocator) = (prune(e, stamp)?, allocator(e, stamp)?);
+    let prune = prune(e, stamp)?;
+    let allocator = allocator(e, stamp)?;
     Ok(Calls { prune: from_block(e, prune)?, allocator: from_block(e, allocator)? })
 }
 
 fn prune(e: &mut Emitter, stamp: u64) -> Emitted<u64> {
-    let (start, done, not_allocator) = (e.here()?, e.label(), e.label());
+    let start = e.here()?;
+    let done = e.label();
+    let not_allocator = e.label();
     keeping(e, &[rcx, rdx], |e| {
         let next = e.here()?;
         e.mov(rdx, DEPTH.q())?;
@@ -105,8 +108,10 @@ fn prune(e: &mut Emitter, stamp: u64) -> Emitted<u64> {
 /// and rdx.
 fn describe_return(e: &mut Emitter) -> Emitted {
     let field = |number: usize| STASH.plus(STAMP_SIZE + 8 * number).q();
-    let (result, string_size) = (field(1), field(2));
-    let (done, returns_it) = (e.label(), e.label());
+    let result = field(1);
+    let string_size = field(2);
+    let done = e.label();
+    let returns_it = e.label();
     e.mov(field(0), rcx)?;
     e.mov(result, 0)?;
     e.mov(string_size, 0)?;
@@ -147,7 +152,9 @@ fn describe_return(e: &mut Emitter) -> Emitted {
 }
 
 fn allocator(e: &mut Emitter, stamp: u64) -> Emitted<u64> {
-    let (start, marked, copied) = (e.here()?, e.label(), e.label());
+    let start = e.here()?;
+    let marked = e.label();
+    let copied = e.label();
     let field = |number: usize| STASH.plus(STAMP_SIZE + 8 * number).q();
     keeping(e, &[rax, rcx, rdx], |e| {
         e.mov(eax, TAG.d())?;

@@ -120,8 +120,8 @@ fn by_size(size: usize, codes: [Code; 4]) -> Code {
 
 impl Emitter {
     pub fn new(start: u64) -> Self {
-        let (pending, encoder) =
-            (CodeAssembler::new(64).expect("a valid bitness"), Encoder::new(64));
+        let pending = CodeAssembler::new(64).expect("a valid bitness");
+        let encoder = Encoder::new(64);
         Self { pending, encoder, start, bytes: Vec::new(), labels: Vec::new(), fixups: Vec::new() }
     }
 

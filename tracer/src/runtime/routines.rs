@@ -69,9 +69,11 @@ fn generate() -> Emitted<Routines> {
     let (stop, stopped) = stop(e)?;
     let append = append(e, stop)?;
     let take_stamp = take_stamp(e, append)?;
-    let (log, stamp) = (from_block(e, append)?, from_block(e, take_stamp)?);
+    let log = from_block(e, append)?;
+    let stamp = from_block(e, take_stamp)?;
 
-    let (dispatch_label, resume_label) = (e.label(), e.label());
+    let dispatch_label = e.label();
+    let resume_label = e.label();
     let unknown_target = e.here()?;
     e.mov(eax, Parked::Lookup.number())?;
     let park = e.here()?;
@@ -207,7 +209,8 @@ pub(super) fn keeping(
 /// SIGSTOP, not `int3`: the kernel resets a SIGTRAP that is blocked or ignored, which the program
 /// would see. A SIGCONT from elsewhere can cancel the stop, hence the loop.
 fn stop(e: &mut Emitter) -> Emitted<(u64, u64)> {
-    let (start, mut stopped) = (e.here()?, 0);
+    let start = e.here()?;
+    let mut stopped = 0;
     keeping(e, &[rax, rcx, rsi, rdi, r11], |e| {
         e.mov(WAITING.q(), 1)?;
         let again = e.here()?;
@@ -227,7 +230,9 @@ fn stop(e: &mut Emitter) -> Emitted<(u64, u64)> {
 
 /// Copies the stash into the ring, after waiting for room.
 fn append(e: &mut Emitter, stop: u64) -> Emitted<u64> {
-    let (start, check_room, full) = (e.here()?, e.label(), e.label());
+    let start = e.here()?;
+    let check_room = e.label();
+    let full = e.label();
     let entry = |field: i32| qword_ptr(rdx + RING.offset() + field).gs();
     keeping(e, &[rax, rcx, rdx, rsi], |e| {
         e.bind(check_room)?;

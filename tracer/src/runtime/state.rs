@@ -305,7 +305,8 @@ impl Tag {
     }
 
     pub fn decode(word: u64) -> Option<Self> {
-        let (size, index) = (word as u16 as usize, (word >> Self::INDEX_SHIFT) as u8 as usize);
+        let size = word as u16 as usize;
+        let index = (word >> Self::INDEX_SHIFT) as u8 as usize;
         let entry = Entry::from_number(word >> 16 & 0xff)?;
         (size <= STASH_SIZE).then_some(Self { entry, size, index })
     }

@@ -136,8 +136,12 @@ pub(super) fn generate(e: &mut Emitter, parts: &Parts) -> Emitted<SyscallRoutine
 /// A call may have several items, which are messages or requests: r12 counts those that are left,
 /// r13 points to the next, and r14 says whether they are requests.
 fn log_pointed_ranges(e: &mut Emitter, append: u64) -> Emitted<Range<u64>> {
-    let (message, vector, done) = (e.label(), e.label(), e.label());
-    let (next_item, request, plain_request) = (e.label(), e.label(), e.label());
+    let message = e.label();
+    let vector = e.label();
+    let done = e.label();
+    let next_item = e.label();
+    let request = e.label();
+    let plain_request = e.label();
     let kernel_read = Tag { entry: Entry::KernelRead, size: 16, index: 0 }.encode();
     let select = |e: &mut Emitter, calls: &[(c_long, Entry)], target: Label| {
         calls.iter().try_for_each(|&(number, entry)| {

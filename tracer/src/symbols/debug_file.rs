@@ -79,7 +79,8 @@ fn debug_sup<'d, R: ReadRef<'d>>(elf: &Elf<'d, R>) -> Option<(&'d [u8], &'d [u8]
     let mut bytes = Bytes(elf.section_by_name(".debug_sup")?.data().ok()?);
     // A version and a flag come first.
     bytes.skip(3).ok()?;
-    let (name, length) = (bytes.read_string().ok()?, bytes.read_uleb128().ok()?);
+    let name = bytes.read_string().ok()?;
+    let length = bytes.read_uleb128().ok()?;
     Some((name, bytes.0.get(..length as usize)?))
 }
 
@@ -94,7 +95,8 @@ fn has_build_id(file: &ElfOnDisk, build_id: &[u8]) -> bool {
 }
 
 fn checksum(file: &ElfOnDisk) -> Option<u32> {
-    let (mut cursor, mut buffer) = (file.cursor(), vec![0; 1 << 16]);
+    let mut cursor = file.cursor();
+    let mut buffer = vec![0; 1 << 16];
     let mut hasher = crc32fast::Hasher::new();
     loop {
         match cursor.read(&mut buffer).ok()? {

@@ -71,7 +71,8 @@ pub(super) fn find(build_id: &[u8]) -> Option<File> {
         listener.send(DownloadEvent::Found(library.request(&build_id)?)).ok()
     };
     thread::Builder::new().spawn(request).ok()?;
-    let (started, mut allowed) = (Instant::now(), patience);
+    let started = Instant::now();
+    let mut allowed = patience;
     while let Some(left) = allowed.checked_sub(started.elapsed()) {
         match event.recv_timeout(left) {
             Ok(DownloadEvent::Received(bytes)) => {

@@ -100,7 +100,8 @@ impl LinesBuilder<'_> {
     fn add(&mut self, Range { mut start, end }: Range<u64>) {
         while start < end {
             let frames = self.frames(start);
-            let (mut same, mut other) = (start, end);
+            let mut same = start;
+            let mut other = end;
             let mut probe = end - 1;
             while probe > same {
                 if self.frames(probe) == frames {

@@ -105,7 +105,8 @@ pub(super) fn function_bounds<'d, R: ReadRef<'d>>(elf: &Elf<'d, R>) -> Vec<(u64,
     let mut frames = EhFrame::new(section.data().unwrap_or_default(), gimli::LittleEndian);
     frames.set_address_size(8);
     let bases = BaseAddresses::default().set_eh_frame(section.address());
-    let (mut entries, mut bounds) = (frames.entries(&bases), Vec::new());
+    let mut entries = frames.entries(&bases);
+    let mut bounds = Vec::new();
     while let Ok(Some(entry)) = entries.next() {
         if let CieOrFde::Fde(partial) = entry
             && let Ok(function) = partial.parse(EhFrame::cie_from_offset)

@@ -21,7 +21,9 @@ pub(super) struct LineTable {
 
 impl LineTable {
     pub fn read(unit: UnitRef<Reader>, code: &KeptCode) -> Self {
-        let (mut rows, mut files, mut discarded_end) = (Vec::new(), Vec::new(), 0);
+        let mut rows = Vec::new();
+        let mut files = Vec::new();
+        let mut discarded_end = 0;
         if let Some(program) = unit.line_program.clone() {
             let mut machine = program.rows();
             let mut sequence = Vec::<(u64, Position)>::new();

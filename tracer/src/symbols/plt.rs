@@ -26,7 +26,8 @@ pub(super) fn stubs<'d, R: ReadRef<'d>>(elf: &Elf<'d, R>, symbols: &[Symbol]) ->
         for (index, &(address, slot)) in jumps.iter().enumerate() {
             let Some(name) = slots.remove(&slot) else { continue };
             let end = jumps.get(index + 1).map_or(section_end, |next| next.0);
-            let (size, name) = (end.saturating_sub(address).min(MAX_STUB_SIZE), name + "@plt");
+            let size = end.saturating_sub(address).min(MAX_STUB_SIZE);
+            let name = name + "@plt";
             stubs.push(Symbol { kind: SymbolKind::Function, address, size, name });
         }
     }
@@ -35,7 +36,8 @@ pub(super) fn stubs<'d, R: ReadRef<'d>>(elf: &Elf<'d, R>, symbols: &[Symbol]) ->
 
 /// The start of each stub in `code`, and the slot that it jumps through.
 fn slot_jumps(code: &[u8], address: u64) -> Vec<(u64, u64)> {
-    let (mut start, mut jumps) = (address, Vec::new());
+    let mut start = address;
+    let mut jumps = Vec::new();
     for instruction in Decoder::with_ip(64, code, address, DecoderOptions::NONE) {
         let flow = instruction.flow_control();
         if flow == FlowControl::IndirectBranch && instruction.is_ip_rel_memory_operand() {

@@ -30,7 +30,9 @@ struct Function {
 
 impl Scopes {
     pub fn read(unit: UnitRef<Reader>, is_kept: impl Fn(&Range<u64>) -> bool) -> Self {
-        let (mut ranges, mut functions, mut main_program) = (Vec::new(), Vec::new(), None);
+        let mut ranges = Vec::new();
+        let mut functions = Vec::new();
+        let mut main_program = None;
         for entry in Entries::under(unit, None).filter(|entry| entry.tag == DW_TAG_subprogram) {
             if entry.value(DW_AT_main_subprogram).is_some() {
                 main_program = Some(entry.offset);
@@ -152,7 +154,8 @@ impl Iterator for Entries<'_> {
         let is_root = std::mem::take(&mut self.is_at_root);
         let mut least_depth = isize::MAX;
         while !raw.is_empty() && (is_root || raw.next_depth() > 0) {
-            let (offset, depth) = (raw.next_offset(), raw.next_depth());
+            let offset = raw.next_offset();
+            let depth = raw.next_depth();
             least_depth = depth.min(least_depth);
             let Some(shape) = raw.read_abbreviation().ok()? else { continue };
             let tag = shape.tag();

@@ -41,7 +41,8 @@ fn whole(file: &ElfOnDisk, id: SectionId) -> Reader {
 /// A section of a `.dwo` or `.dwp` file. No linker has joined the several that it may have. Those
 /// that are not needed are read too, since a package's index points into them.
 pub(super) fn split(file: &ElfOnDisk, id: SectionId) -> Reader {
-    let (bytes, mut joined) = (file.bytes(), Vec::new());
+    let bytes = file.bytes();
+    let mut joined = Vec::new();
     if let Some(name) = id.dwo_name()
         && let Ok(elf) = Elf::parse(&bytes)
     {

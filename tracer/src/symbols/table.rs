@@ -42,7 +42,8 @@ pub(super) fn symbols<'d, R: ReadRef<'d>>(
     elf: &Elf<'d, R>,
     functions: &[(u64, u64)],
 ) -> Vec<Symbol> {
-    let (mut symbols, mut labels) = (Vec::new(), Vec::new());
+    let mut symbols = Vec::new();
+    let mut labels = Vec::new();
     for (table, full) in [(elf.elf_symbol_table(), true), (elf.elf_dynamic_symbol_table(), false)] {
         let names = SymbolNames::new(elf, table);
         for (index, entry) in table.symbols().iter().enumerate() {

@@ -93,7 +93,8 @@ impl Units {
             Some((unit, *self.lines(unit).rows.at(address).next()?))
         });
         let Some((unit, mut position)) = found else { return Vec::new() };
-        let (lines, entries) = (self.lines(unit), self.entries(unit));
+        let lines = self.lines(unit);
+        let entries = self.entries(unit);
         let scopes = self.scopes(unit).at(entries, address);
         if scopes.is_empty() {
             return vec![Frame { function: None, file: lines.file(position), line: position.line }];

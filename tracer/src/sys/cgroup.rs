@@ -28,7 +28,8 @@ fn limit_under(mount: &str, groups: &str) -> Option<u64> {
     })?;
     // In a container, the mount's root is a group far down the hierarchy.
     let mut paths = place.split(' ').skip(3).map(unescape);
-    let (root, mount_point) = (paths.next()?, paths.next()?);
+    let root = paths.next()?;
+    let mount_point = paths.next()?;
     let below_root = Path::new(group).strip_prefix(root).ok()?;
     let limit = |folder: &Path| {
         let path = Path::new(&mount_point).join(folder).join(file);

@@ -61,7 +61,8 @@ pub enum Status {
 
 /// Waits for a report from one thread, or from any. Only the latter can be interrupted.
 pub fn wait(thread: Option<Tid>) -> io::Result<(Tid, Status)> {
-    let (mut raw, flags) = (0, libc::__WALL | libc::__WNOTHREAD);
+    let flags = libc::__WALL | libc::__WNOTHREAD;
+    let mut raw = 0;
     let tid = loop {
         // SAFETY: `raw` is a valid place for the status.
         match check(unsafe { libc::waitpid(thread.map_or(-1, |tid| tid.0), &mut raw, flags) }) {
@@ -210,7 +211,6 @@ impl Tid {
 /// The general registers in the order of their encoding.
 pub fn general(r: &mut KernelRegisters) -> [&mut u64; 16] {
     let KernelRegisters { rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, .. } = r;
-    let (r8, r9, r10, r11) = (&mut r.r8, &mut r.r9, &mut r.r10, &mut r.r11);
-    let (r12, r13, r14, r15) = (&mut r.r12, &mut r.r13, &mut r.r14, &mut r.r15);
+    let KernelRegisters { r8, r9, r10, r11, r12, r13, r14, r15, .. } = r;
     [rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15]
 }

@@ -79,15 +79,18 @@ pub(super) enum Checked {
 
 /// The instruction's memory operand, less its segment.
 pub(super) fn operand_of(instruction: &Instruction) -> MemoryOperand {
-    let (base, index) = (instruction.memory_base(), instruction.memory_index());
+    let base = instruction.memory_base();
+    let index = instruction.memory_index();
     let displacement = i64::from(instruction.memory_displacement32() as i32);
-    let (scale, size) = (instruction.memory_index_scale(), u32::from(displacement != 0));
+    let scale = instruction.memory_index_scale();
+    let size = u32::from(displacement != 0);
     MemoryOperand::new(base, index, scale, displacement, size, false, Register::None)
 }
 
 /// The instruction with another memory operand.
 pub(super) fn redirect(instruction: &Instruction, to: impl Into<MemoryOperand>) -> Instruction {
-    let (to, mut new) = (to.into(), *instruction);
+    let to = to.into();
+    let mut new = *instruction;
     new.set_code(match new.code() {
         Code::Mov_AL_moffs8 => Code::Mov_r8_rm8,
         Code::Mov_AX_moffs16 => Code::Mov_r16_rm16,
@@ -240,7 +243,8 @@ impl Translator<'_> {
         let mut instruction = self.step().instruction;
         if has_bit_offset(&instruction) {
             self.free_flags()?;
-            let (offset, bit) = (instruction.op1_register(), self.scratch()?);
+            let offset = instruction.op1_register();
+            let bit = self.scratch()?;
             let extend =
                 [Code::Movsx_r64_rm16, Code::Movsxd_r64_rm32, Code::Mov_r64_rm64][size / 4];
             self.e.add_instruction(Instruction::with2(extend, bit.sized(8), offset)?)?;
@@ -372,7 +376,8 @@ impl Translator<'_> {
     /// Compares the stash, which holds what came from memory, with the mirror.
     pub fn check_stash(&mut self, size: usize, address: Address) -> Emitted {
         self.free_flags()?;
-        let (mirror, piece) = (self.linear(address.mirror)?, self.scratch()?);
+        let mirror = self.linear(address.mirror)?;
+        let piece = self.scratch()?;
         let done = self.e.label();
         let miss = self.out_of_line(move |t| {
             for (offset, size) in pieces(0, size) {
@@ -403,8 +408,8 @@ impl Translator<'_> {
             }
             return self.run(None);
         }
-        let (address, destination) =
-            (instruction.ip_rel_memory_address(), instruction.op0_register());
+        let address = instruction.ip_rel_memory_address();
+        let destination = instruction.op0_register();
         if instruction.code() == Code::Lea_r64_m {
             return self.e.constant(Gpr::of(destination), address);
         }

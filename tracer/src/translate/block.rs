@@ -112,8 +112,10 @@ impl<'p> Translator<'p> {
         let plan = self.plan;
         self.prologue(version)?;
         for (index, step) in plan.steps.iter().enumerate() {
-            (self.index, self.live) = (index, step.live_before);
-            (self.taken, self.reserved) = ((0, 0), 0);
+            self.index = index;
+            self.live = step.live_before;
+            self.taken = (0, 0);
+            self.reserved = 0;
             self.bring_back(step.needs, step.vectors)?;
             self.instruction(step)?;
             // Find an instruction that cannot be encoded while its index is still known.
@@ -165,7 +167,8 @@ impl<'p> Translator<'p> {
         let bytes: Vec<u8> =
             plan.steps.iter().flat_map(PlannedInstruction::encoding).copied().collect();
         self.free_flags()?;
-        let (code, expected) = (self.scratch()?, self.scratch()?);
+        let code = self.scratch()?;
+        let expected = self.scratch()?;
         self.e.constant(code, plan.start)?;
         let stale = self.out_of_line(move |t| t.park(Parked::Stale, plan.start));
         for (offset, size) in pieces(plan.start, bytes.len()) {
@@ -212,7 +215,8 @@ impl<'p> Translator<'p> {
 
     /// Notes that the next instruction of generated code may fault.
     pub fn may_fault(&mut self, recovery: Recovery) -> Emitted {
-        let (ip, index) = (self.step().instruction.ip(), self.index as u8);
+        let ip = self.step().instruction.ip();
+        let index = self.index as u8;
         let at = self.e.here()?;
         self.faults.push(FaultPoint { at, ip, index, displaced: self.displaced, recovery });
         Ok(())

@@ -153,7 +153,8 @@ impl CodeCache {
 
     /// Translates a block, and gives the address where it starts.
     pub fn add(&mut self, plan: &BlockPlan, version: u32, reach: Reach) -> Result<u64, CacheError> {
-        let (mode, start) = (plan.policy.mode, self.begin()?);
+        let mode = plan.policy.mode;
+        let start = self.begin()?;
         let way_in = (reach != Reach::Direct)
             .then(|| self.emit_entry(mode, start, plan.start, plan.entry_needs, None));
         let translation = self.emitter.here().expect(ENCODABLE);
@@ -190,7 +191,9 @@ impl CodeCache {
         let mut chain = directory.chains.get(&(ip as u16)).into_iter().flatten();
         let Some(block) = directory.blocks.get(&ip) else { return Ok(()) };
         if !chain.any(|entry| entry.ip == ip) {
-            let (needs, translation, start) = (block.entry_needs, block.translation, self.begin()?);
+            let needs = block.entry_needs;
+            let translation = block.translation;
+            let start = self.begin()?;
             let entry = self.emit_entry(mode, start, ip, needs, Some(translation));
             self.append(start)?;
             self.publish(mode, entry);
@@ -271,7 +274,8 @@ impl CodeCache {
 /// Redirects a patchable jump.
 fn patch(memory: &SharedMemory, jump_end: u64, target: u64) {
     let field = offset(jump_end) - 4;
-    let (word, shift) = (memory.word(field & !7), 8 * (field & 7));
+    let word = memory.word(field & !7);
+    let shift = 8 * (field & 7);
     let displacement = u64::from(target.wrapping_sub(jump_end) as u32);
     let others = word.load(Ordering::Relaxed) & !(u64::from(u32::MAX) << shift);
     word.store(others | displacement << shift, Ordering::Release);

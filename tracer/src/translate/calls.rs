@@ -31,7 +31,8 @@ impl Translator<'_> {
     /// After a `call` has pushed its return address.
     pub fn push_frame(&mut self, return_address: u64) -> Emitted {
         self.free_flags()?;
-        let (depth, full) = (self.scratch()?, self.e.label());
+        let depth = self.scratch()?;
+        let full = self.e.label();
         let again = self.e.here()?;
         self.e.load(8, depth, state::DEPTH)?;
         self.e.cmp(frame(depth.q(), 0), Gpr::RSP.q())?;
@@ -57,7 +58,8 @@ impl Translator<'_> {
     /// Moves the stack pointer for a `ret`, and ends its frame.
     pub fn pop_frame(&mut self, bytes: i64) -> Emitted {
         self.free_flags()?;
-        let (depth, done) = (self.scratch_among(!Gpr::RAX.bit())?, self.e.label());
+        let depth = self.scratch_among(!Gpr::RAX.bit())?;
+        let done = self.e.label();
         self.e.load(8, depth, state::DEPTH)?;
         self.e.cmp(frame(depth.q(), 0), Gpr::RSP.q())?;
         self.move_stack(bytes)?;

@@ -114,7 +114,8 @@ impl Translator<'_> {
     }
 
     pub fn pop_flags(&mut self) -> Emitted {
-        let (ip, value) = (self.step().instruction.ip(), self.scratch()?);
+        let ip = self.step().instruction.ip();
+        let value = self.scratch()?;
         let top = self.address_at(Gpr::RSP, 0)?;
         self.may_fault(Access::LOAD.recovery())?;
         self.e.load(8, value, top.real)?;
@@ -128,7 +129,8 @@ impl Translator<'_> {
 
     pub fn cpuid(&mut self) -> Emitted {
         self.free_flags()?;
-        let (leaf, subleaf) = (self.scratch()?, self.scratch()?);
+        let leaf = self.scratch()?;
+        let subleaf = self.scratch()?;
         self.e.mov(leaf.d(), eax)?;
         self.e.mov(subleaf.d(), ecx)?;
         self.run(None)?;

@@ -83,10 +83,11 @@ impl Translator<'_> {
     fn describe_lanes(&mut self) -> Emitted<Lanes> {
         let instruction = &self.step().instruction;
         let size = instruction.memory_size().element_size();
-        let (mut count, mut indices) = (instruction.memory_size().size() / size, None);
+        let mut count = instruction.memory_size().size() / size;
+        let mut indices = None;
         let base = if let Some(wide_indices) = instruction.vsib() {
-            let (index, index_size) =
-                (instruction.memory_index(), if wide_indices { 8 } else { 4 });
+            let index = instruction.memory_index();
+            let index_size = if wide_indices { 8 } else { 4 };
             let data =
                 instruction.op_register(u32::from(instruction.op0_register() == Register::None));
             count = (index.size() / index_size).min(data.size() / size);
@@ -106,8 +107,10 @@ impl Translator<'_> {
         } else {
             self.address_in_register()?
         };
-        let (remaining, lane) = (self.scratch()?, self.scratch()?);
-        let (address, value) = (self.scratch()?, self.scratch()?);
+        let remaining = self.scratch()?;
+        let lane = self.scratch()?;
+        let address = self.scratch()?;
+        let value = self.scratch()?;
         Ok(Lanes { size, count, indices, base, remaining, lane, address, value })
     }
 

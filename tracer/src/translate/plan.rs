@@ -177,7 +177,8 @@ pub fn plan(
     limit: usize,
 ) -> BlockPlan {
     let records = policy.mode == Mode::Recording;
-    let (mut steps, mut end) = (Vec::<PlannedInstruction>::with_capacity(8), start);
+    let mut steps = Vec::<PlannedInstruction>::with_capacity(8);
+    let mut end = start;
     // Branches into trusted code vouch for the flags that it reads; others do not.
     let mut undefined = if region.trusted { 0 } else { flags::ALL };
     while steps.len() < limit.min(MAX_STEPS) && end < region.range.end {
@@ -234,7 +235,8 @@ pub fn plan(
     let checks_itself = region.volatile || end > region.range.end;
     if checks_itself && let Some(first) = steps.first_mut() {
         // The check may find other code, which reads flags that this code would overwrite.
-        (live, first.live_before) = (flags::ALL, flags::ALL);
+        live = flags::ALL;
+        first.live_before = flags::ALL;
     }
     let entry_needs = FlagNeeds { live, read };
     let trusted = region.trusted;
@@ -263,7 +265,10 @@ fn decode_step(
     let (form, capture) = classify(&instruction, info, policy)?;
     let overwrites =
         matches!(instruction.mnemonic(), Mov | Movzx | Movsx | Movsxd | Lea | Pop | Xor);
-    let (mut needs, mut uses, mut written, mut vectors) = (0, 0, 0, 0);
+    let mut needs = 0;
+    let mut uses = 0;
+    let mut written = 0;
+    let mut vectors = 0;
     for used in info.used_registers() {
         let (general, vector) = register_bits(used.register());
         uses |= general;

@@ -216,7 +216,9 @@ impl Translator<'_> {
         if !steps.last().is_some_and(loops) || self.plan.entry_needs.live != 0 {
             return Ok(());
         }
-        let (mut general, mut legacy, mut wide) = (0, 0, 0);
+        let mut general = 0;
+        let mut legacy = 0;
+        let mut wide = 0;
         for step in steps {
             match step.form {
                 Form::Access(_, 16) if is_legacy(&step.instruction) => legacy = 2,

@@ -38,7 +38,8 @@ impl Translator<'_> {
     }
 
     pub fn push_value(&mut self, value: Pushed, access: Access) -> Emitted {
-        let (slot, old) = (self.address_at(Gpr::RSP, -8)?, self.scratch()?);
+        let slot = self.address_at(Gpr::RSP, -8)?;
+        let old = self.scratch()?;
         if self.records() {
             self.checked_load(old, 8, slot, access)?;
         }
@@ -85,7 +86,8 @@ impl Translator<'_> {
         // The operand's address counts from the stack pointer after the pop.
         let moved = if instruction.memory_base().full_register() == Register::RSP { 8 } else { 0 };
         let base = self.address_in_register()?;
-        let (address, old) = (self.address_at(base, moved)?, self.scratch()?);
+        let address = self.address_at(base, moved)?;
+        let old = self.scratch()?;
         self.checked_load(old, 8, address, Access::STORE.second())?;
         self.may_fault(Recovery::Deliver { accesses: 1 })?;
         self.e.store(8, address.real, value)?;

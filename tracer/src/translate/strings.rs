@@ -18,12 +18,15 @@ impl Translator<'_> {
         let instruction = &self.step().instruction;
         let size = instruction.memory_size().size();
         let has = |kind| instruction.op0_kind() == kind || instruction.op1_kind() == kind;
-        let (has_source, has_destination) = (has(OpKind::MemorySegRSI), has(OpKind::MemoryESRDI));
+        let has_source = has(OpKind::MemorySegRSI);
+        let has_destination = has(OpKind::MemoryESRDI);
         let compares = self.step().flags.changed != 0;
         let repeats = is_repeated(instruction);
 
         self.free_flags()?;
-        let (first, second, stride) = (self.scratch()?, self.scratch()?, self.scratch()?);
+        let first = self.scratch()?;
+        let second = self.scratch()?;
+        let stride = self.scratch()?;
         let in_mirror = self.mirror_scratch()?;
         self.find_stride(stride, size)?;
         let done = self.e.label();

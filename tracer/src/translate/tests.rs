@@ -31,7 +31,8 @@ fn translated(mut code: &[u8], policy: Policy) -> Option<(BlockPlan, Vec<Instruc
 fn every_kind_of_instruction_can_be_rewritten() {
     let starts: [&[u8]; 9] =
         [&[], &[0x0f], &[0x0f, 0x38], &[0x0f, 0x3a], &[0xc5], &[0xc4], &[0x62], &[0x62], &[0x62]];
-    let (mut random, mut avx512) = (fastrand::Rng::with_seed(512), 0);
+    let mut random = fastrand::Rng::with_seed(512);
+    let mut avx512 = 0;
     for _ in 0..400_000 {
         let prefixes = [0x66, 0x67, 0xf2, 0xf3, 0xf0, 0x64, 0x48, 0x45];
         let mut code: Vec<u8> = prefixes.into_iter().filter(|_| random.u8(..8) == 0).collect();

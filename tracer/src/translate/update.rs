@@ -49,7 +49,8 @@ impl Translator<'_> {
     }
 
     fn update_in_register(&mut self, size: usize) -> Emitted {
-        let (address, value) = (self.address()?, self.scratch()?);
+        let address = self.address()?;
+        let value = self.scratch()?;
         self.checked_load(value, size, address, Access::STORE)?;
         self.run(on_register(&self.step().instruction, value))?;
         self.may_fault(FAULT)?;
@@ -67,7 +68,8 @@ impl Translator<'_> {
         is_atomic: bool,
     ) -> Emitted {
         let step = self.step();
-        let (old, new) = (self.scratch()?, self.scratch()?);
+        let old = self.scratch()?;
+        let new = self.scratch()?;
         let changed = step.writes | Gpr::RAX.bit();
         Gpr::each(changed).try_for_each(|register| self.borrow(register))?;
         self.may_fault(Access::STORE.recovery())?;

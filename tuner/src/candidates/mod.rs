@@ -79,7 +79,8 @@ impl Candidates {
             let candidate =
                 Candidate::parse(line).map_err(|why| format!("line {number}: {why}"))?;
             let counts = list.iter().map(|earlier| earlier.gains.len());
-            let (expected, count) = (counts.max().unwrap_or(0), candidate.gains.len());
+            let expected = counts.max().unwrap_or(0);
+            let count = candidate.gains.len();
             if expected != 0 && count != 0 && count != expected {
                 return Err(format!("line {number} has {count} speed-ups, and others {expected}"));
             }

@@ -67,7 +67,8 @@ impl Candidate {
     /// First what it adds to each program's best so far. Once none adds anything, a candidate that
     /// gains in its own way is more likely to suit a new program than a near copy of a kept one.
     fn worth(&self, kept: &[Self]) -> (f64, f64) {
-        let (mut added, mut novelty) = (0.0, 0.0);
+        let mut added = 0.0;
+        let mut novelty = 0.0;
         for (program, &gain) in self.gains.iter().enumerate().filter(|(_, gain)| **gain > 0.0) {
             let others = kept.iter().map(|other| other.gains[program]);
             added += (gain - others.clone().fold(0.0, f64::max)).max(0.0);

@@ -27,7 +27,8 @@ impl Exposure {
 
     /// Returns the new text, and the symbols that were local.
     pub fn apply(&self, module: &str) -> (String, Vec<String>) {
-        let (mut text, mut locals) = (String::new(), Vec::new());
+        let mut text = String::new();
+        let mut locals = Vec::new();
         for line in module.lines() {
             let name = line.split_once('@').and_then(|(_, rest)| rest.split([' ', '(']).next());
             let name = name.unwrap_or_default().trim_matches('"');

@@ -37,7 +37,8 @@ pub fn find<'a>(
     if commands.len() > 1 {
         commands.retain(|command| may_define(command, function));
     }
-    let (mut search, mut files) = (FunctionSearch::new(function), Vec::new());
+    let mut search = FunctionSearch::new(function);
+    let mut files = Vec::new();
     for command in commands {
         let is_mentioned = mentions(&command, function);
         let compiler = Compiler::new(command, scratch)?;
@@ -54,7 +55,8 @@ pub fn find<'a>(
         files.retain(|file| file.symbol.is_some());
     }
     if let [a, b, ..] = &files[..] {
-        let (a, b) = (&a.compiler.command.source, &b.compiler.command.source);
+        let a = &a.compiler.command.source;
+        let b = &b.compiler.command.source;
         refuse!("both {a} and {b} have a function {function}; choose one with --source");
     }
     files.pop().ok_or_else(|| {

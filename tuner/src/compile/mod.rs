@@ -68,7 +68,8 @@ impl<'a> Compiler<'a> {
     }
 
     pub fn compile(&self, flags: &str, shape: Shape) -> Result<Object, Failure> {
-        let (start, limit) = (Instant::now(), self.limit.get().copied());
+        let start = Instant::now();
+        let limit = self.limit.get().copied();
         let directory = tempfile::tempdir_in(self.scratch)?;
         let file = |name: &str| directory.path().join(name).into_os_string();
         let (mut passes, flags): (Vec<_>, Vec<_>) =

@@ -19,7 +19,8 @@ fn read(elf: &Elf) -> Option<Vec<(usize, (u64, u64))>> {
     let abbreviations = elf.section_by_name(".debug_abbrev")?.data().ok()?;
     let unit = DebugInfo::from(info).units().next().ok()??;
     let abbreviations = unit.abbreviations(&DebugAbbrev::new(abbreviations, LittleEndian)).ok()?;
-    let (mut entries, mut found) = (unit.entries(&abbreviations), Vec::new());
+    let mut entries = unit.entries(&abbreviations);
+    let mut found = Vec::new();
     while let Some(entry) = entries.next_dfs().ok()? {
         let Some(AttributeValue::Exprloc(location)) = entry.attr_value(gimli::DW_AT_location)
         else {

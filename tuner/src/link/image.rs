@@ -64,7 +64,8 @@ pub fn load(
     space: &mut Space,
     process: &mut Process,
 ) -> Result<Image, Failure> {
-    let (addresses, slots) = (order.in_place.clone(), BTreeMap::new());
+    let addresses = order.in_place.clone();
+    let slots = BTreeMap::new();
     let mut linker = Linker { object, space, process, addresses, slots, slots_start: 0 };
     let needed = linker.gather(order)?;
     let (variables, rest): (Vec<_>, Vec<_>) =
@@ -89,7 +90,9 @@ impl Linker<'_, '_> {
             (0..object.sections.len()).filter(|&i| object.sections[i].role == Role::Frames);
         let mut queue: Vec<_> =
             order.roots.iter().chain(order.in_place.keys()).copied().chain(frames).collect();
-        let (mut seen, mut needed, mut done) = (vec![false; object.sections.len()], Vec::new(), 0);
+        let mut seen = vec![false; object.sections.len()];
+        let mut needed = Vec::new();
+        let mut done = 0;
         while let Some(&index) = queue.get(done) {
             done += 1;
             if std::mem::replace(&mut seen[index], true) {
@@ -145,7 +148,8 @@ impl Linker<'_, '_> {
     }
 
     fn place(&mut self, sections: &[usize], mut end: u64) -> Result<(), Failure> {
-        let (mut offsets, mut most_aligned) = (Vec::new(), 1);
+        let mut offsets = Vec::new();
+        let mut most_aligned = 1;
         for &index in sections {
             let section = &self.object.sections[index];
             let (alignment, spare) = match section.role {
@@ -158,7 +162,8 @@ impl Linker<'_, '_> {
                 _ => (section.alignment, JUMP_SIZE.saturating_sub(section.size)),
             };
             let start = end.next_multiple_of(alignment.max(1));
-            (end, most_aligned) = (start + section.size + spare, alignment.max(most_aligned));
+            end = start + section.size + spare;
+            most_aligned = alignment.max(most_aligned);
             offsets.push((index, start));
         }
         let start = self.space.allocate(end, most_aligned)?;
@@ -167,7 +172,8 @@ impl Linker<'_, '_> {
     }
 
     fn write(&mut self, index: usize) -> Result<(), Failure> {
-        let (section, address) = (&self.object.sections[index], self.addresses[&index]);
+        let section = &self.object.sections[index];
+        let address = self.addresses[&index];
         let mut bytes = section.bytes.clone();
         for relocation in &section.relocations {
             let field = self.resolve(relocation, address + relocation.offset as u64)?;

@@ -51,7 +51,8 @@ impl Target {
         let public = object.symbols.iter().filter(is_public);
         let mut pairs: Vec<_> =
             public.filter_map(|new| Some((self.module.find(new)?, new))).collect();
-        let (old, new) = (self.original.hooks(), object.hooks());
+        let old = self.original.hooks();
+        let new = object.hooks();
         if old.len() != new.len() {
             return Err(Fault::Unusable.because("it has other constructors than the original"));
         }

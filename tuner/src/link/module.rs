@@ -36,13 +36,20 @@ impl Module {
     pub fn holding(object: &Object, path: &Path) -> Option<Self> {
         let file = ReadCache::new(File::open(path).ok()?);
         let elf = Elf::parse(&file).ok()?;
-        let (globals, locals, starts) = Default::default();
-        let mut module = Self { path: path.into(), end: 0, globals, locals, starts };
+        let mut module = Self {
+            path: path.into(),
+            end: 0,
+            globals: HashMap::new(),
+            locals: HashMap::new(),
+            starts: Vec::new(),
+        };
         for segment in elf.elf_program_headers() {
-            let (start, size) = (segment.p_vaddr(elf.endian()), segment.p_memsz(elf.endian()));
+            let start = segment.p_vaddr(elf.endian());
+            let size = segment.p_memsz(elf.endian());
             module.end = module.end.max(start.saturating_add(size));
         }
-        let (mut current, mut has_file) = ("", false);
+        let mut current = "";
+        let mut has_file = false;
         for symbol in elf.symbols() {
             let name = symbol.name().unwrap_or_default();
             if symbol.kind() == SymbolKind::File {
@@ -52,7 +59,8 @@ impl Module {
                 && symbol.elf_symbol().st_type() != elf::STT_GNU_IFUNC
             {
                 let is_hidden = symbol.elf_symbol().st_visibility() == elf::STV_HIDDEN;
-                let (address, size) = (symbol.address(), symbol.size());
+                let address = symbol.address();
+                let size = symbol.size();
                 let definition =
                     Definition { address, size, is_exported: symbol.is_global() && !is_hidden };
                 // GNU ld lists what it has hidden after a file without a name.

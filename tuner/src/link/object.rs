@@ -99,7 +99,8 @@ impl Object {
         let mut sections = vec![Section::default()];
         for section in elf.sections() {
             let header = section.elf_section_header();
-            let (name, flags) = (section.name()?, header.sh_flags(elf.endian()));
+            let name = section.name()?;
+            let flags = header.sh_flags(elf.endian());
             let has = |flag| flags.contains(flag);
             let role = match header.sh_type(elf.endian()) {
                 _ if !has(elf::SHF_ALLOC) || has(elf::SHF_TLS) => Role::Other,
@@ -129,9 +130,11 @@ impl Object {
                 },
             });
         }
-        let (mut file, mut symbols) = (String::new(), vec![Symbol::default()]);
+        let mut file = String::new();
+        let mut symbols = vec![Symbol::default()];
         for symbol in elf.symbols() {
-            let (name, kind) = (symbol.name()?, symbol.kind());
+            let name = symbol.name()?;
+            let kind = symbol.kind();
             let section =
                 symbol.section_index().map(|index| index.0).filter(|&i| i < sections.len());
             if let Some(home) = section.map(|index| &mut sections[index])
@@ -205,7 +208,8 @@ impl Object {
             None => loaded.collect(),
         };
         let mut places: HashMap<_, _> = queue.iter().copied().zip(0..).collect();
-        let (mut hasher, mut done) = (DefaultHasher::new(), 0);
+        let mut hasher = DefaultHasher::new();
+        let mut done = 0;
         while let Some(section) = queue.get(done).map(|&index| &self.sections[index]) {
             done += 1;
             (&section.bytes, section.size, section.alignment).hash(&mut hasher);

@@ -45,14 +45,16 @@ impl<'a> Space<'a> {
         };
         let loaded = all[index].clone();
         let size = (size + VERSIONS).next_multiple_of(PAGE);
-        let (start, end) = (loaded.bias, (loaded.bias + module.end).next_multiple_of(PAGE));
+        let start = loaded.bias;
+        let end = (loaded.bias + module.end).next_multiple_of(PAGE);
         // Below comes first, and then far above, because the heap grows from the module's end.
         let gaps: Vec<_> =
             (0..=REACH.saturating_sub(size + module.end + VERSIONS)).step_by(32 << 20).collect();
         let below = gaps.iter().filter_map(|gap| start.checked_sub(gap + size));
         for address in below.chain(gaps.iter().rev().map(|gap| end + gap)) {
             if process.reserve(address, size).map_err(lost)? {
-                let (is_executable, free) = (index == 0, address..address + size);
+                let is_executable = index == 0;
+                let free = address..address + size;
                 let looked_up = HashMap::new();
                 return Ok(Some(Self { module, loaded, all, is_executable, free, looked_up }));
             }

@@ -64,7 +64,8 @@ impl Object {
 
     /// A variable that the host lacks is never written or never read, so a copy does no harm.
     pub(super) fn match_statics(&self, host: &Self) -> HashMap<usize, Match> {
-        let (theirs, mut matches) = (host.statics(), HashMap::new());
+        let theirs = host.statics();
+        let mut matches = HashMap::new();
         let sizes = |object: &Self, parts: &[usize]| -> Vec<u64> {
             parts.iter().map(|&part| object.sections[part].size).collect()
         };

@@ -47,7 +47,9 @@ struct Run {
 
 impl Search<'_, '_, '_, '_> {
     pub fn run_all(mut self) -> Result<Evidence, TuneError> {
-        let (mut evidence, mut riddles, mut is_original_sound) = (Evidence::default(), 0, false);
+        let mut evidence = Evidence::default();
+        let mut riddles = 0;
+        let mut is_original_sound = false;
         while choice::is_unfinished(self.standings) {
             let run = self.run(None, &mut evidence)?;
             if run.outcome.is_ok() {
@@ -99,7 +101,8 @@ impl Search<'_, '_, '_, '_> {
     ) -> Result<Run, TuneError> {
         let counts: Vec<_> =
             self.standings.entries.iter().map(|entry| entry.samples.len()).collect();
-        let (runtime, earlier) = (self.versions.runtime, evidence.clone());
+        let runtime = self.versions.runtime;
+        let earlier = evidence.clone();
         let mut conductor = Conductor::new(self.standings, self.versions, evidence, suspects)
             .map_err(|failure| {
                 failure.fatal(|why| format!("the original does not compile: {why}"))
@@ -121,7 +124,8 @@ impl Search<'_, '_, '_, '_> {
 
     /// Fails unless a sound run shows that the function suits a live search.
     fn check_calls(&self, run: &Run, evidence: &Evidence) -> Result<(), TuneError> {
-        let (function, calls) = (self.function, run.calls);
+        let function = self.function;
+        let calls = run.calls;
         if calls == 0 {
             let advice = inlining_advice(&self.versions.compiler.command);
             refuse!("{function} was never called; if it is inlined into its callers, {advice}");

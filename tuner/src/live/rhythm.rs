@@ -108,7 +108,8 @@ impl Rhythm {
         let gain = beat.judge(times, evidence);
         if beat.surprise > beat.patience {
             // The program has entered another phase, or has a longer period than was seen.
-            (self.beat, self.least) = (None, (self.least * 3).min(ENOUGH_CALLS));
+            self.beat = None;
+            self.least = (self.least * 3).min(ENOUGH_CALLS);
         }
         gain
     }
@@ -142,7 +143,8 @@ impl Rhythm {
                 patience: if seen >= ENOUGH_CALLS { 8.0 } else { 2.0 },
                 trials: 0,
             });
-            (self.watched, self.wasted) = (Vec::new(), 0);
+            self.watched = Vec::new();
+            self.wasted = 0;
             evidence.pattern = Some(pattern);
         } else if evidence.predictions == 0 {
             evidence.pattern = Some(pattern);
@@ -177,8 +179,10 @@ mod tests {
 
     /// Follows a run in which the candidate is twice as fast, and returns its speed-ups.
     fn follow(calls: impl IntoIterator<Item = u64>) -> (Vec<f64>, Evidence) {
-        let (mut calls, mut rhythm) = (calls.into_iter(), Rhythm::new());
-        let (mut speedups, mut evidence) = (Vec::new(), Evidence::default());
+        let mut calls = calls.into_iter();
+        let mut rhythm = Rhythm::new();
+        let mut speedups = Vec::new();
+        let mut evidence = Evidence::default();
         loop {
             let (own, all) = match rhythm.step() {
                 NextCalls::Watch(count) => (0, count),

@@ -10,7 +10,8 @@ pub fn difference(
     own: impl BufRead,
     checks: &Checks,
 ) -> io::Result<Option<String>> {
-    let (mut reference, mut own) = (lines(reference, checks), lines(own, checks));
+    let mut reference = lines(reference, checks);
+    let mut own = lines(own, checks);
     loop {
         match (reference.next().transpose()?, own.next().transpose()?) {
             (None, None) => return Ok(None),
@@ -50,7 +51,8 @@ fn are_close(a: &[u8], b: &[u8], tolerance: f64) -> bool {
     let (Ok(a), Ok(b), true) = (str::from_utf8(a), str::from_utf8(b), tolerance > 0.0) else {
         return false;
     };
-    let (a, b): (Vec<_>, Vec<_>) = (words(a).collect(), words(b).collect());
+    let a: Vec<_> = words(a).collect();
+    let b: Vec<_> = words(b).collect();
     let close = |(a, b): (&&str, &&str)| match (number(a), number(b)) {
         (Some(x), Some(y)) => (x - y).abs() <= tolerance * x.abs().max(y.abs()),
         _ => a == b,

@@ -87,7 +87,8 @@ impl Runtime {
         let (stream, _) = self.listener.accept().ok()?;
         stream.set_nonblocking(false).and(stream.set_read_timeout(Some(PATIENCE))).ok()?;
         let mut process = Process { stream, identity: 0, id: 0, times: Vec::new() };
-        (process.identity, process.id) = (process.word().ok()?, process.word().ok()?);
+        process.identity = process.word().ok()?;
+        process.id = process.word().ok()?;
         let count = process.word().ok()?;
         process.times = process.words(count as usize).ok()?;
         Some(process)
@@ -124,7 +125,9 @@ impl Process {
             let mut path = vec![0; (length as usize).min(MAX_NAME)];
             self.stream.read_exact(&mut path)?;
             let path = OsString::from_vec(path).into();
-            let (bias, thread_storage, thread_block) = (self.word()?, self.word()?, self.word()?);
+            let bias = self.word()?;
+            let thread_storage = self.word()?;
+            let thread_block = self.word()?;
             modules.push(Loaded { path, bias, thread_storage, thread_block });
         }
         Ok(modules)

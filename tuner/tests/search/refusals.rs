@@ -16,7 +16,8 @@ fn calls_that_cannot_be_compared_lead_to_plain_mode() {
         ("1000 tiny", "too little to time"),
     ] {
         let (_project, mut request) = work(arguments, &HALF);
-        (request.time_from, request.checks.ignore) = (None, vec!["ticks".into()]);
+        request.time_from = None;
+        request.checks.ignore = vec!["ticks".into()];
         assert_refused(&request, &[cause, "--plain"]);
     }
     let (_project, mut request) = work("1000 random", &HALF);

@@ -42,7 +42,8 @@ impl Project {
         let database = serde_json::json!([{ "directory": self.0.path(), "command": compile }]);
         fs::write(self.path("compile_commands.json"), database.to_string()).unwrap();
         fs::write(self.path("candidates"), candidates.join("\n")).unwrap();
-        let (function, compile) = (function.into(), Compile::Database(self.0.path().into()));
+        let function = function.into();
+        let compile = Compile::Database(self.0.path().into());
         let build = Build::File { function, compile, source: None, plain: false };
         Request {
             candidates: Some(self.path("candidates")),
@@ -113,7 +114,8 @@ impl Tuned {
     #[track_caller]
     pub fn assert_measured(&self, candidates: &[&str]) {
         for flags in candidates {
-            let (row, cost) = (self.row(flags), flags.rsplit_once("-DCOST=").unwrap().1);
+            let row = self.row(flags);
+            let cost = flags.rsplit_once("-DCOST=").unwrap().1;
             let expected = 100.0 / cost.parse::<f64>().unwrap();
             assert!(
                 row.speedup.is_some_and(|speedup| (speedup - expected).abs() < 1e-9),

@@ -58,7 +58,8 @@ impl<W: Write> Bbv<'_, W> {
 
 impl<'a, W: Write> Exporter<'a> for Bbv<'a, W> {
     fn thread(&mut self, _: ThreadId, start: &ThreadStart) -> io::Result<()> {
-        (self.space, self.last) = (start.space, None);
+        self.space = start.space;
+        self.last = None;
         Ok(())
     }
 

@@ -37,8 +37,9 @@ pub struct Drmemtrace<'a, W> {
 
 /// Ids that are not 0, with one process for each address space and none shared by two threads.
 fn ids(trace: &Trace) -> Vec<(u64, u64)> {
-    let (mut pids, mut tids, mut spaces) =
-        (FxHashSet::default(), FxHashSet::default(), FxHashMap::default());
+    let mut pids = FxHashSet::default();
+    let mut tids = FxHashSet::default();
+    let mut spaces = FxHashMap::default();
     let unique = |taken: &mut FxHashSet<u32>, id: u32, index: usize| {
         let is_free = (1..FIRST_FREE_ID).contains(&id.into()) && taken.insert(id);
         if is_free { id.into() } else { FIRST_FREE_ID + index as u64 }

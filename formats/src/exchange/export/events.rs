@@ -128,7 +128,8 @@ impl<W: Write + Send> Events<W> {
     }
 
     fn push(&mut self, kind: &'static str, address: u64, size: u16, bytes: &[u8]) {
-        let ((position, ip), mut word) = (self.instruction, [0; 8]);
+        let (position, ip) = self.instruction;
+        let mut word = [0; 8];
         let value = (1..=word.len()).contains(&bytes.len()).then(|| {
             word[..bytes.len()].copy_from_slice(bytes);
             u64::from_le_bytes(word)
@@ -146,7 +147,8 @@ impl<W: Write + Send> Events<W> {
             self.writer.write(&batch(&self.rows, &self.wide, self.thread)?)?;
             self.rows.clear();
             self.wide.clear();
-            (self.timed, self.accesses) = (0, 0);
+            self.timed = 0;
+            self.accesses = 0;
         }
         Ok(())
     }
@@ -154,18 +156,21 @@ impl<W: Write + Send> Events<W> {
 
 impl<W: Write + Send> Exporter<'_> for Events<W> {
     fn thread(&mut self, id: ThreadId, start: &ThreadStart) -> io::Result<()> {
-        (self.thread, self.time) = ((id, start.space.0), 0);
+        self.thread = (id, start.space.0);
+        self.time = 0;
         Ok(())
     }
 
     /// Spaces the accesses evenly, as the merged order does.
     fn stamp(&mut self, time: u64) -> io::Result<()> {
-        let (span, parts) =
-            (u128::from(time.saturating_sub(self.time)), u128::from(self.accesses) + 1);
+        let span = u128::from(time.saturating_sub(self.time));
+        let parts = u128::from(self.accesses) + 1;
         for row in &mut self.rows[self.timed..] {
             row.time += (span * u128::from(row.accesses) / parts) as u64;
         }
-        (self.time, self.timed, self.accesses) = (self.time.max(time), self.rows.len(), 0);
+        self.time = self.time.max(time);
+        self.timed = self.rows.len();
+        self.accesses = 0;
         self.write_from(READY_ROWS)
     }
 

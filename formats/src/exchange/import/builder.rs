@@ -158,7 +158,9 @@ impl<'w> Builder<'w> {
     #[inline]
     pub fn switch(&mut self, process: u64, thread: u64) {
         if self.label != (process, thread) {
-            (self.label, self.current, self.since_tick) = ((process, thread), None, u32::MAX);
+            self.label = (process, thread);
+            self.current = None;
+            self.since_tick = u32::MAX;
         }
     }
 
@@ -244,7 +246,8 @@ impl<'w> Builder<'w> {
         while size > 0 {
             let part = size.min(MAX_ACCESS as u64);
             self.small_access(index, kind, address, part as u16)?;
-            (address, size) = (address.wrapping_add(part), size - part);
+            address = address.wrapping_add(part);
+            size = size - part;
         }
         Ok(())
     }
@@ -333,7 +336,8 @@ impl<'w> Builder<'w> {
         }
         self.push(index, &step(ip))?;
         let thread = &mut self.threads[index];
-        (thread.ip, thread.knows_ip) = (Some(ip), true);
+        thread.ip = Some(ip);
+        thread.knows_ip = true;
         Ok(())
     }
 
@@ -378,7 +382,8 @@ impl<'w> Builder<'w> {
         // A tick waits while a store may complete a load, but not after a switch of threads.
         let is_due = self.since_tick > if thread.load.is_some() { 2 * TICK } else { TICK };
         if thread.time.is_none() || is_due && !self.is_timed {
-            (self.clock, self.since_tick) = (self.clock + 1, 0);
+            self.clock = self.clock + 1;
+            self.since_tick = 0;
             self.jump(index, self.clock)?;
         }
         if !self.threads[index].is_open {
@@ -446,7 +451,8 @@ impl<'w> Builder<'w> {
 
     #[cold]
     fn add_thread(&mut self) -> Result<usize> {
-        let (index, (pid, tid)) = (self.threads.len(), self.label);
+        let index = self.threads.len();
+        let (pid, tid) = self.label;
         if index == MAX_THREADS {
             return refuse(format!("it has over {MAX_THREADS} threads; import some of them"));
         }

@@ -106,7 +106,8 @@ impl Header {
             let name = name.filter(|byte| byte.is_ascii_alphanumeric());
             name.map(|byte| char::from(byte.to_ascii_lowercase())).collect()
         };
-        let (simple, mut repeated) = (names.clone().map(simplify).collect::<Vec<_>>(), None);
+        let simple = names.clone().map(simplify).collect::<Vec<_>>();
+        let mut repeated = None;
         let places = NAMES.map(|known| {
             let found = known.iter().find(|name| simple.iter().any(|other| other == *name))?;
             let mut places = (0..simple.len()).filter(|&place| simple[place] == *found);
@@ -137,7 +138,8 @@ impl Evidence {
     pub fn add(&mut self, cell: Cell) {
         let Cell::Text(word) = cell else { return };
         if after_prefix(word).is_none() {
-            let (decimal, hexadecimal) = (number(word, 10, "").is_ok(), digits(word, 16).is_some());
+            let decimal = number(word, 10, "").is_ok();
+            let hexadecimal = digits(word, 16).is_some();
             self.has_letters |= hexadecimal && !decimal;
             self.is_decimal |= decimal && !hexadecimal;
         }
@@ -213,8 +215,10 @@ impl Rows {
         if self.has_times {
             builder.happen_at(decimal(time, "time")?.map_or_else(|| missing("time"), Ok)?)?;
         }
-        let (address, ip) = (self.address(address, "address")?, self.address(ip, "ip")?);
-        let (size, position) = (decimal(size, "size")?, decimal(position, "position")?);
+        let address = self.address(address, "address")?;
+        let ip = self.address(ip, "ip")?;
+        let size = decimal(size, "size")?;
+        let position = decimal(position, "position")?;
         let is_later = std::mem::replace(&mut self.position, position) != position;
         let kind = if self.has_kinds { access_kind(kind)? } else { Some(AccessKind::Load) };
         let Some(kind) = kind else {

@@ -44,9 +44,11 @@ impl Splitter {
     }
 
     fn push(&mut self, line: &[u8]) -> Result<()> {
-        let (squeezed, mut line) = (&mut self.squeezed, line);
+        let squeezed = &mut self.squeezed;
+        let mut line = line;
         if self.is_whole {
-            (self.size, self.count) = (0, 0);
+            self.size = 0;
+            self.count = 0;
         }
         if self.separator == b' ' {
             let words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
@@ -55,9 +57,11 @@ impl Splitter {
         }
         // An empty part would mean the end of the file.
         for part in [line, b"\n"].into_iter().filter(|part| !part.is_empty()) {
-            let (text, ends) = (&mut self.text[self.size..], &mut self.ends[self.count..]);
+            let text = &mut self.text[self.size..];
+            let ends = &mut self.ends[self.count..];
             let (result, _, size, count) = self.reader.read_record(part, text, ends);
-            (self.size, self.count) = (self.size + size, self.count + count);
+            self.size = self.size + size;
+            self.count = self.count + count;
             self.is_whole = result == ReadRecordResult::Record;
             if !self.is_whole && result != ReadRecordResult::InputEmpty {
                 return refuse(format!("its row has over {MAX_LINE} bytes; close the open quote"));
@@ -159,7 +163,8 @@ impl Layout {
 
     /// What the first rows say of the radix.
     fn radix(&self, sample: &Sample) -> Option<Radix> {
-        let (mut splitter, mut evidence) = (Splitter::new(self.separator), Evidence::default());
+        let mut splitter = Splitter::new(self.separator);
+        let mut evidence = Evidence::default();
         for (_, text) in sample.lines.iter().filter(|(line, _)| *line > self.line) {
             if splitter.split(text) && !self.is_repeated(&splitter) {
                 let row = splitter.row(&self.header);
@@ -195,7 +200,8 @@ pub fn read(input: Input, radix: Option<Radix>, builder: &mut Builder) -> Result
     };
     let mut rows = Rows::new(&layout.header, radix, builder)?;
     rows.assume(layout.radix(&sample));
-    let (mut lines, mut splitter) = (Lines::new(input.bytes()), Splitter::new(layout.separator));
+    let mut lines = Lines::new(input.bytes());
+    let mut splitter = Splitter::new(layout.separator);
     let mut start = 0;
     while lines.advance()? {
         if splitter.is_whole {

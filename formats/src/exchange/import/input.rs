@@ -148,7 +148,8 @@ impl<'a> Input<'a> {
         let unwritable = |error| {
             ImportError::Input(format!("cannot keep a copy ({error}); set TMPDIR, or name a file"))
         };
-        let (mut file, mut bytes) = (tempfile::tempfile().map_err(unwritable)?, self.bytes());
+        let mut file = tempfile::tempfile().map_err(unwritable)?;
+        let mut bytes = self.bytes();
         while let some @ [_, ..] = bytes.fill_buf().map_err(unreadable)? {
             let size = some.len();
             io::Write::write_all(&mut file, some).map_err(unwritable)?;

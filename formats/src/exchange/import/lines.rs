@@ -129,7 +129,8 @@ pub struct Sample {
 impl Sample {
     /// Whatever is wrong with the lines comes to light when they are read in earnest.
     pub fn new(head: &[u8]) -> Self {
-        let (mut lines, mut all) = (Lines::new(head), Self::default());
+        let mut lines = Lines::new(head);
+        let mut all = Self::default();
         while lines.advance().unwrap_or(false) {
             if !is_comment(lines.line()) {
                 all.lines.push((lines.number, lines.line().to_vec()));

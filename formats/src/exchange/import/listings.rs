@@ -51,7 +51,8 @@ fn lackey([label, address, size, rest]: [&[u8]; 4]) -> Result<Line> {
             ));
         }
     };
-    let (address, size) = (number(address, 16, "address")?, number(size, 10, "size")?);
+    let address = number(address, 16, "address")?;
+    let size = number(size, 10, "size")?;
     match kind {
         _ if !rest.is_empty() => unknown(rest, "expected after the size"),
         Some(kind) => Ok(Line::Access { ip: None, kind, address, size: Some(size) }),
@@ -131,8 +132,9 @@ fn is_title(format: Format, line: &[u8]) -> bool {
 }
 
 pub fn read(format: Format, input: Input, builder: &mut Builder) -> Result<()> {
-    let (mut lines, mut titles_left, mut lacks_sizes) =
-        (Lines::new(input.bytes()), MAX_TITLE, false);
+    let mut lines = Lines::new(input.bytes());
+    let mut titles_left = MAX_TITLE;
+    let mut lacks_sizes = false;
     while lines.advance()? {
         let words = words(lines.line());
         if words[0].is_empty() || is_comment(lines.line()) {

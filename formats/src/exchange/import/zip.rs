@@ -33,7 +33,8 @@ impl Members {
 }
 
 fn list(file: &File) -> io::Result<Vec<Member>> {
-    let (mut buffer, mut members) = (vec![0; RECOMMENDED_BUFFER_SIZE], Vec::new());
+    let mut buffer = vec![0; RECOMMENDED_BUFFER_SIZE];
+    let mut members = Vec::new();
     let archive =
         ZipArchive::from_file(file.try_clone()?, &mut buffer).map_err(io::Error::other)?;
     let mut entries = archive.entries(&mut buffer);

@@ -149,7 +149,8 @@ impl Printer<'_> {
     }
 
     fn list(&mut self, items: impl Iterator<Item = (Bound, Option<usize>)>) -> Option<()> {
-        let (start, outer_element) = (self.text.len(), self.element);
+        let start = self.text.len();
+        let outer_element = self.element;
         for (item, element) in items {
             let end = self.text.len();
             self.write(if end == start { "" } else { ", " })?;

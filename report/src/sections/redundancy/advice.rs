@@ -68,7 +68,8 @@ impl Evidence<'_, '_> {
 
     /// A site's name, which is only its line if it is in the finding's function.
     fn name(&self, row: &SiteRow) -> String {
-        let (here, there) = (&self.first().at.site.site, &row.site);
+        let here = &self.first().at.site.site;
+        let there = &row.site;
         match there.line.filter(|_| (&here.file, &here.function) == (&there.file, &there.function))
         {
             Some(line) => format!("line {line}"),
@@ -112,7 +113,8 @@ pub fn redundant_load(evidence: &Evidence) -> Advice {
         };
         return (text, fix.into());
     };
-    let (name, iterations) = (evidence.name(scope), total([scope.executions]).max(1));
+    let name = evidence.name(scope);
+    let iterations = total([scope.executions]).max(1);
     // Several loops can share a line, as those of an OpenMP `for` do.
     let is_within = |sum: &&Sum| sum.scope.is_some_and(|s| s.site.site_id == scope.site.site_id);
     // By instruction, since unrolling makes several of one load.
@@ -153,7 +155,8 @@ pub fn redundant_zero(evidence: &Evidence) -> Advice {
         return ("only ever get zero".into(), fix.into());
     }
     if let Some((enough, width)) = zeros::narrower(map) {
-        let (enough, width) = (8 * enough, 8 * width);
+        let enough = 8 * enough;
+        let width = 8 * width;
         let text = format!("get {width}-bit values that all fit in {enough} bits");
         return (
             text,

@@ -108,9 +108,11 @@ impl Kind {
         usual.sort_by_key(|sum| std::cmp::Reverse(sum.bytes));
         let (what, fix) = (self.advise)(&Evidence { run, all, usual: &usual });
 
-        let (waste, Sum { at, other, scope, .. }) = (self.waste(run, all), usual[0]);
+        let waste = self.waste(run, all);
+        let Sum { at, other, scope, .. } = usual[0];
         let inside = at.inside.map(|name| format!(" in {name}")).unwrap_or_default();
-        let (accesses, bytes) = (plural(waste.times, self.noun), size(waste.amount));
+        let accesses = plural(waste.times, self.noun);
+        let bytes = size(waste.amount);
         let mut explanation = format!("{accesses} ({bytes}){inside} {what}");
         if let near @ 1.. = sum(all, |sum| sum.near) {
             explanation += &format!("; {} match only within the tolerance", count(near));
@@ -133,7 +135,8 @@ impl Kind {
         // Judged against all traffic: a program that hardly stores gains little from fewer stores.
         let traffic =
             run.metric(metric::BYTES_LOADED).saturating_add(run.metric(metric::BYTES_STORED));
-        let (whole, scale) = (run.metric(self.whole.0), traffic.saturating_mul(self.discount));
+        let whole = run.metric(self.whole.0);
+        let scale = traffic.saturating_mul(self.discount);
         Measure { unit: "bytes", whole, of: self.whole.1, scale }
     }
 }

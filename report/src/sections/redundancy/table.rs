@@ -100,7 +100,8 @@ pub struct Rows<'r> {
 
 /// In the order of [`KINDS`].
 pub fn read<'r>(run: &'r Run) -> Result<[Rows<'r>; KINDS.len()], TableError> {
-    let (mut all, mut indices) = (KINDS.each_ref().map(|_| Rows::default()), HashMap::new());
+    let mut all = KINDS.each_ref().map(|_| Rows::default());
+    let mut indices = HashMap::new();
     run.results.visit(|row: RedundancyRow| {
         let Some(kind) = KINDS.iter().position(|kind| kind.name == row.kind) else { return };
         let at = Charge::new(run, row.site.site_id, row.context_id);
@@ -124,8 +125,9 @@ pub fn read<'r>(run: &'r Run) -> Result<[Rows<'r>; KINDS.len()], TableError> {
         let ends = [Some(at), other].map(|end| end.map(|end| (end.site.site.site_id, end.inside)));
         let key = (kind, row.site.site_id, ends, row.scope_site_id, row.object.clone());
         let index = *indices.entry(key).or_insert_with(|| {
-            let (object, zero_map, scope) = (row.object, row.zero_map, run.site(row.scope_site_id));
-            let (count, bytes, near, contexts) = Default::default();
+            let object = row.object;
+            let zero_map = row.zero_map;
+            let scope = run.site(row.scope_site_id);
             sums.push(Sum {
                 access,
                 at,
@@ -133,10 +135,10 @@ pub fn read<'r>(run: &'r Run) -> Result<[Rows<'r>; KINDS.len()], TableError> {
                 scope,
                 object,
                 zero_map,
-                count,
-                bytes,
-                near,
-                contexts,
+                count: 0,
+                bytes: 0,
+                near: 0,
+                contexts: BTreeMap::new(),
             });
             sums.len() - 1
         });
