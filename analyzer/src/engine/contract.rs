@@ -100,6 +100,16 @@ pub trait Owner<C, E>: Send {
     /// Takes the next edges. It fails only if what does not fit in memory cannot be put on disk.
     fn join(&mut self, edges: E) -> io::Result<()>;
 
+    /// Whether it gets its edges from other owners, and none from workers. It gets all that stem from
+    /// one worker before the next one's. Those of each sender are in order, but senders take turns in
+    /// any way.
+    fn is_downstream(&self) -> bool {
+        false
+    }
+
+    /// Gives up the edges that its joins have made for downstream owners, if it is not one itself.
+    fn forward(&mut self, _outbox: &mut Outbox<E>) {}
+
     /// Gives up what it has counted, and keeps what it knows. That is asked after each worker's last
     /// edges.
     fn harvest(&mut self) -> C;

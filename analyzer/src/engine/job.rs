@@ -52,7 +52,9 @@ pub trait AnyWorker: Send {
 }
 
 pub trait AnyOwner: Send {
-    fn join(&mut self, edges: Parcel) -> io::Result<()>;
+    fn is_downstream(&self) -> bool;
+    /// Adds what it forwards to `letters`.
+    fn join(&mut self, edges: Parcel, letters: &mut Vec<Letter>) -> io::Result<()>;
     fn harvest(&mut self) -> Parcel;
     fn finish(self: Box<Self>) -> Parcel;
 }
@@ -180,8 +182,16 @@ impl<C: Counts, E: Edges> AnyWorker for Box<dyn Worker<C, E> + '_> {
 }
 
 impl<C: Counts, E: Edges> AnyOwner for Box<dyn Owner<C, E> + '_> {
-    fn join(&mut self, edges: Parcel) -> io::Result<()> {
-        Owner::join(&mut **self, open(edges))
+    fn is_downstream(&self) -> bool {
+        Owner::is_downstream(&**self)
+    }
+
+    fn join(&mut self, edges: Parcel, letters: &mut Vec<Letter>) -> io::Result<()> {
+        Owner::join(&mut **self, open(edges))?;
+        let mut outbox = Vec::new();
+        self.forward(&mut outbox);
+        post(outbox, letters);
+        Ok(())
     }
 
     fn harvest(&mut self) -> Parcel {

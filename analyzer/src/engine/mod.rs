@@ -24,7 +24,7 @@ mod timings;
 
 pub use contract::{Counts, Edges, Keys, Lookout, Outbox, Owner, Owners, Sliced, Start, Worker};
 pub use crew::Crew;
-pub use job::{AnyOwner, Job, Running};
+pub use job::{AnyOwner, Job, Letter, Parcel, Running};
 pub use observers::{BySegment, Observer, SegmentObserver, within_slices};
 pub use plan::{Cuts, MOST_LENGTH};
 pub use playhead::Playhead;

@@ -82,7 +82,7 @@ pub struct Label {
     pub job: usize,
     pub owner: usize,
     /// That of the task that made them.
-    first_slice: usize,
+    pub first_slice: usize,
     pub offset: u64,
 }
 

@@ -1,6 +1,6 @@
 //! Finishes a set of shards into tables.
 
-use std::{num::NonZeroUsize, path::Path};
+use std::{mem::take, num::NonZeroUsize, path::Path};
 
 use rewake_formats::{
     tables::{ResultWriter, RunInfo},
@@ -15,10 +15,13 @@ use crate::{
     Options,
     contexts::Regions,
     driver::{AnalyzeError, choose, describe, passes, write},
-    engine::{AnyOwner, Budget, Crew, Job, Keys, Shared, Timings},
+    engine::{AnyOwner, Budget, Crew, Job, Keys, Letter, Parcel, Shared, Timings},
     events::{Program, Source},
     subject::Subject,
 };
+
+/// How many sections of edges a job's owners take before the downstream ones catch up.
+const STRIDE: usize = if cfg!(test) { 5 } else { 256 };
 
 /// The choices of a merge. No result depends on them.
 #[derive(Clone, Copy)]
@@ -64,17 +67,21 @@ pub fn merge_shards(
 
     // Each owner is dropped when it is done, so the analyses hardly overlap.
     let room = Budget::new(memory, jobs.get()).owners;
+    let mut crew = Crew::new(Timings::NONE, jobs);
     let mut tasks = Vec::new();
     for (index, job) in chosen.iter().enumerate() {
         let owners = job.owners(&subject, room);
-        tasks.extend(owners.into_iter().enumerate().map(|owner| (index, Some(owner))));
+        if owners.iter().any(|owner| owner.is_downstream()) {
+            join_in_step(&mut crew, &shards, (&**job, index), owners)?;
+        } else {
+            tasks.extend(owners.into_iter().enumerate().map(|owner| (index, Some(owner))));
+        }
         tasks.push((index, None));
     }
-    let outcomes =
-        Crew::new(Timings::NONE, jobs).map("join", tasks, |(index, owner)| match owner {
-            Some((number, owner)) => join_edges(&shards, &*chosen[index], (index, number), owner),
-            None => shards.iter().try_for_each(|shard| shard.add_counts(&*chosen[index], index)),
-        });
+    let outcomes = crew.map("join", tasks, |(index, owner)| match owner {
+        Some((number, owner)) => join_edges(&shards, &*chosen[index], (index, number), owner),
+        None => shards.iter().try_for_each(|shard| shard.add_counts(&*chosen[index], index)),
+    });
     outcomes.into_iter().collect::<Result<(), _>>()?;
     drop(shards);
     write(shared, chosen, tables, info, Timings::NONE)
@@ -90,15 +97,46 @@ fn join_edges(
     for shard in shards {
         let first = shard.labels.partition_point(|label| (label.job, label.owner) < address);
         let own = shard.labels[first..].iter().take_while(|it| (it.job, it.owner) == address);
-        let mut reader = shard.file.reader()?;
-        for label in own {
-            let edges = job.load_edges(&reader.section_at(label.offset)?, &shard.keys);
-            owner.join(edges.map_err(|_| shard.damaged())?).map_err(AnalyzeError::Spill)?;
+        shard.deliver(job, own, &mut *owner)?;
+    }
+    finish(job, owner);
+    Ok(())
+}
+
+/// Runs all owners of a job side by side, so that few of the edges that they forward wait at a time.
+fn join_in_step(
+    crew: &mut Crew,
+    shards: &[Opened],
+    (job, index): (&dyn Job, usize),
+    mut owners: Vec<Box<dyn AnyOwner + '_>>,
+) -> Result<(), AnalyzeError> {
+    let mut forwarded = Vec::from_iter(owners.iter().map(|_| Vec::<Parcel>::new()));
+    for shard in shards {
+        let mut labels = Vec::from_iter(shard.labels.iter().filter(|label| label.job == index));
+        labels.sort_unstable_by_key(|label| (label.first_slice, label.offset));
+        let tasks = labels.chunk_by(|a, b| a.first_slice == b.first_slice);
+        // Downstream owners are one step behind, so an empty one ends each task.
+        for step in tasks.flat_map(|task| task.chunks(STRIDE).chain([&[][..]])) {
+            let turns = owners.iter_mut().zip(forwarded.iter_mut().map(take)).enumerate();
+            let made = crew.map("join", turns, |(number, (owner, parcels))| {
+                for edges in parcels {
+                    owner.join(edges, &mut Vec::new()).map_err(AnalyzeError::Spill)?;
+                }
+                let own = step.iter().copied().filter(|label| label.owner == number);
+                shard.deliver(job, own, &mut **owner)
+            });
+            for letters in made {
+                letters?.into_iter().for_each(|it| forwarded[it.owner].push(it.edges));
+            }
         }
     }
+    owners.into_iter().for_each(|owner| finish(job, owner));
+    Ok(())
+}
+
+fn finish(job: &dyn Job, mut owner: Box<dyn AnyOwner + '_>) {
     job.add(owner.harvest(), 1);
     job.add(owner.finish(), 1);
-    Ok(())
 }
 
 impl<'a> Opened<'a> {
@@ -115,6 +153,23 @@ impl<'a> Opened<'a> {
         let objects = shared.catalog.lock().absorb(objects, &contexts).ok_or_else(damaged)?;
         labels.sort_unstable();
         Ok(Self { file, keys: Keys { contexts, points, objects }, counts, labels })
+    }
+
+    /// Gives an owner some of its sections, and returns what it forwards.
+    fn deliver<'l>(
+        &self,
+        job: &dyn Job,
+        labels: impl Iterator<Item = &'l Label>,
+        owner: &mut dyn AnyOwner,
+    ) -> Result<Vec<Letter>, AnalyzeError> {
+        let mut reader = self.file.reader()?;
+        let mut letters = Vec::new();
+        for label in labels {
+            let edges = job.load_edges(&reader.section_at(label.offset)?, &self.keys);
+            let edges = edges.map_err(|_| self.damaged())?;
+            owner.join(edges, &mut letters).map_err(AnalyzeError::Spill)?;
+        }
+        Ok(letters)
     }
 
     fn add_counts(&self, job: &dyn Job, index: usize) -> Result<(), AnalyzeError> {

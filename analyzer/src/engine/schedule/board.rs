@@ -9,7 +9,7 @@ use super::{
     Failure, Pass,
     turns::{Harvest, Outcome, OwnerRun, Scout, SliceRun, Then, Turn},
 };
-use crate::engine::{TaskId, job::Parcel};
+use crate::engine::{Letter, Parcel, TaskId};
 
 pub struct Board<'a> {
     pass: &'a Pass<'a>,
@@ -42,10 +42,26 @@ struct Task<'a> {
     last_turn: Option<TaskId>,
 }
 
+impl Task<'_> {
+    /// Takes the letters that a turn has made for the job whose seats start at `first_seat`.
+    fn post(&mut self, first_seat: usize, letters: Vec<Letter>, turn: TaskId) {
+        for letter in letters {
+            let mail = &mut self.mail[first_seat + letter.owner];
+            mail.edges.push(letter.edges);
+            mail.size += letter.size;
+            if mail.senders.last() != Some(&turn) {
+                mail.senders.push(turn);
+            }
+            self.queued += letter.size;
+        }
+    }
+}
+
 #[derive(Default)]
 struct Mail {
     edges: Vec<Parcel>,
     size: usize,
+    senders: Vec<TaskId>,
 }
 
 struct Seat<'a> {
@@ -54,6 +70,10 @@ struct Seat<'a> {
     /// The task whose edges it takes next, and whether it has taken some of them.
     task: usize,
     has_joined: bool,
+    /// The task whose edges a thread is giving it.
+    joining: Option<usize>,
+    /// The seats that may forward edges to it.
+    upstream: Vec<usize>,
 }
 
 /// A job's counts that wait to be added.
@@ -73,7 +93,11 @@ impl<'a> Board<'a> {
         for (index, job) in pass.jobs.iter().enumerate() {
             first_seats.push(seats.len());
             let owners = if pass.store.is_none() { job.owners(subject, room) } else { Vec::new() };
+            let upstream = (seats.len()..).zip(&owners).filter(|(_, it)| !it.is_downstream());
+            let upstream = Vec::from_iter(upstream.map(|(seat, _)| seat));
             seats.extend(owners.into_iter().map(|owner| Seat {
+                upstream: if owner.is_downstream() { upstream.clone() } else { Vec::new() },
+                joining: None,
                 run: Some(OwnerRun { owner, job: index, last_turn: None }),
                 task: 0,
                 has_joined: false,
@@ -130,14 +154,28 @@ impl<'a> Board<'a> {
 
     /// Moves owners past the tasks that had nothing for them, and drops the tasks that all have passed.
     fn pass_empty_mail(&mut self) {
-        for (index, seat) in self.seats.iter_mut().enumerate() {
-            let is_empty = |task: &Task| task.has_ended && task.mail[index].edges.is_empty();
-            while !seat.has_joined && self.tasks.get(&seat.task).is_some_and(is_empty) {
-                seat.task += 1;
+        for index in 0..self.seats.len() {
+            while !self.seats[index].has_joined && self.has_got_all(index) && !self.has_mail(index)
+            {
+                self.seats[index].task += 1;
             }
         }
         let slowest = self.seats.iter().map(|seat| seat.task).min().unwrap_or(usize::MAX);
         self.tasks.retain(|&index, task| !task.has_ended || index >= slowest);
+    }
+
+    /// Whether edges of a seat's present task wait for it.
+    fn has_mail(&self, index: usize) -> bool {
+        let task = self.tasks.get(&self.seats[index].task);
+        task.is_some_and(|task| !task.mail[index].edges.is_empty())
+    }
+
+    /// Whether no more such edges can come.
+    fn has_got_all(&self, index: usize) -> bool {
+        let seat = &self.seats[index];
+        let mut senders = seat.upstream.iter().map(|&sender| &self.seats[sender]);
+        self.tasks.get(&seat.task).is_some_and(|task| task.has_ended)
+            && senders.all(|sender| sender.joining.unwrap_or(sender.task) > seat.task)
     }
 
     fn scout_turn(&mut self) -> Option<Turn<'a>> {
@@ -157,12 +195,12 @@ impl<'a> Board<'a> {
     /// A turn of the owner that is furthest behind.
     fn join_turn(&mut self) -> Option<Turn<'a>> {
         let has_work = |&(index, seat): &(usize, &Seat)| {
-            let is_due = |task: &Task| task.has_ended || !task.mail[index].edges.is_empty();
-            let is_due = self.tasks.get(&seat.task).is_some_and(is_due);
+            let is_due = self.has_mail(index) || self.has_got_all(index);
             seat.run.is_some() && (is_due || seat.task == self.pass.tasks.len())
         };
         let ready = self.seats.iter().enumerate().filter(has_work);
         let (index, _) = ready.min_by_key(|(_, seat)| seat.task)?;
+        let is_last = self.has_got_all(index);
         let seat = &mut self.seats[index];
         let run = seat.run.take()?;
         let Some(task) = self.tasks.get_mut(&seat.task) else {
@@ -170,17 +208,18 @@ impl<'a> Board<'a> {
                 seat: index,
                 run,
                 edges: vec![],
-                sender: None,
+                senders: vec![],
                 then: Then::Finish,
             });
         };
-        let Mail { edges, size } = take(&mut task.mail[index]);
+        let Mail { edges, size, mut senders } = take(&mut task.mail[index]);
         task.queued -= size;
-        let then =
-            if task.has_ended { Then::Harvest(self.pass.weight(seat.task)) } else { Then::Wait };
-        seat.has_joined = !task.has_ended;
-        seat.task += usize::from(task.has_ended);
-        Some(Turn::Join { seat: index, run, edges, sender: task.last_turn, then })
+        senders.extend(task.last_turn);
+        let then = if is_last { Then::Harvest(self.pass.weight(seat.task)) } else { Then::Wait };
+        seat.joining = Some(seat.task);
+        seat.has_joined = !is_last;
+        seat.task += usize::from(is_last);
+        Some(Turn::Join { seat: index, run, edges, senders, then })
     }
 
     fn slice_turn(&mut self) -> Option<Turn<'a>> {
@@ -207,13 +246,8 @@ impl<'a> Board<'a> {
                 task.has_ended = run.is_none();
                 task.run = run;
                 task.last_turn = Some(turn);
-                for (first_seat, letters) in self.first_seats.iter().zip(made.letters) {
-                    for letter in letters {
-                        let mail = &mut task.mail[first_seat + letter.owner];
-                        mail.edges.push(letter.edges);
-                        mail.size += letter.size;
-                        task.queued += letter.size;
-                    }
+                for (&first_seat, letters) in self.first_seats.iter().zip(made.letters) {
+                    task.post(first_seat, letters, turn);
                 }
                 let weight = self.pass.weight(index);
                 for (pile, counts) in self.piles.iter_mut().zip(made.counts) {
@@ -221,8 +255,13 @@ impl<'a> Board<'a> {
                 }
                 self.warnings.extend(made.warnings);
             }
-            Outcome::Joined { seat, job, run, harvest } => {
+            Outcome::Joined { seat, job, run, harvest, letters, turn } => {
                 self.seats[seat].run = run;
+                // Downstream seats cannot have passed that task, so it is there if they need it.
+                let joined = self.seats[seat].joining.take();
+                if let Some(task) = joined.and_then(|task| self.tasks.get_mut(&task)) {
+                    task.post(self.first_seats[job], letters, turn);
+                }
                 self.piles[job].harvests.extend(harvest);
             }
             Outcome::Added { job, turn } => {

@@ -68,12 +68,12 @@ pub enum Turn<'a> {
     /// Goes to the start of the slice task with an index.
     Scout(Box<Scout<'a>>, usize),
     Slice(Box<SliceRun<'a>>, usize),
-    /// With the turn that sent the last edges.
+    /// With the turns that sent the last edges.
     Join {
         seat: usize,
         run: OwnerRun<'a>,
         edges: Vec<Parcel>,
-        sender: Option<TaskId>,
+        senders: Vec<TaskId>,
         then: Then,
     },
     Add {
@@ -97,6 +97,9 @@ pub enum Outcome<'a> {
         job: usize,
         run: Option<OwnerRun<'a>>,
         harvest: Option<Harvest>,
+        /// For downstream owners.
+        letters: Vec<Letter>,
+        turn: TaskId,
     },
     Added {
         job: usize,
@@ -125,13 +128,15 @@ impl<'a> Turn<'a> {
                 run.iter_mut().for_each(|run| run.last_turn = Some(turn));
                 Outcome::Sliced { scout: None, task, run, made, turn }
             }
-            Self::Join { seat, run, edges, sender, then } => {
-                let (job, after) = (run.job, run.last_turn.into_iter().chain(sender));
-                let (turn, result) = timings.task("join", after, || run.join(edges, then));
+            Self::Join { seat, run, edges, senders, then } => {
+                let (job, after) = (run.job, run.last_turn.into_iter().chain(senders));
+                let mut letters = Vec::new();
+                let join = || run.join(edges, then, &mut letters);
+                let (turn, result) = timings.task("join", after, join);
                 let (mut run, counts) = result?;
                 run.iter_mut().for_each(|run| run.last_turn = Some(turn));
                 let harvest = counts.map(|(counts, weight)| Harvest { counts, weight, turn });
-                Outcome::Joined { seat, job, run, harvest }
+                Outcome::Joined { seat, job, run, harvest, letters, turn }
             }
             Self::Add { job, harvests, last_turn } => {
                 let after = Vec::from_iter(harvests.iter().map(|it| it.turn).chain(last_turn));
@@ -255,8 +260,15 @@ impl Yield {
 type Joined<'a> = (Option<OwnerRun<'a>>, Option<(Parcel, u64)>);
 
 impl<'a> OwnerRun<'a> {
-    fn join(mut self, edges: Vec<Parcel>, then: Then) -> Result<Joined<'a>, Failure> {
-        edges.into_iter().try_for_each(|edges| self.owner.join(edges)).map_err(Failure::Disk)?;
+    fn join(
+        mut self,
+        edges: Vec<Parcel>,
+        then: Then,
+        letters: &mut Vec<Letter>,
+    ) -> Result<Joined<'a>, Failure> {
+        for edges in edges {
+            self.owner.join(edges, letters).map_err(Failure::Disk)?;
+        }
         Ok(match then {
             Then::Wait => (Some(self), None),
             Then::Harvest(weight) => {
