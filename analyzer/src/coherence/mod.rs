@@ -15,6 +15,7 @@ pub use view::{GROUP, View};
 use self::view::Link;
 use crate::{
     events::Step,
+    maps::pages::{Inline, SmallPages},
     shared_memory::{EVERYTHING, SharedMemory},
 };
 
@@ -62,7 +63,7 @@ pub struct Directory<P> {
     line_bits: u32,
     cores: Vec<Option<Box<Core<P>>>>,
     /// Indices into `groups`, by the groups' spaces and numbers.
-    index: BTreeMap<(SpaceId, u64), usize>,
+    index: BTreeMap<SpaceId, SmallPages<usize>>,
     groups: Vec<Group>,
     free: Vec<usize>,
     /// How many seats it has given out.
@@ -94,8 +95,9 @@ impl<P: Private> Directory<P> {
 
     /// The space, number and global id of each line that has one.
     pub fn lines(&self) -> impl Iterator<Item = (SpaceId, u64, usize)> {
-        self.index.iter().flat_map(|(&(space, number), &index)| {
-            view::lines_of(number, index).map(move |(line, global)| (space, line, global))
+        self.index.iter().flat_map(|(&space, groups)| {
+            let lines = groups.iter(view::ALL).flat_map(|(number, &at)| view::lines_of(number, at));
+            lines.map(move |(line, global)| (space, line, global))
         })
     }
 
@@ -131,21 +133,14 @@ impl<P: Private> Directory<P> {
 
     /// The global id of a line that some thread has touched.
     pub fn global(&self, space: SpaceId, line: u64) -> usize {
-        self.index[&(space, line / GROUP as u64)] * GROUP + line as usize % GROUP
+        let group = self.index[&space].peek(line / GROUP as u64).expect("a thread touched it");
+        group * GROUP + line as usize % GROUP
     }
 
     /// Whether more than one thread may have a line.
     pub fn may_have_several(&self, global: usize) -> bool {
         let Group { seats, holders } = &self.groups[global / GROUP];
         holders[global % GROUP].count_ones() > 1 || seats.len() > 64
-    }
-
-    /// Whether a write by a thread may take a line from another.
-    #[inline]
-    pub fn may_be_shared(&mut self, thread: ThreadId, local: usize) -> bool {
-        let Link { group, seat, .. } = self.core(thread).view.link(local);
-        let Group { seats, holders } = &self.groups[group];
-        holders[local % GROUP] & !(1 << (seat % 64)) != 0 || seats.len() > 64
     }
 
     /// Gives a line to a thread that lacks it, or that writes it without being its only holder.
@@ -201,11 +196,11 @@ impl<P: Private> Directory<P> {
     #[cold]
     fn join(&mut self, space: SpaceId, thread: ThreadId, line: u64) -> usize {
         let number = line / GROUP as u64;
-        let group = *self.index.entry((space, number)).or_insert_with(|| {
-            self.free.pop().unwrap_or_else(|| {
+        let group = *self.index.entry(space).or_default().get_or_insert_with(number, || {
+            Inline(self.free.pop().unwrap_or_else(|| {
                 self.groups.push(Group { seats: Vec::with_capacity(1), holders: [0; GROUP] });
                 self.groups.len() - 1
-            })
+            }))
         });
         self.seated += 1;
         let seats = &self.groups[group].seats;
@@ -225,8 +220,11 @@ impl<P: Private> Directory<P> {
         forget: &mut impl FnMut(u64, usize),
     ) {
         let size = GROUP as u64;
-        let numbers = lines.as_ref().map_or(0..u64::MAX, |l| l.start / size..l.end.div_ceil(size));
-        let mut forget_group = |&(_, number): &(SpaceId, u64), &mut index: &mut usize| {
+        let numbers = lines.as_ref().map_or(view::ALL, |l| l.start / size..l.end.div_ceil(size));
+        let Some(groups) = self.index.get_mut(&space) else { return };
+        for (number, index) in
+            Vec::from_iter(groups.iter(numbers).map(|(number, &at)| (number, at)))
+        {
             let (group, start) = (&mut self.groups[index], number * size);
             let within = |line: u64| line.saturating_sub(start).min(size) as usize;
             let part = lines.as_ref().map_or(0..GROUP, |l| within(l.start)..within(l.end));
@@ -243,10 +241,11 @@ impl<P: Private> Directory<P> {
             if is_whole {
                 group.seats.clear();
                 self.free.push(index);
+                groups.take(number);
             }
-            is_whole
-        };
-        let keys = (space, numbers.start)..(space, numbers.end);
-        self.index.extract_if(keys, &mut forget_group).for_each(drop);
+        }
+        if groups.is_empty() {
+            self.index.remove(&space);
+        }
     }
 }

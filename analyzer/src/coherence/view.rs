@@ -1,13 +1,14 @@
 //! One thread's ids for the lines that it has touched.
 
-use rustc_hash::FxHashMap;
+use std::{num::NonZeroUsize, ops::Range};
+
+use crate::maps::pages::{Inline, SmallPages};
 
 /// How many neighbouring lines get their ids together.
 pub const GROUP: usize = 64;
 
-const RECENT: usize = 1024;
-/// No group has this number, since numbers are shifted addresses.
-const NO_GROUP: u64 = u64::MAX;
+/// The numbers of all groups.
+pub(super) const ALL: Range<u64> = 0..u64::MAX;
 
 /// Where a thread's group is in the directory.
 #[derive(Clone, Copy)]
@@ -16,30 +17,39 @@ pub struct Link {
     pub seat: usize,
 }
 
+/// The ids of a group's lines. It keeps the one after the last, since that is never zero.
+#[derive(Clone, Copy)]
+struct Ids(NonZeroUsize);
+
+impl Ids {
+    fn new(index: usize) -> Self {
+        Self(NonZeroUsize::new((index + 1) * GROUP).expect("a group has lines"))
+    }
+
+    /// Into [`View::links`].
+    fn index(self) -> usize {
+        self.0.get() / GROUP - 1
+    }
+
+    #[inline(always)]
+    fn of(self, line: u64) -> usize {
+        self.0.get() - GROUP + line as usize % GROUP
+    }
+}
+
+#[derive(Default)]
 pub struct View {
-    /// Some groups' numbers, and what makes the number of one of their lines a local id.
-    recent: [u64; RECENT],
-    offsets: [usize; RECENT],
-    /// Indices into `links`, by the groups' numbers.
-    index: FxHashMap<u64, usize>,
+    /// By the groups' numbers.
+    ids: SmallPages<Ids>,
     links: Vec<Link>,
     free: Vec<usize>,
 }
 
-impl Default for View {
-    fn default() -> Self {
-        let (recent, offsets) = ([NO_GROUP; RECENT], [0; RECENT]);
-        Self { recent, offsets, index: FxHashMap::default(), links: Vec::new(), free: Vec::new() }
-    }
-}
-
 impl View {
     /// A line's local id, if it is at hand without hashing.
-    #[inline]
+    #[inline(always)]
     pub fn recall(&self, line: u64) -> Option<usize> {
-        let number = line / GROUP as u64;
-        let slot = slot(number);
-        (self.recent[slot] == number).then(|| self.offsets[slot].wrapping_add(line as usize))
+        Some(self.ids.peek_recent(line / GROUP as u64)?.of(line))
     }
 
     /// The global id of a line, given its local one.
@@ -50,18 +60,12 @@ impl View {
 
     /// The number and local id of each line that has one.
     pub fn lines(&self) -> impl Iterator<Item = (u64, usize)> {
-        self.index.iter().flat_map(|(&number, &at)| lines_of(number, at))
+        self.ids.iter(ALL).flat_map(|(number, ids)| lines_of(number, ids.index()))
     }
 
     #[inline]
     pub(super) fn find(&mut self, line: u64) -> Option<usize> {
-        self.recall(line).or_else(|| {
-            let number = line / GROUP as u64;
-            let first = self.index.get(&number)? * GROUP;
-            self.recent[slot(number)] = number;
-            self.offsets[slot(number)] = first.wrapping_sub(number as usize * GROUP);
-            self.recall(line)
-        })
+        Some(self.ids.get(line / GROUP as u64)?.of(line))
     }
 
     #[inline]
@@ -70,7 +74,7 @@ impl View {
     }
 
     pub(super) fn links(&self) -> impl Iterator<Item = Link> {
-        self.index.values().map(|&at| self.links[at])
+        self.ids.iter(ALL).map(|(_, ids)| self.links[ids.index()])
     }
 
     /// Gives out ids for a group, and returns the first.
@@ -78,23 +82,16 @@ impl View {
         let at = self.free.pop().unwrap_or(self.links.len());
         self.links.resize(self.links.len().max(at + 1), link);
         self.links[at] = link;
-        self.index.insert(number, at);
+        self.ids.put(number, Inline(Ids::new(at)));
         at * GROUP
     }
 
     pub(super) fn remove(&mut self, number: u64) {
-        self.free.extend(self.index.remove(&number));
-        self.recent[slot(number)] = NO_GROUP;
+        self.free.extend(self.ids.take(number).map(|ids| ids.index()));
     }
 }
 
 /// The numbers and ids of a group's lines, given its own number and index.
 pub(super) fn lines_of(number: u64, index: usize) -> impl Iterator<Item = (u64, usize)> {
     (0..GROUP).map(move |at| (number * GROUP as u64 + at as u64, index * GROUP + at))
-}
-
-/// Arrays a large power of two apart are often walked together, so all bits are mixed in.
-#[inline]
-fn slot(number: u64) -> usize {
-    ((number as u32).wrapping_mul(0x9e37_79b1) >> (32 - RECENT.ilog2())) as usize
 }

@@ -2,40 +2,47 @@
 
 use std::ops::Range;
 
-use rewake_formats::{caches::Geometry, trace::ThreadId};
+use rewake_formats::{
+    caches::Geometry,
+    trace::{SiteId, ThreadId},
+};
+use rustc_hash::FxHashSet;
 
 use super::{
-    levels::First,
-    log::{Log, Note, Outcome, Reference},
+    Letter,
+    first::First,
+    log::{Note, Outcome, Source, Writer},
     plan::Tree,
 };
 use crate::{
     coherence::{Change, Core, Directory},
-    events::{Batch, Role, Run, Steps, Window},
+    engine::Outbox,
+    events::{Batch, ObjectKey, Role, Run, Steps, Window},
     host,
     shared_memory::{SHARED, SharedMemory},
 };
 
-/// A log is sent when it has so many entries, so that its owner finds it in the cache.
-const FULL_LOG: usize = 1 << 14;
 /// About what a filter keeps for each local id.
 const LINE_SIZE: u64 = 20;
 
 pub struct Filter<'a> {
     tree: &'a Tree,
     directory: Directory<First>,
-    log: Log,
+    log: Writer,
+    /// The threads that it has logged, if there is no first level.
+    threads: FxHashSet<ThreadId>,
     room: u64,
 }
 
 impl<'a> Filter<'a> {
     /// It keeps about `room` bytes for lines.
     pub fn new(tree: &'a Tree, room: u64, role: Role) -> Self {
-        let mut log = Log::default();
+        let mut log = Writer::new(tree);
         if role == Role::Skimmed {
             log.note(Note::Skimmed);
         }
-        Self { tree, directory: Directory::new(tree.line_bits), log, room }
+        let directory = Directory::new(tree.line_bits);
+        Self { tree, directory, log, threads: FxHashSet::default(), room }
     }
 
     pub fn change(&mut self, change: &Change) {
@@ -61,28 +68,28 @@ impl<'a> Filter<'a> {
         }
     }
 
-    /// The log, if it is time to send it.
-    pub fn full_log(&mut self) -> Option<Log> {
-        let is_full = self.directory.ids_given() * LINE_SIZE > self.room;
-        if is_full {
+    /// Sends the rounds that are whole.
+    pub fn send(&mut self, outbox: &mut Outbox<Letter>) {
+        if self.directory.ids_given() * LINE_SIZE > self.room {
             self.hand_over();
         }
-        let length = self.log.references.len() + self.log.notes.len();
-        (is_full || length >= FULL_LOG).then(|| {
-            let references = Vec::with_capacity(length + length / 2);
-            std::mem::replace(&mut self.log, Log { references, ..Log::default() })
-        })
+        outbox.extend(self.log.sealed.drain(..).map(|(owner, log)| (owner, Letter::Log(log))));
     }
 
-    pub fn finish(mut self) -> Log {
+    pub fn finish(mut self, outbox: &mut Outbox<Letter>) {
         self.hand_over();
-        self.log
+        self.log.seal();
+        self.send(outbox);
     }
 
-    /// Leaves the lines that it holds to the owner, and starts again from empty.
+    /// Leaves the lines that it holds to the parts, and starts again from empty.
     fn hand_over(&mut self) {
         for (thread, Core { view, private }) in self.directory.cores() {
-            self.log.note(Note::Held(thread, private.held(view)));
+            for (line, outcome) in private.held(view) {
+                let source =
+                    Source { line, site: SiteId(0), object: ObjectKey::NONE, thread, takes: false };
+                self.log.push(source, outcome);
+            }
         }
         self.directory = Directory::new(self.tree.line_bits);
     }
@@ -91,10 +98,13 @@ impl<'a> Filter<'a> {
     fn log_all(&mut self, steps: &Steps, runs: &[Run], memory: &SharedMemory) {
         for run in runs {
             let batch = &*steps.batches[run.batch as usize];
+            if self.threads.insert(batch.thread) {
+                self.log.note(Note::Thread(batch.thread));
+            }
             for index in run.start as usize..run.end as usize {
                 for line in batch.accesses[index].lines(self.tree.line_bits) {
-                    let reference = self.reference::<true>(batch, index, line, memory);
-                    self.log.references.push(Reference { outcome: Outcome::Capacity, ..reference });
+                    let line = self.shared_line::<true>(batch, line, memory).unwrap_or(line);
+                    self.log.push(source(batch, index, line, false), Outcome::Capacity);
                 }
             }
         }
@@ -117,8 +127,10 @@ impl<'a> Filter<'a> {
             let batch = &*steps.batches[run.batch as usize];
             let (mut next, end) = (run.start as usize, run.end as usize);
             while next < end {
-                let Core { view, private } =
-                    self.directory.enter(batch.thread, || First::new(geometry, tree.homes));
+                let Core { view, private } = self.directory.enter(batch.thread, || {
+                    self.log.note(Note::Thread(batch.thread));
+                    First::new(geometry, tree.homes)
+                });
                 let accesses = &batch.accesses[next..end];
                 next += private.touch_hits::<COHERENT>(accesses, view, bits);
                 if next < end {
@@ -134,8 +146,7 @@ impl<'a> Filter<'a> {
     fn access<const COHERENT: bool>(&mut self, batch: &Batch, index: usize, memory: &SharedMemory) {
         let (mut line, last) = batch.accesses[index].lines(self.tree.line_bits).into_inner();
         loop {
-            let reference = self.reference::<COHERENT>(batch, index, line, memory);
-            self.touch::<COHERENT>(batch, reference, batch.accesses[index].kind.writes());
+            self.touch::<COHERENT>(batch, index, line, memory);
             if line == last {
                 return;
             }
@@ -143,45 +154,42 @@ impl<'a> Filter<'a> {
         }
     }
 
-    /// An access's reference to a line, as if it hit. A TLB sees each process's own addresses.
+    /// What all processes know a line as, if they share it. A TLB sees each process's own addresses.
     #[inline(always)]
-    fn reference<const COHERENT: bool>(
+    fn shared_line<const COHERENT: bool>(
         &self,
         batch: &Batch,
-        index: usize,
         line: u64,
         memory: &SharedMemory,
-    ) -> Reference {
+    ) -> Option<u64> {
         let bits = self.tree.line_bits;
         let aliases = if COHERENT { memory.aliases(batch.space) } else { None };
-        let shared = aliases.and_then(|aliases| aliases.locate(line << bits));
-        Reference {
-            line: shared.map_or(line, |address| address >> bits),
-            site: batch.accesses[index].site,
-            object: batch.object(index),
-            thread: batch.thread,
-            outcome: Outcome::Hit,
-            takes: false,
-            is_shared: shared.is_some(),
-        }
+        Some(aliases?.locate(line << bits)? >> bits)
     }
 
+    /// Makes an access's reference to a line.
     #[inline(always)]
-    fn touch<const COHERENT: bool>(&mut self, batch: &Batch, reference: Reference, writes: bool) {
-        let Reference { line, thread, is_shared, .. } = reference;
-        let space = if is_shared { SHARED } else { batch.space };
-        let local = self.directory.locate(space, thread, line);
-        let first = &mut self.directory.core(thread).private;
-        let takes = COHERENT && writes && !first.is_exclusive(local);
+    fn touch<const COHERENT: bool>(
+        &mut self,
+        batch: &Batch,
+        index: usize,
+        own_line: u64,
+        memory: &SharedMemory,
+    ) {
+        let shared = self.shared_line::<COHERENT>(batch, own_line, memory);
+        let (space, line) = shared.map_or((batch.space, own_line), |line| (SHARED, line));
+        let local = self.directory.locate(space, batch.thread, line);
+        let first = &mut self.directory.core(batch.thread).private;
+        let takes = COHERENT && batch.accesses[index].kind.writes() && !first.is_exclusive(local);
         let outcome = first.touch(line, local);
-        if outcome == Outcome::Absent {
-            self.log.fills.push(first.fill(line));
+        if let Outcome::Absent { is_in_doubt: true, .. } = outcome {
+            self.log.push_twin_fill(line, first.twin_fill());
         }
-        if takes || COHERENT && outcome == Outcome::Absent {
-            self.acquire(thread, line, local, takes);
+        if takes || COHERENT && matches!(outcome, Outcome::Absent { .. }) {
+            self.acquire(batch.thread, line, local, takes);
         }
-        if takes || outcome != Outcome::Hit {
-            self.log.references.push(Reference { outcome, takes, ..reference });
+        if takes || !matches!(outcome, Outcome::Hit) {
+            self.log.push(source(batch, index, line, takes), outcome);
         }
     }
 
@@ -194,6 +202,12 @@ impl<'a> Filter<'a> {
         });
         self.directory.core(thread).private.set_exclusive(local, writes);
     }
+}
+
+#[inline(always)]
+fn source(batch: &Batch, index: usize, line: u64, takes: bool) -> Source {
+    let site = batch.accesses[index].site;
+    Source { line, site, object: batch.object(index), thread: batch.thread, takes }
 }
 
 host::tuned! {

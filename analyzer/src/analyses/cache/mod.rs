@@ -1,42 +1,56 @@
 //! Simulates cache hierarchies and TLBs, and says why each miss happened.
 //!
-//! `plan` joins the configurations into trees. In each slice a `filter` runs a tree's first level from
-//! empty, and sends what may miss it, in a `log`, to the tree's `simulator`. That knows what the first
-//! level held before, and runs the later levels.
+//! ```text
+//! filter ─▶ log ─▶ parts, by set ─▶ report ─▶ classifiers, by level and core
+//! ```
+//!
+//! `plan` joins the configurations into trees. In each slice a `filter` runs a tree's `first` level from
+//! empty, and logs what may miss it. Each `part` owns some of the sets of all caches: it knows what the
+//! first level held before, and runs the later levels. Whether a miss is a conflict only a fully
+//! associative `twin` of the cache can tell. That spans all parts, so a `classifier` of its own runs it.
 
+mod classifier;
 mod filter;
-mod levels;
+mod first;
+mod level;
 mod log;
+mod machine;
+mod page;
+mod part;
 mod plan;
 mod recency;
+mod report;
 mod rows;
-mod simulator;
+mod sets;
 mod tally;
+mod twin;
 
 use std::sync::Arc;
 
+use classifier::Classifier;
 use filter::Filter;
 use log::Log;
-use plan::Plan;
+use part::Part;
 pub use plan::hierarchies;
+use plan::{Plan, Tree};
+use report::Report;
 use rewake_formats::{tables::TableError, trace::SiteId};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
-use simulator::Simulator;
 use tally::{Counter, Tally};
 
 use super::{Analysis, Output};
 use crate::{
     Options,
     coherence::Change,
-    engine::{self, Keys, Lookout, Outbox, Owners, Sliced, Start, Worker},
+    engine::{self, Edges, Keys, Lookout, Outbox, Owners, Sliced, Start, Worker},
     events::{ObjectKey, Step, Steps, Wants},
     shared_memory::SharedMemory,
     subject::Subject,
 };
 
 /// The most that a worker keeps for lines. More would save few edges.
-const WORKER_ROOM: u64 = 32 << 20;
+const WORKER_ROOM: u64 = 16 << 20;
 
 pub struct Cache(Plan);
 
@@ -75,10 +89,44 @@ impl engine::Counts for Counts {
     }
 }
 
+/// The edges of this analysis.
+#[derive(Serialize, Deserialize)]
+pub enum Letter {
+    Log(Log),
+    /// Only the edges of workers are saved.
+    #[serde(skip)]
+    Report(Report),
+}
+
+impl Edges for Letter {
+    fn size(&self) -> usize {
+        match self {
+            Self::Log(log) => log.size(),
+            Self::Report(report) => report.size(),
+        }
+    }
+
+    fn translate(&mut self, keys: &Keys) {
+        if let Self::Log(log) = self {
+            log.translate(keys);
+        }
+    }
+}
+
+/// The positions of the set bits, lowest first.
+#[inline(always)]
+fn ones(mut bits: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lowest = (bits != 0).then(|| bits.trailing_zeros() as usize);
+        bits &= bits.wrapping_sub(1);
+        lowest
+    })
+}
+
 impl Sliced for Cache {
     const INTERLEAVED: bool = true;
     type Counts = Counts;
-    type Edges = Log;
+    type Edges = Letter;
 
     fn want(&self, wants: &mut Wants) {
         wants.accesses = true;
@@ -90,15 +138,27 @@ impl Sliced for Cache {
         &'a self,
         subject: &'a Subject,
         _: &'a Wants,
-    ) -> Box<dyn Lookout<'a, Counts, Log> + 'a> {
+    ) -> Box<dyn Lookout<'a, Counts, Letter> + 'a> {
         Box::new(CacheLookout { plan: &self.0, memory: SharedMemory::new(subject.trace) })
     }
 
-    fn owners<'a>(&'a self, subject: &'a Subject, _: Option<u64>) -> Owners<'a, Counts, Log> {
-        let trees = self.0.trees.iter().enumerate();
-        trees
-            .map(|(index, tree)| Box::new(Simulator::new(subject.trace, index, tree)) as _)
-            .collect()
+    fn owners<'a>(&'a self, subject: &'a Subject, room: Option<u64>) -> Owners<'a, Counts, Letter> {
+        // The longer its lines, the fewer a tree has for the same footprint.
+        let weight = |tree: &Tree| 0.5_f64.powi(tree.line_bits as i32);
+        let whole: f64 = self.0.trees.iter().map(weight).sum();
+        let mut owners: Owners<Counts, Letter> = Vec::new();
+        for tree in &self.0.trees {
+            let share = weight(tree) / whole / tree.parts.len() as f64;
+            let room = room.map(|room| (room as f64 * share) as u64);
+            for number in 0..tree.parts.len() {
+                owners.push(Box::new(Part::new(subject.trace, tree, number, room)));
+            }
+            for family in tree.families() {
+                let classifier = |_| Box::new(Classifier::new(tree, family)) as _;
+                owners.extend(family.owners.clone().map(classifier));
+            }
+        }
+        owners
     }
 }
 
@@ -107,12 +167,12 @@ struct CacheLookout<'a> {
     memory: SharedMemory<'a>,
 }
 
-impl<'a> Lookout<'a, Counts, Log> for CacheLookout<'a> {
+impl<'a> Lookout<'a, Counts, Letter> for CacheLookout<'a> {
     fn feed(&mut self, steps: &Steps) {
         steps.steps.iter().for_each(|step| self.memory.follow(step, |_, _| {}));
     }
 
-    fn worker(&mut self, start: &Start) -> Box<dyn Worker<Counts, Log> + 'a> {
+    fn worker(&mut self, start: &Start) -> Box<dyn Worker<Counts, Letter> + 'a> {
         let trees = &self.plan.trees;
         let room = start.room.min(WORKER_ROOM) / trees.len() as u64;
         Box::new(CacheWorker {
@@ -130,8 +190,8 @@ struct CacheWorker<'a> {
     counter: Counter,
 }
 
-impl Worker<Counts, Log> for CacheWorker<'_> {
-    fn feed(&mut self, steps: &Arc<Steps>, outbox: &mut Outbox<Log>) {
+impl Worker<Counts, Letter> for CacheWorker<'_> {
+    fn feed(&mut self, steps: &Arc<Steps>, outbox: &mut Outbox<Letter>) {
         self.counter.feed(steps);
         for step in &steps.steps {
             let changes = Change::of(step, &mut self.memory);
@@ -144,12 +204,11 @@ impl Worker<Counts, Log> for CacheWorker<'_> {
                 }
             }
         }
-        let filters = self.filters.iter_mut().enumerate();
-        outbox.extend(filters.filter_map(|(tree, filter)| Some((tree, filter.full_log()?))));
+        self.filters.iter_mut().for_each(|filter| filter.send(outbox));
     }
 
-    fn finish(self: Box<Self>, outbox: &mut Outbox<Log>) -> Counts {
-        outbox.extend(self.filters.into_iter().map(Filter::finish).enumerate());
+    fn finish(self: Box<Self>, outbox: &mut Outbox<Letter>) -> Counts {
+        self.filters.into_iter().for_each(|filter| filter.finish(outbox));
         self.counter.finish()
     }
 }

@@ -1,5 +1,7 @@
 //! Which caches to simulate. Hierarchies that start alike share those levels, as a tree.
 
+use std::ops::Range;
+
 use rewake_formats::{
     caches::{Geometry, Hierarchy, Tlb},
     trace::{Cpu, Trace},
@@ -10,21 +12,37 @@ use crate::{Options, shared_memory::Homes, subject::Subject};
 /// The source of the recording machine's hierarchy.
 const RECORDED: &str = "recorded";
 
-/// One first level, and all the caches below it. It has one owner.
+/// The parent of a first level. Caches are numbered from 1.
+pub const PROCESSOR: usize = 0;
+
+/// A tree has up to `1 << MOST_PART_BITS` parts. More would wait for the owners of the twins.
+const MOST_PART_BITS: u32 = 3;
+/// The most owners among which the twins of a family are divided, by core or domain.
+const MOST_TWIN_OWNERS: usize = 4;
+/// A word has a bit for each.
+const MOST_MEMBERS: usize = u32::BITS as usize;
+
+/// One first level, and all the caches below it.
 pub struct Tree {
+    /// In [`Plan::trees`].
+    pub index: usize,
     pub line_bits: u32,
     /// What decides the set of a line that processes share.
     pub homes: Homes,
     /// Whether a write takes its line from other threads.
     pub is_coherent: bool,
-    /// Cache number 0. There is none if the threads share their only level.
+    /// There is none if the threads share their only level.
     pub first: Option<Geometry>,
-    /// Each comes after the family of its parent.
+    /// Each comes after the family of its parent, and so the first level is alone in the first.
     pub private: Vec<Family>,
     pub shared: Vec<Family>,
     pub domains: Domains,
-    /// How many numbers its caches have.
+    /// How many caches it has.
     pub caches: usize,
+    /// So many of a line's lowest bits give its part. They are bits of its set in every cache.
+    pub part_bits: u32,
+    /// The owners of its parts. Those of its families follow them.
+    pub parts: Range<usize>,
 }
 
 /// Which cores have the same copy of the shared caches.
@@ -58,25 +76,57 @@ impl Domains {
 /// Caches that see the misses of the same parent.
 pub struct Family {
     pub parent: usize,
-    /// Their numbers and shapes.
-    pub members: Vec<(usize, Geometry)>,
+    pub is_shared: bool,
+    pub members: Vec<Member>,
+    /// The owners of their twins.
+    pub owners: Range<usize>,
+}
+
+pub struct Member {
+    /// Its number in the tree.
+    pub cache: usize,
+    pub geometry: Geometry,
 }
 
 impl Tree {
+    pub fn families(&self) -> impl Iterator<Item = &Family> {
+        self.private.iter().chain(&self.shared)
+    }
+
     /// The number of a cache below `parent`, which is added unless it is there.
     fn child(&mut self, parent: usize, geometry: Geometry, is_shared: bool) -> usize {
         let families = if is_shared { &mut self.shared } else { &mut self.private };
-        let members = &mut find_or_add(
+        let mut siblings =
+            families.iter().filter(|it| it.parent == parent).flat_map(|it| &it.members);
+        if let Some(known) = siblings.find(|member| member.geometry == geometry) {
+            return known.cache;
+        }
+        let (_, family) = find_or_add(
             families,
-            |family| family.parent == parent,
-            || Family { parent, members: Vec::new() },
-        )
-        .1
-        .members;
-        let (_, &mut (number, _)) =
-            find_or_add(members, |member| member.1 == geometry, || (self.caches, geometry));
-        self.caches = self.caches.max(number + 1);
-        number
+            |family| family.parent == parent && family.members.len() < MOST_MEMBERS,
+            || Family { parent, is_shared, members: Vec::new(), owners: 0..0 },
+        );
+        self.caches += 1;
+        family.members.push(Member { cache: self.caches, geometry });
+        self.part_bits = self.part_bits.min(geometry.sets.trailing_zeros());
+        self.caches
+    }
+
+    /// Numbers its owners from `first` on, and returns the next number.
+    fn number_owners(&mut self, first: usize, threads: usize) -> usize {
+        self.parts = first..first + (1 << self.part_bits);
+        let mut next = self.parts.end;
+        for family in self.private.iter_mut().chain(&mut self.shared) {
+            let holders = match family {
+                Family { is_shared: true, .. } => self.domains.count.min(threads),
+                // Workers leave little to do for the twins of the first level.
+                Family { parent: PROCESSOR, .. } => 1,
+                _ => threads,
+            };
+            family.owners = next..next + holders.clamp(1, MOST_TWIN_OWNERS);
+            next = family.owners.end;
+        }
+        next
     }
 }
 
@@ -151,6 +201,8 @@ impl Plan {
             let (tree, levels) = plan.add(subject.trace, &tlb.levels(), tlb.page_size(), None);
             plan.name(Config { unit: Unit::Tlb, name: tlb.to_string(), source, tree, levels });
         }
+        let threads = subject.trace.threads().len();
+        plan.trees.iter_mut().fold(0, |first, tree| tree.number_owners(first, threads));
         plan
     }
 
@@ -166,12 +218,14 @@ impl Plan {
         let domains = domains.unwrap_or(Domains::ONE);
         let private = levels.len() - usize::from(is_coherent);
         let (line_bits, first) = (line_size.ilog2(), levels[..private].first().copied());
+        let count = self.trees.len();
         let (index, tree) = find_or_add(
             &mut self.trees,
             |tree| {
                 (tree.line_bits, tree.is_coherent, tree.first) == (line_bits, is_coherent, first)
             },
             || Tree {
+                index: count,
                 line_bits,
                 homes: Homes::new(trace, line_bits),
                 is_coherent,
@@ -179,14 +233,14 @@ impl Plan {
                 private: vec![],
                 shared: vec![],
                 domains,
-                caches: 1,
+                caches: 0,
+                part_bits: MOST_PART_BITS,
+                parts: 0..0,
             },
         );
-        let mut number = 0;
+        let mut number = PROCESSOR;
         let numbered = levels.iter().enumerate().map(|(level, &geometry)| {
-            if level > 0 || first.is_none() {
-                number = tree.child(number, geometry, level == private);
-            }
+            number = tree.child(number, geometry, level == private);
             (number, geometry)
         });
         (index, numbered.collect())

@@ -1,10 +1,8 @@
-//! Fully associative LRU caches of several sizes that see the same references.
+//! A fully associative LRU cache that is fast for hits: the twin of a worker's first level.
 //!
-//! Each line has the time of its last touch, and a cache holds the lines from some oldest time on. So
+//! Each line has the time of its last touch, and the cache holds the lines from some oldest time on. So
 //! a hit is one comparison and one store. A calendar says which line has which time, to find the next
 //! one to evict. Hits may leave it out of date: an entry is moved when eviction gets to it.
-
-use crate::host;
 
 /// The low bits of a cell, which are the owner's to use.
 pub const FLAGS: u64 = 7;
@@ -12,17 +10,6 @@ const TICK: u64 = FLAGS + 1;
 
 /// The calendar's spare days grow from the first to the second, so that short threads stay small.
 const SPARE: (usize, usize) = (128, 16384);
-
-/// How many days ahead of an eviction a line's cell is fetched.
-const AHEAD: usize = 16;
-
-#[derive(Clone, Copy)]
-struct Cache {
-    /// It holds the lines with this time or a later one.
-    oldest: u64,
-    /// How many more lines fit.
-    room: u64,
-}
 
 /// A line's id for each tick from `start` on, which counts if its bit in `listed` is set.
 #[derive(Default)]
@@ -53,11 +40,6 @@ impl Calendar {
             day += later.trailing_zeros() as usize;
             let (id, listed_at) = (self.ids[day], self.start + day as u64 * TICK);
             let time = cells[id] & !FLAGS;
-            self.ids
-                .get(day + AHEAD)
-                .and_then(|&id| cells.get(id))
-                .into_iter()
-                .for_each(host::prefetch);
             if time == listed_at {
                 return Some((time, id));
             }
@@ -77,9 +59,10 @@ pub struct Recency {
     /// When the calendar is full, and how many spare days the next one gets.
     end: u64,
     spare: usize,
-    caches: Vec<Cache>,
-    /// The latest of their oldest times.
-    held_by_all: u64,
+    /// It holds the lines with this time or a later one.
+    oldest: u64,
+    /// How many more lines fit.
+    room: u64,
 }
 
 /// All that a hit needs, as values that can stay in registers.
@@ -98,7 +81,7 @@ impl Hits<'_> {
         ((self.end - self.now) / TICK) as usize
     }
 
-    /// Touches a line if every cache holds it and it has some flags, and says whether it did. There
+    /// Touches a line if the cache holds it and it has some flags, and says whether it did. There
     /// must be [`room`](Self::room).
     #[inline(always)]
     pub fn touch(&mut self, id: usize, flags: u64) -> bool {
@@ -114,16 +97,16 @@ impl Hits<'_> {
 }
 
 impl Recency {
-    /// Empty caches that hold so many lines each.
-    pub fn new(capacities: impl IntoIterator<Item = u64>) -> Self {
+    /// An empty one for so many lines.
+    pub fn new(entries: u64) -> Self {
         Self {
             cells: Vec::new(),
             calendar: Calendar { start: TICK, ..Calendar::default() },
-            held_by_all: TICK,
+            oldest: TICK,
             now: TICK,
             end: TICK,
             spare: SPARE.0,
-            caches: capacities.into_iter().map(|room| Cache { oldest: TICK, room }).collect(),
+            room: entries,
         }
     }
 
@@ -139,10 +122,9 @@ impl Recency {
         self.cell(id) > FLAGS
     }
 
-    /// Whether one of the caches holds a line.
     #[inline]
-    pub fn holds(&self, cache: usize, id: usize) -> bool {
-        self.cell(id) >= self.caches[cache].oldest
+    pub fn holds(&self, id: usize) -> bool {
+        self.cell(id) >= self.oldest
     }
 
     /// Clears some flags of a line that was touched at some time, and then sets some.
@@ -157,20 +139,14 @@ impl Recency {
     /// are `kept`.
     #[inline(always)]
     pub fn with_hits<R>(&mut self, kept: u64, work: impl FnOnce(&mut Hits) -> R) -> R {
-        let Self { held_by_all: oldest, now, end, .. } = *self;
+        let Self { oldest, now, end, .. } = *self;
         let mut hits = Hits { cells: &mut self.cells, oldest, now, end, kept };
         let result = work(&mut hits);
         self.now = hits.now;
         result
     }
 
-    /// Asks for a line's cell ahead of its use.
-    #[inline(always)]
-    pub fn prefetch(&self, id: usize) {
-        self.cells.get(id).into_iter().for_each(host::prefetch);
-    }
-
-    /// Makes a line the newest in every cache, with these flags.
+    /// Makes a line the newest, with these flags.
     #[inline(always)]
     pub fn touch(&mut self, id: usize, flags: u64) {
         if self.now == self.end {
@@ -179,58 +155,32 @@ impl Recency {
         if id >= self.cells.len() {
             self.grow(id);
         }
-        let (now, calendar) = (self.now, &mut self.calendar);
+        let now = self.now;
         let old = std::mem::replace(&mut self.cells[id], now | flags);
         self.now += TICK;
-        if old >= self.held_by_all {
+        if old >= self.oldest {
             return;
         }
-        calendar.list(now, id);
-        for cache in &mut self.caches {
-            match *cache {
-                Cache { oldest, .. } if old >= oldest => {}
-                Cache { oldest, room: 0 } => {
-                    let (time, _) = calendar.next(oldest, &self.cells).expect("a line was listed");
-                    cache.oldest = time + TICK;
-                    self.held_by_all = self.held_by_all.max(cache.oldest);
-                }
-                _ => cache.room -= 1,
-            }
+        self.calendar.list(now, id);
+        if self.room > 0 {
+            self.room -= 1;
+        } else {
+            let (time, _) =
+                self.calendar.next(self.oldest, &self.cells).expect("a line was listed");
+            self.oldest = time + TICK;
         }
     }
 
-    /// Takes a line out of every cache, and clears its flags.
+    /// Takes a line out, and clears its flags.
     pub fn remove(&mut self, id: usize) {
         let old = self.cells.get_mut(id).map_or(0, std::mem::take);
-        self.caches.iter_mut().for_each(|cache| cache.room += u64::from(old >= cache.oldest));
+        self.room += u64::from(old >= self.oldest);
     }
 
-    /// The same, but leaves it with these flags.
+    /// How many more lines fit.
     #[inline]
-    pub fn reset(&mut self, id: usize, flags: u64) {
-        if id >= self.cells.len() {
-            self.grow(id);
-        }
-        self.remove(id);
-        self.cells[id] = flags;
-    }
-
-    /// How many more lines fit in one of the caches.
-    #[inline]
-    pub fn room(&self, cache: usize) -> u64 {
-        self.caches[cache].room
-    }
-
-    /// Evicts from one of the caches until so many more lines fit.
-    #[inline]
-    pub fn make_room(&mut self, cache: usize, room: u64) {
-        let cache = &mut self.caches[cache];
-        while cache.room < room {
-            let oldest = self.calendar.next(cache.oldest, &self.cells);
-            cache.oldest = oldest.expect("a line was listed").0 + TICK;
-            cache.room += 1;
-            self.held_by_all = self.held_by_all.max(cache.oldest);
-        }
+    pub fn room(&self) -> u64 {
+        self.room
     }
 
     #[cold]
@@ -238,10 +188,10 @@ impl Recency {
         self.cells.resize((id + 1).next_multiple_of(64), 0);
     }
 
-    /// Starts a new calendar, in which the lines that the caches hold get the first times.
+    /// Starts a new calendar, in which the lines that it holds get the first times.
     #[cold]
     fn compact(&mut self) {
-        let mut from = self.caches.iter().map(|cache| cache.oldest).min().unwrap_or(self.now);
+        let mut from = self.oldest;
         let (mut held, calendar) = (0, &mut self.calendar);
         // The ids are gathered in days that the search has passed.
         while let Some((time, id)) = calendar.next(from, &self.cells) {
@@ -249,11 +199,7 @@ impl Recency {
             held += 1;
         }
         let ids = &calendar.ids[..held];
-        for cache in &mut self.caches {
-            let older = ids.partition_point(|&id| self.cells[id] < cache.oldest);
-            cache.oldest = self.now + older as u64 * TICK;
-            self.held_by_all = self.held_by_all.max(cache.oldest);
-        }
+        self.oldest = self.now;
         calendar.start = self.now;
         for &id in ids {
             self.cells[id] = self.now | self.cells[id] & FLAGS;

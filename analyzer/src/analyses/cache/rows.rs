@@ -9,9 +9,8 @@ use rewake_formats::{
 
 use super::{
     Counts, add,
-    levels::Class,
     plan::{Config, Plan, Unit},
-    simulator::counter,
+    tally::{Class, counter},
 };
 use crate::analyses::Output;
 
@@ -65,14 +64,18 @@ pub fn write(plan: &Plan, counts: Counts, output: &mut Output) -> Result<(), Tab
 
 fn at_level(config: &Config, level: usize, counters: &Counters) -> MissCounts {
     let get = |part: usize, at: usize| counters[part].get(at).map_or(0, |&count| count as i64);
-    let classes = |level: usize| {
-        [Class::Cold, Class::Capacity, Class::Conflict, Class::Coherence, Class::Unknown]
-            .map(|class| get(config.tree + 1, counter(config.levels[level].0, class)))
+    let count = |level: usize, class| get(config.tree + 1, counter(config.levels[level].0, class));
+    let misses = |level: usize| {
+        let classes = [Class::Cold, Class::Evicted, Class::Coherence, Class::Unknown];
+        classes.into_iter().map(|class| count(level, class)).sum()
     };
-    let accesses = match level.checked_sub(1) {
-        Some(above) => classes(above).iter().sum(),
-        None => get(0, 0) + get(0, config.tree + 1),
-    };
-    let all @ [cold, capacity, conflict, coherence, unknown] = classes(level);
-    MissCounts { accesses, misses: all.iter().sum(), cold, capacity, conflict, coherence, unknown }
+    MissCounts {
+        accesses: level.checked_sub(1).map_or(get(0, 0) + get(0, config.tree + 1), misses),
+        misses: misses(level),
+        cold: count(level, Class::Cold),
+        capacity: count(level, Class::Evicted) - count(level, Class::Conflict),
+        conflict: count(level, Class::Conflict),
+        coherence: count(level, Class::Coherence),
+        unknown: count(level, Class::Unknown),
+    }
 }

@@ -10,6 +10,26 @@ use crate::{
     maps::Memo,
 };
 
+/// Why a reference missed.
+#[derive(Clone, Copy)]
+pub enum Class {
+    Cold,
+    /// A cache without bounds would have the line: it is a miss of capacity or of conflict.
+    Evicted,
+    /// It counts as evicted too, since only a twin can tell, and that comes later.
+    Conflict,
+    Coherence,
+    Unknown,
+}
+
+const CLASSES: usize = 5;
+
+/// In a tree, the counters of a pair are the misses of each cache by class.
+#[inline(always)]
+pub fn counter(cache: usize, class: Class) -> usize {
+    (cache - 1) * CLASSES + class as usize
+}
+
 pub struct Tally {
     /// How many counters a pair has.
     width: usize,
@@ -20,7 +40,11 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn new(width: usize) -> Self {
+    pub fn of_misses(tree: &Tree) -> Self {
+        Self::new(tree.caches * CLASSES)
+    }
+
+    fn new(width: usize) -> Self {
         Self { width, numbers: Memo::default(), pairs: Vec::new(), counters: Vec::new() }
     }
 
@@ -39,10 +63,10 @@ impl Tally {
         number as usize * self.width
     }
 
-    /// Adds one to a counter of a row.
+    /// Adds one to a counter of a row, if a condition holds.
     #[inline(always)]
-    pub fn count(&mut self, row: usize, counter: usize) {
-        self.counters[row + counter] += 1;
+    pub fn add(&mut self, row: usize, counter: usize, condition: bool) {
+        self.counters[row + counter] += u64::from(condition);
     }
 
     pub fn rows(&self) -> impl Iterator<Item = ((SiteId, ObjectKey), &[u64])> {

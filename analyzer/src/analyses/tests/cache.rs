@@ -201,6 +201,36 @@ fn many_hierarchies_at_once_equal_naive_caches() {
 }
 
 #[test]
+fn caches_that_are_divided_by_set_equal_naive_caches() {
+    let caches =
+        ["1K:2,2K:2,6K:2", "1K:2,2K:2,8K:8", "1K:2,3K:1,4K:4,16K:16", "4K:4", "512:1,6K:12"];
+    let options = options(&caches, &["8:1,32:2@512"]);
+    let mut all = Vec::new();
+    for seed in 0..8 {
+        let script = streams::random(seed, [1, 2, 6, 9][seed as usize % 4], 2500, 2 + seed);
+        let slice_length = [None, Some(1 << 40)][seed as usize / 4];
+        let memory = (seed % 3 == 0).then_some(1 << 16);
+        all.extend(check(&script, &Options { slice_length, memory, ..options.clone() }, &[3]));
+    }
+    let classes = all.iter().map(|c| [c.cold, c.capacity, c.conflict, c.coherence]);
+    assert!((0..4).all(|class| classes.clone().any(|counts| counts[class] > 20)));
+}
+
+#[test]
+fn more_last_levels_than_bits_in_a_word_equal_naive_caches() {
+    let caches = Vec::from_iter((1..=34).map(|sets| format!("256:2,{}:2", sets * 256)));
+    let caches = Vec::from_iter(caches.iter().map(String::as_str));
+    check(&streams::random(5, 2, 1000, 3), &options(&caches, &["1:1"]), &[2]);
+}
+
+#[test]
+fn lines_that_are_far_apart_equal_naive_caches() {
+    let address = |index: u64| ((index % 3) << 44) + index * 7 % 40 * 64;
+    let script = Script::of([(0..600).map(|it| touch(0, Load, address(it), 8, 0, 0)).collect()]);
+    check(&script, &options(&["1K:2,4K:4"], &["8:1"]), &[1]);
+}
+
+#[test]
 fn processes_that_map_a_file_share_its_lines() {
     // No level's sets span more than a page, so a line's set is the same at each of its addresses.
     let options = options(&["512:2,2K:4,8K:4", "1K:full,4K:4", "2K:4"], &["4:2,8:8@512"]);
