@@ -19,7 +19,7 @@ pub mod syscalls;
 mod table;
 mod transfer;
 
-pub use compiler::{Compiler, Duties, Entry, Linked, Progress, Unit, may_read_flags};
+pub use compiler::{BasicBlock, Compiler, Duties, Entry, Linked, Progress, Unit, may_read_flags};
 pub use machine::{
     Access, AccessKind, Block, Log, Machine, MachineSnapshot, Mirror, Transfer, Watch,
 };

@@ -1,44 +1,68 @@
 //! The state of a unit that is being compiled, and its registers.
 //!
-//! Registers live in the machine. A unit loads each once, and writes changed ones back before
-//! anything that can stop it.
+//! Registers live in the machine. A path through a unit loads each once, and writes changed ones back
+//! before anything that can stop it.
+
+use std::collections::HashMap;
 
 use cranelift_codegen::{
     cursor::{Cursor, FuncCursor},
     ir::{Block, Function, InstBuilder, MemFlagsData, Type, Value, types::*},
     isa::TargetIsa,
 };
-use iced_x86::{Instruction, Register};
+use iced_x86::{Instruction, InstructionInfoFactory, Register};
 
-use super::{Duties, Logged, Stop, flags::Pending, memory::Columns};
+use super::{
+    BasicBlock, Duties, Logged, Stop, flags::Pending, logging::Columns, memory::Checked,
+    paths::Paths,
+};
 use crate::{Machine, Routine, Step};
 
 pub struct Emitter<'a> {
     pub at: FuncCursor<'a>,
     pub isa: &'a dyn TargetIsa,
     pub id: u32,
+    pub paths: Paths<'a>,
+    /// By block: its code, if it is a head.
+    pub heads: Vec<Option<Block>>,
+    /// What returns the name of a stop.
+    pub end: Option<Block>,
+    pub machine: Value,
+    /// The current block's.
     pub steps: &'a [Step],
     pub duties: Duties,
-    pub machine: Value,
     /// The current instruction, and the flags that may be read from its start and from its end.
     pub index: usize,
     pub live_before: u32,
     pub live_after: u32,
     /// Where to go to stop before it, once something has needed that.
     pub stop: Option<Block>,
-    /// What was logged before it, and what is by now.
+    /// What was logged before it.
     pub logged_before: Logged,
+    pub path: Path,
+    /// The values that are another plus a constant.
+    pub offsets: HashMap<Value, (Value, u64)>,
+    pub facts: InstructionInfoFactory,
+    pub stops: Vec<Stop>,
+    #[allow(clippy::vec_box)]
+    pub interpreted: Vec<Box<Routine>>,
+}
+
+/// What is known on the way from a head.
+#[derive(Clone, Default)]
+pub struct Path {
+    /// The instructions of the blocks before the current one, and how many the budget is known to allow.
+    pub retired: u32,
+    pub prepaid: u32,
     pub logged: Logged,
     pub flags: Pending,
     pub columns: Columns,
+    pub checked: Checked,
     /// Whether MXCSR is known to have its default modes.
     pub default_modes: bool,
     general: [Option<Value>; 16],
     changed: u16,
     vectors: [[Option<Value>; 2]; 16],
-    pub stops: Vec<Stop>,
-    #[allow(clippy::vec_box)]
-    pub interpreted: Vec<Box<Routine>>,
 }
 
 pub fn integer_type(bytes: usize) -> Type {
@@ -54,8 +78,7 @@ impl<'a> Emitter<'a> {
         function: &'a mut Function,
         isa: &'a dyn TargetIsa,
         id: u32,
-        steps: &'a [Step],
-        duties: Duties,
+        blocks: &'a [BasicBlock],
     ) -> Self {
         let entry = function.layout.entry_block().expect("the function has begun");
         let machine = function.dfg.block_params(entry)[0];
@@ -63,21 +86,20 @@ impl<'a> Emitter<'a> {
             at: FuncCursor::new(function).at_bottom(entry),
             isa,
             id,
-            steps,
-            duties,
+            paths: Paths::new(blocks),
+            heads: Vec::new(),
+            end: None,
             machine,
+            steps: &blocks[0].steps,
+            duties: blocks[0].duties,
             index: 0,
             live_before: 0,
             live_after: 0,
             stop: None,
             logged_before: Logged::default(),
-            logged: Logged::default(),
-            flags: Pending::Stored,
-            columns: Columns::default(),
-            default_modes: false,
-            general: [None; _],
-            changed: 0,
-            vectors: [[None; _]; _],
+            path: Path::default(),
+            offsets: HashMap::default(),
+            facts: InstructionInfoFactory::new(),
             stops: Vec::new(),
             interpreted: Vec::new(),
         }
@@ -104,8 +126,16 @@ impl<'a> Emitter<'a> {
         if constant == 0 {
             return value;
         }
-        let constant = self.like(value, constant);
-        self.at.ins().iadd(value, constant)
+        let addend = self.like(value, constant);
+        let sum = self.at.ins().iadd(value, addend);
+        let (root, offset) = self.root(value);
+        self.offsets.insert(sum, (root, offset.wrapping_add(constant)));
+        sum
+    }
+
+    /// A value as another plus a constant.
+    pub fn root(&self, value: Value) -> (Value, u64) {
+        self.offsets.get(&value).copied().unwrap_or((value, 0))
     }
 
     pub fn masked(&mut self, value: Value, mask: u64) -> Value {
@@ -145,16 +175,23 @@ impl<'a> Emitter<'a> {
         self.at.ins().store(unaligned(), value, self.machine, offset as i32);
     }
 
+    /// Adds a constant to a word of the machine.
+    pub fn add_to_field(&mut self, offset: usize, constant: u64) {
+        let old = self.field(I64, offset);
+        let new = self.plus(old, constant);
+        self.set_field(offset, new);
+    }
+
     /// All 64 bits of a general register.
     pub fn general(&mut self, number: usize) -> Value {
-        let known = self.general[number];
+        let known = self.path.general[number];
         let value = known.unwrap_or_else(|| self.field(I64, Machine::GENERAL + 8 * number));
-        *self.general[number].insert(value)
+        *self.path.general[number].insert(value)
     }
 
     pub fn set_general(&mut self, number: usize, value: Value) {
-        self.general[number] = Some(value);
-        self.changed |= 1 << number;
+        self.path.general[number] = Some(value);
+        self.path.changed |= 1 << number;
     }
 
     pub fn register(&mut self, register: Register) -> Value {
@@ -182,30 +219,32 @@ impl<'a> Emitter<'a> {
 
     /// Half of a vector register, as two words.
     pub fn half(&mut self, number: usize, half: usize) -> Value {
-        let (known, offset) = (self.vectors[number][half], vector_offset(number, half));
+        let (known, offset) = (self.path.vectors[number][half], vector_offset(number, half));
         let value = known.unwrap_or_else(|| self.field(I64X2, offset));
-        *self.vectors[number][half].insert(value)
+        *self.path.vectors[number][half].insert(value)
     }
 
     pub fn set_half(&mut self, number: usize, half: usize, value: Value) {
         self.set_field(vector_offset(number, half), value);
-        self.vectors[number][half] = Some(value);
+        self.path.vectors[number][half] = Some(value);
     }
 
     /// Writes the changed general registers to the machine.
     pub fn write_back(&mut self) {
         for number in 0..16 {
-            if let Some(value) = self.general[number].filter(|_| self.changed >> number & 1 != 0) {
+            if let Some(value) =
+                self.path.general[number].filter(|_| self.path.changed >> number & 1 != 0)
+            {
                 self.set_field(Machine::GENERAL + 8 * number, value);
             }
         }
-        self.changed = 0;
+        self.path.changed = 0;
     }
 
     /// After the interpreter, which may have changed anything but MXCSR.
     pub fn forget(&mut self) {
-        (self.general, self.vectors) = ([None; _], [[None; _]; _]);
-        (self.flags, self.columns) = (Pending::Stored, Columns::default());
+        let Path { retired, prepaid, logged, default_modes, .. } = self.path;
+        self.path = Path { retired, prepaid, logged, default_modes, ..Path::default() };
     }
 }
 

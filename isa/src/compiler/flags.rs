@@ -11,9 +11,10 @@ use crate::{
 };
 
 /// What the flags follow from.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub enum Pending {
     /// They are in the machine.
+    #[default]
     Stored,
     Sum {
         a: Value,
@@ -60,7 +61,7 @@ impl Emitter<'_> {
     /// Flags that are not needed must not hide older ones that are.
     pub fn set_flags(&mut self, flags: Pending) {
         if self.needed_flags() != 0 {
-            self.flags = flags;
+            self.path.flags = flags;
         }
     }
 
@@ -96,7 +97,7 @@ impl Emitter<'_> {
             C::g => Some(SignedGreaterThan),
             _ => None,
         };
-        match (self.flags, comparison) {
+        match (self.path.flags, comparison) {
             (Pending::Difference { a, b }, Some(how)) => return self.at.ins().icmp(how, a, b),
             (Pending::Logic(result), Some(how)) => return self.against_zero(how, result),
             _ => {}
@@ -153,7 +154,7 @@ impl Emitter<'_> {
     }
 
     fn result(&mut self) -> Option<Value> {
-        match self.flags {
+        match self.path.flags {
             Pending::Stored => None,
             Pending::Sum { result, .. } | Pending::Logic(result) => Some(result),
             Pending::Difference { a, b } => Some(self.at.ins().isub(a, b)),
@@ -161,7 +162,7 @@ impl Emitter<'_> {
     }
 
     fn carry(&mut self) -> Value {
-        match self.flags {
+        match self.path.flags {
             Pending::Stored => self.stored(2),
             Pending::Sum { a, result, .. } => {
                 self.at.ins().icmp(IntCC::UnsignedLessThan, result, a)
@@ -173,7 +174,7 @@ impl Emitter<'_> {
 
     fn overflow(&mut self) -> Value {
         // A sum overflows if its sign differs from that of both terms.
-        let (sum, terms) = match self.flags {
+        let (sum, terms) = match self.path.flags {
             Pending::Stored => return self.stored(3),
             Pending::Logic(_) => return self.constant(I8, 0),
             Pending::Sum { a, b, result } => (result, [a, b]),

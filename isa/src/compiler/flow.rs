@@ -17,9 +17,9 @@ use cranelift_codegen::{
 use iced_x86::{FlowControl, Mnemonic, OpKind};
 
 use super::{
-    Frame, Stop,
-    emitter::{Emitter, unaligned},
-    flags::live_before,
+    Begun, Frame, Stop,
+    emitter::{Emitter, Path, unaligned},
+    flags::{Pending, live_before},
     native::{self, LINKS},
 };
 use crate::{
@@ -28,7 +28,9 @@ use crate::{
     table::{STATUS_FLAGS, is_in_memory},
 };
 
-/// Where control goes after a unit's last instruction.
+const BUDGET: usize = Machine::FRAME + offset_of!(Frame, budget);
+
+/// Where control goes after a block's last instruction.
 enum Exit {
     Next,
     Direct(u64),
@@ -84,48 +86,73 @@ fn leave_at(at: &mut FuncCursor, machine: Value, ip: Value) {
 
 impl Emitter<'_> {
     /// Emits the whole unit.
-    pub fn block(&mut self) {
-        let head = self.prologue();
+    pub fn unit(&mut self) {
+        let heads = Vec::from_iter((0..self.paths.blocks.len()).map(|it| self.paths.is_head(it)));
+        self.heads = heads.into_iter().map(|is_head| is_head.then(|| self.new_block())).collect();
+        self.check_address();
+        for (index, head) in self.heads.clone().into_iter().enumerate() {
+            let Some(head) = head else { continue };
+            self.at.goto_bottom(head);
+            self.path = Path::default();
+            self.block(index);
+        }
+        if let Some(end) = self.end {
+            let name = self.at.func.dfg.append_block_param(end, I64);
+            self.at.goto_bottom(end);
+            self.at.ins().return_(&[name]);
+        }
+    }
+
+    /// Emits a block, and the rest of its tree.
+    fn block(&mut self, number: usize) {
+        let block = &self.paths.blocks[number];
+        (self.steps, self.duties) = (&block.steps, block.duties);
         let leaves_flags = self.duties.flags_at_next || self.duties.flags_at_target;
         let mut live = vec![if leaves_flags { STATUS_FLAGS } else { 0 }; self.steps.len() + 1];
         for (index, step) in self.steps.iter().enumerate().rev() {
             live[index] = live_before(&step.instruction, live[index + 1]);
         }
         let mut exit = Exit::Next;
+        let mut slot = None;
         for (index, step) in self.steps.iter().enumerate() {
-            assert!(matches!(exit, Exit::Next), "only the last instruction of a unit may jump");
+            assert!(matches!(exit, Exit::Next), "only the last instruction of a block may jump");
             (self.index, self.live_before, self.live_after) = (index, live[index], live[index + 1]);
-            (self.stop, self.logged_before) = (None, self.logged);
+            (self.stop, self.logged_before) = (None, self.path.logged);
+            if index == 0 {
+                self.check_budget(number);
+            }
             self.probe(step.probe);
             if step.instruction.flow_control() != FlowControl::Next {
+                let returns = step.instruction.mnemonic() == Mnemonic::Ret;
+                slot = returns.then(|| self.general(RSP.into()));
                 exit = self.transfer();
             } else if self.integer().or_else(|| self.vector()).is_none() {
                 self.interpret();
             }
         }
-        self.epilogue(exit, head);
+        self.epilogue(exit, slot);
     }
 
-    /// Checks the address and pays for the instructions. Returns the block that does the latter.
-    fn prologue(&mut self) -> Block {
+    fn check_address(&mut self) {
         let entry = self.at.current_block().expect("the function has begun");
         let wanted = self.at.func.dfg.block_params(entry)[1];
-        let (other, head) = (self.new_block(), self.new_block());
+        let (other, head) = (self.new_block(), self.heads[0].expect("the first block is a head"));
         let own = self.constant(I64, self.steps[0].instruction.ip());
         let is_own = self.at.ins().icmp(IntCC::Equal, wanted, own);
         self.at.ins().brif(is_own, head, &[], other, &[]);
         self.at.func.layout.set_cold(other);
         self.at.goto_bottom(other);
         leave_at(&mut self.at, self.machine, wanted);
+    }
 
-        self.at.goto_bottom(head);
-        let offset = Machine::FRAME + offset_of!(Frame, budget);
-        let budget = self.field(I64, offset);
-        let budget = self.plus(budget, (self.steps.len() as u64).wrapping_neg());
-        self.set_field(offset, budget);
-        let is_enough = self.against_zero(IntCC::SignedGreaterThanOrEqual, budget);
-        self.stop_unless(is_enough);
-        head
+    fn check_budget(&mut self, block: usize) {
+        if self.path.retired + self.steps.len() as u32 > self.path.prepaid {
+            self.path.prepaid = self.path.retired + self.paths.prepaid(block);
+            let budget = self.field(I64, BUDGET);
+            let needed = self.constant(I64, self.path.prepaid.into());
+            let is_enough = self.at.ins().icmp(IntCC::SignedGreaterThanOrEqual, budget, needed);
+            self.stop_unless(is_enough);
+        }
     }
 
     fn new_block(&mut self) -> Block {
@@ -154,11 +181,20 @@ impl Emitter<'_> {
         self.at.goto_bottom(next);
     }
 
-    fn return_stop(&mut self, ip: u64, retired: usize) {
+    /// `length` instructions of the current block have retired.
+    fn return_stop(&mut self, ip: u64, length: usize) {
+        // All stops share the code that restores the host's registers.
+        let end = self.end.unwrap_or_else(|| self.new_block());
+        self.at.func.layout.set_cold(*self.end.insert(end));
         let name = self.constant(I64, u64::from(self.id) << 32 | self.stops.len() as u64);
-        self.at.ins().return_(&[name]);
-        let last_tag = self.steps[retired.saturating_sub(1)].tag;
-        self.stops.push(Stop { ip, retired: retired as u32, last_tag, logged: self.logged_before });
+        self.at.ins().jump(end, &[name.into()]);
+        let block = self.steps[..length].last().map(|last| Begun {
+            block: crate::Block { tag: self.steps[0].tag, length: length as u32 },
+            is_logged: self.duties.log_block,
+            last_tag: last.tag,
+        });
+        let retired = self.path.retired + length as u32;
+        self.stops.push(Stop { ip, retired, logged: self.logged_before, block });
     }
 
     /// Has the interpreter run the current instruction.
@@ -215,7 +251,8 @@ impl Emitter<'_> {
         }
     }
 
-    fn epilogue(&mut self, exit: Exit, head: Block) {
+    /// `slot` is where a return found its address.
+    fn epilogue(&mut self, exit: Exit, slot: Option<Value>) {
         let next = self.instruction().next_ip();
         self.write_back();
         if let Exit::Next = exit {
@@ -223,55 +260,71 @@ impl Emitter<'_> {
             if self.duties.flags_at_next {
                 self.store_flags();
             }
-            self.logged_before = self.logged;
+            self.logged_before = self.path.logged;
             return self.return_stop(next, self.steps.len());
         }
-        self.commit();
+        self.path.retired += self.steps.len() as u32;
         if self.duties.log_block {
             self.log_block();
-        }
-        if self.duties.log_transfer {
-            // Loaded on one path alone, it would be missing on the other.
-            self.general(RSP.into());
         }
         let (at_next, at_target) = (self.duties.flags_at_next, self.duties.flags_at_target);
         match exit {
             Exit::Next => unreachable!("it returned above"),
-            Exit::Direct(target) => self.go_to(target, at_target, head),
+            Exit::Direct(target) => self.go_to(target, at_target),
             Exit::Conditional(is_taken, target) => {
-                let (taken, passed) = (self.new_block(), self.new_block());
+                let (passed, taken) = (self.new_block(), self.new_block());
                 self.at.ins().brif(is_taken, taken, &[], passed, &[]);
-                self.at.goto_bottom(taken);
-                self.go_to(target, at_target, head);
+                let fork = (self.steps, self.duties, self.index, self.path.clone());
                 self.at.goto_bottom(passed);
-                self.go_to(next, at_next, head);
+                self.go_to(next, at_next);
+                (self.steps, self.duties, self.index, self.path) = fork;
+                self.at.goto_bottom(taken);
+                self.go_to(target, at_target);
             }
             Exit::Computed(target) => {
-                self.depart(target, at_target || at_next);
-                let slot = self.masked(target, 2 * (LINKS as u64 - 1));
-                let offset = self.shifted_left(slot, 2);
+                if self.duties.log_transfer {
+                    self.log_transfer(target, slot);
+                }
+                self.end_path(at_target || at_next);
+                let link = self.masked(target, 2 * (LINKS as u64 - 1));
+                let offset = self.shifted_left(link, 2);
                 self.chain(target, Some(offset), 0);
             }
         }
     }
 
-    fn go_to(&mut self, target: u64, needs_flags: bool, head: Block) {
+    fn go_to(&mut self, target: u64, needs_flags: bool) {
         let address = self.constant(I64, target);
-        self.depart(address, needs_flags);
-        if target == self.steps[0].instruction.ip() {
-            self.at.ins().jump(head, &[]);
-        } else {
-            self.chain(address, None, 8 * native::link_slot(target) as i32);
+        if self.duties.log_transfer {
+            self.log_transfer(address, None);
+        }
+        let is_call = self.instruction().mnemonic() == Mnemonic::Call;
+        let inside = self.paths.find(target).filter(|_| !is_call);
+        match inside.map(|index| (index, self.heads[index])) {
+            Some((index, None)) => {
+                if !needs_flags {
+                    self.path.flags = Pending::Stored;
+                }
+                self.block(index);
+            }
+            Some((_, Some(head))) => {
+                self.end_path(needs_flags);
+                self.at.ins().jump(head, &[]);
+            }
+            None => {
+                self.end_path(needs_flags);
+                self.chain(address, None, 8 * native::link_slot(target) as i32);
+            }
         }
     }
 
-    fn depart(&mut self, target: Value, needs_flags: bool) {
+    /// Enters in the machine all that the path has done.
+    fn end_path(&mut self, needs_flags: bool) {
         if needs_flags {
             self.store_flags();
         }
-        if self.duties.log_transfer {
-            self.log_transfer(target);
-        }
+        self.commit();
+        self.add_to_field(BUDGET, u64::from(self.path.retired).wrapping_neg());
     }
 
     /// Calls the unit whose link lies at the sum of two offsets in the table.

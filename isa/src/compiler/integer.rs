@@ -80,7 +80,7 @@ impl Emitter<'_> {
                     let (wide, overflow) =
                         (e.sign_extended(result, I64), e.condition(ConditionCode::o));
                     e.store_each_flag([wide, wide, carry, overflow]);
-                    e.flags = Pending::Stored;
+                    e.path.flags = Pending::Stored;
                 }
                 result
             }),
@@ -121,7 +121,7 @@ impl Emitter<'_> {
                 let (a, index) = (self.read(0), self.read(1));
                 let shifted = self.at.ins().ushr(a, index);
                 let (zero, bit) = (self.like(a, 0), self.masked(shifted, 1));
-                self.flags = Pending::Difference { a: zero, b: bit };
+                self.path.flags = Pending::Difference { a: zero, b: bit };
             }
             Imul if instruction.op_count() > 1 && needed == 0 => self.assign(|e, _| {
                 let (a, b) =

@@ -1,6 +1,6 @@
 //! Compiles hot blocks to the host's code, with Cranelift.
 //!
-//! A [`Unit`] is one block. It works on the same [`Machine`](crate::Machine) as the interpreter,
+//! A [`Unit`] is some blocks with one entry. It works on the same [`Machine`](crate::Machine) as the interpreter,
 //! does the common instructions itself, and calls the interpreter for the others. Where a case is
 //! rare, such as a NaN or a part of the mirror that is not allocated yet, it *stops* before that
 //! instruction, and its caller interprets. So the interpreter alone defines every result.
@@ -9,8 +9,10 @@ mod emitter;
 mod flags;
 mod flow;
 mod integer;
+mod logging;
 mod memory;
 mod native;
+mod paths;
 mod vector;
 
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -27,11 +29,13 @@ pub use flags::may_read_flags;
 pub(crate) use native::Frame;
 pub use native::{Entry, Linked, Progress};
 
-use crate::{Routine, Step};
+use crate::{Block, Routine, Step};
 
-/// What a unit must do beside its instructions.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+/// What a block must do beside its instructions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Duties {
+    /// The mirror's [`bits`](crate::Mirror::bits). They are the same for all blocks of a unit.
+    pub mirror_bits: u8,
     /// Fill [`Log::accesses`](crate::Log::accesses).
     pub log_accesses: bool,
     /// Leave [`Log::wide`](crate::Log::wide) out, so that wide accesses have no values.
@@ -46,13 +50,36 @@ pub struct Duties {
     pub flags_at_target: bool,
 }
 
-/// A compiled block. Any number of threads can [link](Linked) it.
+/// Consecutive instructions, of which only the last may jump. None may be [repeated](crate::is_repeated).
+pub struct BasicBlock {
+    /// At least one.
+    pub steps: Vec<Step>,
+    /// What it must do beside them.
+    pub duties: Duties,
+}
+
+impl BasicBlock {
+    /// Its address.
+    pub fn ip(&self) -> u64 {
+        self.steps[0].instruction.ip()
+    }
+
+    /// Where it may jump to within a unit. A call, a return and an indirect jump leave it.
+    pub fn targets(&self) -> impl Iterator<Item = u64> + use<> {
+        let last = &self.steps[self.steps.len() - 1].instruction;
+        let is_conditional = last.is_jcc_short_or_near();
+        let is_direct = is_conditional || last.is_jmp_short_or_near();
+        let taken = is_direct.then(|| last.near_branch_target());
+        is_conditional.then(|| last.next_ip()).into_iter().chain(taken)
+    }
+}
+
+/// Compiled blocks. Any number of threads can [link](Linked) it.
 pub struct Unit {
     id: u32,
     ip: u64,
-    first_tag: u32,
-    length: u32,
-    log_block: bool,
+    /// It does nothing unless so many instructions may run.
+    least_budget: u32,
     code: Box<[u8]>,
     stops: Vec<Stop>,
     /// The code holds their addresses, so they must not move.
@@ -62,9 +89,14 @@ pub struct Unit {
 
 impl Unit {
     /// The most instructions in a unit.
-    pub const MAX_LENGTH: usize = 128;
+    pub const MAX_LENGTH: usize = 256;
     /// The most words that the probe of one instruction may read.
     const MAX_PROBE: usize = 12;
+
+    /// Whether an instruction's probe is small enough.
+    pub fn can_hold(step: &Step) -> bool {
+        step.probe.words() <= Self::MAX_PROBE
+    }
 
     /// The bytes of host code.
     pub fn size(&self) -> usize {
@@ -76,18 +108,22 @@ impl Unit {
 #[derive(Clone, Copy)]
 struct Stop {
     ip: u64,
+    /// With those of `block`.
     retired: u32,
-    last_tag: u32,
     logged: Logged,
+    /// The part of a block that lies before it, if any.
+    block: Option<Begun>,
 }
 
-/// Bytes written past the end of each column.
-#[derive(Clone, Copy, Default)]
-struct Logged {
-    accesses: u32,
-    wide: u32,
-    operands: u32,
+#[derive(Clone, Copy)]
+struct Begun {
+    block: Block,
+    is_logged: bool,
+    last_tag: u32,
 }
+
+/// Bytes written past the end of each column of the log.
+type Logged = [u32; native::COLUMNS];
 
 /// Makes [`Unit`]s.
 pub struct Compiler {
@@ -116,25 +152,21 @@ impl Compiler {
         Some(Self { isa, enter, leave, units: AtomicU32::new(1) })
     }
 
-    /// Compiles consecutive instructions. Only the last may jump, and none may be
-    /// [repeated](crate::is_repeated). None if the block is better left to the interpreter.
-    pub fn compile(&self, steps: &[Step], duties: Duties) -> Option<Unit> {
-        assert!((1..=Unit::MAX_LENGTH).contains(&steps.len()));
-        if steps.iter().any(|step| step.probe.words() > Unit::MAX_PROBE) {
-            return None;
-        }
+    /// Compiles blocks, each of which is among the [`targets`](BasicBlock::targets) of an earlier one.
+    /// A unit must be able to [hold](Unit::can_hold) them. None if they are better left to the interpreter.
+    pub fn compile(&self, blocks: &[BasicBlock]) -> Option<Unit> {
+        let steps = || blocks.iter().flat_map(|block| &block.steps);
+        assert!((1..=Unit::MAX_LENGTH).contains(&steps().count()) && steps().all(Unit::can_hold));
         let id =
             self.units.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |n| n.checked_add(1));
         let (id, mut function) = (id.ok()?, flow::unit_function());
-        let mut emitter = Emitter::new(&mut function, &*self.isa, id, steps, duties);
-        emitter.block();
-        let Emitter { stops, interpreted, .. } = emitter;
+        let mut emitter = Emitter::new(&mut function, &*self.isa, id, blocks);
+        emitter.unit();
+        let Emitter { stops, interpreted, paths, .. } = emitter;
         Some(Unit {
             id,
-            ip: steps[0].instruction.ip(),
-            first_tag: steps[0].tag,
-            length: steps.len() as u32,
-            log_block: duties.log_block,
+            ip: blocks[0].ip(),
+            least_budget: paths.prepaid(0),
             code: generate(&self.isa, function)?,
             stops,
             _interpreted: interpreted,

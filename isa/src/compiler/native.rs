@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use memmap2::{Mmap, MmapMut};
 
 use super::{Compiler, Unit};
-use crate::{Log, Machine, Routine, machine::Block};
+use crate::{Log, Machine, Routine};
 
 /// Entries in the table that leads from an address to its unit.
 pub const LINKS: usize = 1 << 15;
@@ -19,6 +19,15 @@ const CHUNK: usize = 1 << 17;
 /// Enough for a unit's constants.
 const ALIGNMENT: usize = 32;
 
+/// The log's columns, by their places in [`Frame::columns`].
+pub const ACCESSES: usize = 0;
+pub const WIDE: usize = 1;
+pub const OPERANDS: usize = 2;
+pub const BLOCKS: usize = 3;
+pub const BLOCK_ENDS: usize = 4;
+pub const TRANSFERS: usize = 5;
+pub const COLUMNS: usize = 6;
+
 pub fn link_slot(ip: u64) -> usize {
     ip as usize / 2 % LINKS
 }
@@ -26,24 +35,21 @@ pub fn link_slot(ip: u64) -> usize {
 /// What compiled code needs of the machine in the form of plain addresses. It holds during one run.
 #[repr(C)]
 pub struct Frame {
-    /// How many more instructions may run. A unit pays for all of its own first.
+    /// How many more instructions may run. A path through a unit pays when it ends.
     pub(super) budget: i64,
     pub(super) granules: usize,
-    pub(super) mask: u32,
     pub(super) links: usize,
     pub(super) leave: usize,
-    /// Accesses, wide bytes, operands, blocks and transfers.
-    pub(super) columns: [Column; 5],
+    pub(super) columns: [Column; COLUMNS],
 }
 
 impl Frame {
     pub const EMPTY: Self = Self {
         budget: 0,
         granules: 0,
-        mask: 0,
         links: 0,
         leave: 0,
-        columns: [Column { start: 0, length: 0 }; 5],
+        columns: [Column { start: 0, length: 0 }; COLUMNS],
     };
 }
 
@@ -174,19 +180,20 @@ impl Linked {
     #[inline]
     pub fn run(&mut self, entry: Entry, machine: &mut Machine, most: usize) -> Progress {
         let (unit, address) = &self.units[entry.0 as usize];
-        if self.broken || unit.length as usize > most {
+        if self.broken || unit.least_budget as usize > most {
             return Progress { retired: 0, last_tag: None };
         }
         self.links[link_slot(unit.ip)] = address.wrapping_sub(self.leave);
         let (budget, log) = (most.min(BUDGET) as i64, &mut machine.log);
         let [accesses, wide] = lend_accesses(log);
         let operands = Column::lend(&mut log.operands, Unit::MAX_PROBE);
-        let (blocks, transfers) =
-            (Column::lend(&mut log.blocks, 1), Column::lend(&mut log.transfers, 1));
-        let (granules, mask) = machine.mirror.layout();
+        let blocks = Column::lend(&mut log.blocks, 1);
+        let block_ends = Column::lend(&mut log.block_ends, 1);
+        let transfers = Column::lend(&mut log.transfers, 1);
+        let granules = machine.mirror.granules();
         let (links, leave) = (self.links.as_ptr().expose_provenance(), self.leave);
-        let columns = [accesses, wide, operands, blocks, transfers];
-        machine.frame = Frame { budget, granules, mask, links, leave, columns };
+        let columns = [accesses, wide, operands, blocks, block_ends, transfers];
+        machine.frame = Frame { budget, granules, links, leave, columns };
 
         type Enter = extern "C" fn(*mut Machine, u64, usize) -> u64;
         let (code, ip) = (std::ptr::with_exposed_provenance::<()>(self.enter), machine.ip);
@@ -195,37 +202,32 @@ impl Linked {
         // the links, checked places in the mirror, and the room that was just reserved in the log.
         let name = unsafe { std::mem::transmute::<*const (), Enter>(code)(machine, ip, *address) };
 
-        let stopped = (name != 0).then(|| {
+        let stop = (name != 0).then(|| {
             let unit = &self.units[self.by_id[&((name >> 32) as u32)] as usize].0;
-            (unit, unit.stops[name as u32 as usize])
+            unit.stops[name as u32 as usize]
         });
-        let logged = stopped.map(|(_, stop)| stop.logged).unwrap_or_default();
-        let (log, [accesses, wide, operands, blocks, transfers]) =
-            (&mut machine.log, machine.frame.columns);
-        let plus =
-            |column: Column, more: u32| Column { length: column.length + more as usize, ..column };
+        let (log, mut columns) = (&mut machine.log, machine.frame.columns);
+        for (column, more) in columns.iter_mut().zip(stop.iter().flat_map(|stop| stop.logged)) {
+            column.length += more as usize;
+        }
         // SAFETY: They were lent above, and a stop counts only rows that were written before it.
         unsafe {
-            plus(accesses, logged.accesses).take_back(&mut log.accesses);
-            plus(wide, logged.wide).take_back(&mut log.wide);
-            plus(operands, logged.operands).take_back(&mut log.operands);
-            blocks.take_back(&mut log.blocks);
-            transfers.take_back(&mut log.transfers);
+            columns[ACCESSES].take_back(&mut log.accesses);
+            columns[WIDE].take_back(&mut log.wide);
+            columns[OPERANDS].take_back(&mut log.operands);
+            columns[BLOCKS].take_back(&mut log.blocks);
+            columns[BLOCK_ENDS].take_back(&mut log.block_ends);
+            columns[TRANSFERS].take_back(&mut log.transfers);
         }
         let mut progress =
             Progress { retired: (budget - machine.frame.budget) as usize, last_tag: None };
-        if let Some((unit, stop)) = stopped {
+        if let Some(stop) = stop {
             machine.ip = stop.ip;
-            progress.retired -= (unit.length - stop.retired) as usize;
-            if stop.retired > 0 {
-                progress.last_tag = Some(stop.last_tag);
-                log.blocks.extend(unit.log_block.then_some(Block {
-                    tag: unit.first_tag,
-                    length: stop.retired,
-                    accesses: log.accesses.len() as u64,
-                }));
-            }
+            progress.retired += stop.retired as usize;
+            progress.last_tag = stop.block.map(|begun| begun.last_tag);
+            log.blocks.extend(stop.block.filter(|begun| begun.is_logged).map(|begun| begun.block));
         }
+        log.block_ends.resize(log.blocks.len(), log.accesses.len() as u32);
         progress
     }
 

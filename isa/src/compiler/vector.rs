@@ -163,11 +163,11 @@ impl Emitter<'_> {
             (holds(FloatCC::OrderedNotEqual, I64), holds(FloatCC::Ordered, I64));
         let (below, clear) = (holds(FloatCC::UnorderedOrLessThan, I8), self.constant(I8, 0));
         self.store_each_flag([differ, ordered, below, clear]);
-        self.flags = Pending::Stored;
+        self.path.flags = Pending::Stored;
     }
 
     fn require_default_modes(&mut self) {
-        if !std::mem::replace(&mut self.default_modes, true) {
+        if !std::mem::replace(&mut self.path.default_modes, true) {
             let mxcsr = self.field(I32, offset_of!(Machine, mxcsr));
             let modes = self.masked(mxcsr, Mode::SPECIAL.into());
             let is_default = self.against_zero(IntCC::Equal, modes);

@@ -78,10 +78,14 @@ impl Mirror {
         self.exhausted
     }
 
-    /// For compiled code: the address of the table of granules, which are null until allocated, and
-    /// the mask for addresses.
-    pub(crate) fn layout(&mut self) -> (usize, u32) {
-        (self.granules.as_mut_ptr().expose_provenance(), self.frozen.mask)
+    /// The logarithm of its size.
+    pub fn bits(&self) -> u8 {
+        self.frozen.mask.count_ones() as u8
+    }
+
+    /// For compiled code: the address of the table of granules, which are null until allocated.
+    pub(crate) fn granules(&mut self) -> usize {
+        self.granules.as_mut_ptr().expose_provenance()
     }
 
     /// Where an access starts.

@@ -35,7 +35,7 @@ pub struct Access {
     pub kind: AccessKind,
 }
 
-/// Consecutive instructions that compiled code ran.
+/// Consecutive instructions that ran.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub struct Block {
@@ -43,16 +43,14 @@ pub struct Block {
     pub tag: u32,
     /// How many retired.
     pub length: u32,
-    /// How many accesses the log had after them.
-    pub accesses: u64,
 }
 
 /// A jump, call or return that compiled code ran.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub struct Transfer {
-    /// `rsp` after it.
-    pub stack_pointer: u64,
+    /// `rsp` before a return, and after anything else.
+    pub slot: u64,
     /// The address that it went to.
     pub target: u64,
     /// Its tag.
@@ -74,7 +72,9 @@ pub struct Log {
     pub operands: Vec<u64>,
     /// The blocks of the [`Unit`](crate::Unit)s that have the duty.
     pub blocks: Vec<Block>,
-    /// The same for their last instructions.
+    /// For each, how many accesses the log had after it.
+    pub block_ends: Vec<u32>,
+    /// The last instructions of the blocks that have that duty.
     pub transfers: Vec<Transfer>,
 }
 

@@ -67,6 +67,7 @@ impl Bench {
         self.cases += 1;
         let bit = |index: usize| self.cases >> index & 1 != 0;
         let duties = Duties {
+            mirror_bits: self.machine.mirror.bits(),
             log_accesses: bit(0),
             omit_wide: false,
             log_block: bit(1),

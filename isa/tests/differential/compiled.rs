@@ -1,7 +1,7 @@
 //! Runs a case as compiled code, with the interpreter for where that stops, as replay does.
 
 use iced_x86::FlowControl;
-use rewake_isa::{Compiler, Duties, Linked, Machine, Routine, Step, Style, Unit};
+use rewake_isa::{BasicBlock, Compiler, Duties, Linked, Machine, Routine, Step, Style};
 
 pub struct Compiled(Compiler);
 
@@ -23,7 +23,8 @@ impl Compiled {
                 continue;
             }
             let flags_at_next = duties.flags_at_next || done + block.len() < steps.len();
-            let unit: Unit = self.0.compile(block, Duties { flags_at_next, ..duties }).unwrap();
+            let duties = Duties { flags_at_next, ..duties };
+            let unit = self.0.compile(&[BasicBlock { steps: block.into(), duties }]).unwrap();
             let entry = linked.add(unit.into()).unwrap();
             let retired = linked.run(entry, machine, block.len()).retired;
             (done, stopped) = (done + retired, retired < block.len());

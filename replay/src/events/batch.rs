@@ -12,6 +12,7 @@ use super::{Clue, Placements, PointKey, Region, RegionChange, Span};
 const READY_ACCESSES: usize = 1 << 13;
 const READY_INSTRUCTIONS: u64 = 1 << 16;
 const READY_MARKS: usize = 1 << 12;
+const LEAST_SIZE: usize = 1 << 17;
 
 /// Consecutive events of one segment. Each column is in program order.
 #[derive(Clone, Debug, Default)]
@@ -62,6 +63,7 @@ pub struct Batch {
 /// One execution of a block, or of part of one: `first`, and the sites that
 /// [`Program::next`](super::Program::next) chains to it. It may stop anywhere along that chain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(C)]
 pub struct Block {
     /// Its first instruction.
     pub first: SiteId,
@@ -228,6 +230,15 @@ impl Batch {
     #[inline]
     pub fn is_full(&self) -> bool {
         self.accesses.len() >= Self::FULL_ACCESSES
+    }
+
+    /// About how many bytes a source has put in it. A batch has room for more, so that even an empty
+    /// one counts.
+    pub fn size(&self) -> usize {
+        let rare = size_of_val(&self.calls[..]) + size_of_val(&self.marks[..]);
+        let blocks = size_of_val(&self.blocks[..]) + size_of_val(&self.block_ends[..]);
+        let accesses = size_of_val(&self.accesses[..]) + self.wide.len();
+        LEAST_SIZE.max(rare + blocks + accesses + size_of_val(&self.operands[..]))
     }
 
     /// Appends an access of any size, given what memory held before and what a store left there.

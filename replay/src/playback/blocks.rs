@@ -2,7 +2,7 @@
 
 use std::{cell::OnceCell, ops::RangeInclusive};
 
-use iced_x86::{Decoder, DecoderOptions, Instruction};
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction};
 use rewake_formats::trace::{Capture, Code, SiteId, SpaceId};
 use rewake_isa::{Linked, Probe, Routine, Step, Style, is_modelled, is_repeated, successor};
 use rustc_hash::FxHashMap;
@@ -33,7 +33,7 @@ pub struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    /// For an observer that looks at nothing. Blocks run on through jumps, so there are few of them.
+    /// For an observer that looks at nothing. Where nothing is compiled, blocks run on through jumps.
     pub fn fastest(units: Option<&'a Units>) -> Self {
         Self {
             logs_accesses: false,
@@ -74,9 +74,14 @@ pub struct Blocks<'t> {
     pub(super) linked: Option<Linked>,
     pub plan: Plan<'t>,
     pub all: Vec<Block>,
-    by_address: FxHashMap<u64, u32>,
+    pub(super) by_address: FxHashMap<u64, u32>,
     /// It names only blocks that are valid in the current version.
     recent: Box<[u32; RECENT]>,
+}
+
+/// Leaves of some versions those that are also `valid`.
+pub fn narrow(versions: &mut RangeInclusive<u32>, valid: &RangeInclusive<u32>) {
+    *versions = *versions.start().max(valid.start())..=*versions.end().min(valid.end());
 }
 
 fn recent_slot(ip: u64) -> usize {
@@ -166,10 +171,13 @@ impl<'t> Blocks<'t> {
             let step = Step { probe: Probe::default(), ..first };
             Body::Announced(Routine::new(&[step], Style::Watched))
         } else {
-            while steps.len() < Routine::MAX_LENGTH
-                && let Some((step, valid)) = self.next_step(&steps[steps.len() - 1])
+            // The compiler must know how often each side of a branch runs.
+            let passes_jumps = !self.plan.units.is_some_and(Units::can_compile);
+            while let Some(last) = steps.last().filter(|_| steps.len() < Routine::MAX_LENGTH)
+                && (passes_jumps || last.instruction.flow_control() == FlowControl::Next)
+                && let Some((step, valid)) = self.next_step(last)
             {
-                versions = *versions.start().max(valid.start())..=*versions.end().min(valid.end());
+                narrow(&mut versions, &valid);
                 steps.push(step);
             }
             let style = if self.plan.logs_accesses { Style::Watched } else { Style::Quick };
@@ -188,16 +196,19 @@ impl<'t> Blocks<'t> {
 
     /// The instruction that can follow another in a block, and the versions in which it does.
     pub(super) fn next_step(&self, last: &Step) -> Option<(Step, RangeInclusive<u32>)> {
-        let ip = successor(&last.instruction)?;
+        let next = self.plain_step(successor(&last.instruction)?);
+        next.filter(|(step, _)| (self.plan.joins)(SiteId(last.tag), SiteId(step.tag)))
+    }
+
+    /// The instruction at an address, if it can share a block with others.
+    pub(super) fn plain_step(&self, ip: u64) -> Option<(Step, RangeInclusive<u32>)> {
         let placed = self.code.find(self.space, ip, self.version)?;
-        if placed.capture.is_some() || !(self.plan.joins)(SiteId(last.tag), placed.site) {
-            return None;
-        }
         let step = self.step(placed.site, ip);
-        (self.has_model(&step)
+        let is_plain = placed.capture.is_none()
+            && self.has_model(&step)
             && !(self.plan.announces)(placed.site)
-            && !is_repeated(&step.instruction))
-        .then_some((step, placed.versions))
+            && !is_repeated(&step.instruction);
+        is_plain.then_some((step, placed.versions))
     }
 
     pub fn step(&self, site: SiteId, ip: u64) -> Step {

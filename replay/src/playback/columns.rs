@@ -1,15 +1,15 @@
 //! Lends a batch's columns to the machine, which fills them in their final form.
 //!
-//! The machine knows nothing of traces, so it has its own type for an access. A copy from one type to
+//! The machine knows nothing of traces, so it has its own types for an access and a block. A copy from one type to
 //! the other took a tenth of an analysis.
 #![allow(unsafe_code)]
 
 use std::mem::{ManuallyDrop, offset_of, swap, take};
 
 use rewake_formats::trace::{AccessKind, SiteId};
-use rewake_isa::{Access as Logged, AccessKind as LoggedKind, Log};
+use rewake_isa::{Access as Logged, AccessKind as LoggedKind, Block as LoggedBlock, Log};
 
-use crate::events::{Access, Batch};
+use crate::events::{Access, Batch, Block};
 
 const _: () = {
     assert!(
@@ -30,6 +30,10 @@ const _: () = {
     assert!(AccessKind::Load as u8 == LoggedKind::Load as u8);
     assert!(AccessKind::Store as u8 == LoggedKind::Store as u8);
     assert!(AccessKind::Modify as u8 == LoggedKind::Modify as u8);
+    assert!(size_of::<Block>() == size_of::<LoggedBlock>());
+    assert!(align_of::<Block>() == align_of::<LoggedBlock>());
+    assert!(offset_of!(Block, first) == offset_of!(LoggedBlock, tag));
+    assert!(offset_of!(Block, length) == offset_of!(LoggedBlock, length));
 };
 
 /// Gives the log the batch's columns, or takes them back.
@@ -37,13 +41,24 @@ const _: () = {
 pub fn exchange(batch: &mut Batch, log: &mut Log) {
     swap(&mut batch.wide, &mut log.wide);
     swap(&mut batch.operands, &mut log.operands);
-    let (mut ours, mut theirs) =
-        (ManuallyDrop::new(take(&mut batch.accesses)), ManuallyDrop::new(take(&mut log.accesses)));
-    // SAFETY: As is asserted above, the two types have the same layout and the same valid values.
-    // Each buffer has one owner again.
+    swap(&mut batch.block_ends, &mut log.block_ends);
+    // SAFETY: That is asserted above, for both pairs.
     unsafe {
-        log.accesses = Vec::from_raw_parts(ours.as_mut_ptr().cast(), ours.len(), ours.capacity());
-        batch.accesses =
-            Vec::from_raw_parts(theirs.as_mut_ptr().cast(), theirs.len(), theirs.capacity());
+        swap_alike(&mut batch.accesses, &mut log.accesses);
+        swap_alike(&mut batch.blocks, &mut log.blocks);
+    }
+}
+
+/// # Safety
+///
+/// The two types have the same layout and the same valid values.
+#[inline]
+unsafe fn swap_alike<A, B>(a: &mut Vec<A>, b: &mut Vec<B>) {
+    let mut old_a = ManuallyDrop::new(take(a));
+    let mut old_b = ManuallyDrop::new(take(b));
+    // SAFETY: The caller vouches for the types, and each buffer has one owner again.
+    unsafe {
+        *b = Vec::from_raw_parts(old_a.as_mut_ptr().cast(), old_a.len(), old_a.capacity());
+        *a = Vec::from_raw_parts(old_b.as_mut_ptr().cast(), old_b.len(), old_b.capacity());
     }
 }

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use rewake_formats::trace::{AccessKind, Code, Segment, SiteId, SpaceId, Trace};
-use rewake_isa::{Machine, Progress};
+use rewake_isa::{Log, Machine, Progress};
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -15,8 +15,8 @@ use super::{
     player::{Bookmark, Observer, Player},
 };
 use crate::events::{
-    Batch, Batches, Block, Call, CallKind, Event, Limit, Probe, Program, Snapshot, Source,
-    SourceError, Transfer, Transfers, Wants,
+    Batch, Batches, Call, CallKind, Event, Limit, Probe, Program, Snapshot, Source, SourceError,
+    Transfer, Transfers, Wants,
 };
 use crate::mpi::Functions;
 
@@ -218,11 +218,17 @@ impl<'a> Calls<'a> {
         }
     }
 
+    #[inline(always)]
     fn is_entry(&mut self, address: u64) -> bool {
-        *self.entries.entry(address).or_insert_with(|| {
-            let placed = self.code.find(self.space, address, u32::MAX);
-            placed.is_some_and(|placed| self.transfers.is_entry(placed.site))
-        })
+        self.entries.get(&address).copied().unwrap_or_else(|| self.look_up(address))
+    }
+
+    #[cold]
+    fn look_up(&mut self, address: u64) -> bool {
+        let placed = self.code.find(self.space, address, u32::MAX);
+        let is_entry = placed.is_some_and(|placed| self.transfers.is_entry(placed.site));
+        self.entries.insert(address, is_entry);
+        is_entry
     }
 }
 
@@ -237,6 +243,7 @@ impl<'a> Batches<'a> for SegmentBatches<'a> {
             reads_clues: planner.wants.clues,
             calls: &mut self.calls,
             chain: None,
+            blocks: 0,
             stamps_left: self.limit.stamps,
             ends: false,
         };
@@ -272,33 +279,24 @@ struct Filler<'a, 'c> {
     calls: &'a mut Option<Calls<'c>>,
     /// The site that would continue the batch's last block.
     chain: Option<SiteId>,
+    /// How many blocks the log had when it last looked.
+    blocks: usize,
     stamps_left: u64,
     ends: bool,
 }
 
 impl Filler<'_, '_> {
-    /// Notes a transfer if it changed the call stack. Its counts are from the start of the batch.
+    /// A block stays whole where a record or a captured instruction made replay stop. Says whether the
+    /// first new block was the rest of the one before.
     #[inline(always)]
-    fn note_transfer(&mut self, transfer: rewake_isa::Transfer) {
-        let rewake_isa::Transfer { stack_pointer, target, tag, blocks } = transfer;
-        let site = SiteId(tag);
-        let Some(kind) = self.calls.as_mut().and_then(|calls| calls.kind(site, target)) else {
-            return;
-        };
-        let slot = slot(self.program, site, kind, stack_pointer);
-        let access = self.batch.block_ends[blocks as usize - 1];
-        self.batch.calls.push(Call { kind, site, block: blocks, access, slot, target });
-    }
-
-    /// A block stays whole where a record or a captured instruction made replay stop.
-    #[inline(always)]
-    fn push_block(&mut self, first: SiteId, length: u32, end: u32) {
-        match self.batch.blocks.last_mut() {
-            Some(block) if self.chain == Some(first) => block.length += length,
-            _ => self.batch.blocks.push(Block { first, length }),
+    fn join_blocks(&mut self, log: &mut Log) -> bool {
+        let goes_on = self.chain == Some(SiteId(log.blocks[self.blocks].tag));
+        if goes_on {
+            log.blocks[self.blocks - 1].length += log.blocks.remove(self.blocks).length;
+            log.block_ends.remove(self.blocks - 1);
         }
-        self.batch.block_ends.truncate(self.batch.blocks.len() - 1);
-        self.batch.block_ends.push(end);
+        self.blocks = log.blocks.len();
+        goes_on
     }
 }
 
@@ -306,36 +304,41 @@ impl Observer for Filler<'_, '_> {
     #[inline(always)]
     fn retired(&mut self, machine: &mut Machine, _: &blocks::Block, sites: &[SiteId]) {
         self.batch.instructions += sites.len() as u64;
-        if self.follows_blocks
-            && let (Some(&first), Some(&last)) = (sites.first(), sites.last())
-        {
-            self.push_block(first, sites.len() as u32, machine.log.accesses.len() as u32);
-            self.chain = self.program.next(last);
-            self.note_transfer(rewake_isa::Transfer {
-                stack_pointer: machine.general()[RSP],
-                target: machine.ip,
-                tag: last.0,
-                blocks: self.batch.blocks.len() as u32,
-            });
+        let (true, Some(&first), Some(&site)) = (self.follows_blocks, sites.first(), sites.last())
+        else {
+            return;
+        };
+        let log = &mut machine.log;
+        let access = log.accesses.len() as u32;
+        log.blocks.push(rewake_isa::Block { tag: first.0, length: sites.len() as u32 });
+        log.block_ends.push(access);
+        self.join_blocks(log);
+        self.chain = self.program.next(site);
+        let target = machine.ip;
+        if let Some(kind) = self.calls.as_mut().and_then(|calls| calls.kind(site, target)) {
+            let slot = slot(self.program, site, kind, machine.general()[RSP]);
+            let block = self.blocks as u32;
+            self.batch.calls.push(Call { kind, site, block, access, slot, target });
         }
     }
 
     fn ran(&mut self, machine: &mut Machine, progress: Progress) {
         self.batch.instructions += progress.retired as u64;
-        let log = &mut machine.log;
-        let [first, others @ ..] = &log.blocks[..] else { return };
-        self.push_block(SiteId(first.tag), first.length, first.accesses as u32);
-        let blocks = self.batch.blocks.len() as u32 - 1;
-        self.batch.block_ends.extend(others.iter().map(|block| block.accesses as u32));
-        let block =
-            |block: &rewake_isa::Block| Block { first: SiteId(block.tag), length: block.length };
-        self.batch.blocks.extend(others.iter().map(block));
-        self.chain = progress.last_tag.and_then(|tag| self.program.next(SiteId(tag)));
-        log.blocks.clear();
-        for mut transfer in log.transfers.drain(..) {
-            transfer.blocks += blocks;
-            self.note_transfer(transfer);
+        if !self.follows_blocks {
+            return;
         }
+        let log = &mut machine.log;
+        let joined = self.join_blocks(log);
+        self.chain = progress.last_tag.and_then(|tag| self.program.next(SiteId(tag)));
+        let Some(calls) = self.calls else { return };
+        for &rewake_isa::Transfer { slot, target, tag, blocks } in &log.transfers {
+            let (site, block) = (SiteId(tag), blocks - u32::from(joined));
+            if let Some(kind) = calls.kind(site, target) {
+                let access = log.block_ends[block as usize - 1];
+                self.batch.calls.push(Call { kind, site, block, access, slot, target });
+            }
+        }
+        log.transfers.clear();
     }
 
     /// Elsewhere, the end of a full batch would depend on which blocks are compiled.
