@@ -6,9 +6,10 @@
 //! ```
 //!
 //! The [`plan`] cuts the run into slices of time, from the trace's stamps alone. The scout moves a
-//! [`playhead`] through the run without its accesses, and leaves a copy at each cut. A slice task
-//! goes on from such a copy with all columns, and feeds a worker of each computation. What a worker
-//! cannot settle it sends to owners, which take the slices in order. [`contract`] has the traits.
+//! [`playhead`] through the run without its accesses, and leaves a copy at each cut. A [`reader`] for
+//! each thread replays ahead of it. A slice task goes on from such a copy with all columns, and feeds a
+//! worker of each computation. What a worker cannot settle it sends to owners, which take the slices
+//! in order. [`contract`] has the traits.
 
 mod contract;
 mod crew;
@@ -17,6 +18,7 @@ mod observers;
 mod order;
 mod plan;
 mod playhead;
+mod reader;
 mod schedule;
 mod stage;
 mod stream;

@@ -46,7 +46,7 @@ pub enum Cuts<'c> {
 }
 
 /// A place between two events of a segment.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
     /// How many of the segment's stamps come before it.
     pub stamps: u64,
@@ -77,6 +77,11 @@ pub struct Pauses {
 impl Pauses {
     pub fn next_stop(&self, place: Place) -> Option<Place> {
         self.stops.get(self.stops.partition_point(|&stop| stop <= place)).copied()
+    }
+
+    /// Whether the recorded order has come this far in the segment at some cut.
+    pub fn is_at_cut(&self, place: Place) -> bool {
+        self.detailed.binary_search_by_key(&place, |zone| zone.end).is_ok()
     }
 
     pub fn is_detailed(&self, place: Place) -> bool {

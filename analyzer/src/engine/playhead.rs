@@ -4,14 +4,14 @@
 //! and the slice tasks use the same code, so that they agree at every cut.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, VecDeque, hash_map::Entry},
     sync::Arc,
 };
 
 use rewake_formats::trace::ThreadId;
 use rustc_hash::FxHashMap;
 
-use super::{order::Order, plan::LEAD_IN, stage::Stage, stream::Stream};
+use super::{order::Order, plan::LEAD_IN, reader::Filled, stage::Stage, stream::Stream};
 use crate::{
     contexts::Stacks,
     events::{Batch, Carried, Interval, SourceError, Step, Steps},
@@ -131,6 +131,21 @@ impl<'a> Playhead<'a> {
 
     /// The next steps; none at the start of the slice `end`, or at the end of the run.
     pub fn next(&mut self, end: usize) -> Result<Option<Steps>, SourceError> {
+        self.next_with(end, None)
+    }
+
+    /// The index of the segment from which those take a batch, if they do.
+    pub fn needs(&self, end: usize) -> Option<usize> {
+        let slice = self.stage.plan.slices[..end].get(self.slice)?;
+        self.order.needs().filter(|_| self.work < slice.end)
+    }
+
+    /// The next steps, with the batch that they [need](Self::needs) if that is replayed already.
+    pub fn next_with(
+        &mut self,
+        end: usize,
+        filled: Option<Filled<'a>>,
+    ) -> Result<Option<Steps>, SourceError> {
         let Some(slice) = self.stage.plan.slices[..end].get(self.slice) else { return Ok(None) };
         let role = slice.role;
         if self.work >= slice.end {
@@ -142,7 +157,15 @@ impl<'a> Playhead<'a> {
             }));
         }
         let Some(index) = self.order.needs() else { return Ok(None) };
-        let batch = Arc::new(self.fill(index)?);
+        let mut batch = match filled {
+            Some(filled) => self.streams.entry(index).or_default().pass(filled),
+            None => self.replay(index)?,
+        };
+        if batch.ends_segment {
+            self.streams.remove(&index);
+        }
+        self.follow(index, &mut batch)?;
+        let batch = Arc::new(batch);
         self.work += self.stage.plan.work(&batch);
         self.threads.entry(batch.thread).or_default().remember(batch.clone());
         self.spare.push_back(batch.clone());
@@ -152,51 +175,52 @@ impl<'a> Playhead<'a> {
         Ok(Some(steps))
     }
 
-    fn fill(&mut self, index: usize) -> Result<Batch, SourceError> {
-        let Stage { shared, wants, plan, .. } = self.stage;
-        let (trace, segment) = (shared.subject.trace, self.stage.segments[index].segment);
-        let mut batch = self.empty_batch();
-        batch.thread = segment.thread;
-        batch.space = trace.threads()[segment.thread.index()].start.space;
-        let mut stream = match self.streams.remove(&index) {
-            Some(stream) => stream,
-            None => {
-                Stream::new(segment, shared.source.open(segment, shared.subject.program, wants)?)
-            }
+    fn replay(&mut self, index: usize) -> Result<Batch, SourceError> {
+        let Stage { wants, plan, .. } = self.stage;
+        let mut batch = self.free_batch().unwrap_or_default();
+        let stream = match self.streams.entry(index) {
+            Entry::Occupied(open) => open.into_mut(),
+            Entry::Vacant(place) => place.insert(Stream::new(self.stage.open(index)?)),
         };
         stream.fill(&mut batch, &plan.pauses[index], self.is_scout && !wants.scouts_accesses)?;
-        if !batch.ends_segment {
-            self.streams.insert(index, stream);
-        }
+        Ok(batch)
+    }
+
+    /// Fills the columns that depend on the thread's past.
+    fn follow(&mut self, index: usize, batch: &mut Batch) -> Result<(), SourceError> {
+        let (trace, segment) =
+            (self.stage.shared.subject.trace, self.stage.segments[index].segment);
+        batch.thread = segment.thread;
+        batch.space = trace.threads()[segment.thread.index()].start.space;
         if let Some(stacks) = &mut self.stacks {
-            stacks.follow(segment, &mut batch)?;
+            stacks.follow(segment, batch)?;
         }
         if let Some(objects) = &mut self.objects {
             batch.placements.reserve(batch.accesses.len());
-            objects.scan(segment, &batch)?;
+            objects.scan(segment, batch)?;
         }
         if let Some(runtimes) = &self.stage.runtimes {
             let follower = &mut self.threads.entry(batch.thread).or_default().regions;
             let follower =
                 follower.get_or_insert_with(|| regions::Follower::new(trace, batch.thread));
-            follower.follow(runtimes, &mut batch);
+            follower.follow(runtimes, batch);
             batch.region = batch.region.filter(|_| self.stage.has_regions);
             self.habits.include(follower.habits);
         }
-        Ok(batch)
+        Ok(())
     }
 
-    /// The latest free one, since that is still in the cache.
-    fn empty_batch(&mut self) -> Batch {
+    /// An empty batch that it has had. That is the latest free one, which is still in the cache.
+    pub fn free_batch(&mut self) -> Option<Batch> {
         let free = self.spare.iter().rposition(|batch| Arc::strong_count(batch) == 1);
         let taken = match free {
             Some(index) => self.spare.remove(index),
             None if self.spare.len() >= SPARE_BATCHES => self.spare.pop_front(),
             None => None,
         };
-        let mut batch = taken.and_then(Arc::into_inner).unwrap_or_default();
+        let mut batch = Arc::into_inner(taken?)?;
         batch.clear();
-        batch
+        Some(batch)
     }
 
     fn note_intervals(&mut self, steps: &Steps) {

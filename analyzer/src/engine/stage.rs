@@ -7,6 +7,7 @@ use super::{
     order::{self, Timed},
     plan::{Cuts, Plan},
     playhead::Playhead,
+    reader::Reader,
 };
 use crate::{
     Interleave,
@@ -59,6 +60,12 @@ impl<'a> Stage<'a> {
     /// The columns and probes of its batches, with those that the engine reads.
     pub fn wants(&self) -> &Wants {
         &self.wants
+    }
+
+    /// A reader at the start of the segment with an index.
+    pub(super) fn open(&'a self, index: usize) -> Result<Reader<'a>, SourceError> {
+        let (Shared { source, subject, .. }, segment) = (self.shared, self.segments[index].segment);
+        Ok(Reader::new(segment, source.open(segment, subject.program, &self.wants)?))
     }
 
     /// Shows `watch` the skimmed batches of some threads, in recorded order.

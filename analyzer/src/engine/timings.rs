@@ -75,6 +75,16 @@ impl Timings {
         (log.lock().add(begun), result)
     }
 
+    /// Notes earlier tasks that one turned out to need.
+    pub fn add_needs(&self, task: TaskId, needs: &[TaskId]) {
+        let Some(mut log) = self.0.as_ref().map(Mutex::lock) else { return };
+        needs.iter().for_each(|earlier| _ = log.loose.remove(earlier));
+        let after = &mut log.tasks[task.0].after;
+        after.extend(needs);
+        after.sort_unstable();
+        after.dedup();
+    }
+
     /// Splits this thread's task around `work`, which has tasks of its own. That gets the first part,
     /// and returns the task that the second part waits for.
     pub fn interrupt<R>(&self, work: impl FnOnce(Option<TaskId>) -> (Option<TaskId>, R)) -> R {

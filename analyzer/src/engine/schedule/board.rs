@@ -3,11 +3,16 @@
 //! Memory is bounded in two ways. The scout stays only a few tasks ahead of the slowest owner, and a
 //! task rests while too many of its edges wait. Owners can always take the earliest task's.
 
-use std::{collections::BTreeMap, mem::take};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    mem::take,
+};
 
 use super::{
     Failure, Pass,
-    turns::{Harvest, Outcome, OwnerRun, Scout, SliceRun, Then, Turn},
+    ahead::Ahead,
+    scout::Scout,
+    turns::{Harvest, Outcome, OwnerRun, SliceRun, Then, Turn, Yield},
 };
 use crate::engine::{Letter, Parcel, TaskId};
 
@@ -15,6 +20,10 @@ pub struct Board<'a> {
     pass: &'a Pass<'a>,
     /// None while a thread runs it, and after its last turn.
     scout: Option<Box<Scout<'a>>>,
+    /// Whether it had the turn that was handed in last.
+    has_scouted: bool,
+    /// None after its last turn.
+    ahead: Option<Ahead<'a>>,
     /// How many tasks it has started.
     started: usize,
     /// Those that have not ended, or whose edges some owner has yet to take.
@@ -37,8 +46,11 @@ struct Task<'a> {
     has_ended: bool,
     /// By seat.
     mail: Vec<Mail>,
-    /// The size of all that.
+    /// The size of all that, and of what owners are taking in.
     queued: usize,
+    /// The turns that have taken in its edges and that none of its own waits for, each with their size.
+    joins: VecDeque<(TaskId, usize)>,
+    joined: usize,
     last_turn: Option<TaskId>,
 }
 
@@ -70,8 +82,8 @@ struct Seat<'a> {
     /// The task whose edges it takes next, and whether it has taken some of them.
     task: usize,
     has_joined: bool,
-    /// The task whose edges a thread is giving it.
-    joining: Option<usize>,
+    /// The task whose edges a thread is giving it, and their size.
+    joining: Option<(usize, usize)>,
     /// The seats that may forward edges to it.
     upstream: Vec<usize>,
 }
@@ -106,6 +118,8 @@ impl<'a> Board<'a> {
         Self {
             pass,
             scout: (!pass.tasks.is_empty()).then(|| Scout::new(pass).into()),
+            has_scouted: false,
+            ahead: Some(Ahead::default()),
             started: 0,
             tasks: BTreeMap::new(),
             seats,
@@ -143,10 +157,13 @@ impl<'a> Board<'a> {
         Ok(self.warnings)
     }
 
-    /// The scout comes first, since all else waits for it. Then comes what frees memory.
+    /// The scout and its replay come first, since all else waits for them. Each stays on its thread if it
+    /// can. Then comes what frees memory.
     pub fn next_turn(&mut self) -> Option<Turn<'a>> {
         self.pass_empty_mail();
-        let turn = self.scout_turn().or_else(|| self.add_turn()).or_else(|| self.join_turn());
+        let turn = if take(&mut self.has_scouted) { self.scout_turn() } else { None };
+        let turn = turn.or_else(|| self.replay_turn()).or_else(|| self.scout_turn());
+        let turn = turn.or_else(|| self.add_turn()).or_else(|| self.join_turn());
         let turn = turn.or_else(|| self.slice_turn())?;
         self.busy += 1;
         Some(turn)
@@ -175,14 +192,21 @@ impl<'a> Board<'a> {
         let seat = &self.seats[index];
         let mut senders = seat.upstream.iter().map(|&sender| &self.seats[sender]);
         self.tasks.get(&seat.task).is_some_and(|task| task.has_ended)
-            && senders.all(|sender| sender.joining.unwrap_or(sender.task) > seat.task)
+            && senders
+                .all(|sender| sender.joining.map_or(sender.task, |(task, _)| task) > seat.task)
     }
 
     fn scout_turn(&mut self) -> Option<Turn<'a>> {
         let threads = self.pass.threads();
         let most = if threads == 1 { 1 } else { threads + 1 + threads / 4 };
-        let scout = self.scout.take_if(|_| self.tasks.len() < most)?;
+        let ahead = self.ahead.as_mut().filter(|ahead| ahead.has_what_is_needed())?;
+        let mut scout = self.scout.take_if(|_| self.tasks.len() < most)?;
+        scout.receive(take(&mut ahead.arrived));
         Some(Turn::Scout(scout, self.started))
+    }
+
+    fn replay_turn(&mut self) -> Option<Turn<'a>> {
+        self.ahead.as_mut()?.take_runner(self.pass.threads()).map(Turn::Replay)
     }
 
     fn add_turn(&mut self) -> Option<Turn<'a>> {
@@ -213,10 +237,9 @@ impl<'a> Board<'a> {
             });
         };
         let Mail { edges, size, mut senders } = take(&mut task.mail[index]);
-        task.queued -= size;
         senders.extend(task.last_turn);
         let then = if is_last { Then::Harvest(self.pass.weight(seat.task)) } else { Then::Wait };
-        seat.joining = Some(seat.task);
+        seat.joining = Some((seat.task, size));
         seat.has_joined = !is_last;
         seat.task += usize::from(is_last);
         Some(Turn::Join { seat: index, run, edges, senders, then })
@@ -225,41 +248,80 @@ impl<'a> Board<'a> {
     fn slice_turn(&mut self) -> Option<Turn<'a>> {
         let room = self.pass.budget.queue;
         let mut tasks = self.tasks.iter_mut().filter(|(_, task)| task.queued as u64 <= room);
-        tasks.find_map(|(&index, task)| Some(Turn::Slice(task.run.take()?, index)))
+        let (&index, task) = tasks.find(|(_, task)| task.run.is_some())?;
+        let mut run = task.run.take()?;
+        run.after.extend(task.last_turn);
+        // On any number of cores, it would rest until these had made room.
+        while (task.queued + task.joined) as u64 > room
+            && let Some((join, size)) = task.joins.pop_front()
+        {
+            task.joined -= size;
+            run.after.push(join);
+        }
+        Some(Turn::Slice(run, index))
+    }
+
+    /// Takes what a turn of a task has made. Without a `run`, the task has ended.
+    fn take_yield(
+        &mut self,
+        index: usize,
+        run: Option<Box<SliceRun<'a>>>,
+        made: Yield,
+        turn: TaskId,
+    ) {
+        let task = self.tasks.entry(index).or_insert_with(|| Task {
+            run: None,
+            has_ended: false,
+            mail: self.seats.iter().map(|_| Mail::default()).collect(),
+            queued: 0,
+            joins: VecDeque::new(),
+            joined: 0,
+            last_turn: None,
+        });
+        task.has_ended = run.is_none();
+        task.run = run;
+        task.last_turn = Some(turn);
+        for (&first_seat, letters) in self.first_seats.iter().zip(made.letters) {
+            task.post(first_seat, letters, turn);
+        }
+        let weight = self.pass.weight(index);
+        for (pile, counts) in self.piles.iter_mut().zip(made.counts) {
+            pile.harvests.push(Harvest { counts, weight, turn });
+        }
+        self.warnings.extend(made.warnings);
     }
 
     pub fn hand_in(&mut self, outcome: Outcome<'a>) {
         self.busy -= 1;
         match outcome {
-            Outcome::Sliced { scout, task: index, run, made, turn } => {
-                if scout.is_some() {
-                    self.scout = scout;
+            Outcome::Replayed(runner, load) => {
+                if let Some(ahead) = &mut self.ahead {
+                    ahead.hand_in(runner, load);
                 }
-                self.started = self.started.max(index + 1);
-                let task = self.tasks.entry(index).or_insert_with(|| Task {
-                    run: None,
-                    has_ended: false,
-                    mail: self.seats.iter().map(|_| Mail::default()).collect(),
-                    queued: 0,
-                    last_turn: None,
-                });
-                task.has_ended = run.is_none();
-                task.run = run;
-                task.last_turn = Some(turn);
-                for (&first_seat, letters) in self.first_seats.iter().zip(made.letters) {
-                    task.post(first_seat, letters, turn);
-                }
-                let weight = self.pass.weight(index);
-                for (pile, counts) in self.piles.iter_mut().zip(made.counts) {
-                    pile.harvests.push(Harvest { counts, weight, turn });
-                }
-                self.warnings.extend(made.warnings);
             }
+            Outcome::Scouted { scout, report, turn } => {
+                self.ahead.take_if(|_| scout.is_none());
+                self.scout = scout;
+                self.has_scouted = true;
+                if let Some(ahead) = &mut self.ahead {
+                    ahead.note_use(&report.used, report.needed, turn);
+                }
+                if let Some((run, made)) = report.task {
+                    self.take_yield(self.started, run, made, turn);
+                    self.started += 1;
+                }
+            }
+            Outcome::Sliced { task, run, made, turn } => self.take_yield(task, run, made, turn),
             Outcome::Joined { seat, job, run, harvest, letters, turn } => {
                 self.seats[seat].run = run;
                 // Downstream seats cannot have passed that task, so it is there if they need it.
                 let joined = self.seats[seat].joining.take();
-                if let Some(task) = joined.and_then(|task| self.tasks.get_mut(&task)) {
+                if let Some((index, size)) = joined
+                    && let Some(task) = self.tasks.get_mut(&index)
+                {
+                    task.queued -= size;
+                    task.joined += size;
+                    task.joins.push_back((turn, size));
                     task.post(self.first_seats[job], letters, turn);
                 }
                 self.piles[job].harvests.extend(harvest);

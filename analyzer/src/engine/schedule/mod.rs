@@ -3,7 +3,9 @@
 //! A free thread takes a turn from the [`board`], does it without a lock, and hands in the result. No
 //! turn waits for another, so one thread is enough.
 
+mod ahead;
 mod board;
+mod scout;
 mod turns;
 
 use std::{io, ops::Range, sync::atomic::AtomicU64, thread};
@@ -12,7 +14,7 @@ use board::Board;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::{Job, Stage, Timings};
-use crate::events::{Progress, SourceError};
+use crate::events::{Batch, Progress, SourceError};
 
 /// What a slice task keeps for addresses, and how many of its edges may wait for their owners.
 const TASK_ROOM: u64 = 96 << 20;
@@ -80,12 +82,13 @@ impl<'a> Pass<'a> {
     /// Adds what it finds to the jobs' totals. Returns the warnings about the order.
     pub fn run(&'a self) -> Result<Vec<String>, Failure> {
         let board = self.timings.serial("prepare", || Board::new(self));
-        let threads = self.threads().min(self.tasks.len() + board.owner_count() + 1);
+        let threads = self.threads().min(self.tasks.len() + board.owner_count() + 2);
         let slices = self.tasks.iter().flat_map(|task| &self.stage.plan.slices[task.clone()]);
         let team = Team {
             pass: self,
             board: Mutex::new(board),
             changed: Condvar::new(),
+            free_batches: Mutex::default(),
             done: AtomicU64::new(0),
             instructions: slices.map(|slice| slice.instructions).sum(),
         };
@@ -111,6 +114,8 @@ struct Team<'a> {
     pass: &'a Pass<'a>,
     board: Mutex<Board<'a>>,
     changed: Condvar,
+    /// Those that the scout is done with.
+    free_batches: Mutex<Vec<Batch>>,
     /// How many of the pass's instructions are done.
     done: AtomicU64,
     instructions: u64,

@@ -1,35 +1,32 @@
-//! The four kinds of work: scouting, a slice task, an owner's joins, and adding up counts.
+//! The kinds of work: replay for the scout, scouting, a slice task, an owner's joins, and adding up counts.
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
-use super::{Failure, Pass, Team};
+use super::{
+    Failure, Pass, Team,
+    ahead::{Load, Runner},
+    scout::{Report, Scout},
+};
 use crate::{
-    Interleave,
     engine::{
-        Start, TaskId,
-        job::{AnyLookout, AnyOwner, AnyWorker, Letter, Parcel},
+        TaskId,
+        job::{AnyOwner, AnyWorker, Letter, Parcel},
         playhead::Playhead,
     },
-    events::{Role, Steps},
+    events::Steps,
 };
 
 /// A slice task gives its thread back once it has this many bytes of edges, so that owners find them
 /// in the cache.
 const TURN_EDGES: usize = 1 << 20;
 
-pub struct Scout<'a> {
-    playhead: Playhead<'a>,
-    /// By job.
-    lookouts: Vec<Box<dyn AnyLookout<'a> + 'a>>,
-    last_turn: Option<TaskId>,
-}
-
 /// A slice task that has more to do.
 pub struct SliceRun<'a> {
-    playhead: Playhead<'a>,
+    pub playhead: Playhead<'a>,
     /// By job.
-    workers: Vec<Box<dyn AnyWorker + 'a>>,
-    last_turn: Option<TaskId>,
+    pub workers: Vec<Box<dyn AnyWorker + 'a>>,
+    /// What its next turn waits for.
+    pub after: Vec<TaskId>,
 }
 
 /// An owner of a job.
@@ -65,7 +62,8 @@ pub enum Then {
 }
 
 pub enum Turn<'a> {
-    /// Goes to the start of the slice task with an index.
+    Replay(Runner<'a>),
+    /// Goes towards the start of the slice task with an index.
     Scout(Box<Scout<'a>>, usize),
     Slice(Box<SliceRun<'a>>, usize),
     /// With the turns that sent the last edges.
@@ -84,9 +82,14 @@ pub enum Turn<'a> {
 }
 
 pub enum Outcome<'a> {
+    Replayed(Option<Runner<'a>>, Load<'a>),
     /// The scout is gone after its last turn.
-    Sliced {
+    Scouted {
         scout: Option<Box<Scout<'a>>>,
+        report: Report<'a>,
+        turn: TaskId,
+    },
+    Sliced {
         task: usize,
         run: Option<Box<SliceRun<'a>>>,
         made: Yield,
@@ -111,22 +114,26 @@ impl<'a> Turn<'a> {
     pub fn run(self, team: &Team<'a>) -> Result<Outcome<'a>, Failure> {
         let Pass { timings, jobs, tasks, .. } = team.pass;
         Ok(match self {
+            Self::Replay(runner) => {
+                let (runner, load) = runner.run(team.pass, &team.free_batches);
+                Outcome::Replayed(runner, load)
+            }
             Self::Scout(mut scout, task) => {
                 let (turn, result) = timings.task("scout", scout.last_turn, || {
-                    let result = scout.start_task(team, task);
-                    (result, (task + 1 < tasks.len()).then_some(scout))
+                    let report = scout.go_on(team, task)?;
+                    let is_done = report.task.is_some() && task + 1 == tasks.len();
+                    Ok((report, (!is_done).then_some(scout)))
                 });
-                let (mut run, made) = result.0?;
-                let mut scout = result.1;
+                let (report, mut scout) = result?;
+                timings.add_needs(turn, &report.sources);
                 scout.iter_mut().for_each(|scout| scout.last_turn = Some(turn));
-                run.iter_mut().for_each(|run| run.last_turn = Some(turn));
-                Outcome::Sliced { scout, task, run, made, turn }
+                Outcome::Scouted { scout, report, turn }
             }
-            Self::Slice(run, task) => {
-                let (turn, result) = timings.task("slice", run.last_turn, || run.go_on(team, task));
-                let (mut run, made) = result?;
-                run.iter_mut().for_each(|run| run.last_turn = Some(turn));
-                Outcome::Sliced { scout: None, task, run, made, turn }
+            Self::Slice(mut run, task) => {
+                let after = std::mem::take(&mut run.after);
+                let (turn, result) = timings.task("slice", after, || run.go_on(team, task));
+                let (run, made) = result?;
+                Outcome::Sliced { task, run, made, turn }
             }
             Self::Join { seat, run, edges, senders, then } => {
                 let (job, after) = (run.job, run.last_turn.into_iter().chain(senders));
@@ -149,48 +156,6 @@ impl<'a> Turn<'a> {
 }
 
 type Progressed<'a> = Result<(Option<Box<SliceRun<'a>>>, Yield), Failure>;
-
-impl<'a> Scout<'a> {
-    pub fn new(pass: &'a Pass<'a>) -> Self {
-        let (subject, wants) = (pass.stage.shared.subject, &pass.stage.wants);
-        let lookouts = pass.jobs.iter().map(|job| job.lookout(subject, wants)).collect();
-        Self { playhead: Playhead::scout(pass.stage), lookouts, last_turn: None }
-    }
-
-    fn next(&mut self, end: usize) -> Result<Option<Steps>, Failure> {
-        let steps = self.playhead.next(end).map_err(Failure::Replay)?;
-        if let Some(steps) = &steps {
-            self.lookouts.iter_mut().for_each(|lookout| lookout.feed(steps));
-        }
-        Ok(steps)
-    }
-
-    /// A task that only skims is done here and now, since the scout has its events anyway.
-    fn start_task(&mut self, team: &Team<'a>, task: usize) -> Progressed<'a> {
-        let Pass { stage, tasks, budget, .. } = team.pass;
-        let slices = tasks[task].clone();
-        while self.next(slices.start)?.is_some() {}
-        let own = &stage.plan.slices[slices.clone()];
-        let lone_thread = own[0].lone_thread.filter(|_| {
-            let follows_plan = stage.order == Interleave::Recorded
-                || stage.shared.subject.trace.threads().len() == 1;
-            follows_plan && own.iter().all(|slice| slice.lone_thread == own[0].lone_thread)
-        });
-        let (role, carried) = (own[0].role, self.playhead.carried());
-        let start = Start { role, carried, lone_thread, room: budget.task };
-        let mut workers: Vec<_> = self.lookouts.iter_mut().map(|it| it.worker(&start)).collect();
-        if role != Role::Skimmed {
-            let run = SliceRun { playhead: self.playhead.fork(), workers, last_turn: None };
-            return Ok((Some(run.into()), Yield::default()));
-        }
-        let mut made = Yield::of_jobs(workers.len());
-        while let Some(steps) = self.next(slices.end)? {
-            made.feed(team, &mut workers, steps);
-        }
-        made.finish(workers);
-        Ok((None, made))
-    }
-}
 
 impl<'a> SliceRun<'a> {
     fn go_on(mut self: Box<Self>, team: &Team<'a>, task: usize) -> Progressed<'a> {
@@ -215,12 +180,12 @@ impl<'a> SliceRun<'a> {
 }
 
 impl Yield {
-    fn of_jobs(count: usize) -> Self {
+    pub fn of_jobs(count: usize) -> Self {
         Self { letters: (0..count).map(|_| Vec::new()).collect(), ..Self::default() }
     }
 
     /// Returns the size of the new edges.
-    fn feed(
+    pub fn feed(
         &mut self,
         team: &Team,
         workers: &mut [Box<dyn AnyWorker + '_>],
@@ -239,7 +204,7 @@ impl Yield {
         size
     }
 
-    fn finish(&mut self, workers: Vec<Box<dyn AnyWorker + '_>>) {
+    pub fn finish(&mut self, workers: Vec<Box<dyn AnyWorker + '_>>) {
         let workers = workers.into_iter().zip(&mut self.letters);
         self.counts = workers.map(|(worker, letters)| worker.finish(letters)).collect();
     }
