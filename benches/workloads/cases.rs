@@ -60,7 +60,7 @@ const fn case(
 }
 
 #[rustfmt::skip]
-pub const CASES: [Case; 14] = {
+pub const CASES: [Case; 15] = {
     use {Group::*, Input::*};
     [
         case("gzip", Mean, &["gzip"], Text(6_500_000), &["gzip", "-6", "-c", "input.txt"]),
@@ -69,6 +69,7 @@ pub const CASES: [Case; 14] = {
         case("sqlite", Mean, &["sqlite3"], Script("load.sql"), &["sqlite3", ":memory:", ".read load.sql"]),
         case("matmul", Mean, &["cc"], Source("matmul.c", CC), &["./program"]),
         case("jacobi", Mean, &["cc"], Source("jacobi.c", CC), &["./program"]),
+        Case { threads: 8, ..case("jacobi-8", Extra, &["cc"], Source("jacobi.c", CC), &["./program"]) },
         Case { threads: 16, ..case("jacobi-16", Extra, &["cc"], Source("jacobi.c", CC), &["./program"]) },
         case("jacobi-short", Extra, &["cc"], Source("jacobi.c", CC), &["./program", "1500", "20"]),
         case("stages", Extra, &["cc"], Source("stages.c", CC), &["./program"]),

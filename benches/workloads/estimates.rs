@@ -7,7 +7,7 @@ use rewake_formats::tables::{
     CacheLevelRow, MetricRow, PhaseRow, RedundancyRow, Results, Table, metric,
 };
 
-use crate::{measure::REWAKE, process};
+use crate::process::{self, REWAKE};
 
 /// The same on every machine.
 const CACHES: &str = "32K:8,512K:8,32M:16";

@@ -5,6 +5,7 @@ mod cores;
 mod estimates;
 mod measure;
 mod process;
+mod shards;
 mod table;
 
 use std::{num::NonZeroUsize, process::ExitCode};

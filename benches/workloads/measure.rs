@@ -1,6 +1,6 @@
 //! Measures one case, and checks that Rewake gets it right.
 
-use std::{fs, num::NonZeroUsize, path::Path};
+use std::{fs, num::NonZeroUsize};
 
 use anyhow::{Context, Result, ensure};
 use rewake_formats::tables::{Results, ReuseRow, metric};
@@ -9,12 +9,11 @@ use crate::{
     cases::Case,
     cores::Estimate,
     estimates::{self, Estimates},
-    process::{self, Usage},
+    process::{self, REWAKE, Usage},
+    shards::{self, Shares},
 };
 
-pub const REWAKE: &str = env!("CARGO_BIN_EXE_rewake");
 const TRACE: &str = "trace.rwk";
-const SHARDS: usize = 16;
 /// The analyses that no other measurement runs alone on all cores.
 const OTHERS: [&str; 7] = [
     "reuse",
@@ -50,6 +49,8 @@ pub enum Measurement {
     Others,
     /// The default analyses in 16 shards
     Shards,
+    /// The same for the multicore profiles in uniform order
+    UniformShards,
     /// `valgrind --tool=cachegrind --cache-sim=yes`
     Cachegrind,
     /// `rewake analyze --representatives` against the exact figures
@@ -79,8 +80,8 @@ pub struct Figures {
     pub cache: Option<Usage>,
     /// References per second of CPU, replay included.
     pub reuse: Option<f64>,
-    /// The CPU time of the slowest shard and of `merge`, each over that of an uncut analysis.
-    pub shards: Option<(f64, f64)>,
+    pub shards: Option<Shares>,
+    pub uniform_shards: Option<Shares>,
     pub cachegrind: Option<Usage>,
     pub estimates: Option<Estimates>,
     /// One for each analysis that ran on all cores.
@@ -125,6 +126,7 @@ pub fn measure(case: &Case, plan: &Plan) -> Result<Figures> {
         cache: None,
         reuse: None,
         shards: None,
+        uniform_shards: None,
         cachegrind: None,
         estimates: None,
         on_cores: Vec::new(),
@@ -192,7 +194,13 @@ pub fn measure(case: &Case, plan: &Plan) -> Result<Figures> {
                 OTHERS.into_iter().try_for_each(|name| analyze(Some(name)).map(drop))?
             }
             Measurement::Shards => {
-                figures.shards = Some(in_shards(directory.path(), TRACE).context("shards")?);
+                figures.shards =
+                    Some(shards::measure(directory.path(), TRACE, &[]).context("shards")?);
+            }
+            Measurement::UniformShards => {
+                let options = ["--only", "reuse,cache,sharing", "--interleave", "uniform"];
+                let shares = shards::measure(directory.path(), TRACE, &options);
+                figures.uniform_shards = Some(shares.context("shards in uniform order")?);
             }
             Measurement::Estimates => {
                 figures.estimates =
@@ -205,26 +213,6 @@ pub fn measure(case: &Case, plan: &Plan) -> Result<Figures> {
         }
     }
     Ok(figures)
-}
-
-fn in_shards(directory: &Path, trace: &str) -> Result<(f64, f64)> {
-    let cpu = |words: &[&str]| {
-        process::run(directory, &[&[REWAKE], words].concat(), 1).map(|ran| ran.0.cpu_seconds)
-    };
-    let uncut = cpu(&["analyze", trace, "-j", "1", "-o", "uncut"])?;
-    let mut slowest = 0.0;
-    for shard in (0..SHARDS).map(|index| format!("{index}/{SHARDS}")) {
-        slowest =
-            cpu(&["analyze", trace, "-j", "1", "--shard", &shard, "-o", "shards"])?.max(slowest);
-    }
-    let merge = cpu(&["merge", "shards", "-o", "merged"])?;
-    for entry in fs::read_dir(directory.join("uncut"))? {
-        let name = entry?.file_name();
-        let [uncut, merged] =
-            ["uncut", "merged"].map(|run| fs::read(directory.join(run).join(&name)));
-        ensure!(uncut? == merged?, "the merged {name:?} differs");
-    }
-    Ok((slowest / uncut, merge / uncut))
 }
 
 /// The run with the median time.

@@ -13,6 +13,8 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
+pub const REWAKE: &str = env!("CARGO_BIN_EXE_rewake");
+
 /// What one run took.
 #[derive(Clone, Copy)]
 pub struct Usage {

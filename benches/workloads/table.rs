@@ -16,6 +16,12 @@ fn speed(figures: &Figures, usage: Option<Usage>) -> Option<f64> {
     Some(figures.instructions / 1e6 / usage?.seconds)
 }
 
+fn memory_of_a_further_core(figures: &Figures) -> Option<f64> {
+    let further = std::thread::available_parallelism().ok()?.get() - 1;
+    let added = figures.analyze?.mebibytes - figures.serial?.mebibytes;
+    (further > 0).then(|| added.max(1.0) / further as f64)
+}
+
 impl Table {
     pub fn workloads() -> Self {
         Self(&[
@@ -30,6 +36,7 @@ impl Table {
             ("analyze", "x native", |f| slowdown(f, f.analyze)),
             ("analyze", "M instr/s", |f| speed(f, f.analyze)),
             ("analyze", "x -j 1", |f| Some(f.serial?.seconds / f.analyze?.seconds)),
+            ("serial", "s of CPU", |f| Some(f.serial?.cpu_seconds)),
             ("run", "x cachegrind", |f| {
                 Some((f.record.seconds + f.analyze?.seconds) / f.cachegrind?.seconds)
             }),
@@ -38,13 +45,16 @@ impl Table {
             ("cache", "x native", |f| slowdown(f, f.cache)),
             ("cache", "x cachegrind", |f| Some(f.cache?.seconds / f.cachegrind?.seconds)),
             ("reuse", "M refs/s", |f| Some(f.reuse? / 1e6)),
-            ("slowest shard", "% of CPU", |f| Some(100.0 * f.shards?.0)),
-            ("merge", "% of CPU", |f| Some(100.0 * f.shards?.1)),
+            ("slowest shard", "% of CPU", |f| Some(100.0 * f.shards?.slowest)),
+            ("merge", "% of CPU", |f| Some(100.0 * f.shards?.merge)),
+            ("uniform shard", "% of CPU", |f| Some(100.0 * f.uniform_shards?.slowest)),
+            ("uniform merge", "% of CPU", |f| Some(100.0 * f.uniform_shards?.merge)),
             ("cachegrind", "x native", |f| slowdown(f, f.cachegrind)),
             ("native", "MiB", |f| Some(f.native.mebibytes)),
             ("touched", "MiB", |f| f.touched),
             ("record", "MiB", |f| Some(f.record.mebibytes)),
             ("analyze", "MiB", |f| Some(f.analyze?.mebibytes)),
+            ("further core", "MiB", memory_of_a_further_core),
             ("triviality", "MiB", |f| Some(f.triviality?.mebibytes)),
             ("redundancy", "MiB", |f| Some(f.redundancy?.mebibytes)),
             ("cache", "MiB", |f| Some(f.cache?.mebibytes)),
