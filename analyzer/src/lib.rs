@@ -1,6 +1,7 @@
 //! Analysis of Rewake traces.
 
 mod analyses;
+mod calls;
 mod coherence;
 mod contexts;
 mod costs;

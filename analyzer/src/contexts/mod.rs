@@ -1,16 +1,15 @@
 //! Calling contexts: the call path that each event happens under.
 //!
 //! ```text
-//! batches ─▶ stacks ─▶ provisional keys ─▶ analyses ─▶ numbering ─▶ ids in the tables
+//! call stacks ─▶ tracker ─▶ provisional keys ─▶ analyses ─▶ numbering ─▶ ids in the tables
 //! ```
 //!
-//! [`Stacks`] follows the threads' calls, and gets keys from one [`tree`]. [`numbering`] folds
+//! The [`Tracker`] gets a key for each frame from one [`tree`]. [`numbering`] folds
 //! recursion, and gives ids that depend on the trace alone.
 
 mod numbering;
 mod regions;
 mod saved;
-mod stack;
 mod tracker;
 mod tree;
 mod windows;
@@ -20,10 +19,10 @@ use parking_lot::Mutex;
 pub use regions::{Openings, Regions};
 use rewake_formats::{
     tables::{ResultWriter, TableError},
-    trace::{Inheritance, Segment, SiteId, ThreadId, TraceError},
+    trace::{Segment, SiteId, TraceError},
 };
 pub use saved::Paths;
-pub use tracker::Stacks;
+pub use tracker::Tracker;
 use tree::{Step, Tree};
 use windows::ReturnAddresses;
 
@@ -34,33 +33,15 @@ pub struct Contexts<'a> {
     subject: &'a Subject<'a>,
     regions: Regions,
     return_addresses: ReturnAddresses<'a>,
-    /// By thread: the position of each call that starts a recorded child process, with the child.
-    forks: Vec<Vec<(u64, ThreadId)>>,
     tree: Mutex<Tree>,
 }
 
 impl<'a> Contexts<'a> {
     /// OpenMP workers go on from `regions`.
     pub fn new(subject: &'a Subject, regions: Regions) -> Self {
-        let threads = subject.trace.threads();
-        let mut forks = vec![Vec::new(); threads.len()];
-        for (id, thread) in (0..).map(ThreadId).zip(threads) {
-            if let Some(parent) = thread.start.parent
-                && thread.start.memory != Inheritance::New
-                && thread.start.process != threads[parent.thread.index()].start.process
-                && !thread.segments.is_empty()
-            {
-                let segments = &threads[parent.thread.index()].segments;
-                let holder = segments.get(segments.partition_point(|s| s.end <= parent.position));
-                if holder.is_some_and(|segment| segment.start <= parent.position) {
-                    forks[parent.thread.index()].push((parent.position, id));
-                }
-            }
-        }
-        forks.iter_mut().for_each(|forks| forks.sort_unstable());
         let tree = Mutex::new(Tree::new(Runtimes::new(subject).in_openmp()));
         let return_addresses = ReturnAddresses::new(subject);
-        Self { subject, regions, return_addresses, forks, tree }
+        Self { subject, regions, return_addresses, tree }
     }
 
     /// The context at the end of each path of return addresses, which a window has opened with. Without

@@ -11,7 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Contexts, tree::Step};
 use crate::{
-    events::{Batch, ContextKey, Event, Probe, Wants},
+    events::{Batch, ContextKey, Event, Probe, Probed, Wants},
     subject::Subject,
 };
 
@@ -97,6 +97,7 @@ impl<'a> Openings<'a> {
         wants.contexts = true;
         for (&site, register) in &self.entries {
             wants.add_scouted_probe(site, Probe { general: 1 << register, ..Probe::default() });
+            wants.add_scouted_context(site);
         }
         wants
     }
@@ -106,9 +107,11 @@ impl<'a> Openings<'a> {
         let index = self.segments.entry(batch.thread).or_default();
         let segment = &self.subject.trace.threads()[batch.thread.index()].segments[*index];
         *index += usize::from(batch.ends_segment);
-        let blocks = (0..).zip(&batch.blocks);
-        let entries = blocks.filter(|(_, block)| self.entries.contains_key(&block.first));
-        for (&code, (index, _)) in batch.operands.iter().zip(entries) {
+        for &Probed { block: index, ref operands } in &batch.probed {
+            if !self.entries.contains_key(&batch.blocks[index as usize].first) {
+                continue;
+            }
+            let code = batch.operands[operands.start as usize];
             let context = batch.context_of_block(index as usize);
             if self.last.insert((batch.thread, code), context) != Some(context) {
                 let time = time_after(self.subject, segment, batch, index + 1);

@@ -1,30 +1,31 @@
-//! Follows the threads' calls, and fills each batch's contexts.
+//! Gives the frames of the threads' call stacks their contexts, and fills those into each batch.
 
-use rewake_formats::trace::{OpenCall, Segment, SiteId, ThreadId};
+use rewake_formats::trace::{Segment, SiteId, ThreadId};
 use rustc_hash::FxHashMap;
 
 use super::{
     Contexts,
     regions::{self, Openers},
-    stack::{Frame, FrameKind, Stack},
     tree::Step,
 };
 use crate::{
-    events::{Access, Batch, Call, CallKind, ContextKey, Event, Mark, PointKey, SourceError, Span},
+    calls,
+    events::{
+        Access, Batch, Call, ChangeKind, ContextKey, Event, PointKey, SourceError, Span,
+        StackChange, Wants,
+    },
     maps::Memo,
 };
 
 const TOO_MANY: &str = "the program has too many calling contexts; pass --no-contexts";
 
-/// A signal's frame must outlast the handler's `ret`, and the `rt_sigreturn` one word above that.
-const SIGNAL_SLOT: u64 = 16;
-
-/// The call stacks of all threads. It must get a parent's `fork` before the child's first batch.
-pub struct Stacks<'a> {
+/// The contexts of all threads' frames.
+pub struct Tracker<'a> {
     contexts: &'a Contexts<'a>,
+    wants: &'a Wants,
     threads: FxHashMap<ThreadId, Thread<'a>>,
-    /// The stacks that forked children will start with.
-    inherited: FxHashMap<ThreadId, Stack>,
+    /// The frames that forked children will start with.
+    inherited: FxHashMap<ThreadId, Vec<Frame>>,
     /// The tree's answers, so that it is seldom locked. There are no points unless they are wanted.
     callees: Memo,
     points: Option<Memo>,
@@ -32,53 +33,92 @@ pub struct Stacks<'a> {
 
 #[derive(Clone)]
 struct Thread<'a> {
-    stack: Stack,
-    /// Its forks that are still to come.
-    forks: &'a [(u64, ThreadId)],
+    /// By depth, from 0 on. Within a batch, ended ones may follow.
+    frames: Vec<Frame>,
     /// The regions that it may work in.
     openers: Option<Openers<'a>>,
 }
 
-impl<'a> Stacks<'a> {
-    pub fn new(contexts: &'a Contexts<'a>, wants_points: bool) -> Self {
+/// As in a [`Span`].
+#[derive(Clone, Copy, Default)]
+struct Frame {
+    context: ContextKey,
+    caller: ContextKey,
+}
+
+impl<'a> Tracker<'a> {
+    pub fn new(contexts: &'a Contexts<'a>, wants: &'a Wants) -> Self {
         Self {
             contexts,
+            wants,
             threads: FxHashMap::default(),
             inherited: FxHashMap::default(),
             callees: Memo::default(),
-            points: wants_points.then(Memo::default),
+            points: wants.points.then(Memo::default),
         }
     }
 
-    /// A copy of the stacks.
+    /// A copy that goes on from here.
     pub fn fork(&self) -> Self {
-        let empty = Self::new(self.contexts, self.points.is_some());
+        let empty = Self::new(self.contexts, self.wants);
         Self { threads: self.threads.clone(), inherited: self.inherited.clone(), ..empty }
     }
 
-    /// Fills the contexts of a thread's next batch.
+    /// Fills the contexts of a thread's next batch, which has its stack and its probed blocks.
     pub fn follow(&mut self, segment: &Segment, batch: &mut Batch) -> Result<(), SourceError> {
-        let (contexts, id) = (self.contexts, batch.thread);
+        match self.contexts.subject.options.contexts {
+            true => self.fill_spans(segment, batch)?,
+            false => batch.spans.push(Span::default()),
+        }
+        self.fill_points(batch);
+        if self.contexts.tree.lock().is_too_large() { Err(TOO_MANY.into()) } else { Ok(()) }
+    }
+
+    fn fill_spans(&mut self, segment: &Segment, batch: &mut Batch) -> Result<(), SourceError> {
+        let Self { contexts, wants, .. } = *self;
         let trace = contexts.subject.trace;
-        let thread = self.threads.entry(id).or_insert_with(|| Thread {
-            stack: self.inherited.remove(&id).unwrap_or_default(),
-            forks: &contexts.forks[id.index()],
-            openers: contexts.regions.openers(trace, id),
+        let thread = self.threads.entry(batch.thread).or_insert_with(|| Thread {
+            frames: self.inherited.remove(&batch.thread).unwrap_or_else(|| vec![Frame::default()]),
+            openers: contexts.regions.openers(trace, batch.thread),
         });
         let mut spans = std::mem::take(&mut batch.spans);
-        spans.push(Span { block: 0, access: 0, context: thread.stack.context() });
-        if contexts.subject.options.contexts {
-            let (callees, inherited) = (&mut self.callees, &mut self.inherited);
-            let mut reader = Reader { contexts, segment, batch, thread, callees, inherited };
-            reader.read(&mut spans)?;
+        let mut reader = Reader {
+            contexts,
+            segment,
+            batch,
+            thread,
+            callees: &mut self.callees,
+            window: window_steps(contexts, segment, batch)?,
+            calls: &batch.calls,
+        };
+        let is_sparse = batch.is_skimmed && !wants.scouts_all_contexts;
+        let mut stops = if is_sparse { needed_changes(wants, batch) } else { Vec::new() };
+        stops.extend(batch.forks.iter().map(|fork| fork.0));
+        stops.push(batch.stack.len() - 1);
+        stops.sort();
+        stops.dedup();
+        spans.push(reader.span(&batch.stack[0]));
+        let (mut done, mut openers) = (0, Vec::new());
+        for stop in stops {
+            if is_sparse {
+                batch.list_openers(done, stop, &mut openers);
+                openers.iter().for_each(|&opener| reader.begin(&batch.stack[opener]));
+                spans.push(reader.span(&batch.stack[stop]));
+            } else {
+                reader.read(&batch.stack[done + 1..stop + 1], &mut spans);
+            }
+            for &(_, child) in batch.forks.iter().filter(|fork| fork.0 == stop) {
+                let open = &reader.thread.frames[..=batch.stack[stop].depth as usize];
+                self.inherited.insert(child, open.to_vec());
+            }
+            done = stop;
         }
+        thread.frames.truncate(batch.stack[done].depth as usize + 1);
         batch.spans = spans;
-        self.fill_points(batch);
-        let last = trace.threads()[id.index()].segments.last();
-        if batch.ends_segment && last.is_some_and(|last| std::ptr::eq(last, segment)) {
-            self.threads.remove(&id);
+        if calls::ends_thread(trace, segment, batch) {
+            self.threads.remove(&batch.thread);
         }
-        if contexts.tree.lock().is_too_large() { Err(TOO_MANY.into()) } else { Ok(()) }
+        Ok(())
     }
 
     fn fill_points(&mut self, batch: &mut Batch) {
@@ -104,6 +144,36 @@ impl<'a> Stacks<'a> {
     }
 }
 
+/// The changes of the stack after which even a skimmed batch needs its context.
+fn needed_changes(wants: &Wants, batch: &Batch) -> Vec<usize> {
+    let is_wanted = |&block: &u32| wants.scouts_context(batch.blocks[block as usize].first);
+    let mut blocks = Vec::from_iter(batch.probed.iter().map(|it| it.block).filter(is_wanted));
+    let syscalls = batch.marks.iter().filter(|mark| matches!(mark.event, Event::Syscall(_)));
+    blocks.extend(syscalls.map(|mark| mark.block.saturating_sub(1)));
+    blocks.sort();
+    let mut change = 0;
+    let find = |block| {
+        change = batch.change_at(change, block);
+        change
+    };
+    blocks.into_iter().map(find).collect()
+}
+
+/// The steps to the frames that a window opens with in a batch.
+fn window_steps(
+    contexts: &Contexts,
+    segment: &Segment,
+    batch: &Batch,
+) -> Result<Vec<Step>, SourceError> {
+    for mark in &batch.marks {
+        if let Event::OpenCalls(calls) = &mark.event {
+            let addresses = calls.iter().map(|call| call.return_address);
+            return Ok(contexts.return_addresses.steps(segment, addresses)?);
+        }
+    }
+    Ok(Vec::new())
+}
+
 /// Goes through one batch.
 struct Reader<'r, 'a> {
     contexts: &'a Contexts<'a>,
@@ -111,106 +181,75 @@ struct Reader<'r, 'a> {
     batch: &'r Batch,
     thread: &'r mut Thread<'a>,
     callees: &'r mut Memo,
-    inherited: &'r mut FxHashMap<ThreadId, Stack>,
+    window: Vec<Step>,
+    /// The batch's calls, from the last on whose target was asked for.
+    calls: &'r [Call],
 }
 
 impl Reader<'_, '_> {
-    /// Adds the context from each change on.
-    fn read(&mut self, spans: &mut Vec<Span>) -> Result<(), SourceError> {
-        let batch = self.batch;
-        let mut calls = &batch.calls[..];
-        for mark in batch.marks.iter().map(Some).chain([None]) {
-            while let [call, later @ ..] = calls
-                && mark.is_none_or(|mark| call.block <= mark.block)
-            {
-                self.call(call);
-                let context = self.thread.stack.context();
-                spans.push(Span { block: call.block, access: call.access, context });
-                calls = later;
+    /// Adds a span for each change.
+    #[inline(never)]
+    fn read(&mut self, changes: &[StackChange], spans: &mut Vec<Span>) {
+        spans.extend(changes.iter().map(|change| {
+            if change.kind.begins() {
+                self.begin(change);
             }
-            if let Some(mark) = mark
-                && self.mark(mark)?
-            {
-                let context = self.thread.stack.context();
-                spans.push(Span { block: mark.block, access: mark.access, context });
-            }
-        }
-        self.fork(batch.position + batch.instructions);
-        Ok(())
+            self.span(change)
+        }));
     }
 
-    #[inline]
-    fn call(&mut self, call: &Call) {
-        let Thread { stack, openers, .. } = self.thread;
-        let (step, ends_through) = match call.kind {
-            CallKind::Call => (Step::Call(call.site), call.slot),
-            CallKind::TailCall => (Step::TailCall(call.site), call.slot.saturating_sub(1)),
-            CallKind::Return => return stack.leave_through(call.slot),
-            CallKind::LongJump => return stack.long_jump(call.slot),
+    #[inline(always)]
+    fn span(&self, change: &StackChange) -> Span {
+        let Frame { context, caller } = self.thread.frames[change.depth as usize];
+        Span { block: change.block, access: change.access, context, caller }
+    }
+
+    #[inline(always)]
+    fn begin(&mut self, change: &StackChange) {
+        let depth = change.depth as usize;
+        let frame = if change.kind.is_call() { self.call(change) } else { self.rare(change) };
+        match self.thread.frames.get_mut(depth) {
+            Some(ended) => *ended = frame,
+            None => self.thread.frames.push(frame),
+        }
+    }
+
+    #[inline(always)]
+    fn call(&mut self, change: &StackChange) -> Frame {
+        let added = usize::from(change.kind != ChangeKind::TailCall);
+        let caller = self.thread.frames[change.depth as usize - added].context;
+        let region = if self.thread.openers.is_some() { self.region(change.block) } else { None };
+        let from = region.unwrap_or(caller);
+        let enter = || {
+            let step = if change.kind == ChangeKind::Call { Step::Call } else { Step::TailCall };
+            self.contexts.tree.lock().enter(from, step(change.site)).0
         };
-        stack.leave_through(ends_through);
+        Frame { context: ContextKey(self.callees.get(from.0, change.site, enter)), caller }
+    }
+
+    /// If the call before a block joins another thread's region, the context that opened it.
+    #[inline(never)]
+    fn region(&mut self, block: u32) -> Option<ContextKey> {
         let Contexts { subject, tree, .. } = self.contexts;
-        let opener = openers.as_mut().and_then(|openers| {
-            let time = || regions::time_after(subject, self.segment, self.batch, call.block);
-            openers.context(call.target, time, |path| tree.lock().follow(path))
-        });
-        let from = opener.unwrap_or(stack.context());
-        let callee = self.callees.get(from.0, call.site, || tree.lock().enter(from, step).0);
-        stack.push(Frame { slot: call.slot, context: ContextKey(callee), kind: FrameKind::Call });
+        self.calls = &self.calls[self.calls.iter().position(|call| call.block >= block)?..];
+        let time = || regions::time_after(subject, self.segment, self.batch, block);
+        let openers = self.thread.openers.as_mut()?;
+        openers.context(self.calls[0].target, time, |path| tree.lock().follow(path))
     }
 
-    /// Says whether the context may have changed.
-    fn mark(&mut self, mark: &Mark) -> Result<bool, SourceError> {
-        let batch = self.batch;
-        match mark.event {
-            Event::SignalEntry { signal, stack_pointer, interrupted } => {
-                let is_high = stack_pointer > interrupted;
-                let kind = if is_high { FrameKind::HighSignal } else { FrameKind::Signal };
-                self.enter(Step::Signal(signal), stack_pointer.saturating_add(SIGNAL_SLOT), kind);
-            }
-            Event::SignalReturn { stack_pointer } => {
-                self.thread.stack.leave_through(stack_pointer);
-                self.thread.stack.leave_handler();
-            }
-            Event::OpenCalls(ref calls) => self.open_window(calls)?,
-            Event::Gap => self.thread.stack = Stack::default(),
-            Event::Syscall(_) if self.forks_before(batch.position + batch.instructions) => {
-                let blocks = batch.blocks[..mark.block as usize].iter();
-                self.fork(
-                    batch.position + blocks.map(|block| u64::from(block.length)).sum::<u64>(),
-                );
-                return Ok(false);
-            }
-            _ => return Ok(false),
-        }
-        Ok(true)
-    }
-
-    fn enter(&mut self, step: Step, slot: u64, kind: FrameKind) {
-        let context = self.contexts.tree.lock().enter(self.thread.stack.context(), step);
-        self.thread.stack.push(Frame { slot, context, kind });
-    }
-
-    fn open_window(&mut self, calls: &[OpenCall]) -> Result<(), SourceError> {
-        self.thread.stack = Stack::default();
-        let addresses = calls.iter().map(|call| call.return_address);
-        let steps = self.contexts.return_addresses.steps(self.segment, addresses)?;
-        for (step, call) in steps.into_iter().zip(calls) {
-            self.enter(step, call.stack_pointer, FrameKind::Call);
-        }
-        Ok(())
-    }
-
-    fn forks_before(&self, position: u64) -> bool {
-        self.thread.forks.first().is_some_and(|fork| fork.0 < position)
-    }
-
-    /// Gives the stack to the children that were forked before a position.
-    fn fork(&mut self, position: u64) {
-        while self.forks_before(position) {
-            self.inherited.insert(self.thread.forks[0].1, self.thread.stack.clone());
-            self.thread.forks = &self.thread.forks[1..];
-        }
+    /// A frame that no call begins.
+    #[cold]
+    fn rare(&self, change: &StackChange) -> Frame {
+        let frames = &self.thread.frames;
+        let Some(outer) = (change.depth as usize).checked_sub(1) else { return Frame::default() };
+        let step = match change.kind {
+            ChangeKind::Signal(signal) => Some(Step::Signal(signal)),
+            ChangeKind::Inherited => return frames[outer + 1],
+            _ => self.window.get(outer).copied(),
+        };
+        let caller = frames[outer].context;
+        let context = step.map_or(caller, |step| self.contexts.tree.lock().enter(caller, step));
+        Frame { context, caller }
     }
 }
 

@@ -13,8 +13,8 @@ use rustc_hash::FxHashMap;
 
 use super::{order::Order, plan::LEAD_IN, reader::Filled, stage::Stage, stream::Stream};
 use crate::{
-    contexts::Stacks,
-    events::{Batch, Carried, Interval, SourceError, Step, Steps},
+    calls, contexts,
+    events::{Batch, Carried, Interval, ProbeFinder, SourceError, Step, Steps},
     objects::Tracker,
     regions::{self, Habits},
 };
@@ -32,7 +32,9 @@ pub struct Playhead<'a> {
     /// By their index among the segments.
     streams: FxHashMap<usize, Stream<'a>>,
     threads: BTreeMap<ThreadId, Thread>,
-    stacks: Option<Stacks<'a>>,
+    calls: Option<calls::Follower<'a>>,
+    probes: Option<ProbeFinder<'a>>,
+    contexts: Option<contexts::Tracker<'a>>,
     objects: Option<Tracker<'a>>,
     habits: Habits,
     /// Its last batches, oldest first, to be filled again.
@@ -82,7 +84,9 @@ impl<'a> Playhead<'a> {
             order: Order::new(stage.order, shared.subject.trace, &stage.segments, wants.runs),
             streams: FxHashMap::default(),
             threads: BTreeMap::new(),
-            stacks: wants.contexts.then(|| Stacks::new(&shared.contexts, wants.points)),
+            calls: wants.calls.then(|| calls::Follower::new(shared.subject.trace, &stage.forks)),
+            probes: ProbeFinder::new(shared.subject.program, wants),
+            contexts: wants.contexts.then(|| contexts::Tracker::new(&shared.contexts, wants)),
             objects: stage.allocators.as_ref().map(tracker),
             habits: Habits::default(),
             spare: VecDeque::new(),
@@ -97,7 +101,9 @@ impl<'a> Playhead<'a> {
             order: self.order.clone(),
             streams: streams.collect(),
             threads: self.threads.clone(),
-            stacks: self.stacks.as_ref().map(Stacks::fork),
+            calls: self.calls.clone(),
+            probes: self.probes.clone(),
+            contexts: self.contexts.as_ref().map(contexts::Tracker::fork),
             objects: self.objects.clone(),
             spare: VecDeque::new(),
             ..*self
@@ -192,8 +198,14 @@ impl<'a> Playhead<'a> {
             (self.stage.shared.subject.trace, self.stage.segments[index].segment);
         batch.thread = segment.thread;
         batch.space = trace.threads()[segment.thread.index()].start.space;
-        if let Some(stacks) = &mut self.stacks {
-            stacks.follow(segment, batch)?;
+        if let Some(calls) = &mut self.calls {
+            calls.follow(segment, batch);
+        }
+        if let Some(probes) = &self.probes {
+            probes.find(batch);
+        }
+        if let Some(contexts) = &mut self.contexts {
+            contexts.follow(segment, batch)?;
         }
         if let Some(objects) = &mut self.objects {
             batch.placements.reserve(batch.accesses.len());

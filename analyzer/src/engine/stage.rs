@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     Interleave,
+    calls::Forks,
     contexts::Contexts,
     events::{Source, SourceError, Steps, Wants},
     objects::{Allocators, Catalog},
@@ -32,6 +33,7 @@ pub struct Stage<'a> {
     pub(super) order: Interleave,
     /// In the order in which they start.
     pub(super) segments: Vec<Timed<'a>>,
+    pub(super) forks: Forks,
     pub(super) allocators: Option<Allocators>,
     pub(super) runtimes: Option<Runtimes>,
     /// Whether the program uses any of those.
@@ -103,6 +105,7 @@ impl<'a> Stage<'a> {
         wants.blocks |= runtimes.is_some();
         wants.calls |= runtimes.is_some() || wants.contexts && subject.options.contexts;
         let plan = Plan::new(subject.trace, &segments, cuts);
-        Self { shared, wants, order, segments, allocators, runtimes, has_regions, plan }
+        let forks = Forks::new(subject.trace);
+        Self { shared, wants, order, segments, forks, allocators, runtimes, has_regions, plan }
     }
 }

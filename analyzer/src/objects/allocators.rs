@@ -16,7 +16,6 @@ use crate::{
 };
 
 pub const RESULT: usize = 0;
-pub const STACK_POINTER: usize = 4;
 /// The registers of the first arguments.
 pub const ARGUMENTS: [usize; allocators::ARGUMENTS] = [7, 6, 2, 1];
 
@@ -94,7 +93,8 @@ impl Clue {
         match self {
             Self::Store(registers) => registers,
             Self::Copy => &Self::COPIED,
-            Self::Terminator => &[],
+            // Any will do. Only blocks with a probe are looked at.
+            Self::Terminator => &[RESULT],
         }
     }
 }
@@ -170,12 +170,11 @@ impl Allocators {
             let general = registers.iter().fold(0, |mask, register| mask | 1 << register);
             wants.add_scouted_probe(site, Probe { general, ..Probe::default() });
         };
-        for &site in self.entries.keys() {
-            probe(site, &ARGUMENTS);
-            probe(site, &[STACK_POINTER]);
-        }
+        self.entries.keys().for_each(|&site| probe(site, &ARGUMENTS));
         self.clues.iter().for_each(|(&site, clue)| probe(site, clue.registers()));
         self.returns.iter().for_each(|&site| probe(site, &[RESULT]));
+        let givers = self.entries.iter().filter(|(_, allocator)| allocator.delivery().is_some());
+        givers.for_each(|(&site, _)| wants.add_scouted_context(site));
     }
 }
 

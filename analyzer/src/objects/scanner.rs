@@ -1,6 +1,6 @@
 //! Reads from one thread's batches what changes the set of blocks. It looks at no access.
 
-use std::{collections::VecDeque, ops::Range};
+use std::{collections::VecDeque, ops::Range, sync::Arc};
 
 use rewake_formats::{
     allocators::{self, Allocation, Delivery, Outcome, Pool, PoolEnd, Returned},
@@ -9,10 +9,10 @@ use rewake_formats::{
 
 use super::{
     Allocators, Description, Family,
-    allocators::{ARGUMENTS, Clue, RESULT, STACK_POINTER},
+    allocators::{ARGUMENTS, Clue, RESULT},
 };
 use crate::{
-    events::{Batch, Block, Call, CallKind, ContextKey, Event, Mark, Operands, Syscall},
+    events::{Batch, ChangeKind, ContextKey, Event, Mark, Probed, StackChange, Syscall, Wants},
     names,
     subject::Subject,
 };
@@ -24,9 +24,6 @@ const ARCH_SET_FS: u64 = 0x1002;
 /// `clone`, `fork` and `clone3`.
 const FORKS: [u64; 3] = [56, 57, 435];
 const MAP_STACK: u64 = 0x20000;
-
-/// The loader's lazy binding makes up to this many calls between a call and the function it is for.
-const BINDING_CALLS: usize = 512;
 
 #[derive(Clone)]
 pub enum Change {
@@ -64,8 +61,10 @@ pub struct Placed {
 #[derive(Clone)]
 struct Pending {
     call: allocators::Call,
-    slot: u64,
-    description: Description,
+    /// That of its frame.
+    depth: u32,
+    /// None if it hands nothing over.
+    description: Option<Description>,
     /// What it has stored through its first argument.
     stored: u64,
     /// The last bytes that it has copied, with any zero that it put after them.
@@ -92,8 +91,7 @@ pub struct Scan {
     pub changes: VecDeque<Placed>,
     pending: Option<Pending>,
     default_pool: Option<Pool>,
-    /// The last call of the batch before, and the last system call with its context.
-    call: Option<Call>,
+    /// The last system call, with its context.
     syscall: Option<(Syscall, ContextKey)>,
 }
 
@@ -101,22 +99,22 @@ pub struct Scan {
 pub struct Scanner<'a> {
     subject: &'a Subject<'a>,
     allocators: &'a Allocators,
-    operands: Operands<'a>,
+    wants: &'a Wants,
     /// By site.
-    is_entry: Vec<bool>,
+    is_entry: Arc<[bool]>,
 }
 
 /// How far a batch has been read.
 #[derive(Default)]
 struct Position {
-    /// These two lag behind while no allocator is near.
-    block: usize,
-    operand: usize,
-    /// The next block that enters an allocator, or the number of blocks.
-    entry: usize,
-    call: usize,
+    /// How many of its probed blocks and marks are done.
+    probed: usize,
     mark: usize,
     access: u32,
+    /// A change of the stack that is done. It lags behind while no allocator is near.
+    change: usize,
+    /// The one that ends the pending call, if that is in the batch.
+    end: Option<usize>,
 }
 
 impl Scan {
@@ -131,10 +129,10 @@ impl Scan {
 }
 
 impl<'a> Scanner<'a> {
-    pub fn new(subject: &'a Subject, allocators: &'a Allocators, operands: Operands<'a>) -> Self {
+    pub fn new(subject: &'a Subject, allocators: &'a Allocators, wants: &'a Wants) -> Self {
         let mut is_entry = vec![false; subject.program.site_count()];
         allocators.entries.keys().for_each(|site| is_entry[site.index()] = true);
-        Self { subject, allocators, operands, is_entry }
+        Self { subject, allocators, wants, is_entry: is_entry.into() }
     }
 
     /// Queues a batch's changes. `inherited` gives those of a window's first heap.
@@ -145,97 +143,85 @@ impl<'a> Scanner<'a> {
         mut inherited: impl FnMut(&Event) -> Result<Vec<Change>, E>,
     ) -> Result<(), E> {
         scan.changes.iter_mut().for_each(|left| (left.mark, left.access) = (0, 0));
-        let mut at = Position { entry: self.next_entry(batch, 0), ..Position::default() };
-        for mark in batch.marks.iter().map(Some).chain([None]) {
-            while let Some(call) = batch.calls.get(at.call)
-                && mark.is_none_or(|mark| call.block <= mark.block && call.access <= mark.access)
-            {
-                self.pass_blocks(scan, batch, &mut at, call.block as usize);
-                (at.call, at.access) = (at.call + 1, call.access);
-                if scan.pending.is_some() {
-                    self.leave(scan, batch, &at, call);
-                }
-            }
-            let end = mark.map_or(batch.blocks.len(), |mark| mark.block as usize);
-            self.pass_blocks(scan, batch, &mut at, end);
-            if let Some(mark) = mark {
-                at.access = mark.access;
-                self.mark(scan, batch, &at, mark);
-                inherited(&mark.event)?.into_iter().for_each(|change| scan.push(&at, change));
-                at.mark += 1;
-            }
+        let end = scan.pending.as_ref().and_then(|pending| batch.end_of_frame(0, pending.depth));
+        let mut at = Position { end, ..Position::default() };
+        for mark in &batch.marks {
+            self.pass(scan, batch, &mut at, mark.block, mark.access);
+            at.access = mark.access;
+            self.mark(scan, batch, &at, mark);
+            inherited(&mark.event)?.into_iter().for_each(|change| scan.push(&at, change));
+            at.mark += 1;
         }
-        scan.call = batch.calls.last().copied().or(scan.call);
+        self.pass(scan, batch, &mut at, u32::MAX, u32::MAX);
         Ok(())
     }
 
-    fn next_entry(&self, batch: &Batch, from: usize) -> usize {
-        let blocks = if self.allocators.entries.is_empty() { &[] } else { &batch.blocks[from..] };
-        let found = blocks.iter().position(|block| self.is_entry[block.first.index()]);
-        found.map_or(batch.blocks.len(), |steps| from + steps)
-    }
-
-    #[inline(always)]
-    fn pass_blocks(&self, scan: &mut Scan, batch: &Batch, at: &mut Position, end: usize) {
-        if at.entry < end || scan.pending.is_some() {
-            self.read_blocks(scan, batch, at, end);
-        }
-    }
-
-    #[inline(never)]
-    fn read_blocks(&self, scan: &mut Scan, batch: &Batch, at: &mut Position, end: usize) {
-        if scan.pending.is_none() {
-            let passed = batch.blocks[at.block..at.entry].iter();
-            at.operand += passed.map(|&block| self.operands.of_block(block)).sum::<usize>();
-            at.block = at.entry;
-        }
-        while at.block < end {
-            let block = batch.blocks[at.block];
-            if at.block == at.entry {
-                self.enter(scan, batch, at, block.first);
-                at.entry = self.next_entry(batch, at.block + 1);
+    /// Reads all that comes before a block and an access.
+    #[inline]
+    fn pass(&self, scan: &mut Scan, batch: &Batch, at: &mut Position, block: u32, access: u32) {
+        while let Some(probed) = batch.probed.get(at.probed).filter(|next| next.block < block) {
+            if at.end.is_some_and(|end| batch.stack[end].block <= probed.block) {
+                self.leave(scan, batch, at);
+            }
+            if self.is_entry[batch.blocks[probed.block as usize].first.index()] {
+                self.enter(scan, batch, at, probed);
             }
             if let Some(pending) = &mut scan.pending
                 && let Some(Delivery::Pointer | Delivery::String) =
                     pending.call.allocator().delivery()
             {
-                self.read_clues(pending, block, &batch.operands[at.operand..]);
+                self.read_clues(pending, batch, probed);
             }
-            at.operand += self.operands.of_block(block);
-            at.block += 1;
+            at.probed += 1;
+        }
+        let end = at.end.map(|end| &batch.stack[end]);
+        if end.is_some_and(|end| end.block <= block && end.access <= access) {
+            self.leave(scan, batch, at);
         }
     }
 
-    fn enter(&self, scan: &mut Scan, batch: &Batch, at: &Position, entry: SiteId) {
-        let register = |number| self.operands.general(entry, number, &batch.operands[at.operand..]);
-        let (arguments, slot) = (ARGUMENTS.map(register), register(STACK_POINTER));
+    /// A register that a site has a probe for, given where its operands start; else 0.
+    #[inline]
+    fn register(&self, batch: &Batch, site: SiteId, start: usize, number: usize) -> u64 {
+        let probe = self.wants.probe_in(site, batch.is_skimmed);
+        let is_probed = probe.general >> number & 1 != 0;
+        if is_probed { batch.operands[start + probe.general_offset(number)] } else { 0 }
+    }
+
+    fn enter(&self, scan: &mut Scan, batch: &Batch, at: &mut Position, probed: &Probed) {
+        let entry = batch.blocks[probed.block as usize].first;
+        let start = probed.operands.start as usize;
+        let arguments = ARGUMENTS.map(|number| self.register(batch, entry, start, number));
         let allocator = self.allocators.entries[&entry];
         let entered = allocators::Call::new(allocator, arguments, &mut scan.default_pool);
-        if let Some(outer) = scan.pending.as_mut().filter(|outer| outer.slot >= slot) {
+        if let Some(outer) = &mut scan.pending {
             outer.call.include(&entered);
             return;
         }
+        at.change = batch.change_at(at.change, probed.block);
+        let change = &batch.stack[at.change];
+        at.access = at.access.max(change.access);
+        at.end = batch.end_of_frame(at.change, change.depth);
         if let Some(block) = entered.given_back() {
             scan.push(at, Change::Free(block));
         }
         if let Some(end) = entered.pool_end() {
             scan.push(at, Change::EndPool(end));
         }
-        let calls = batch.calls[..at.call].iter().rev().chain(&scan.call);
-        let mut calls = calls.take(if self.subject.options.contexts { 0 } else { BINDING_CALLS });
-        let call = calls.find(|call| call.slot == slot && call.kind != CallKind::Return);
-        let description = Description::Allocation {
-            context: batch.context_of_block(at.block),
-            call: call.map(|call| call.site),
+        let description = allocator.delivery().map(|_| Description::Allocation {
+            context: batch.context_of_block(probed.block as usize),
+            call: batch.last_call(at.change).filter(|_| !self.subject.options.contexts),
             family: allocator.language().into(),
-        };
-        scan.pending = Some(Pending { call: entered, slot, description, stored: 0, copied: 0..0 });
+        });
+        let depth = change.depth;
+        scan.pending = Some(Pending { call: entered, depth, description, stored: 0, copied: 0..0 });
     }
 
     #[cold]
-    fn read_clues(&self, pending: &mut Pending, block: Block, mut words: &[u64]) {
-        for site in self.subject.program.sites(block) {
-            let register = |number| self.operands.general(site, number, words);
+    fn read_clues(&self, pending: &mut Pending, batch: &Batch, probed: &Probed) {
+        let mut start = probed.operands.start as usize;
+        for site in self.subject.program.sites(batch.blocks[probed.block as usize]) {
+            let register = |number| self.register(batch, site, start, number);
             match self.allocators.clues.get(&site) {
                 Some(&Clue::Store([address, value]))
                     if register(address) == pending.call.result_pointer() =>
@@ -249,24 +235,31 @@ impl<'a> Scanner<'a> {
                 Some(Clue::Terminator) => pending.copied.end = pending.copied.end.saturating_add(1),
                 _ => {}
             }
-            words = &words[self.operands.of_site(site)..];
+            start += self.wants.probe_in(site, batch.is_skimmed).words();
         }
     }
 
-    /// Ends the allocator's call if this is its return, or leaves it in another way.
-    fn leave(&self, scan: &mut Scan, batch: &Batch, at: &Position, call: &Call) {
-        let returns = call.kind == CallKind::Return;
-        let ends = |pending: &mut Pending| match call.kind {
-            CallKind::TailCall => false,
-            CallKind::Call | CallKind::Return => call.slot >= pending.slot,
-            CallKind::LongJump => call.slot > pending.slot,
-        };
-        let Some(pending) = scan.pending.take_if(ends) else { return };
-        let returned = if returns && call.slot == pending.slot {
-            let words = &batch.operands[at.operand - self.operands.of_site(call.site)..];
-            pending.returned(self.operands.general(call.site, RESULT, words))
-        } else {
-            Returned::default()
+    /// The result register at a return, which follows the probed blocks that are done.
+    fn result(&self, batch: &Batch, at: &Position, change: &StackChange) -> u64 {
+        let last = batch.probed[..at.probed].last().filter(|last| last.block + 1 == change.block);
+        let Some(last) = last else { return 0 };
+        let words = self.wants.probe_in(change.site, batch.is_skimmed).words();
+        self.register(batch, change.site, last.operands.end as usize - words, RESULT)
+    }
+
+    /// Ends the pending call, which returns or is left in another way.
+    fn leave(&self, scan: &mut Scan, batch: &Batch, at: &mut Position) {
+        let (Some(end), Some(pending)) = (at.end.take(), scan.pending.take()) else { return };
+        let change = &batch.stack[end];
+        at.change = end;
+        at.access = at.access.max(change.access);
+        let Some(description) = pending.description else { return };
+        let returned = match change.kind {
+            ChangeKind::Return if change.depth + 1 == pending.depth => {
+                pending.returned(self.result(batch, at, change))
+            }
+            ChangeKind::Reset => return,
+            _ => Returned::default(),
         };
         match pending.call.outcome(returned) {
             Outcome::Nothing => {}
@@ -277,7 +270,7 @@ impl<'a> Scanner<'a> {
                 if let Some(old) = new.replaces.filter(|_| pending.call.given_back().is_none()) {
                     scan.push(at, Change::Free(old));
                 }
-                scan.push(at, Change::Allocate(new, pending.description));
+                scan.push(at, Change::Allocate(new, description));
             }
         }
     }
@@ -305,10 +298,7 @@ impl<'a> Scanner<'a> {
                 }
             }
             Event::Unmap { start, end } => scan.push(at, Change::Unmap(start..end)),
-            Event::Gap => {
-                scan.pending = None;
-                scan.default_pool = None;
-            }
+            Event::Gap => scan.default_pool = None,
             Event::Exit => scan.push(at, Change::Exit),
             _ => {}
         }

@@ -24,8 +24,7 @@ use super::{
 use crate::{
     contexts::Contexts,
     events::{
-        Access, Batch, Event, Interval, Life, ObjectKey, ObjectKind, Operands, Step, Steps, Wants,
-        Window,
+        Access, Batch, Event, Interval, Life, ObjectKey, ObjectKind, Step, Steps, Wants, Window,
     },
     subject::Subject,
 };
@@ -39,8 +38,7 @@ const FREED_SIZE: u64 = 1024;
 pub struct Tracker<'a> {
     subject: &'a Subject<'a>,
     contexts: &'a Contexts<'a>,
-    /// For whole batches, and for skimmed ones.
-    scanners: [Scanner<'a>; 2],
+    scanner: Scanner<'a>,
     has_allocators: bool,
     has_threads: bool,
     catalog: Known<'a>,
@@ -91,9 +89,7 @@ impl<'a> Tracker<'a> {
         Self {
             subject,
             contexts,
-            scanners: [Operands::new, Operands::skimmed].map(|operands| {
-                Scanner::new(subject, allocators, operands(subject.program, wants))
-            }),
+            scanner: Scanner::new(subject, allocators, wants),
             has_allocators: allocators.are_known,
             has_threads: subject.has_threads(),
             catalog: Known::new(catalog),
@@ -127,7 +123,7 @@ impl<'a> Tracker<'a> {
                 Change::ThreadPointer(pointer),
             ]);
         }
-        self.scanners[usize::from(batch.is_skimmed)].scan(scan, batch, |event| match event {
+        self.scanner.scan(scan, batch, |event| match event {
             Event::Heap(heap) => inherited(self.contexts, segment, heap),
             _ => Ok(Vec::new()),
         })

@@ -172,6 +172,7 @@ impl Finder<'_> {
             Scouted::want(Scouted::has_rings(subject), &mut wants);
             // A heap block is named by its context.
             wants.contexts = true;
+            wants.scouts_all_contexts = true;
             wants.calls = true;
             let is_chosen = |thread| threads.binary_search(&thread).is_ok();
             Stage::of_threads(shared, wants, is_chosen, coverage.cuts(scale))

@@ -10,7 +10,7 @@ use super::{
     Runtimes,
     runtimes::{Purpose, Role, Zone},
 };
-use crate::events::{Batch, Call, CallKind, Event, Meeting, Region, RegionChange};
+use crate::events::{Batch, ChangeKind, Event, Meeting, Region, RegionChange, StackChange};
 
 /// What a thread was seen to do.
 #[derive(Clone, Copy, Default)]
@@ -36,6 +36,9 @@ impl Habits {
 enum Wait {
     /// Before or after its routine.
     Start,
+    /// On its way there through a stub, while the loader binds the function. Which threads do that
+    /// differs from run to run, so it must not count as work.
+    Binding,
     /// Between the regions that other threads open.
     Pool,
     /// Before the body of a region that it opens.
@@ -70,27 +73,15 @@ impl Activity {
     }
 }
 
-/// A place in a batch: the accesses and the instructions before it.
-type Place = (u32, u64);
-
-#[derive(Clone)]
-struct Frame {
-    /// Where its return address lies.
-    slot: u64,
-    site: SiteId,
-    /// The batch and place of its call, or of its last tail call.
-    entered: (u64, Place),
-}
-
 /// One thread's place.
 #[derive(Clone)]
 pub struct Follower {
-    /// The calls that it is in.
-    frames: Vec<Frame>,
-    /// How many batches came before this one.
-    batches: u64,
-    /// Innermost last, each with the number of frames that it lasts for. Empty before the first block.
-    activities: Vec<(usize, Activity)>,
+    /// How many frames it is in, but for that of a signal which has just come.
+    depth: u32,
+    /// How many of those have calls that it did not see.
+    unseen: u32,
+    /// Innermost last, each with the depth that it lasts for. Empty before the first block.
+    activities: Vec<(u32, Activity)>,
     /// Whether another thread of its process started it.
     is_child: bool,
     /// What happened since the last block, and the next must settle.
@@ -111,8 +102,8 @@ impl Follower {
         let thread = &trace.threads()[thread.index()];
         let parent = thread.start.parent.map(|parent| &trace.threads()[parent.thread.index()]);
         Self {
-            frames: Vec::new(),
-            batches: 0,
+            depth: 0,
+            unseen: 0,
             activities: Vec::new(),
             is_child: parent.is_some_and(|parent| {
                 (parent.start.process, parent.start.space)
@@ -127,7 +118,7 @@ impl Follower {
         }
     }
 
-    /// Fills the regions of the thread's next batch, which needs blocks and calls.
+    /// Fills the regions of the thread's next batch, which needs its blocks and its stack.
     pub fn follow(&mut self, runtimes: &Runtimes, batch: &mut Batch) {
         let mut changes = std::mem::take(&mut batch.region_changes);
         self.read(runtimes, batch, &mut changes);
@@ -138,52 +129,57 @@ impl Follower {
 
     fn read(&mut self, runtimes: &Runtimes, batch: &Batch, cuts: &mut Vec<RegionChange>) {
         self.fork = None;
-        let mut calls = batch.calls.iter().peekable();
-        let (mut access, mut instructions, mut zone) = (0, 0, Zone::Program);
-        for (index, block) in (0..).zip(&batch.blocks) {
-            while let Some(call) = calls.next_if(|call| call.block <= index) {
-                access = call.access;
-                self.transfer(runtimes, call, instructions);
-            }
+        let blocks = &batch.blocks[..];
+        // The first block that has not been looked at, and the first near a runtime as last found.
+        let (mut next, mut near) = (0, None);
+        let mut change = 0;
+        let (mut counted, mut instructions) = (0, 0);
+        loop {
+            let index = match self.activities.last() {
+                _ if self.is_unsettled() => next,
+                Some((_, Activity::Work { .. } | Activity::Wait(Wait::Start | Wait::Binding))) => {
+                    near = near.filter(|&near| near >= next);
+                    *near.get_or_insert_with(|| next + runtimes.count_far(&blocks[next..]))
+                }
+                _ => blocks.len(),
+            };
+            let index = self.pass_changes(runtimes, batch, &mut change, index);
+            let Some(block) = blocks.get(index) else { break };
+            instructions += blocks[counted..index].iter().map(|b| u64::from(b.length)).sum::<u64>();
+            counted = index;
+            let access = batch.stack[change].access;
+            let mut cut = |region, meeting| {
+                cuts.push(RegionChange { access, instructions, region, meeting });
+            };
             let role = runtimes.role(block.first);
-            let is_unsettled = self.left.is_some() | self.called_back | self.is_lost;
-            if is_unsettled || role.zone == Zone::OpenMp || role.purpose.is_some() {
-                let works = matches!(self.activities.last(), Some((_, Activity::Work { .. })));
-                if works && !is_unsettled && zone == Zone::CLibrary {
-                    let (access, instructions) = self.call_place(cuts);
-                    cuts.push(RegionChange {
-                        access,
-                        instructions,
-                        region: Region::Waiting,
-                        meeting: None,
-                    });
-                }
-                let mut cut = |region, meeting| {
-                    cuts.push(RegionChange { access, instructions, region, meeting });
-                };
-                if std::mem::take(&mut self.is_lost) {
-                    self.find_place(batch, block.first, role, &mut cut);
-                }
-                self.arrive(batch, index, block.first, role, &mut cut);
+            if std::mem::take(&mut self.is_lost) {
+                self.find_place(batch, block.first, role, &mut cut);
             }
-            (instructions, zone) = (instructions + u64::from(block.length), role.zone);
+            self.arrive(batch, (change, index as u32), role, &mut cut);
+            next = index + 1;
+            if role.is_stub && matches!(self.activity(), Activity::Work { .. }) {
+                self.begin(Activity::Wait(Wait::Binding));
+                // A stub that leads straight to its function is the program's work.
+                let is_bound = blocks.get(next).is_none_or(|b| runtimes.role(b.first).is_runtime());
+                let instructions = instructions + u64::from(block.length) * u64::from(is_bound);
+                cuts.push(RegionChange {
+                    access,
+                    instructions,
+                    region: Region::Waiting,
+                    meeting: None,
+                });
+            }
         }
-        calls.for_each(|call| self.transfer(runtimes, call, instructions));
-        self.batches += 1;
         if batch.marks.last().is_some_and(|mark| mark.event == Event::Gap) {
-            self.frames.clear();
             self.activities.clear();
-            (self.left, self.called_back, self.is_lost) = (None, false, true);
+            self.left = None;
+            self.called_back = false;
+            self.is_lost = true;
         }
     }
 
-    /// Where the innermost call began. If the loader had to bind it first, that is waiting too: which
-    /// threads do so differs from run to run.
-    fn call_place(&self, cuts: &[RegionChange]) -> Place {
-        let entered =
-            self.frames.last().map(|frame| frame.entered).filter(|at| at.0 == self.batches);
-        let last_cut = cuts.last().map(|cut| (cut.access, cut.instructions));
-        entered.map(|at| at.1).max(last_cut).unwrap_or_default()
+    fn is_unsettled(&self) -> bool {
+        self.left.is_some() | self.called_back | self.is_lost
     }
 
     fn activity(&mut self) -> &mut Activity {
@@ -191,36 +187,68 @@ impl Follower {
     }
 
     fn begin(&mut self, activity: Activity) {
-        self.activities.push((self.frames.len(), activity));
+        let depth = if self.depth > self.unseen { self.depth } else { 0 };
+        self.activities.push((depth, activity));
+    }
+
+    /// Takes the changes of the stack after `done` that come before a block. Returns that block, or an
+    /// earlier one that has something to settle.
+    #[inline(never)]
+    fn pass_changes(
+        &mut self,
+        runtimes: &Runtimes,
+        batch: &Batch,
+        done: &mut usize,
+        mut block: usize,
+    ) -> usize {
+        loop {
+            // While it works, the usual calls above its activity's frame change nothing.
+            if let Some(&(depth, Activity::Work { .. })) = self.activities.last() {
+                let floor = depth.max(self.unseen);
+                let is_usual = |change: &&StackChange| {
+                    let is_plain = matches!(
+                        change.kind,
+                        ChangeKind::Call | ChangeKind::Return | ChangeKind::TailCall
+                    );
+                    is_plain & (change.depth >= floor) & (change.block as usize <= block)
+                };
+                let passed = batch.stack[*done + 1..].iter().take_while(is_usual).count();
+                *done += passed;
+                if passed > 0 {
+                    self.depth = batch.stack[*done].depth;
+                }
+            }
+            let next = batch.stack.get(*done + 1).filter(|next| next.block as usize <= block);
+            let Some(change) = next else { return block };
+            *done += 1;
+            self.change(runtimes, change);
+            if self.is_unsettled() {
+                block = change.block as usize;
+            }
+        }
     }
 
     #[inline]
-    fn transfer(&mut self, runtimes: &Runtimes, call: &Call, instructions: u64) {
-        // The first slot that is still in use.
-        let kept = match call.kind {
-            CallKind::Call | CallKind::Return => call.slot.saturating_add(1),
-            CallKind::LongJump => call.slot,
-            CallKind::TailCall => 0,
-        };
-        self.is_lost |= call.kind == CallKind::Return && self.frames.is_empty();
-        while self.frames.pop_if(|frame| frame.slot < kept).is_some() {
-            while let Some((_, left)) = self.activities.pop_if(|last| last.0 > self.frames.len()) {
-                self.left = Some(left);
-            }
-        }
-        let entered = (self.batches, (call.access, instructions));
-        match (call.kind, self.frames.last_mut()) {
-            (CallKind::Call, _) => {
-                self.frames.push(Frame { slot: call.slot, site: call.site, entered })
-            }
-            (CallKind::TailCall, Some(frame)) => frame.entered = entered,
+    fn change(&mut self, runtimes: &Runtimes, change: &StackChange) {
+        match change.kind {
+            ChangeKind::Signal(_) => return,
+            ChangeKind::Earlier | ChangeKind::Inherited => self.unseen = change.depth,
+            ChangeKind::Jump if change.depth == self.unseen + 1 => self.unseen = change.depth,
             _ => {}
         }
+        self.depth = change.depth;
+        self.is_lost |= change.kind == ChangeKind::Reset || self.depth < self.unseen;
+        self.unseen = self.unseen.min(self.depth);
+        while let Some((_, left)) = self.activities.pop_if(|last| last.0 > self.depth) {
+            self.left = Some(left);
+        }
         if let Some(&(_, Activity::Wait(wait))) = self.activities.last() {
-            let role = runtimes.role(call.site);
-            self.called_back = matches!(call.kind, CallKind::Call | CallKind::TailCall)
-                && role.calls_back
-                && (role.zone == Zone::OpenMp || wait == Wait::Start);
+            let role = change.kind.is_call().then(|| runtimes.role(change.site));
+            self.called_back = role.is_some_and(|role| {
+                role.calls_back
+                    && wait != Wait::Binding
+                    && (role.zone == Zone::OpenMp || wait == Wait::Start)
+            });
         }
     }
 
@@ -250,14 +278,15 @@ impl Follower {
         }
     }
 
+    /// Takes a block, which runs after a change of the stack. Both are given by their indices.
     fn arrive(
         &mut self,
         batch: &Batch,
-        block: u32,
-        site: SiteId,
+        (change, block): (usize, u32),
         role: Role,
         cut: &mut impl FnMut(Region, Option<Meeting>),
     ) {
+        let site = batch.blocks[block as usize].first;
         match (self.left.take(), self.activity()) {
             (Some(Activity::Work { .. }), Activity::Wait(_)) => cut(Region::Waiting, None),
             (Some(left), Activity::Work { first, region, team }) => {
@@ -270,9 +299,12 @@ impl Follower {
             _ => {}
         }
         let called_back = std::mem::take(&mut self.called_back);
+        if role.is_runtime() {
+            self.activities.pop_if(|last| matches!(last.1, Activity::Wait(Wait::Binding)));
+        }
         match *self.activity() {
-            Activity::Work { .. } if role.zone == Zone::OpenMp || role.purpose.is_some() => {
-                let wait = self.reason(role.purpose);
+            Activity::Work { .. } if role.is_runtime() => {
+                let wait = self.reason(role.purpose, batch.true_call(change));
                 self.begin(Activity::Wait(wait));
                 self.fork = Some(block);
                 let forks = matches!(role.purpose, Some(Purpose::Fork | Purpose::CreateThread));
@@ -302,8 +334,8 @@ impl Follower {
     }
 
     /// Why the program calls a function of a runtime.
-    fn reason(&mut self, purpose: Option<Purpose>) -> Wait {
-        let Some(&Frame { site: caller, .. }) = self.frames.last() else { return Wait::Pool };
+    fn reason(&mut self, purpose: Option<Purpose>, caller: Option<SiteId>) -> Wait {
+        let Some(caller) = caller else { return Wait::Pool };
         match purpose {
             Some(Purpose::Fork | Purpose::ThreadBarrier) => self.habits.regions = true,
             Some(Purpose::DynamicSchedule) => self.habits.dynamic_schedules = true,

@@ -1,9 +1,10 @@
 //! Which code belongs to a threading runtime, and which of its functions matter.
 
-use crate::subject::Subject;
 use iced_x86::{FlowControl, Instruction};
 use rewake_formats::trace::{Module, Site, SiteId, SymbolKind};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::{events::Block, subject::Subject};
 
 const OPENMP_LIBRARIES: [&str; 3] = ["libgomp", "libomp", "libiomp"];
 const C_LIBRARIES: [&str; 6] = ["libc.", "libc-", "libpthread", "ld-", "ld.", "[vdso]"];
@@ -64,15 +65,29 @@ pub struct Role {
     pub purpose: Option<Purpose>,
     /// Whether it calls or jumps through a pointer that the loader did not fill in.
     pub calls_back: bool,
+    /// Whether it starts a stub that leads to a runtime.
+    pub is_stub: bool,
+}
+
+impl Role {
+    /// Whether a thread that works starts to wait there.
+    pub fn is_runtime(self) -> bool {
+        self.zone == Zone::OpenMp || self.purpose.is_some()
+    }
 }
 
 /// The role of every site.
-pub struct Runtimes(Vec<Role>);
+pub struct Runtimes {
+    roles: Vec<Role>,
+    /// Whether it is a runtime's or a stub for one. Nearly every block asks only this.
+    is_near: Vec<bool>,
+}
 
 impl Runtimes {
     /// Classifies a trace's sites.
     pub fn new(subject: &Subject) -> Self {
         let modules: Vec<_> = subject.trace.modules().iter().map(ModuleRoles::new).collect();
+        let stubs = runtime_stubs(subject.trace.modules(), &modules);
         let role = |(site, (_, instruction)): (&Site, (_, &Instruction))| {
             let module = site.module.map(|module| &modules[module.index()]);
             let flow = instruction.flow_control();
@@ -81,26 +96,55 @@ impl Runtimes {
                 purpose: module.and_then(|module| module.purposes.get(&site.address).copied()),
                 calls_back: matches!(flow, FlowControl::IndirectCall | FlowControl::IndirectBranch)
                     && !instruction.is_ip_rel_memory_operand(),
+                is_stub: site.module.is_some_and(|id| stubs.contains(&(id.index(), site.address))),
             }
         };
         let sites = subject.trace.code().sites().iter();
-        Self(sites.zip(subject.program.instructions()).map(role).collect())
+        let roles = Vec::from_iter(sites.zip(subject.program.instructions()).map(role));
+        let is_near = roles.iter().map(|role| role.is_runtime() || role.is_stub).collect();
+        Self { roles, is_near }
     }
 
     /// Whether the program ran any code of a runtime. If not, it is all serial.
     pub fn are_used(&self) -> bool {
-        self.0.iter().any(|role| role.zone == Zone::OpenMp || role.purpose.is_some())
+        self.roles.iter().any(|role| role.is_runtime())
     }
 
     /// By site: whether it belongs to an OpenMP runtime.
     pub fn in_openmp(&self) -> Vec<bool> {
-        self.0.iter().map(|role| role.zone == Zone::OpenMp).collect()
+        self.roles.iter().map(|role| role.zone == Zone::OpenMp).collect()
     }
 
     #[inline]
     pub(super) fn role(&self, site: SiteId) -> Role {
-        self.0[site.index()]
+        self.roles[site.index()]
     }
+
+    /// How many blocks come before the first that is in a runtime, or in a stub for one.
+    #[inline(never)]
+    pub(super) fn count_far(&self, blocks: &[Block]) -> usize {
+        blocks.iter().take_while(|block| !self.is_near[block.first.index()]).count()
+    }
+}
+
+/// The module's index and the address of each stub that leads to a runtime.
+fn runtime_stubs(modules: &[Module], roles: &[ModuleRoles]) -> FxHashSet<(usize, u64)> {
+    let mut in_openmp = FxHashSet::default();
+    for (module, roles) in modules.iter().zip(roles) {
+        let own = module.symbols.iter().filter(|symbol| {
+            roles.zone(symbol.address) == Zone::OpenMp && !symbol.name.ends_with("@plt")
+        });
+        in_openmp.extend(own.filter_map(|symbol| symbol.name.split('@').next()));
+    }
+    let leads_there = |name: &str| in_openmp.contains(name) || Purpose::of(name).is_some();
+    let mut stubs = FxHashSet::default();
+    for (index, module) in modules.iter().enumerate() {
+        let symbols = module.symbols.iter();
+        let own =
+            symbols.filter(|symbol| symbol.name.strip_suffix("@plt").is_some_and(leads_there));
+        stubs.extend(own.map(|symbol| (index, symbol.address)));
+    }
+    stubs
 }
 
 struct ModuleRoles {

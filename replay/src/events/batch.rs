@@ -6,7 +6,7 @@ use rewake_formats::trace::{
     AccessKind, CallKind, HeapChanges, Mapping, OpenCall, SiteId, SpaceId, ThreadId,
 };
 
-use super::{Clue, Placements, PointKey, Region, RegionChange, Span};
+use super::{Callers, Clue, Placements, PointKey, Probed, Region, RegionChange, Span, StackChange};
 
 /// Small enough to stay in cache from replay to analysis, large enough to hide the hand-over.
 const READY_ACCESSES: usize = 1 << 13;
@@ -42,11 +42,22 @@ pub struct Batch {
     pub accesses: Vec<Access>,
     /// The bytes of accesses wider than [`Access::NARROW`].
     pub wide: Vec<u8>,
-    /// What changed the call stack.
+    /// The calls, returns and long jumps. What they do to the frames is in [`stack`](Self::stack).
     pub calls: Vec<Call>,
     /// Everything rarer. Always filled.
     pub marks: Vec<Mark>,
-    /// Where the calling context changes. The engine fills it.
+    /// The call stack at its start, and each change of that. With calls, the engine fills it, and the
+    /// next two.
+    pub stack: Vec<StackChange>,
+    /// Those of the frames at its start that it runs in, innermost first.
+    pub earlier_callers: Vec<Callers>,
+    /// The recorded child processes that it starts, each with the index of the last change of the stack.
+    pub forks: Vec<(usize, ThreadId)>,
+    /// The blocks that have scouted probes. The engine fills it.
+    pub probed: Vec<Probed>,
+    /// The calling context after each change of the stack, or one for the root if the user wants none.
+    /// The engine fills it. A skimmed batch has only those for its system calls, and those that
+    /// [`Wants::add_scouted_context`](super::Wants::add_scouted_context) asks for.
     pub spans: Vec<Span>,
     /// The point of each access. The engine fills it.
     pub points: Vec<PointKey>,
@@ -285,6 +296,10 @@ impl Batch {
         self.wide.clear();
         self.calls.clear();
         self.marks.clear();
+        self.stack.clear();
+        self.earlier_callers.clear();
+        self.forks.clear();
+        self.probed.clear();
         self.spans.clear();
         self.points.clear();
         self.syscall_points.clear();

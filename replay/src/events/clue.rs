@@ -21,8 +21,6 @@ pub enum Clue {
 pub struct MpiCall {
     /// Its first instruction.
     pub entry: SiteId,
-    /// Where on the stack its return address lies.
-    pub slot: u64,
     /// Its first arguments. The high half of an `int` means nothing.
     pub arguments: [u64; 9],
 }

@@ -33,7 +33,7 @@ impl PointKey {
 }
 
 /// Where in a batch a context takes over.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Span {
     /// The index of its first block.
     pub block: u32,
@@ -41,6 +41,8 @@ pub struct Span {
     pub access: u32,
     /// The context.
     pub context: ContextKey,
+    /// The one that the innermost frame's [last call](Batch::last_call) ran in.
+    pub caller: ContextKey,
 }
 
 impl Batch {
@@ -49,7 +51,7 @@ impl Batch {
     #[inline]
     pub fn blocks_by_context(&self) -> impl Iterator<Item = (ContextKey, &[Block])> {
         let (mut start, mut context) = (0, ContextKey::ROOT);
-        let end = Span { block: self.blocks.len() as u32, access: 0, context };
+        let end = Span { block: self.blocks.len() as u32, ..Span::default() };
         self.spans.iter().copied().chain([end]).filter_map(move |next| {
             let run = (context, &self.blocks[start..next.block as usize]);
             (start, context) = (next.block as usize, next.context);
@@ -61,6 +63,12 @@ impl Batch {
     pub fn point_of_mark(&self, index: usize) -> Option<PointKey> {
         let found = self.syscall_points.binary_search_by_key(&index, |entry| entry.0).ok()?;
         Some(self.syscall_points[found].1)
+    }
+
+    /// [`Span::caller`] after one of the changes of the stack. The batch must not be skimmed.
+    #[inline]
+    pub fn caller_context(&self, change: usize) -> ContextKey {
+        self.spans.get(change).map_or(ContextKey::ROOT, |span| span.caller)
     }
 
     /// The context of one block.

@@ -9,8 +9,10 @@ mod context;
 mod objects;
 mod operands;
 mod order;
+mod probed;
 mod program;
 mod regions;
+mod stack;
 mod transfers;
 mod wants;
 
@@ -22,10 +24,12 @@ pub use context::{ContextKey, PointKey, Span};
 pub use objects::{Life, ObjectKey, ObjectKind, Placements};
 pub use operands::Operands;
 pub use order::{Carried, Interval, Role, Run, Step, Steps, Window};
+pub use probed::{ProbeFinder, Probed};
 pub use program::Program;
 pub use regions::{Meeting, Region, RegionChange};
 pub use rewake_formats::trace::CallKind;
 use rewake_formats::trace::Segment;
+pub use stack::{Callers, ChangeKind, StackChange};
 pub use transfers::{Transfer, Transfers};
 pub use wants::{Probe, Wants};
 

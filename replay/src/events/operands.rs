@@ -46,13 +46,6 @@ impl<'a> Operands<'a> {
         known.get().1 as usize
     }
 
-    /// A general register, from words that start with a site's. It is 0 if nobody asked for it there.
-    #[inline]
-    pub fn general(&self, site: SiteId, register: usize, words: &[u64]) -> u64 {
-        let probe = self.wants.probe_in(site, self.is_skimmed);
-        if probe.general >> register & 1 == 0 { 0 } else { words[probe.general_offset(register)] }
-    }
-
     /// The lowest word of a vector register that was asked for, from words that start with a site's.
     #[inline]
     pub fn vector(&self, site: SiteId, register: usize, words: &[u64]) -> u64 {

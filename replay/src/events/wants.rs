@@ -11,7 +11,8 @@ pub struct Wants {
     pub accesses: bool,
     /// The values of accesses.
     pub values: bool,
-    /// [`Batch::calls`](super::Batch::calls).
+    /// [`Batch::calls`](super::Batch::calls), from which the engine makes
+    /// [`Batch::stack`](super::Batch::stack).
     pub calls: bool,
     /// [`Steps::runs`](super::Steps::runs). The engine makes them, not the source.
     pub runs: bool,
@@ -28,6 +29,11 @@ pub struct Wants {
     pub regions: bool,
     /// Whether lookouts need all columns too, so that the scout skims nothing. That makes it slow.
     pub scouts_accesses: bool,
+    /// Whether the scout finds every context. It then meets each first, so recursion is folded in one
+    /// way even before the contexts have their ids.
+    pub scouts_all_contexts: bool,
+    /// By site: whether skimmed batches have its context.
+    scouted_contexts: Vec<bool>,
     /// By site: all probes, and those that skimmed batches have too.
     probes: [Vec<Probe>; 2],
 }
@@ -55,6 +61,20 @@ impl Wants {
     pub fn add_scouted_probe(&mut self, site: SiteId, probe: Probe) {
         self.add_probe(site, probe);
         include(&mut self.probes[1], site, probe);
+    }
+
+    /// Asks, also in skimmed batches, for the context of the blocks that start at a site. That must have
+    /// a scouted probe.
+    pub fn add_scouted_context(&mut self, site: SiteId) {
+        self.contexts = true;
+        self.scouted_contexts.resize(self.scouted_contexts.len().max(site.index() + 1), false);
+        self.scouted_contexts[site.index()] = true;
+    }
+
+    /// Whether anything has asked for that.
+    #[inline]
+    pub fn scouts_context(&self, site: SiteId) -> bool {
+        self.scouted_contexts.get(site.index()) == Some(&true)
     }
 }
 

@@ -66,5 +66,5 @@ pub fn of_mpi(machine: &mut Machine, entry: SiteId) -> Clue {
         Some(&register) => machine.general()[register],
         None => word(machine, slot.wrapping_add(8 * (index + 1 - ARGUMENTS.len()) as u64)),
     });
-    Clue::Mpi(MpiCall { entry, slot, arguments })
+    Clue::Mpi(MpiCall { entry, arguments })
 }

@@ -15,11 +15,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Findings,
-    frames::{Ended, Frame, Frames, Height},
+    frames::{Ended, Frame, Frames, Level},
 };
 use crate::{
     engine::{Edges, Outbox, Owner},
-    events::{Batch, Block, Call, Event, Step, Steps, Transfers},
+    events::{Batch, Block, Event, StackChange, Step, Steps, Transfers},
 };
 
 /// Enough calls to judge the longest period on five of its repeats.
@@ -96,8 +96,8 @@ enum Note {
     Runs(SiteId),
     /// Calls begin and end, which take so many instructions in all.
     Calls { functions: Functions, work: u64 },
-    /// A transfer goes higher than any before it in the slice.
-    Rises { height: Height, now: u64 },
+    /// A change of the stack ends a lower level than any before it in the slice.
+    Rises { level: Level, now: u64 },
 }
 
 impl Edges for Log {
@@ -123,7 +123,7 @@ struct Thread {
     instructions: u64,
     notes: Vec<Note>,
     /// That of the last [`Note::Rises`], and whether a [`Note::Runs`] has followed it.
-    height: Option<Height>,
+    level: Option<Level>,
     has_run: bool,
     /// What the next [`Note::Calls`] will hold.
     functions: Functions,
@@ -164,10 +164,10 @@ impl<'a> Meter<'a> {
     fn follow(&mut self, batch: &Batch) {
         let thread = self.threads.entry(batch.thread).or_default();
         let mut next = 0;
-        for call in &batch.calls {
-            let end = call.block as usize;
+        for change in &batch.stack[1..] {
+            let end = change.block as usize;
             thread.run(&batch.blocks[next..end], self.transfers);
-            thread.transfer(call, batch.thread);
+            thread.change(change, batch.thread);
             next = end;
         }
         thread.run(&batch.blocks[next..], self.transfers);
@@ -190,9 +190,9 @@ impl Thread {
     }
 
     #[inline]
-    fn transfer(&mut self, call: &Call, id: ThreadId) {
-        let height = Height::of(call);
-        while let Some(ended) = self.frames.pop_below(height, self.instructions) {
+    fn change(&mut self, change: &StackChange, id: ThreadId) {
+        let Some(level) = Level::ended_by(change) else { return };
+        while let Some(ended) = self.frames.pop_from(level, self.instructions) {
             if self.frames.is_empty() {
                 self.work += ended.work;
             }
@@ -200,13 +200,13 @@ impl Thread {
                 self.functions.entry(site).or_default().add(id, &ended);
             }
         }
-        if self.frames.is_empty() && Some(height) > self.height {
-            self.note(Note::Rises { height, now: self.instructions });
-            self.height = Some(height);
+        if self.frames.is_empty() && self.level.is_none_or(|lowest| level < lowest) {
+            self.note(Note::Rises { level, now: self.instructions });
+            self.level = Some(level);
             self.has_run = false;
         }
-        if let Some(frame) = Frame::opened_by(call, self.instructions) {
-            self.frames.push(frame);
+        if change.kind.is_call() {
+            self.frames.push(Frame::new(level, self.instructions));
         }
     }
 
@@ -250,8 +250,8 @@ impl Owner<Findings, Log> for Ledger {
                         self.functions.entry(site).or_default().append(calls, are_outermost);
                     }
                 }
-                Note::Rises { height, now } => {
-                    while let Some(ended) = frames.pop_below(height, start + now) {
+                Note::Rises { level, now } => {
+                    while let Some(ended) = frames.pop_from(level, start + now) {
                         let Some(site) = ended.function else { continue };
                         self.functions.entry(site).or_default().add(log.thread, &ended);
                     }

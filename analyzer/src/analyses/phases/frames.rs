@@ -4,43 +4,37 @@ use rewake_formats::trace::SiteId;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    events::{Call, CallKind},
+    events::{ChangeKind, StackChange},
     maps::DenseMap,
 };
 
-/// More frames than fit on a usual stack. A made-up trace could call without end.
-const MAX_DEPTH: usize = 1 << 19;
-
-/// A place on the stack. A transfer ends the frames that are below its own height.
+/// A place among the measured calls. One frame of the stack can hold two: the function that was called
+/// lasts through a chain of tail calls, and the last function in that chain comes after it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Height {
-    slot: u64,
-    level: Level,
+pub struct Level {
+    depth: u32,
+    is_tail_call: bool,
 }
 
-/// The order within one slot. Only the function that was called lasts through a chain of tail calls.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-enum Level {
-    TailCalled,
-    Called,
-    Above,
-}
-
-impl Height {
+impl Level {
+    /// The lowest that a change leaves no call in. None unless it starts or ends a measured call.
     #[inline]
-    pub fn of(call: &Call) -> Self {
-        let level = match call.kind {
-            CallKind::LongJump => Level::TailCalled,
-            CallKind::TailCall => Level::Called,
-            CallKind::Call | CallKind::Return => Level::Above,
-        };
-        Self { slot: call.slot, level }
+    pub fn ended_by(change: &StackChange) -> Option<Self> {
+        let depth = change.depth;
+        match change.kind {
+            ChangeKind::Call => Some(Self { depth, is_tail_call: false }),
+            ChangeKind::TailCall | ChangeKind::Jump => Some(Self { depth, is_tail_call: true }),
+            ChangeKind::Return | ChangeKind::Leave => {
+                Some(Self { depth: depth + 1, is_tail_call: false })
+            }
+            _ => None,
+        }
     }
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Frame {
-    height: Height,
+    level: Level,
     /// None until code runs that is no stub.
     function: Option<SiteId>,
     /// The thread's instructions when it started, and those of its callees since.
@@ -49,16 +43,10 @@ pub struct Frame {
 }
 
 impl Frame {
-    /// The one that a transfer opens, if any, after so many of the thread's instructions.
+    /// One that starts after so many of the thread's instructions.
     #[inline]
-    pub fn opened_by(call: &Call, start: u64) -> Option<Self> {
-        let level = match call.kind {
-            CallKind::Call => Level::Called,
-            CallKind::TailCall => Level::TailCalled,
-            CallKind::Return | CallKind::LongJump => return None,
-        };
-        let height = Height { slot: call.slot, level };
-        Some(Self { height, function: None, start, in_callees: 0 })
+    pub fn new(level: Level, start: u64) -> Self {
+        Self { level, function: None, start, in_callees: 0 }
     }
 
     /// The same, if the thread had run so many more instructions before.
@@ -101,10 +89,8 @@ impl Frames {
 
     #[inline]
     pub fn push(&mut self, frame: Frame) {
-        if self.frames.len() < MAX_DEPTH {
-            frame.function.iter().for_each(|site| *self.depths.entry(site.0) += 1);
-            self.frames.push(frame);
-        }
+        frame.function.iter().for_each(|site| *self.depths.entry(site.0) += 1);
+        self.frames.push(frame);
     }
 
     /// Tells the innermost frame its function, unless it knows.
@@ -122,11 +108,11 @@ impl Frames {
         self.frames.last_mut().iter_mut().for_each(|caller| caller.in_callees += work);
     }
 
-    /// Ends the innermost frame after so many of the thread's instructions, if it is below a height.
+    /// Ends the innermost frame after so many of the thread's instructions, if it is at a level or deeper.
     #[inline]
-    pub fn pop_below(&mut self, height: Height, now: u64) -> Option<Ended> {
+    pub fn pop_from(&mut self, level: Level, now: u64) -> Option<Ended> {
         let Frame { function, start, in_callees, .. } =
-            self.frames.pop_if(|frame| frame.height < height)?;
+            self.frames.pop_if(|frame| frame.level >= level)?;
         let work = now - start;
         self.add_callees(work);
         let is_outermost = function.is_some_and(|site| {

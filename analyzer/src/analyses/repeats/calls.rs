@@ -18,20 +18,17 @@ use super::{
 };
 use crate::{
     analyses::{Analysis, Output},
+    calls::Watch,
     engine::{
         self, BySegment, Counts, Keys, Lookout, Observer, Outbox, Owner, Owners, SegmentObserver,
         Sliced, Start, Worker,
     },
-    events::{Batch, Call, CallKind, Event, Operands, Probe, Step, Steps, Wants},
+    events::{Batch, Event, Operands, Probe, Step, Steps, Wants},
     facts::{class::Class, math},
     subject::Subject,
 };
 
 const KIND: &str = "repeated_call";
-
-const STACK_POINTER: usize = 4;
-/// Only the innermost calls matter, and a switch of stacks leaves some behind for good.
-const KEPT_CALLS: usize = 1 << 10;
 
 pub struct RepeatedCalls {
     /// The trace's math functions, by first instruction.
@@ -52,7 +49,7 @@ impl Sliced for RepeatedCalls {
             wants.calls = true;
             wants.contexts = true;
             let vectors = (1 << function.arguments) - 1;
-            wants.add_probe(site, Probe { general: 1 << STACK_POINTER, vectors, vector_words: 1 });
+            wants.add_probe(site, Probe { general: 0, vectors, vector_words: 1 });
         }
     }
 
@@ -109,7 +106,7 @@ impl RepeatedCalls {
         Caller {
             functions: self,
             operands: Operands::new(subject.program, wants),
-            stack: Vec::new(),
+            watch: Watch::default(),
             running: None,
             instructions: 0,
             piece: Piece::empty(first.thread, first.position),
@@ -149,12 +146,6 @@ struct Piece {
     positions: Range<u64>,
     /// Each site's first and last call.
     sites: FxHashMap<SiteId, [(Place, Visit); 2]>,
-    /// A function that it enters for a call of an earlier piece, with the slot of that call.
-    inherited: Option<(u64, Visit)>,
-    /// Its calls that have not returned, each with its slot.
-    open: Vec<(u64, Place)>,
-    /// Whether the segment ends within a math function.
-    ends_running: bool,
     ends_with_gap: bool,
 }
 
@@ -173,16 +164,13 @@ pub struct Edges {
 
 impl engine::Edges for Edges {
     fn size(&self) -> usize {
-        let of_piece = |piece: &Piece| {
-            piece.sites.len() * size_of::<[(Place, Visit); 2]>() + size_of_val(&piece.open[..])
-        };
+        let of_piece = |piece: &Piece| piece.sites.len() * size_of::<[(Place, Visit); 2]>();
         size_of_val(&self.pieces[..]) + self.pieces.iter().map(of_piece).sum::<usize>()
     }
 
     fn translate(&mut self, keys: &Keys) {
-        for Piece { sites, open, .. } in &mut self.pieces {
-            let calls = sites.values_mut().flatten().map(|call| &mut call.0);
-            for place in calls.chain(open.iter_mut().map(|open| &mut open.1)) {
+        for piece in &mut self.pieces {
+            for (place, _) in piece.sites.values_mut().flatten() {
                 place.1 = keys.context(place.1);
             }
         }
@@ -241,9 +229,6 @@ struct Past {
     end: u64,
     /// By site.
     last: FxHashMap<SiteId, (Place, Visit)>,
-    /// The latest open call with each slot: lazy binding can put segments between a call and its function.
-    open: FxHashMap<u64, Place>,
-    is_running: bool,
 }
 
 impl LastCalls<'_> {
@@ -251,17 +236,11 @@ impl LastCalls<'_> {
         // In an estimate, a site's last call may lie in what was skimmed.
         let adjoins = |past: &Past| past.end == piece.positions.start;
         let mut past = self.threads.remove(&piece.thread).filter(adjoins).unwrap_or_default();
-        let entered = piece.inherited.filter(|_| !past.is_running);
-        self.findings.math_calls += u64::from(entered.is_some());
-        let inherited =
-            entered.and_then(|(slot, visit)| Some([(*past.open.get(&slot)?, visit); 2]));
-        for [first, last] in inherited.into_iter().chain(piece.sites.into_values()) {
+        for [first, last] in piece.sites.into_values() {
             if let Some(earlier) = past.last.insert(first.0.0, last) {
                 self.functions.compare(earlier, first, &mut self.findings);
             }
         }
-        past.open.extend(piece.open);
-        past.is_running = piece.ends_running;
         past.end = piece.positions.end;
         if !piece.ends_with_gap {
             self.threads.insert(piece.thread, past);
@@ -289,10 +268,10 @@ impl Owner<Findings, Edges> for LastCalls<'_> {
 struct Caller<'a> {
     functions: &'a RepeatedCalls,
     operands: Operands<'a>,
-    /// The calls that have not returned, each with its slot.
-    stack: Vec<(u64, Place)>,
-    /// The math function that is running, with its slot. What that calls in turn is part of it.
-    running: Option<(u64, Visit)>,
+    watch: Watch,
+    /// The math function that is running, with its call if that was recorded. What it calls in turn is
+    /// part of it.
+    running: Option<(Option<Place>, Visit)>,
     /// Since it started.
     instructions: u64,
     piece: Piece,
@@ -300,7 +279,8 @@ struct Caller<'a> {
 }
 
 impl Caller<'_> {
-    fn enter(&mut self, entry: SiteId, words: &[u64]) {
+    fn enter(&mut self, batch: &Batch, block: usize, words: &[u64]) {
+        let entry = batch.blocks[block].first;
         let function = &self.functions.entries[&entry];
         let mask = u64::MAX >> (64 - 8 * function.size);
         let argument = |number: usize| match number < function.arguments {
@@ -308,51 +288,25 @@ impl Caller<'_> {
             false => 0,
         };
         let visit = Visit { entry, arguments: [0, 1].map(argument), instructions: 0 };
-        self.running = Some((self.operands.general(entry, STACK_POINTER, words), visit));
+        self.running = Some((self.watch.enter(batch, block), visit));
         self.instructions = 0;
     }
 
     fn end(&mut self) {
-        let Some((slot, visit)) = self.running.take() else { return };
+        let Some((call, visit)) = self.running.take() else { return };
         let visit = Visit { instructions: self.instructions, ..visit };
-        let Some((_, place)) = self.stack.pop_if(|open| open.0 == slot) else {
-            // Only the first can be for a call of an earlier segment.
-            self.findings.math_calls += u64::from(self.piece.inherited.is_some());
-            self.piece.inherited.get_or_insert((slot, visit));
-            return;
-        };
         // The segment began within the math function that made this call.
-        if self.functions.is_within[place.0.index()] {
+        if call.is_some_and(|(site, _)| self.functions.is_within[site.index()]) {
             return;
         }
         self.findings.math_calls += 1;
+        let Some(place) = call else { return };
         match self.piece.sites.get_mut(&place.0) {
             Some([_, last]) => {
                 let earlier = mem::replace(last, (place, visit));
                 self.functions.compare(earlier, (place, visit), &mut self.findings);
             }
             None => _ = self.piece.sites.insert(place.0, [(place, visit); 2]),
-        }
-    }
-
-    #[inline]
-    fn transfer(&mut self, call: &Call, place: impl FnOnce() -> Place) {
-        let leaves = |slot: u64| match call.kind {
-            CallKind::TailCall | CallKind::LongJump => slot < call.slot,
-            CallKind::Call | CallKind::Return => slot <= call.slot,
-        };
-        match self.running {
-            Some((slot, _)) if !leaves(slot) => return,
-            _ => self.end(),
-        }
-        let is_call = matches!(call.kind, CallKind::Call | CallKind::TailCall);
-        while self.stack.pop_if(|open| leaves(open.0) || is_call && open.0 == call.slot).is_some() {
-        }
-        if is_call {
-            if self.stack.len() == 2 * KEPT_CALLS {
-                self.stack.drain(..KEPT_CALLS);
-            }
-            self.stack.push((call.slot, place()));
         }
     }
 }
@@ -369,20 +323,19 @@ impl SegmentObserver<Outcome> for Caller<'_> {
         if self.functions.entries.is_empty() {
             return;
         }
-        let (mut words, mut calls, mut index) = (&batch.operands[..], &batch.calls[..], 0);
-        for (context, blocks) in batch.blocks_by_context() {
-            for &block in blocks {
-                if self.functions.is_entry[block.first.index()] && self.running.is_none() {
-                    self.enter(block.first, words);
-                }
-                self.instructions += u64::from(block.length);
-                (words, index) = (&words[self.operands.of_block(block)..], index + 1);
-                while let [call, later @ ..] = calls
-                    && call.block <= index
-                {
-                    self.transfer(call, || (call.site, context));
-                    calls = later;
-                }
+        self.watch.begin(batch);
+        if self.watch.ends_after(0) {
+            self.end();
+        }
+        let mut words = &batch.operands[..];
+        for (index, &block) in batch.blocks.iter().enumerate() {
+            if self.functions.is_entry[block.first.index()] && self.running.is_none() {
+                self.enter(batch, index, words);
+            }
+            self.instructions += u64::from(block.length);
+            words = &words[self.operands.of_block(block)..];
+            if self.watch.ends_after(index + 1) {
+                self.end();
             }
         }
         self.piece.positions.end = batch.position + batch.instructions;
@@ -394,10 +347,8 @@ impl SegmentObserver<Outcome> for Caller<'_> {
             return Outcome::default();
         }
         if ends_segment {
-            self.piece.ends_running = self.running.is_some();
             self.end();
         }
-        self.piece.open = self.stack;
         Outcome { findings: self.findings, pieces: vec![self.piece] }
     }
 }

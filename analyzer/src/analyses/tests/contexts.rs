@@ -13,7 +13,8 @@ use tempfile::TempDir;
 use super::script::{Item, Part, Script, Thread, only, touch};
 use crate::{
     Options,
-    contexts::{Contexts, Regions, Stacks},
+    calls::{Follower, Forks},
+    contexts::{Contexts, Regions, Tracker},
     events::{Batch, CallKind, Event, Program, Source, Wants},
     names::Names,
     subject::Subject,
@@ -23,7 +24,7 @@ use crate::{
 const CALLS: u32 = 14;
 const RETURN: u32 = CALLS;
 const LONG_JUMP: u32 = CALLS + 1;
-const WORK: u32 = CALLS + 2;
+pub const WORK: u32 = CALLS + 2;
 const STACK: u64 = 1 << 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -236,12 +237,15 @@ fn track(script: &Script, mut choose: impl FnMut(usize) -> usize) -> (Vec<Contex
         }
         left.extend((!own.is_empty()).then_some(own));
     }
-    let mut stacks = Stacks::new(&contexts, true);
+    let forks = Forks::new(&trace);
+    let mut calls = Follower::new(&trace, &forks);
+    let mut tracker = Tracker::new(&contexts, &wants);
     while !left.is_empty() {
         let next = choose(left.len());
         let (segment, mut batch) = left[next].pop_front().unwrap();
-        stacks = stacks.fork();
-        stacks.follow(segment, &mut batch).unwrap();
+        calls.follow(segment, &mut batch);
+        tracker = tracker.fork();
+        tracker.follow(segment, &mut batch).unwrap();
         batches[segment.thread.index()].push(batch);
         left.retain(|own| !own.is_empty());
     }

@@ -1,6 +1,7 @@
 //! Each analysis against a slow, obvious reference, on seeded random streams of events.
 
 mod cache;
+mod calls;
 mod contexts;
 mod dead_work;
 mod driver;

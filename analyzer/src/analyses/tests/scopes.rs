@@ -6,7 +6,10 @@ use fastrand::Rng;
 use rewake_formats::{tables::RedundancyRow, trace::AccessKind};
 
 use super::script::{Item, Part, Script, Thread, only, stamp, touch};
-use crate::events::{CallKind, Event};
+use crate::{
+    Options,
+    events::{CallKind, Event},
+};
 
 pub const STACK_TOP: u64 = 1 << 40;
 const FUNCTIONS: usize = 3;
@@ -198,10 +201,13 @@ pub fn random(seed: u64) -> (Script, Found) {
 #[test]
 fn scopes_equal_those_of_the_program_as_written() {
     let (mut scoped, mut unscoped) = (0, 0);
-    for seed in 0..40 {
+    for seed in 0..80 {
         let (script, expected) = random(seed);
         let mut found = Found::new();
-        let tables = script.analyze(1 + seed as usize % 3, &only(&["redundant_load"]));
+        // Only in long slices does the scout skim any of these short segments.
+        let slice_length = [None, Some(500)][seed as usize / 40];
+        let options = Options { slice_length, ..only(&["redundant_load"]) };
+        let tables = script.analyze(1 + seed as usize % 3, &options);
         for row in tables.rows::<RedundancyRow>() {
             let key = (row.site.site_id.unwrap(), row.other_site_id.unwrap(), row.scope_site_id);
             *found.entry(key).or_default() += row.count;

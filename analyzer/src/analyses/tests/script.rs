@@ -115,7 +115,7 @@ impl Script {
         self.trace_in(None)
     }
 
-    fn trace_in(&self, module: Option<&Module>) -> Trace {
+    pub fn trace_in(&self, module: Option<&Module>) -> Trace {
         let header = Header { cpu: self.cpu.clone(), ..Header::default() };
         let mut writer = TraceWriter::new(Vec::new(), &header).unwrap();
         for _ in 0..=self.threads.iter().map(|thread| thread.space).max().unwrap_or(0) {

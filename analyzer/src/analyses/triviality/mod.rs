@@ -53,6 +53,7 @@ impl Sliced for Triviality {
 
     fn want(&self, wants: &mut Wants) {
         (wants.blocks, wants.accesses, wants.values, wants.contexts) = (true, true, true, true);
+        wants.calls |= !self.entries.is_empty();
         let rules = (0..).map(SiteId).zip(&self.rules);
         let rules = rules.filter_map(|(site, rule)| Some((site, rule.as_deref()?)));
         for (site, rule) in rules.chain(self.entries.iter().map(|(&site, rule)| (site, rule))) {

@@ -6,7 +6,6 @@ use rewake_formats::trace::SiteId;
 
 use super::{
     Triviality,
-    calls::Transfer,
     check::{Lanes, Scalar},
     rule::Operand,
 };
@@ -42,7 +41,6 @@ pub struct Plan<'a> {
     /// If a math function starts here, the test of its arguments.
     pub entry: Option<Box<Lanes<'a>>>,
     pub last: SiteId,
-    pub transfer: Transfer,
     pub cost: u64,
     /// The numbers of the last two plans that followed it.
     pub successors: [u32; 2],
@@ -124,14 +122,7 @@ impl<'a> Planner<'a> {
             (cost, last) = (cost + analysis.costs[site.index()], site);
         }
         let entry = analysis.entries.get(&block.first).map(|rule| lanes(rule, block.first).into());
-        let sites = subject.trace.code().sites();
-        let is_entry = |address| {
-            let place = (sites[last.index()].module, address);
-            let mut entries = analysis.entries.keys().map(|entry| &sites[entry.index()]);
-            entries.any(|entry| (entry.module, entry.address) == place)
-        };
-        let transfer = Transfer::of(subject, last, is_entry);
         let (steps, successors) = (start..steps.len() as u32, [0; 2]);
-        Plan { block, other: 0, words, steps, entry, last, transfer, cost, successors }
+        Plan { block, other: 0, words, steps, entry, last, cost, successors }
     }
 }

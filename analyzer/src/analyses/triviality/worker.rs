@@ -92,7 +92,8 @@ impl<'a> Checker<'a> {
     }
 
     #[inline(always)]
-    fn run(&mut self, block: Block, context: ContextKey, ends_batch: bool, input: &mut Operands) {
+    fn run(&mut self, block: Block, context: ContextKey, index: usize, input: &mut Operands) {
+        let ends_batch = index + 1 == input.batch.blocks.len();
         let number = self.plans.find(block);
         let last = self.follow(number, block.first);
         let ((plan, steps), counter) = (self.plans.get(number), &mut self.counter);
@@ -101,10 +102,16 @@ impl<'a> Checker<'a> {
         let mut counted = Held::MAX;
         if let Some(calls) = &mut self.calls {
             if let Some(lanes) = &plan.entry {
-                calls.enter((block.first, scope), lanes, input.registers, &mut counter.findings);
+                calls.enter(
+                    (input.batch, index),
+                    scope,
+                    lanes,
+                    input.registers,
+                    &mut counter.findings,
+                );
             }
             counted = if calls.is_trivial() { 0 } else { counted };
-            calls.leave((plan.last, scope), plan.transfer, plan.cost, &mut counter.findings);
+            calls.run(index + 1, plan.cost, &mut counter.findings);
         }
         if steps.len() > Set::SHORT || ends_batch || self.unfinished.is_some() {
             let program = counter.subject.program;
@@ -156,8 +163,8 @@ impl<'a> Checker<'a> {
             for &block in blocks {
                 let end = batch.block_ends[index] as usize;
                 input.accesses = &batch.accesses[std::mem::replace(&mut start, end)..end];
+                self.run(block, context, index, &mut input);
                 index += 1;
-                self.run(block, context, index == batch.blocks.len(), &mut input);
             }
         }
         let is_used_up = input.registers.is_empty();
@@ -177,6 +184,9 @@ impl SegmentObserver<Findings> for Checker<'_> {
     }
 
     fn feed(&mut self, batch: &Batch) {
+        if let Some(calls) = &mut self.calls {
+            calls.begin(batch, &mut self.counter.findings);
+        }
         check_batch(self, batch);
     }
 

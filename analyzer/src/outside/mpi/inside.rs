@@ -7,12 +7,12 @@ use std::ops::Range;
 use rewake_formats::trace::ThreadId;
 use rustc_hash::FxHashMap;
 
-use crate::events::{Batch, Call, CallKind, Clue, Event};
+use crate::events::{Batch, Clue, Event, Mark};
 
 #[derive(Clone, Default)]
 struct Thread {
-    /// Where the return address of its outermost open call lies.
-    slot: Option<u64>,
+    /// That of the frame of its outermost open call.
+    depth: Option<u32>,
     /// Ranges of its latest batch's accesses, ascending.
     accesses: Vec<Range<usize>>,
 }
@@ -23,30 +23,27 @@ pub struct Inside(FxHashMap<ThreadId, Thread>);
 impl Inside {
     /// Takes in a thread's next batch, which must have its calls.
     pub fn join(&mut self, batch: &Batch) {
-        let Thread { slot, accesses } = self.0.entry(batch.thread).or_default();
+        let Thread { depth, accesses } = self.0.entry(batch.thread).or_default();
         accesses.clear();
-        let (mut start, mut calls) = (0, &batch.calls[..]);
-        for mark in batch.marks.iter().map(Some).chain([None]) {
-            let next = match mark.map(|mark| &mark.event) {
-                Some(Event::Clue(clue)) => match &**clue {
-                    Clue::Mpi(call) => Some(call.slot),
-                    _ => continue,
-                },
-                Some(Event::Gap) | None => None,
-                Some(_) => continue,
-            };
-            let due =
-                calls.partition_point(|call| mark.is_none_or(|mark| call.block <= mark.block));
-            let earlier = calls.split_off(..due).unwrap_or_default();
-            let now = mark.map_or(batch.accesses.len(), |mark| mark.access as usize);
-            if let Some(open) = *slot {
-                let end = earlier.iter().find(|call| leaves(call, open));
-                accesses.push(start..end.map_or(now, |call| call.access as usize));
-                let is_gap = mark.is_some() && next.is_none();
-                slot.take_if(|_| end.is_some() || is_gap);
+        let is_call = |mark: &&Mark| matches!(&mark.event, Event::Clue(clue) if matches!(**clue, Clue::Mpi(_)));
+        let mut calls = batch.marks.iter().filter(is_call);
+        // The last change of the stack that is done, and the first access of the open call.
+        let (mut change, mut start) = (0, 0);
+        loop {
+            if let Some(open) = *depth {
+                let Some(end) = batch.end_of_frame(change, open) else {
+                    return accesses.push(start..batch.accesses.len());
+                };
+                accesses.push(start..batch.stack[end].access as usize);
+                change = end;
             }
-            *slot = slot.or(next);
-            start = now;
+            *depth = None;
+            let Some(call) = calls.find(|call| call.block >= batch.stack[change].block) else {
+                return;
+            };
+            change = batch.change_at(change, call.block);
+            start = call.access as usize;
+            *depth = Some(batch.stack[change].depth);
         }
     }
 
@@ -62,8 +59,4 @@ impl Inside {
             next => (false, next.map_or(usize::MAX, |range| range.start)),
         }
     }
-}
-
-fn leaves(call: &Call, slot: u64) -> bool {
-    matches!(call.kind, CallKind::Return | CallKind::LongJump) && call.slot >= slot
 }

@@ -80,7 +80,6 @@ struct Frame {
     entered: u32,
     /// Its caller's [`Nest::base`].
     base: usize,
-    is_signal: bool,
 }
 
 impl<'a> Nest<'a> {
@@ -141,15 +140,16 @@ impl<'a> Nest<'a> {
             let now = self.start + before;
             match turn {
                 Turn::Reach(place) => self.reach(place, now),
-                Turn::Call(slot) => self.enter(slot, now, false),
-                Turn::Leave(slot) => self.leave(slot),
-                Turn::LeaveLoops(slot) => {
-                    self.leave(slot);
+                Turn::Enter(slot) => self.enter(slot, now),
+                Turn::TailCall => {
+                    self.open.truncate(self.base);
+                    self.frames.last_mut().into_iter().for_each(|frame| frame.entered = now);
+                }
+                Turn::Leave(depth) => self.leave(depth),
+                Turn::LeaveLoops(depth) => {
+                    self.leave(depth);
                     self.open.truncate(self.base);
                 }
-                Turn::Signal(slot) => self.enter(slot, now, true),
-                Turn::SignalReturn => self.leave_handler(),
-                Turn::Gap => (self.open, self.frames, self.base) = Default::default(),
             }
         }
         self.note_innermost();
@@ -258,29 +258,16 @@ impl<'a> Nest<'a> {
     }
 
     #[inline(always)]
-    fn enter(&mut self, slot: u64, now: u32, is_signal: bool) {
-        // A handler may run on a stack of its own, anywhere.
-        if !is_signal && self.frames.last().is_some_and(|frame| frame.slot <= slot) {
-            self.leave(slot);
-        }
-        self.frames.push(Frame { slot, entered: now, base: self.base, is_signal });
+    fn enter(&mut self, slot: u64, now: u32) {
+        self.frames.push(Frame { slot, entered: now, base: self.base });
         self.base = self.open.len();
     }
 
     #[inline(always)]
-    fn leave(&mut self, slot: u64) {
-        // The frames from before a window are not known, but their loops end too.
-        if self.frames.is_empty() {
-            self.open.clear();
-        }
-        while let Some(frame) = self.frames.pop_if(|frame| frame.slot <= slot) {
-            self.open.truncate(self.base);
-            self.base = frame.base;
-        }
-    }
-
-    fn leave_handler(&mut self) {
-        if let Some(frame) = self.frames.pop_if(|frame| frame.is_signal) {
+    fn leave(&mut self, depth: u32) {
+        while self.frames.len() > depth as usize
+            && let Some(frame) = self.frames.pop()
+        {
             self.open.truncate(self.base);
             self.base = frame.base;
         }

@@ -1,59 +1,38 @@
 //! The moments in a batch at which a thread's open loops and calls change.
 
+use std::ops::Range;
+
 use super::loops::{Loops, Place};
-use crate::events::{Batch, CallKind, Event};
+use crate::events::{Batch, ChangeKind};
 
 #[derive(Clone, Copy)]
 pub enum Turn {
     Reach(Place),
-    Call(u64),
-    /// Ends the frames whose slots are at or below an address.
-    Leave(u64),
+    /// Adds a frame with this slot.
+    Enter(u64),
+    /// The innermost frame starts anew, with another function.
+    TailCall,
+    /// Ends the frames past a depth.
+    Leave(u32),
     /// The same, for a return to code that is in no loop. That saves most returns a second turn.
-    LeaveLoops(u64),
-    Signal(u64),
-    SignalReturn,
-    Gap,
+    LeaveLoops(u32),
 }
 
 /// Lists a batch's turns, each with the accesses before it. `last` is the place at which its first
 /// block would be no turn; it returns the same for the next batch.
 pub fn list(loops: &Loops, batch: &Batch, last: Place, turns: &mut Vec<(u32, Turn)>) -> Place {
     turns.clear();
-    let mut scan = Scan { loops, batch, turns, block: 0, last };
-    let mut calls = &batch.calls[..];
-    for mark in batch.marks.iter().map(Some).chain([None]) {
-        while let [call, later @ ..] = calls
-            && mark.is_none_or(|mark| call.block <= mark.block)
-        {
-            calls = later;
-            let (turn, then) = match call.kind {
-                CallKind::Call | CallKind::TailCall => (Turn::Call(call.slot), Place::default()),
-                CallKind::Return if scan.is_in_no_loop(call.block) => {
-                    (Turn::LeaveLoops(call.slot), Place::default())
-                }
-                CallKind::Return => (Turn::Leave(call.slot), Place::UNKNOWN),
-                CallKind::LongJump => (Turn::Leave(call.slot.saturating_sub(1)), Place::UNKNOWN),
-            };
-            scan.until(call.block as usize);
-            scan.turns.push((call.access, turn));
-            scan.last = then;
-        }
-        let Some(mark) = mark else { break };
-        let turn = match mark.event {
-            // The frame outlasts the handler's `ret`, and the `rt_sigreturn` above that.
-            Event::SignalEntry { stack_pointer, .. } => {
-                Turn::Signal(stack_pointer.saturating_add(16))
-            }
-            Event::SignalReturn { .. } => Turn::SignalReturn,
-            Event::Gap => Turn::Gap,
-            _ => continue,
-        };
-        scan.until(mark.block as usize);
-        scan.turns.push((mark.access, turn));
-        scan.last = Place::UNKNOWN;
+    let mut scan = Scan { loops, batch, turns, last };
+    if batch.is_skimmed {
+        scan.skim();
+        return Place::UNKNOWN;
     }
-    scan.until(batch.blocks.len());
+    scan.run(batch.blocks_after(0));
+    for change in 1..batch.stack.len() {
+        let blocks = batch.blocks_after(change);
+        scan.change(change, &blocks);
+        scan.run(blocks);
+    }
     scan.last
 }
 
@@ -62,26 +41,60 @@ struct Scan<'s> {
     loops: &'s Loops,
     batch: &'s Batch,
     turns: &'s mut Vec<(u32, Turn)>,
-    /// The next block, and the place at which it would be no turn.
-    block: usize,
+    /// The place at which the next block would be no turn.
     last: Place,
 }
 
 impl Scan<'_> {
+    /// Without accesses it only matters which frames and loops are open at the end.
+    fn skim(&mut self) {
+        let last = self.batch.stack.len() - 1;
+        let mut openers = Vec::new();
+        self.batch.list_openers(0, last, &mut openers);
+        for opener in openers {
+            self.skip_to(opener - 1);
+            self.change(opener, &(0..0));
+        }
+        self.skip_to(last);
+    }
+
+    /// Goes to the end of the blocks after a change. The last that a frame has run decides its loops.
+    fn skip_to(&mut self, change: usize) {
+        let stack = &self.batch.stack;
+        let depth = stack[change].depth;
+        self.turns.push((0, Turn::Leave(depth)));
+        let mut own =
+            (stack[change].opener as usize..=change).rev().filter(|&i| stack[i].depth == depth);
+        if let Some(block) = own.find_map(|own| self.batch.blocks_after(own).next_back()) {
+            self.last = Place::UNKNOWN;
+            self.run(block..block + 1);
+        }
+    }
+
+    /// Takes a change of the stack, given the blocks between it and the next.
     #[inline(always)]
-    fn is_in_no_loop(&self, block: u32) -> bool {
-        let block = self.batch.blocks.get(block as usize);
-        block.is_some_and(|block| self.loops.places[block.first.index()] == Place::default())
+    fn change(&mut self, index: usize, blocks: &Range<usize>) {
+        let change = &self.batch.stack[index];
+        let first = self.batch.blocks[blocks.clone()].first();
+        let place = first.map(|first| self.loops.places[first.first.index()]);
+        self.last = Place::default();
+        let turn = match change.kind {
+            ChangeKind::Return if place == Some(Place::default()) => Turn::LeaveLoops(change.depth),
+            ChangeKind::Return | ChangeKind::Leave => {
+                self.last = Place::UNKNOWN;
+                Turn::Leave(change.depth)
+            }
+            ChangeKind::Reset => Turn::LeaveLoops(0),
+            ChangeKind::TailCall => Turn::TailCall,
+            _ => Turn::Enter(change.slot),
+        };
+        self.turns.push((change.access, turn));
     }
 
     #[inline(always)]
-    fn until(&mut self, end: usize) {
+    fn run(&mut self, range: Range<usize>) {
         let Batch { blocks, block_ends, .. } = self.batch;
-        // Without accesses it only matters which loops are open, and the last block decides that.
-        if self.batch.is_skimmed {
-            self.block = self.block.max(end.saturating_sub(1));
-        }
-        for (index, block) in (self.block..).zip(blocks.get(self.block..end).unwrap_or_default()) {
+        for (index, block) in (range.start..).zip(&blocks[range]) {
             let place = self.loops.places[block.first.index()];
             if place != self.last {
                 let start = block_ends.get(index.wrapping_sub(1)).copied().unwrap_or(0);
@@ -92,7 +105,6 @@ impl Scan<'_> {
                 }
             }
         }
-        self.block = self.block.max(end);
     }
 
     /// Follows a block that runs on into a loop, such as its first iteration.
