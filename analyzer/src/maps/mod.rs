@@ -1,18 +1,29 @@
 //! Maps for the hot paths of analyses. Their memory follows the keys that are used.
 
+mod array;
 mod bounded;
 mod dense;
 mod memo;
 mod mix;
 pub mod pages;
+mod records;
 mod shadow;
 mod spill;
 mod tally;
 
+pub use array::{Allowance, Array};
 pub use bounded::{BoundedPages, Spillable};
 pub use dense::DenseMap;
 pub use memo::Memo;
 pub use mix::mix;
+pub use records::BoundedRecords;
 pub use shadow::Shadow;
 pub use spill::Spill;
+#[cfg(test)]
+pub use spill::witness::has_spilled;
 pub use tally::Tally;
+
+/// The bytes that a vector has on the heap, with its room for more.
+pub fn capacity_bytes<T>(vector: &Vec<T>) -> usize {
+    vector.capacity() * size_of::<T>()
+}

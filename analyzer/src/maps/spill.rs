@@ -37,7 +37,9 @@ impl<K: Copy + Ord> Spill<K> {
     }
 
     /// Keeps a page that it does not have yet.
-    pub fn put(&mut self, key: K, number: u64, page: &impl Serialize) -> io::Result<()> {
+    pub fn put<P: Serialize>(&mut self, key: K, number: u64, page: &P) -> io::Result<()> {
+        #[cfg(test)]
+        witness::note::<P>();
         let bytes = postcard::to_stdvec(page).map_err(io::Error::other)?;
         let units = bytes.len().div_ceil(UNIT);
         let offset = self.free.get_mut(&units).and_then(Vec::pop).unwrap_or_else(|| {
@@ -55,7 +57,15 @@ impl<K: Copy + Ord> Spill<K> {
 
     /// Gives a page back, if it has it.
     pub fn take<P: DeserializeOwned>(&mut self, key: K, number: u64) -> io::Result<Option<P>> {
-        let Some(((offset, length), file)) = self.release(key, number).zip(self.file.as_ref())
+        let page = self.read(key, number)?;
+        self.release(key, number);
+        Ok(page)
+    }
+
+    /// A copy of a page, if it has it.
+    pub fn read<P: DeserializeOwned>(&self, key: K, number: u64) -> io::Result<Option<P>> {
+        let Some((&(offset, length), file)) =
+            self.places.get(&(key, number)).zip(self.file.as_ref())
         else {
             return Ok(None);
         };
@@ -77,9 +87,29 @@ impl<K: Copy + Ord> Spill<K> {
         }
     }
 
-    fn release(&mut self, key: K, number: u64) -> Option<(u64, usize)> {
-        let (offset, length) = self.places.remove(&(key, number))?;
-        self.free.entry(length.div_ceil(UNIT)).or_default().push(offset);
-        Some((offset, length))
+    /// Drops a page, if it has it.
+    pub fn release(&mut self, key: K, number: u64) {
+        if let Some((offset, length)) = self.places.remove(&(key, number)) {
+            self.free.entry(length.div_ceil(UNIT)).or_default().push(offset);
+        }
+    }
+}
+
+/// Lets a test see that some state has been on disk, which no result shows.
+#[cfg(test)]
+pub mod witness {
+    use std::{any::type_name, collections::BTreeSet};
+
+    use parking_lot::Mutex;
+
+    static TYPES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+
+    pub fn note<T>() {
+        TYPES.lock().insert(type_name::<T>());
+    }
+
+    /// Whether that holds for a type whose full name has a part.
+    pub fn has_spilled(part: &str) -> bool {
+        TYPES.lock().iter().any(|name| name.contains(part))
     }
 }

@@ -6,15 +6,18 @@
 //! on top (PARDA, after Niu et al.). A private stack needs two more things: each line's first write,
 //! and each miss that finds no hole of the slice, since that fills an older one.
 
-use std::ops::Range;
-
-use rewake_formats::trace::{SiteId, SpaceId, ThreadId, Trace};
+use rewake_formats::trace::{SiteId, ThreadId, Trace};
 use serde::{Deserialize, Serialize};
 
-use super::{lines::Page, rounds::Census};
+use super::{
+    arrivals::{Arrival, Arrivals, Notice, Turn},
+    lines::Page,
+    rounds::Census,
+};
 use crate::{
     engine::{self, Keys, Outbox},
     events::{ObjectKey, Region},
+    maps::capacity_bytes,
 };
 
 // The indices of the owners.
@@ -40,49 +43,18 @@ pub enum Edges {
 /// What a worker did to one owner's stacks. Lines have the worker's indices.
 #[derive(Serialize, Deserialize)]
 pub struct Handover {
-    /// What the indices of pages and regions stand for.
-    pub pages: Vec<Page>,
-    pub regions: Vec<Region>,
-    pub arrivals: Vec<Arrival>,
+    pub legend: Legend,
+    pub arrivals: Arrivals,
     /// What goes on top afterwards: of a thread's stack, or of the concurrent one.
     pub held: Vec<(Option<ThreadId>, Held)>,
 }
 
-/// Something that bears on what earlier slices left.
+/// What a worker's indices stand for.
 #[derive(Clone, Serialize, Deserialize)]
-pub enum Arrival {
-    Touch(FirstTouch),
-    /// A thread fetches a line again that it lost within the slice, and has no hole for it there.
-    Refill(ThreadId),
-    /// The first write to a line. Its writer has touched it, so it is lost to all that have not.
-    Write(u32),
-    /// Lines are unmapped.
-    Forget(SpaceId, Range<u64>),
-    /// Lines that processes share were open to a gap, so that their next touches are first ones.
-    Discard(Range<u64>),
-    Window {
-        space: SpaceId,
-        after_gap: bool,
-    },
-    SpaceEnd(SpaceId),
-    ThreadEnd(ThreadId),
-    /// Accesses were left out, so that no line is known to be new.
-    Skim,
-}
-
-/// A thread's first reference to a line.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct FirstTouch {
-    pub line: u32,
-    pub thread: ThreadId,
-    pub site: SiteId,
-    pub object: ObjectKey,
-    pub region: u32,
-    /// Whether no other thread came before it.
-    pub is_first_of_all: bool,
-    /// Whether the thread's stack had a hole from within the slice.
-    pub fills_hole: bool,
-    pub is_shared: bool,
+pub struct Legend {
+    pub pages: Vec<Page>,
+    pub regions: Vec<Region>,
+    pub rows: Vec<(SiteId, ObjectKey)>,
 }
 
 /// The contents of a stack.
@@ -95,77 +67,118 @@ pub struct Held {
 }
 
 /// One entry of a stack.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub enum Layer {
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Layer(u32);
+
+impl Layer {
     /// In a thread's stack a hole, and in the concurrent one a line of a space that has ended.
-    Blank,
-    Line(u32),
-    /// A line that was unmapped since its last touch.
-    Forgotten(u32),
+    pub const BLANK: Self = Self(u32::MAX);
+
+    /// A line, which may have been unmapped since its last touch.
+    #[inline(always)]
+    pub fn new(line: u32, is_forgotten: bool) -> Self {
+        Self(line << 1 | u32::from(is_forgotten))
+    }
+
+    #[inline(always)]
+    pub fn line(self) -> Option<u32> {
+        (self != Self::BLANK).then_some(self.0 >> 1)
+    }
+
+    #[inline(always)]
+    pub fn is_forgotten(self) -> bool {
+        self.0 & 1 != 0
+    }
 }
 
 impl Handover {
     /// Sends each owner its part.
-    pub fn send(mut self, private_owners: usize, outbox: &mut Outbox<Edges>) {
-        if private_owners > 0 {
-            for (owner, part) in (FIRST_PRIVATE_OWNER..).zip(self.private_parts(private_owners)) {
-                outbox.extend((!part.arrivals.is_empty()).then_some((owner, Edges::Stacks(part))));
+    pub fn send(self, private_owners: usize, outbox: &mut Outbox<Edges>) {
+        let Self { legend, arrivals, mut held } = self;
+        let parts = match private_owners {
+            0 => vec![arrivals],
+            _ => divide(arrivals, private_owners),
+        };
+        for (owner, mut arrivals) in (CONCURRENT_OWNER..).zip(parts) {
+            if arrivals.is_empty() {
+                continue;
             }
-            self.arrivals.retain(|arrival| match arrival {
-                Arrival::Touch(touch) => touch.is_first_of_all,
-                Arrival::Refill(_) | Arrival::Write(_) | Arrival::ThreadEnd(_) => false,
-                _ => true,
-            });
-            self.arrivals.shrink_to_fit();
+            arrivals.shrink_to_fit();
+            let owner_of = |thread| FIRST_PRIVATE_OWNER + private_part(thread, private_owners);
+            let own =
+                held.extract_if(.., |held| held.0.map_or(CONCURRENT_OWNER, owner_of) == owner);
+            let part = Self { legend: legend.clone(), arrivals, held: own.collect() };
+            outbox.push((owner, Edges::Stacks(part)));
         }
-        outbox
-            .extend((!self.arrivals.is_empty()).then_some((CONCURRENT_OWNER, Edges::Stacks(self))));
     }
 
-    fn private_parts(&mut self, count: usize) -> Vec<Self> {
-        let empty = |_| Self {
-            pages: self.pages.clone(),
-            regions: self.regions.clone(),
-            arrivals: Vec::new(),
-            held: Vec::new(),
-        };
-        let mut parts = Vec::from_iter((0..count).map(empty));
-        let owner = |thread: ThreadId| (thread.0 % count as u32) as usize;
-        for arrival in &self.arrivals {
-            match *arrival {
-                Arrival::Touch(FirstTouch { thread, .. })
-                | Arrival::Refill(thread)
-                | Arrival::ThreadEnd(thread) => parts[owner(thread)].arrivals.push(arrival.clone()),
-                _ => parts.iter_mut().for_each(|part| part.arrivals.push(arrival.clone())),
-            }
-        }
-        for (thread, held) in std::mem::take(&mut self.held) {
-            let part = thread.map_or(&mut *self, |thread| &mut parts[owner(thread)]);
-            part.held.push((thread, held));
-        }
-        parts
+    fn size(&self) -> usize {
+        let Legend { pages, regions, rows } = &self.legend;
+        let held = self
+            .held
+            .iter()
+            .map(|(_, held)| capacity_bytes(&held.layers) + capacity_bytes(&held.invalidated));
+        let legend = capacity_bytes(pages) + capacity_bytes(regions) + capacity_bytes(rows);
+        legend + self.arrivals.size() + capacity_bytes(&self.held) + held.sum::<usize>()
     }
+}
+
+fn private_part(thread: ThreadId, private_owners: usize) -> usize {
+    thread.index() % private_owners
+}
+
+/// The arrivals for the concurrent stack's owner, and then for each of the private ones.
+#[inline(never)]
+fn divide(arrivals: Arrivals, private_owners: usize) -> Vec<Arrivals> {
+    let mut parts = Vec::from_iter((0..=private_owners).map(|_| Arrivals::default()));
+    let (concurrent, private) = parts.split_first_mut().expect("there is one more");
+    let mut turn = Turn { thread: ThreadId(0), region: 0 };
+    let mut own = 0;
+    for arrival in arrivals.iter() {
+        match arrival {
+            Arrival::Turn(next) => {
+                turn = next;
+                own = private_part(turn.thread, private_owners);
+            }
+            Arrival::Touch(touch) => {
+                private[own].add(turn, arrival);
+                if touch.is_first_of_all {
+                    concurrent.add(turn, arrival);
+                }
+                if touch.is_first_write {
+                    let others = private.iter_mut().enumerate().filter(|&(part, _)| part != own);
+                    others.for_each(|(_, part)| part.add_write(touch.line));
+                }
+            }
+            Arrival::Refill => private[own].add(turn, arrival),
+            Arrival::Write(line) => private.iter_mut().for_each(|part| part.add_write(line)),
+            Arrival::Notice(index) => match arrivals.notice(index) {
+                &Notice::ThreadEnd(thread) => {
+                    private[private_part(thread, private_owners)]
+                        .add_notice(Notice::ThreadEnd(thread));
+                }
+                notice => {
+                    concurrent.add_notice(notice.clone());
+                    private.iter_mut().for_each(|part| part.add_notice(notice.clone()));
+                }
+            },
+        }
+    }
+    parts
 }
 
 impl engine::Edges for Edges {
     fn size(&self) -> usize {
         match self {
             Self::Census(census) => census.size(),
-            Self::Stacks(Handover { pages, arrivals, held, .. }) => {
-                let held = held.iter().map(|(_, held)| {
-                    size_of_val(&held.layers[..]) + size_of_val(&held.invalidated[..])
-                });
-                size_of_val(&pages[..]) + size_of_val(&arrivals[..]) + held.sum::<usize>()
-            }
+            Self::Stacks(handover) => handover.size(),
         }
     }
 
     fn translate(&mut self, keys: &Keys) {
         let Self::Stacks(handover) = self else { return };
-        for arrival in &mut handover.arrivals {
-            if let Arrival::Touch(touch) = arrival {
-                touch.object = keys.object(touch.object);
-            }
+        for (_, object) in &mut handover.legend.rows {
+            *object = keys.object(*object);
         }
     }
 }

@@ -5,13 +5,19 @@ use std::{io, ops::Range};
 use rewake_formats::trace::{SpaceId, ThreadId, Trace};
 
 use super::{
+    arrivals::{Arrival, FirstTouch, Notice},
     bins::Bin,
-    edges::{Arrival, Edges, FirstTouch, Handover, Held, Layer},
+    edges::{Edges, Handover, Held},
     lines::{self, Lines, OwnPages, PAGE, Page},
     pile::Pile,
     tallies::{Profiles, RegionTallies, SiteTallies},
 };
-use crate::{engine::Owner, host, shared_memory::SHARED};
+use crate::{
+    engine::{Counts, Owner},
+    host,
+    maps::{Allowance, Array},
+    shared_memory::SHARED,
+};
 
 /// Which profiles an owner's stacks are for.
 #[derive(Clone, Copy, PartialEq)]
@@ -23,7 +29,6 @@ pub enum Profile {
 }
 
 /// One stack, as the earlier slices left it, less the lines that this one has touched.
-#[derive(Default)]
 struct Past {
     pile: Pile<u64>,
     pages: OwnPages,
@@ -31,25 +36,49 @@ struct Past {
     above: u64,
 }
 
-/// The stacks of one owner. A stack's *seat* is its thread's index, or 0 for the concurrent one.
+/// The stacks of one owner. A new one takes the first free seat.
 struct Pasts {
-    by_seat: Vec<Option<Box<Past>>>,
-    /// By page: the seats that have touched it.
-    visitors: Vec<Vec<u32>>,
+    by_seat: Vec<Option<Past>>,
+    /// By thread: the seat of its stack, if it has one. The concurrent stack is the first thread's.
+    seats: Vec<Option<usize>>,
+    /// By page: bit `seat % 64` of each seat that may have touched it.
+    visitors: Array<u64>,
 }
 
 impl Pasts {
     #[inline(always)]
+    fn seat_of(&mut self, thread: ThreadId) -> usize {
+        self.seats[thread.index()].unwrap_or_else(|| self.add(thread))
+    }
+
+    #[cold]
+    fn add(&mut self, thread: ThreadId) -> usize {
+        let seat = self.by_seat.iter().position(Option::is_none).unwrap_or(self.by_seat.len());
+        self.by_seat.resize_with(self.by_seat.len().max(seat + 1), || None);
+        let allowance = self.visitors.allowance();
+        let pages = OwnPages::new(0, allowance);
+        self.by_seat[seat] = Some(Past { pile: Pile::new(allowance), pages, above: 0 });
+        self.seats[thread.index()] = Some(seat);
+        seat
+    }
+
+    fn remove(&mut self, thread: usize) {
+        if let Some(seat) = self.seats[thread].take() {
+            self.by_seat[seat] = None;
+        }
+    }
+
+    #[inline(always)]
     fn at(&mut self, seat: usize) -> &mut Past {
-        self.by_seat[seat].get_or_insert_with(Box::default)
+        self.by_seat[seat].as_mut().expect("the seat is taken")
     }
 
     /// A stack, and its own index of a line.
     #[inline(always)]
     fn locate(&mut self, seat: usize, line: usize) -> (&mut Past, usize) {
-        let past = self.by_seat[seat].get_or_insert_with(Box::default);
+        let past = self.by_seat[seat].as_mut().expect("the seat is taken");
         let index = past.pages.existing(line).unwrap_or_else(|| {
-            lines::entry(&mut self.visitors, line / PAGE).push(seat as u32);
+            *lines::entry(&mut self.visitors, line / PAGE) |= 1 << (seat % 64);
             past.pages.index(line)
         });
         (past, index)
@@ -58,19 +87,24 @@ impl Pasts {
     /// Changes some lines of one page in all stacks that know that page.
     #[inline(always)]
     fn change(&mut self, lines: Range<usize>, change: impl Fn(&mut Pile<u64>, Range<usize>)) {
-        for &seat in self.visitors.get(lines.start / PAGE).into_iter().flatten() {
-            if let Some(past) = &mut self.by_seat[seat as usize]
-                && let Some(start) = past.pages.existing(lines.start)
-            {
-                change(&mut past.pile, start..start + lines.len());
+        let mut visitors = self.visitors.get(lines.start / PAGE).copied().unwrap_or(0);
+        while visitors != 0 {
+            let mut seat = visitors.trailing_zeros() as usize;
+            while let Some(past) = self.by_seat.get_mut(seat) {
+                if let Some(past) = past
+                    && let Some(start) = past.pages.existing(lines.start)
+                {
+                    change(&mut past.pile, start..start + lines.len());
+                }
+                seat += 64;
             }
+            visitors &= visitors - 1;
         }
     }
 
-    fn remove(&mut self, seat: usize) {
-        for page in self.by_seat[seat].take().iter().flat_map(|past| past.pages.common()) {
-            self.visitors[page].retain(|&visitor| visitor as usize != seat);
-        }
+    #[inline(always)]
+    fn invalidate(&mut self, line: usize) {
+        self.change(line..line + 1, |pile, lines| pile.invalidate(lines.start));
     }
 }
 
@@ -85,84 +119,95 @@ struct Translation {
 impl Translation {
     #[inline(always)]
     fn index(&mut self, lines: &mut Lines, line: u32) -> usize {
-        let (page, within) = (line as usize / PAGE, line as usize % PAGE);
-        *self.starts[page].get_or_insert_with(|| lines.start_of(self.pages[page])) + within
+        let page = line as usize / PAGE;
+        let start = self.starts[page].get_or_insert_with(|| lines.start_of(self.pages[page]));
+        *start + line as usize % PAGE
     }
 }
 
 pub struct Joiner<'a> {
     trace: &'a Trace,
     profile: Profile,
+    allowance: Allowance,
     lines: Lines,
     pasts: Pasts,
     /// By space: the outcome of a line's very first touch.
     firsts: Vec<Bin>,
-    /// They count as for one thread, whatever the profile.
-    regions: RegionTallies,
-    sites: SiteTallies,
+    found: Profiles,
 }
 
 impl<'a> Joiner<'a> {
-    pub fn new(trace: &'a Trace, profile: Profile) -> Self {
-        let seats = if profile == Profile::Private { trace.threads().len() } else { 1 };
+    /// Its stacks take about `room` bytes of memory at most, if that is given.
+    pub fn new(trace: &'a Trace, profile: Profile, room: Option<u64>) -> Self {
+        let allowance = Allowance::new(room);
+        let seats = vec![None; trace.threads().len().max(1)];
         Self {
             trace,
             profile,
-            lines: Lines::default(),
-            pasts: Pasts { by_seat: (0..seats).map(|_| None).collect(), visitors: Vec::new() },
+            lines: Lines::new(&allowance),
+            pasts: Pasts { by_seat: Vec::new(), seats, visitors: Array::new(&allowance) },
+            allowance,
             firsts: vec![Bin::COLD; trace.space_count()],
-            regions: RegionTallies::default(),
-            sites: SiteTallies::default(),
+            found: Profiles::default(),
         }
     }
 
     #[inline(always)]
-    fn take(&mut self, Handover { pages, regions, arrivals, held }: Handover) {
-        let mut translation = Translation { starts: vec![None; pages.len()], pages };
-        let regions = Vec::from_iter(regions.into_iter().map(|region| self.regions.index(region)));
-        for arrival in arrivals {
+    fn take(&mut self, Handover { legend, arrivals, held }: Handover) {
+        let is_private = self.profile == Profile::Private;
+        let mut translation =
+            Translation { starts: vec![None; legend.pages.len()], pages: legend.pages };
+        // They count as for one thread, whatever the profile.
+        let mut regions = RegionTallies::default();
+        legend.regions.into_iter().for_each(|region| _ = regions.index(region));
+        let mut sites = SiteTallies::default();
+        // By the worker's row. Most have no first touch.
+        let mut rows = vec![None; legend.rows.len()];
+        let mut seat = 0;
+        let mut region = 0;
+        let mut first = Bin::COLD;
+        for arrival in arrivals.iter() {
             match arrival {
                 Arrival::Touch(touch) => {
                     let line = translation.index(&mut self.lines, touch.line);
-                    self.touch(touch, line, regions[touch.region as usize]);
+                    let bin = self.touch(touch, seat, line, first);
+                    let row = rows[touch.row as usize].get_or_insert_with(|| {
+                        let (site, object) = legend.rows[touch.row as usize];
+                        sites.row(site, object)
+                    });
+                    sites.concurrent.add(*row, bin);
+                    let pair =
+                        &mut regions.of(region).at(bin).by_sharing[usize::from(touch.is_shared)];
+                    *pair = pair.map(|count| count + 1);
                 }
-                Arrival::Refill(thread) => {
-                    let past = self.pasts.at(thread.index());
+                Arrival::Turn(turn) => {
+                    seat = self.pasts.seat_of(if is_private { turn.thread } else { ThreadId(0) });
+                    region = turn.region;
+                    first =
+                        self.firsts[self.trace.threads()[turn.thread.index()].start.space.index()];
+                }
+                Arrival::Refill => {
+                    let past = self.pasts.at(seat);
                     past.pile.fill_hole();
                     past.above += 1;
                 }
                 Arrival::Write(line) => {
-                    let line = translation.index(&mut self.lines, line);
-                    self.pasts.change(line..line + 1, |pile, lines| pile.invalidate(lines.start));
+                    self.pasts.invalidate(translation.index(&mut self.lines, line))
                 }
-                Arrival::Forget(space, lines) => {
-                    for lines in self.lines.existing(space, lines) {
-                        self.pasts.change(lines, Pile::forget);
-                    }
-                }
-                Arrival::Discard(lines) => self.discard(lines),
-                Arrival::Window { space, after_gap } => {
-                    self.end_space(space);
-                    self.firsts[space.index()] = if after_gap { Bin::UNKNOWN } else { Bin::COLD };
-                }
-                Arrival::SpaceEnd(space) => self.end_space(space),
-                Arrival::ThreadEnd(thread) if self.profile == Profile::Private => {
-                    self.pasts.remove(thread.index());
-                }
-                Arrival::ThreadEnd(_) => {}
-                Arrival::Skim => self.firsts.fill(Bin::UNKNOWN),
+                Arrival::Notice(index) => self.heed(arrivals.notice(index)),
             }
         }
         for (thread, held) in held {
-            self.cover(thread.map_or(0, ThreadId::index), held, &mut translation);
+            let seat = self.pasts.seat_of(thread.unwrap_or(ThreadId(0)));
+            self.cover(seat, held, &mut translation);
         }
+        self.count(regions, sites);
     }
 
+    /// Lifts a line out of the stack at a seat. Says where it was, or gives `first`.
     #[inline(always)]
-    fn touch(&mut self, touch: FirstTouch, line: usize, region: u32) {
+    fn touch(&mut self, touch: FirstTouch, seat: usize, line: usize, first: Bin) -> Bin {
         let is_private = self.profile == Profile::Private;
-        let first = self.firsts[self.trace.threads()[touch.thread.index()].start.space.index()];
-        let seat = if is_private { touch.thread.index() } else { 0 };
         let (past, index) = self.pasts.locate(seat, line);
         let bin = if is_private && touch.fills_hole {
             past.pile.swap_for_hole(index, past.above, first)
@@ -170,24 +215,23 @@ impl<'a> Joiner<'a> {
             past.above += 1;
             past.pile.lift(index, past.above - 1, first)
         };
-        let row = self.sites.row(touch.site, touch.object);
-        self.sites.add_concurrent([row].into_iter(), &[bin]);
-        let counts = lines::entry(self.regions.of(region), bin.0.into());
-        let pair = &mut counts.by_sharing[usize::from(touch.is_shared)];
-        *pair = pair.map(|count| count + 1);
+        if is_private && touch.is_first_write {
+            self.pasts.invalidate(line);
+        }
+        bin
     }
 
     /// Puts a worker's stack on top of the one at a seat.
     #[inline(always)]
     fn cover(&mut self, seat: usize, held: Held, translation: &mut Translation) {
         for layer in held.layers {
-            let (Layer::Line(line) | Layer::Forgotten(line)) = layer else {
+            let Some(line) = layer.line() else {
                 self.pasts.at(seat).pile.push_blank(self.profile == Profile::Private);
                 continue;
             };
             let (past, index) = self.pasts.locate(seat, translation.index(&mut self.lines, line));
             past.pile.push(index);
-            if matches!(layer, Layer::Forgotten(_)) {
+            if layer.is_forgotten() {
                 past.pile.forget(index..index + 1);
             }
         }
@@ -196,6 +240,38 @@ impl<'a> Joiner<'a> {
             past.pile.note_invalidated(index);
         }
         self.pasts.at(seat).above = 0;
+    }
+
+    fn count(&mut self, regions: RegionTallies, sites: SiteTallies) {
+        let mut found = Profiles::of(regions, sites, |_| true);
+        match self.profile {
+            Profile::Concurrent => found.pairs().for_each(|[_, private]| *private = 0),
+            Profile::Private => found.pairs().for_each(|[concurrent, _]| *concurrent = 0),
+            Profile::Both => {}
+        }
+        self.found.merge(found);
+    }
+
+    #[inline(never)]
+    fn heed(&mut self, notice: &Notice) {
+        match *notice {
+            Notice::Forget(space, ref lines) => {
+                for lines in self.lines.existing(space, lines.clone()) {
+                    self.pasts.change(lines, Pile::forget);
+                }
+            }
+            Notice::Discard(ref lines) => self.discard(lines.clone()),
+            Notice::Window { space, after_gap } => {
+                self.end_space(space);
+                self.firsts[space.index()] = if after_gap { Bin::UNKNOWN } else { Bin::COLD };
+            }
+            Notice::SpaceEnd(space) => self.end_space(space),
+            Notice::ThreadEnd(thread) if self.profile == Profile::Private => {
+                self.pasts.remove(thread.index());
+            }
+            Notice::ThreadEnd(_) => {}
+            Notice::Skim => self.firsts.fill(Bin::UNKNOWN),
+        }
     }
 
     fn discard(&mut self, lines: Range<u64>) {
@@ -214,7 +290,7 @@ impl<'a> Joiner<'a> {
         if self.profile == Profile::Private {
             let threads = self.trace.threads().iter().enumerate();
             let own = threads.filter(|(_, thread)| thread.start.space == space);
-            own.for_each(|(seat, _)| self.pasts.remove(seat));
+            own.for_each(|(thread, _)| self.pasts.remove(thread));
         }
         for lines in self.lines.release(space) {
             self.pasts.change(lines.clone(), Pile::abandon);
@@ -228,22 +304,15 @@ impl Owner<Profiles, Edges> for Joiner<'_> {
         if let Edges::Stacks(handover) = edges {
             join_stacks(self, handover);
         }
-        Ok(())
+        self.allowance.check()
     }
 
     fn harvest(&mut self) -> Profiles {
-        let regions = std::mem::take(&mut self.regions);
-        let mut found = Profiles::of(regions, std::mem::take(&mut self.sites), |_| true);
-        match self.profile {
-            Profile::Concurrent => found.pairs().for_each(|[_, private]| *private = 0),
-            Profile::Private => found.pairs().for_each(|[concurrent, _]| *concurrent = 0),
-            Profile::Both => {}
-        }
-        found
+        std::mem::take(&mut self.found)
     }
 
-    fn finish(mut self: Box<Self>) -> Profiles {
-        self.harvest()
+    fn finish(self: Box<Self>) -> Profiles {
+        self.found
     }
 }
 

@@ -10,10 +10,19 @@ use super::{
     edges::Held,
     pile::{ABOVE, Pile},
 };
-use crate::host;
+use crate::{host, maps::Allowance};
 
-const WAYS: u32 = 16;
+pub const WAYS: u32 = 16;
 const EACH_NIBBLE: u64 = u64::MAX / 15;
+
+/// Where a line was when it was touched.
+#[derive(Clone, Copy)]
+pub enum Found {
+    /// At this depth in the front.
+    Near(u32),
+    /// A line that was never touched has [`Bin::OPEN`].
+    Far { bin: Bin, had_hole: bool },
+}
 
 #[derive(Clone)]
 pub struct Lru {
@@ -26,44 +35,39 @@ pub struct Lru {
     pile: Pile<u32>,
 }
 
-impl Default for Lru {
-    fn default() -> Self {
-        Self { order: 0xfedc_ba98_7654_3210, length: 0, front: [0; _], pile: Pile::default() }
-    }
-}
-
 impl Lru {
+    pub fn new(allowance: &Allowance) -> Self {
+        Self { order: 0xfedc_ba98_7654_3210, length: 0, front: [0; _], pile: Pile::new(allowance) }
+    }
+
     /// How many lines it has room for.
     pub fn extent(&self) -> usize {
         self.pile.extent()
     }
 
-    #[inline(always)]
-    pub fn has_hole(&self) -> bool {
-        self.pile.has_hole()
+    /// About how many bytes it takes: a cell for each line, and some slots.
+    pub fn size(&self) -> usize {
+        5 * self.extent()
     }
 
-    /// Puts a line on top, and says where it was. A line that was never touched gives [`Bin::OPEN`].
+    /// Puts lines on top, one after another. `each` gets the position of each, and where it was.
     #[inline(always)]
-    pub fn touch(&mut self, line: usize) -> Bin {
-        match self.way_of(line) {
-            Some(way) => raise(&mut self.order, way),
-            None => self.fetch(line),
-        }
-    }
-
-    /// The same for many lines.
-    #[inline(always)]
-    pub fn touch_all(&mut self, lines: impl Iterator<Item = usize>, bins: &mut [Bin]) {
+    pub fn touch_all(
+        &mut self,
+        lines: impl Iterator<Item = usize>,
+        mut each: impl FnMut(usize, Found),
+    ) {
         // Each touch depends on the last through the order, so that stays in a register.
         let mut order = self.order;
-        for (line, bin) in lines.zip(bins) {
+        for (at, line) in lines.enumerate() {
             if let Some(way) = self.way_of(line) {
-                *bin = raise(&mut order, way);
+                each(at, Found::Near(raise(&mut order, way)));
             } else {
+                let had_hole = self.pile.has_hole();
                 self.order = order;
-                *bin = self.fetch(line);
+                let bin = self.fetch(line);
                 order = self.order;
+                each(at, Found::Far { bin, had_hole });
             }
         }
         self.order = order;
@@ -107,25 +111,20 @@ impl Lru {
     #[inline(always)]
     fn fetch(&mut self, line: usize) -> Bin {
         let bin = self.pile.lift(line, self.length.into(), Bin::OPEN);
+        let way = self.way_at(self.length.min(WAYS - 1));
         if self.length == WAYS {
-            self.shorten_front(WAYS - 1);
+            self.pile.push(self.front[way]);
+            self.order = self.order.rotate_left(4);
+        } else {
+            raise(&mut self.order, way as u64);
+            self.length += 1;
         }
-        let way = self.way_at(self.length);
-        self.order = match self.length {
-            15 => self.order.rotate_left(4),
-            _ => {
-                let moved = (1 << (4 * self.length + 4)) - 1;
-                self.order & !moved | self.order << 4 & moved | way as u64
-            }
-        };
-        self.length += 1;
         self.front[way] = line;
         self.pile.label(line, way as u64);
         bin
     }
 
     /// Moves the front's lowest lines to the pile.
-    #[inline(always)]
     fn shorten_front(&mut self, length: u32) {
         while self.length > length {
             self.length -= 1;
@@ -151,10 +150,10 @@ fn through(order: u64, way: u64) -> u64 {
 
 /// Moves a way to the top, and says where it was.
 #[inline(always)]
-fn raise(order: &mut u64, way: u64) -> Bin {
+fn raise(order: &mut u64, way: u64) -> u32 {
     let moved = through(*order, way);
     *order = *order & !moved | *order << 4 & moved | way;
-    Bin::near((moved ^ moved >> 1).trailing_zeros() / 4)
+    (moved | 1).ilog2() / 4
 }
 
 host::tuned! {

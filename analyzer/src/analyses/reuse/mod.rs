@@ -1,10 +1,13 @@
 //! Exact reuse distances in a shared cache (CRD) and in coherent private ones (PRD), after Wu and
 //! Yeung.
 
+mod arrivals;
 mod bins;
 mod caches;
 mod curves;
 mod edges;
+mod gathered;
+mod holes;
 mod join;
 mod ledger;
 mod lines;
@@ -54,13 +57,24 @@ impl Sliced for Reuse {
         Box::new(MappingLookout::new(subject))
     }
 
-    fn owners<'a>(&'a self, subject: &'a Subject, _: Option<u64>) -> Owners<'a, Profiles, Edges> {
+    fn owners<'a>(
+        &'a self,
+        subject: &'a Subject,
+        room: Option<u64>,
+    ) -> Owners<'a, Profiles, Edges> {
         let trace = subject.trace;
         let private_owners = edges::private_owners(trace);
         let first = if private_owners == 0 { Profile::Both } else { Profile::Concurrent };
         let mut owners: Owners<_, _> = vec![Box::new(CoreCounter::new(trace))];
+        // The private stacks have at least the concurrent one's lines, and divide them.
+        let share = |profile| match profile {
+            Profile::Both => 1,
+            Profile::Concurrent => 2,
+            Profile::Private => 2 * private_owners as u64,
+        };
         for profile in [first].into_iter().chain(vec![Profile::Private; private_owners]) {
-            owners.push(Box::new(Joiner::new(trace, profile)));
+            let room = room.map(|room| room / share(profile));
+            owners.push(Box::new(Joiner::new(trace, profile, room)));
         }
         owners
     }

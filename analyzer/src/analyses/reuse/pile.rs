@@ -1,12 +1,17 @@
 //! Lines in the order of their last touches, with holes where lines were invalidated.
 
-use std::{collections::BinaryHeap, ops::Range};
+use std::ops::Range;
 
 use super::{
     bins::Bin,
     edges::{Held, Layer},
+    holes::Holes,
     lines,
     stack::Stack,
+};
+use crate::{
+    host,
+    maps::{Allowance, Array},
 };
 
 // What a line's cell can hold.
@@ -38,16 +43,21 @@ impl Cell for u64 {
 }
 
 /// The lower part of an LRU stack. Its user keeps the upper part, and says how many entries that has.
-#[derive(Clone, Default)]
-pub struct Pile<C> {
+#[derive(Clone)]
+pub struct Pile<C: Cell> {
     /// By line.
-    cells: Vec<C>,
+    cells: Array<C>,
     stack: Stack,
     /// The slots of invalidated lines. They count toward depth, and the topmost is the greatest.
-    holes: BinaryHeap<u64>,
+    holes: Holes,
 }
 
 impl<C: Cell> Pile<C> {
+    pub fn new(allowance: &Allowance) -> Self {
+        let cells = Array::new(allowance);
+        Self { cells, stack: Stack::new(allowance), holes: Holes::new(allowance) }
+    }
+
     /// How many lines it has room for.
     pub fn extent(&self) -> usize {
         self.cells.len()
@@ -74,13 +84,9 @@ impl<C: Cell> Pile<C> {
         }
         let slot = slot_of(cell);
         // Lines above the topmost hole move down into it, and those below it stay.
-        let depth = match self.holes.peek_mut() {
-            Some(mut hole) if *hole > slot => {
-                let depth = self.stack.depth(slot);
-                self.stack.remove(std::mem::replace(&mut *hole, slot));
-                depth
-            }
-            _ => self.stack.remove(slot),
+        let depth = match self.holes.take_topmost(slot) {
+            Some(hole) => self.move_hole(hole, slot),
+            None => self.stack.remove(slot),
         };
         hit(cell, above + depth)
     }
@@ -92,14 +98,14 @@ impl<C: Cell> Pile<C> {
         if cell < IN_STACK {
             return miss(cell, first);
         }
-        self.holes.push(slot_of(cell));
+        self.holes.add(slot_of(cell));
         hit(cell, above + self.stack.depth(slot_of(cell)))
     }
 
     /// Closes the topmost hole, if there is one.
     #[inline(always)]
     pub fn fill_hole(&mut self) {
-        if let Some(hole) = self.holes.pop() {
+        if let Some(hole) = self.holes.take_topmost(0) {
             self.stack.remove(hole);
         }
     }
@@ -120,14 +126,16 @@ impl<C: Cell> Pile<C> {
     /// Puts an entry on top that only adds to the depth of those beneath.
     pub fn push_blank(&mut self, is_hole: bool) {
         let slot = self.next_slot();
-        self.holes.extend(is_hole.then_some(slot));
+        if is_hole {
+            self.holes.add(slot);
+        }
     }
 
     /// Leaves a hole in place of a line, if it is in the pile.
     #[inline]
     pub fn invalidate(&mut self, line: usize) {
         if let Some(cell) = self.cell(line).filter(|&cell| cell >= IN_STACK) {
-            self.holes.push(slot_of(cell));
+            self.holes.add(slot_of(cell));
             self.cells[line] = C::of(if cell & FORGOTTEN != 0 { UNTOUCHED } else { INVALIDATED });
         }
     }
@@ -154,18 +162,28 @@ impl<C: Cell> Pile<C> {
     #[inline(always)]
     pub fn into_held(mut self, name: impl Fn(usize) -> u32) -> Held {
         let (entries, rank) = self.stack.take_ranks();
-        let mut layers = vec![Layer::Blank; entries as usize];
+        let mut layers = vec![Layer::BLANK; entries as usize];
         let mut invalidated = Vec::new();
         for (line, &cell) in self.cells.iter().enumerate() {
             let cell = cell.into();
             if cell >= IN_STACK {
-                let layer = if cell & FORGOTTEN != 0 { Layer::Forgotten } else { Layer::Line };
-                layers[rank(slot_of(cell)) as usize] = layer(name(line));
+                let layer = Layer::new(name(line), cell & FORGOTTEN != 0);
+                layers[rank(slot_of(cell)) as usize] = layer;
             } else if cell == INVALIDATED {
                 invalidated.push(name(line));
             }
         }
+        invalidated.shrink_to_fit();
         Held { layers, invalidated }
+    }
+
+    /// Closes a hole that was taken out, and leaves one at a lower slot. Returns that slot's depth.
+    #[inline(always)]
+    fn move_hole(&mut self, hole: u64, slot: u64) -> u64 {
+        let depth = self.stack.depth(slot);
+        self.stack.remove(hole);
+        self.holes.add(slot);
+        depth
     }
 
     /// Returns what a line's cell held. Its slot may go, so a renumbering must not see it.
@@ -177,22 +195,27 @@ impl<C: Cell> Pile<C> {
     #[inline(always)]
     fn next_slot(&mut self) -> u64 {
         if self.stack.is_full() {
-            self.renumber();
+            renumber_pile(self);
         }
         self.stack.push()
     }
 
-    #[cold]
-    #[inline(never)]
+    #[inline(always)]
     fn renumber(&mut self) {
         let new_slot = self.stack.renumber(self.cells.len() as u64);
-        for cell in &mut self.cells {
+        for cell in self.cells.iter_mut() {
             let state = (*cell).into();
             if state >= IN_STACK {
                 *cell = C::of(IN_STACK + 2 * new_slot(slot_of(state)) + (state & FORGOTTEN));
             }
         }
-        self.holes = self.holes.drain().map(new_slot).collect();
+        self.holes.renumber(new_slot);
+    }
+}
+
+host::tuned! {
+    fn renumber_pile<C: Cell>(pile: &mut Pile<C>) {
+        pile.renumber();
     }
 }
 

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{edges::Edges, tallies::Profiles};
-use crate::{engine::Owner, events::Region};
+use crate::{engine::Owner, events::Region, maps::capacity_bytes};
 
 /// In serial code, a thread counts as a core if it does this part of an even share of the work, and
 /// more accesses for each thread than a loop that starts or joins them.
@@ -84,7 +84,7 @@ pub struct Census {
 
 impl Census {
     pub fn size(&self) -> usize {
-        size_of_val(&self.notes[..]) + self.threads.len() * size_of::<(Region, ThreadId)>()
+        capacity_bytes(&self.notes) + self.threads.len() * size_of::<(Region, ThreadId)>()
     }
 }
 

@@ -5,20 +5,33 @@
 //! the bitmap; the others through a tree of sums. The stack does not know what its entries stand
 //! for: its owner keeps the slot of each.
 
+use crate::maps::{Allowance, Array};
+
 const FAN: usize = 16;
 /// Small in tests, so that they renumber often.
 const MIN_SLOTS: u64 = if cfg!(test) { 1 << 9 } else { 1 << 16 };
 
 /// A window of it has ones for the children of a node before one. With a row for each child, the
 /// compiler sees that the last column is zero, and no longer loads whole vectors.
-static RAMP: [[u32; FAN]; 2] = [[1; FAN], [0; FAN]];
+static RAMP: [[u32; FAN]; 2] = [[u32::MAX; FAN], [0; FAN]];
+
+/// For each child, how many bits are set in the later children.
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+struct Node([u32; FAN]);
 
 #[derive(Clone)]
 pub struct Stack {
     /// The bits of the slots before `young_start`.
-    words: Vec<u64>,
-    /// From the leaves up. A node has, for each child, how many bits are set in its later children.
-    levels: Vec<Vec<[u32; FAN]>>,
+    words: Array<u64>,
+    /// From the leaves up.
+    levels: Vec<Array<Node>>,
+    /// The word that last lost an entry. A sweep takes many from it in a row, so the tree hears of
+    /// them only when another word's turn comes.
+    open: usize,
+    /// How many it has lost since, and how many bits are set in later words.
+    lost: u32,
+    after_open: u32,
     /// The bits of the newest slots. Between 64 and 128 of them are in use, except at the start.
     /// As a `u128`, it is changed by a narrow store, which the next load must wait for.
     young: [u64; 2],
@@ -27,20 +40,24 @@ pub struct Stack {
     next: u64,
 }
 
-impl Default for Stack {
-    fn default() -> Self {
-        Self::with_entries(0, MIN_SLOTS)
-    }
-}
-
 impl Stack {
+    pub fn new(allowance: &Allowance) -> Self {
+        Self::with_entries(0, MIN_SLOTS, allowance)
+    }
+
     /// A stack whose first `entries` slots are in use.
-    fn with_entries(entries: u64, slots: u64) -> Self {
+    fn with_entries(entries: u64, slots: u64, allowance: &Allowance) -> Self {
         let words = slots.div_ceil(64) as usize;
         let nodes = std::iter::successors(Some(words), |&n| (n > 1).then(|| n.div_ceil(FAN)));
         let mut stack = Self {
-            words: vec![0; words],
-            levels: nodes.skip(1).map(|nodes| vec![[0; FAN]; nodes]).collect(),
+            words: Array::filled(words, 0, allowance),
+            levels: nodes
+                .skip(1)
+                .map(|nodes| Array::filled(nodes, Node([0; _]), allowance))
+                .collect(),
+            open: 0,
+            lost: 0,
+            after_open: 0,
             young: [(1 << (entries % 64)) - 1, 0],
             young_start: entries / 64 * 64,
             young_count: entries % 64,
@@ -69,18 +86,15 @@ impl Stack {
     }
 
     /// How many entries are above one.
-    #[inline]
+    #[inline(always)]
     pub fn depth(&self, slot: u64) -> u64 {
         if let Some(bit) = slot.checked_sub(self.young_start) {
             return self.young_from(bit) - 1;
         }
-        let mut child = (slot / 64) as usize;
-        let mut above = (self.words[child] >> (slot % 64)).count_ones() - 1;
-        for level in &self.levels {
-            above += level[child / FAN][child % FAN];
-            child /= FAN;
-        }
-        u64::from(above) + self.young_count
+        let word = (slot / 64) as usize;
+        let within = (self.words[word] >> (slot % 64)).count_ones() - 1;
+        let lost = if word < self.open { self.lost } else { 0 };
+        u64::from(within + self.sum_after(word) - lost) + self.young_count
     }
 
     /// Takes an entry out, and returns its depth.
@@ -91,33 +105,42 @@ impl Stack {
             self.young_count -= 1;
             return self.young_from(bit);
         }
-        let word = &mut self.words[(slot / 64) as usize];
-        *word ^= 1 << (slot % 64);
-        let within = (*word >> (slot % 64)).count_ones();
-        let later = self.update((slot / 64) as usize, |sum, before| sum.wrapping_sub(before));
-        u64::from(within + later) + self.young_count
+        let word = (slot / 64) as usize;
+        if word != self.open {
+            let lost = std::mem::take(&mut self.lost);
+            self.add_to_tree(self.open, lost.wrapping_neg());
+            self.open = word;
+            self.after_open = self.sum_after(word);
+        }
+        self.lost += 1;
+        let bits = &mut self.words[word];
+        *bits ^= 1 << (slot % 64);
+        u64::from((*bits >> (slot % 64)).count_ones() + self.after_open) + self.young_count
     }
 
     /// Gives the entries the lowest slots, and returns the function from old slots to new. The owner
     /// has `cells` places to update, so the next renumbering is put off in proportion.
     pub fn renumber(&mut self, cells: u64) -> impl Fn(u64) -> u64 + use<> {
         let (entries, rank) = self.take_ranks();
-        *self = Self::with_entries(entries, MIN_SLOTS.max(2 * entries + 4 * cells));
+        let allowance = self.words.allowance().clone();
+        *self = Self::with_entries(entries, MIN_SLOTS.max(2 * entries + 4 * cells), &allowance);
         rank
     }
 
     /// How many entries it has, and the function from an entry's slot to how many are beneath it. The
     /// stack is of no use afterwards.
+    #[inline(always)]
     pub fn take_ranks(&mut self) -> (u64, impl Fn(u64) -> u64 + use<>) {
-        let mut words = std::mem::take(&mut self.words);
-        words.truncate((self.young_start / 64) as usize);
-        words.extend(self.young);
+        let empty = Array::new(self.words.allowance());
+        let mut words = std::mem::replace(&mut self.words, empty);
+        let young = (self.young_start / 64) as usize;
+        words[young..].iter_mut().zip(self.young).for_each(|(word, bits)| *word = bits);
+        let mut before = Array::filled(self.next.div_ceil(64) as usize, 0, words.allowance());
         let mut entries = 0;
-        let mut count = |word: &u64| {
+        for (before, word) in before.iter_mut().zip(words.iter()) {
+            *before = entries;
             entries += u64::from(word.count_ones());
-            entries - u64::from(word.count_ones())
-        };
-        let before: Vec<u64> = words.iter().map(&mut count).collect();
+        }
         let rank = move |slot: u64| {
             let word = (slot / 64) as usize;
             before[word] + u64::from((words[word] & ((1 << (slot % 64)) - 1)).count_ones())
@@ -149,27 +172,37 @@ impl Stack {
 
     fn seal(&mut self, word: usize, bits: u64) {
         self.words[word] = bits;
-        let count = bits.count_ones();
-        self.update(word, |sum, before| sum.wrapping_add(before.wrapping_neg() & count));
+        self.add_to_tree(word, bits.count_ones());
+        if word > self.open {
+            self.after_open += bits.count_ones();
+        }
     }
 
-    /// Changes whole nodes without a branch, which compiles to a few vector instructions a level.
-    /// Returns how many bits are set in later words.
+    /// How many bits the tree has in the words after one.
     #[inline(always)]
-    fn update(&mut self, mut child: usize, change: impl Fn(u32, u32) -> u32) -> u32 {
-        let mut later = 0;
+    fn sum_after(&self, mut child: usize) -> u32 {
+        let mut sum = 0;
+        for level in &self.levels {
+            sum += level[child / FAN].0[child % FAN];
+            child /= FAN;
+        }
+        sum
+    }
+
+    /// Adds to a word's count, modulo 2^32. It changes whole nodes without a branch, which compiles to
+    /// a few vector instructions a level.
+    #[inline(always)]
+    fn add_to_tree(&mut self, mut child: usize, count: u32) {
         for level in &mut self.levels {
-            let node = &mut level[child / FAN];
+            let node = &mut level[child / FAN].0;
             let before = &RAMP.as_flattened()[FAN - child % FAN..][..FAN];
-            later += node[child % FAN];
             // A copy, so that the compiler need not fear that the two overlap.
             let mut sums = *node;
             for (sum, &before) in sums.iter_mut().zip(before) {
-                *sum = change(*sum, before);
+                *sum = sum.wrapping_add(before & count);
             }
             *node = sums;
             child /= FAN;
         }
-        later
     }
 }

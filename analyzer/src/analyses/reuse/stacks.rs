@@ -3,71 +3,40 @@
 //! References are gathered, and then taken through each step together. Short loops let the CPU work on
 //! many at once, which more than halves the time.
 
-use std::{mem::take, ops::Range};
+use std::{
+    mem::{replace, take},
+    ops::Range,
+};
 
 use rewake_formats::trace::{SpaceId, ThreadId};
 use rustc_hash::FxHashMap;
 
 use super::{
+    arrivals::{Arrival, Arrivals, FirstTouch, Notice, Turn},
     bins::Bin,
-    caches::{Cache, Caches, Holders},
-    edges::{self, Arrival, Edges, FirstTouch, Handover},
-    ledger::Ledger,
-    lines::{self, Lines},
-    lru::Lru,
+    caches::{Cache, Caches},
+    edges::{self, Edges, Handover, Legend},
+    gathered::{GATHERED, Gathered, Maker, gather},
+    ledger::{Entry, Ledger, Uses},
+    lines::{Lines, View},
+    lru::{Found, Lru},
     tallies::{Profiles, RegionTallies, SiteTallies},
 };
 use crate::{
-    engine::{Outbox, Start},
+    engine::{Counts, Outbox, Start},
     events::{Batch, Role},
     host,
+    maps::Allowance,
     shared_memory::{SHARED, SharedMemory},
     subject::Subject,
 };
 
-const GATHERED: usize = 256;
 /// Threads that run at once take turns after fewer accesses than this.
 const LONG_RUN: usize = 4;
 /// Stacks are handed over early when they take so many bytes, or have had so many references that a
-/// ledger could run out of numbers.
-const MOST_BYTES: u64 = 48 << 20;
+/// count could overflow.
+const MOST_BYTES: u64 = 20 << 20;
 const MOST_REFERENCES: usize = 1 << 30;
-
-#[derive(Clone, Copy, Default)]
-struct Reference {
-    line: usize,
-    /// Among the tallies of sites and of regions.
-    row: u32,
-    region: u32,
-    seat: u32,
-    writes: bool,
-}
-
-impl Reference {
-    /// What an owner needs to know of it, if its thread is alone.
-    #[inline(always)]
-    fn first_touch(&self, thread: ThreadId, sites: &SiteTallies) -> FirstTouch {
-        let (site, object) = sites.keys[self.row as usize];
-        FirstTouch {
-            line: self.line as u32,
-            thread,
-            site,
-            object,
-            region: self.region,
-            is_first_of_all: true,
-            fills_hole: false,
-            is_shared: false,
-        }
-    }
-}
-
-/// What several threads need to know of a line.
-#[derive(Clone, Copy, Default)]
-struct Line {
-    holders: Holders,
-    first_use: u32,
-    is_written: bool,
-}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Company {
@@ -84,27 +53,30 @@ pub struct Stacks {
     private_owners: usize,
     most_bytes: u64,
     is_skimmed: bool,
+    allowance: Allowance,
     lines: Lines,
+    /// By space.
+    views: Vec<View>,
     /// The lines of a space that has ended stay in it, where they add to the depth of older ones.
     concurrent: Lru,
     company: Company,
-    /// By index; empty while a thread is alone.
-    by_line: Vec<Line>,
     caches: Caches,
     /// By thread: where its cache is, if it has one.
     seats: Vec<Option<(SpaceId, usize)>>,
+    uses: Uses,
     ledgers: FxHashMap<SpaceId, Ledger>,
     /// For the lines that processes share. Those have no regions in common, so it lasts for the slice.
     common_ledger: Ledger,
-    arrivals: Vec<Arrival>,
+    arrivals: Arrivals,
     references: usize,
-    /// The first `count` are yet to be taken. They are of one space, and while a thread is alone, of
-    /// one region. Anything else that changes the stacks takes them first.
-    gathered: Box<[Reference; GATHERED]>,
-    count: usize,
+    /// They are of one space, and while a thread is alone, of one region. Anything else that changes
+    /// the stacks takes them first.
+    gathered: Gathered,
     space: SpaceId,
     pub regions: RegionTallies,
     sites: SiteTallies,
+    /// What the sites had at earlier handovers.
+    found: Profiles,
 }
 
 impl Stacks {
@@ -120,44 +92,52 @@ impl Stacks {
             }
         };
         // With several threads a handover decides which lines are shared, and no option may move it.
-        let room = if private_owners == 0 { start.room / 2 } else { u64::MAX };
+        // So what does not fit goes to disk. If that fails, it stays in memory, where it is bounded.
+        let room = start.room / 2;
+        let has_threads = private_owners > 0;
+        let is_bounded = has_threads && subject.options.memory.is_some();
+        let allowance = Allowance::new(is_bounded.then_some(room));
+        let uses = Uses::new(&allowance);
         Self {
             line_bits: subject.options.line_size.ilog2(),
             private_owners,
-            most_bytes: room.min(MOST_BYTES),
+            most_bytes: if has_threads { MOST_BYTES } else { room.min(MOST_BYTES) },
             is_skimmed: start.role == Role::Skimmed,
-            lines: Lines::default(),
-            concurrent: Lru::default(),
+            lines: Lines::new(&allowance),
+            views: Vec::new(),
+            concurrent: Lru::new(&allowance),
             company,
-            by_line: Vec::new(),
-            caches: Caches::default(),
+            caches: Caches::new(&allowance),
             seats: vec![None; subject.trace.threads().len()],
             ledgers: FxHashMap::default(),
-            common_ledger: Ledger::default(),
-            arrivals: Vec::new(),
+            common_ledger: Ledger::new(true, &uses),
+            uses,
+            allowance,
+            arrivals: Arrivals::default(),
             references: 0,
-            gathered: Box::new([Reference::default(); _]),
-            count: 0,
+            gathered: Gathered::new(),
             space: SpaceId(0),
             regions: RegionTallies::default(),
             sites,
+            found: Profiles::default(),
         }
     }
 
     /// Starts an address space afresh.
     pub fn start_space(&mut self, space: SpaceId, after_gap: bool) {
         self.clear_space(space);
-        self.arrivals.push(Arrival::Window { space, after_gap });
+        self.arrivals.add_notice(Notice::Window { space, after_gap });
     }
 
     pub fn end_space(&mut self, space: SpaceId) {
         self.clear_space(space);
-        self.arrivals.push(Arrival::SpaceEnd(space));
+        self.arrivals.add_notice(Notice::SpaceEnd(space));
     }
 
     fn clear_space(&mut self, id: SpaceId) {
         self.end_region(id);
         self.ledgers.remove(&id);
+        self.views.get_mut(id.index()).map(take);
         let seats = self.seats.iter_mut().filter_map(|seat| seat.take_if(|seat| seat.0 == id));
         seats.for_each(|(_, seat)| self.caches.leave_seat(seat));
         self.lines.release(id).into_iter().for_each(|lines| self.concurrent.abandon(lines));
@@ -178,14 +158,14 @@ impl Stacks {
         {
             self.company = Company::Left(space);
         }
-        self.arrivals.push(Arrival::ThreadEnd(thread));
+        self.arrivals.add_notice(Notice::ThreadEnd(thread));
     }
 
     /// Decides which lines were private in the region that a space's threads leave.
     pub fn end_region(&mut self, space: SpaceId) {
         self.take_gathered();
         if let Some(ledger) = self.ledgers.get_mut(&space) {
-            ledger.close(&mut self.regions, &mut self.arrivals);
+            ledger.close(&mut self.uses, &mut self.regions, &mut self.arrivals);
         }
     }
 
@@ -193,12 +173,14 @@ impl Stacks {
     pub fn forget(&mut self, space: SpaceId, bytes: Range<u64>) {
         self.take_gathered();
         let lines = self.lines_of(bytes);
-        self.lines.unlearn(lines.clone());
+        if let Some(view) = self.views.get_mut(space.index()) {
+            view.unlearn(&lines);
+        }
         for lines in self.lines.existing(space, lines.clone()) {
             self.concurrent.forget(lines.clone());
             self.caches.change(lines, Lru::forget);
         }
-        self.arrivals.push(Arrival::Forget(space, lines));
+        self.arrivals.add_notice(Notice::Forget(space, lines));
     }
 
     /// Makes the next touch of some memory that processes share a first one.
@@ -215,7 +197,7 @@ impl Stacks {
                 lru.abandon(lines);
             });
         }
-        self.arrivals.push(Arrival::Discard(lines));
+        self.arrivals.add_notice(Notice::Discard(lines));
     }
 
     fn lines_of(&self, bytes: Range<u64>) -> Range<u64> {
@@ -224,10 +206,10 @@ impl Stacks {
 
     /// Goes on with empty stacks if these have grown large.
     pub fn make_room(&mut self, outbox: &mut Outbox<Edges>) {
-        let size = 5 * self.concurrent.extent()
-            + size_of_val(&self.by_line[..])
-            + size_of_val(&self.arrivals[..])
+        let size = self.concurrent.size()
             + self.caches.size()
+            + self.uses.size()
+            + self.arrivals.size()
             + self.common_ledger.size()
             + self.ledgers.values().map(Ledger::size).sum::<usize>();
         if size as u64 > self.most_bytes || self.references > MOST_REFERENCES {
@@ -238,23 +220,29 @@ impl Stacks {
     /// Ends the slice.
     pub fn finish(mut self, outbox: &mut Outbox<Edges>) -> Profiles {
         self.hand_over(outbox);
-        Profiles::of(self.regions, self.sites, |bin| bin != Bin::OPEN)
+        self.found.merge(Profiles::of(self.regions, self.sites, is_settled));
+        self.found
     }
 
     /// Leaves the stacks to their owners.
     fn hand_over(&mut self, outbox: &mut Outbox<Edges>) {
         self.take_gathered();
-        for mut ledger in
-            take(&mut self.ledgers).into_values().chain([take(&mut self.common_ledger)])
-        {
-            ledger.close(&mut self.regions, &mut self.arrivals);
+        for ledger in self.ledgers.values_mut().chain([&mut self.common_ledger]) {
+            ledger.close(&mut self.uses, &mut self.regions, &mut self.arrivals);
         }
-        self.by_line = Vec::new();
+        self.uses = Uses::new(&self.allowance);
+        self.ledgers.clear();
+        self.common_ledger = Ledger::new(true, &self.uses);
+        self.views.clear();
         self.seats.fill(None);
         self.references = 0;
-        self.arrivals.extend(self.is_skimmed.then_some(Arrival::Skim));
-        let concurrent = take(&mut self.concurrent).into_held(|line| line as u32);
-        let private = take(&mut self.caches).into_held();
+        if self.is_skimmed {
+            self.arrivals.add_notice(Notice::Skim);
+        }
+
+        let concurrent = replace(&mut self.concurrent, Lru::new(&self.allowance));
+        let concurrent = concurrent.into_held(|line| line as u32);
+        let private = replace(&mut self.caches, Caches::new(&self.allowance)).into_held();
         let mut held = Vec::from_iter(private.map(|(thread, held)| (Some(thread), held)));
         if let Company::Alone(thread, _) = self.company
             && self.private_owners > 0
@@ -262,13 +250,19 @@ impl Stacks {
             held.push((Some(thread), concurrent.clone()));
         }
         held.push((None, concurrent));
-        let handover = Handover {
-            pages: take(&mut self.lines).into_pages(),
+        let legend = Legend {
+            pages: replace(&mut self.lines, Lines::new(&self.allowance)).pages().to_vec(),
             regions: self.regions.regions.clone(),
-            arrivals: take(&mut self.arrivals),
-            held,
+            rows: self.sites.keys.clone(),
         };
+        let handover = Handover { legend, arrivals: take(&mut self.arrivals), held };
         handover.send(self.private_owners, outbox);
+
+        let sites = take(&mut self.sites);
+        self.found.merge(Profiles::of(RegionTallies::default(), sites, is_settled));
+        if self.company == Company::Several {
+            self.sites.split();
+        }
     }
 
     /// Gathers some of a batch's accesses, which are in the region with an index.
@@ -280,33 +274,32 @@ impl Stacks {
         region: u32,
         memory: &SharedMemory,
     ) {
-        let (space, line_bits) = (batch.space, self.line_bits);
+        let space = batch.space;
+        let line_bits = self.line_bits;
         let seat = match self.seats[batch.thread.index()] {
             Some((_, seat)) if space == self.space => seat as u32,
             _ => self.turn_to(batch.thread, space, region),
         };
-        let (mut count, Range { start: mut next, end }) = (self.count, accesses);
+        self.gathered.turn_to(Maker { seat, region });
+        let Range { start: mut next, end } = accesses;
         while next < end {
             if end - next >= LONG_RUN {
-                // One place stays free, since the loop below takes what is gathered when it fills it.
-                let room = &mut self.gathered[count..GATHERED - 1];
-                let (model, known) = (Reference { region, seat, ..<_>::default() }, &self.lines);
-                let (filled, done) =
-                    gather(room, model, (known, line_bits), &self.sites, batch, next..end - 1);
-                (count, next) = (count + filled, next + done);
+                let view = &self.views[space.index()];
+                next +=
+                    gather(&mut self.gathered, view, line_bits, &self.sites, batch, next..end - 1);
             }
-            let (object, access) = (batch.object(next), &batch.accesses[next]);
+            let access = &batch.accesses[next];
+            let row = self.sites.row(access.site, batch.object(next));
             next += 1;
-            let (row, writes) = (self.sites.row(access.site, object), access.kind.writes());
             let (mut number, last) = access.lines(line_bits).into_inner();
             loop {
-                let known = self.lines.recall(space, number);
-                let line =
-                    known.unwrap_or_else(|| self.lines.find(space, number, line_bits, memory));
-                self.gathered[count % GATHERED] = Reference { line, row, region, seat, writes };
-                count += 1;
-                if count == GATHERED {
-                    self.count = take(&mut count);
+                let view = &mut self.views[space.index()];
+                let line = match view.recall(number) {
+                    Some(line) => line,
+                    None => view.find((space, number), line_bits, &mut self.lines, memory),
+                };
+                self.gathered.push(line, row, access.kind);
+                if self.gathered.count == GATHERED {
                     self.take_gathered();
                 }
                 if number == last {
@@ -315,17 +308,19 @@ impl Stacks {
                 number += 1;
             }
         }
-        self.count = count;
     }
 
     /// Prepares for a thread that has no seat, or is in another space than the last. Returns its seat.
     #[inline(never)]
     fn turn_to(&mut self, thread: ThreadId, id: SpaceId, region: u32) -> u32 {
         let alone = Company::Alone(thread, id);
-        if self.company != alone || self.gathered[0].region != region {
+        if self.company != alone || self.gathered.maker.region != region {
             self.take_gathered();
         }
         self.space = id;
+        if self.views.len() <= id.index() {
+            self.views.resize_with(id.index() + 1, View::default);
+        }
         if self.company == Company::None || self.company == alone {
             self.company = alone;
             return 0;
@@ -333,7 +328,10 @@ impl Stacks {
         if self.company != Company::Several {
             self.split();
         }
-        let new_seat = || (id, self.caches.take_seat(Cache::new(thread, Lru::default())));
+        let new_seat = || {
+            let cache = Cache::new(thread, Lru::new(&self.allowance), &self.allowance);
+            (id, self.caches.take_seat(cache))
+        };
         self.seats[thread.index()].get_or_insert_with(new_seat).1 as u32
     }
 
@@ -342,126 +340,182 @@ impl Stacks {
     fn split(&mut self) {
         self.sites.split();
         if let Company::Alone(thread, space) = self.company {
-            let seat = self.caches.take_seat(Cache::new(thread, self.concurrent.clone()));
-            self.seats[thread.index()] = Some((space, seat));
-            let line = Line { holders: Holders::only(seat), ..Line::default() };
-            self.by_line.resize(self.concurrent.extent(), line);
+            let cache = Cache::new(thread, self.concurrent.clone(), &self.allowance);
+            self.seats[thread.index()] = Some((space, self.caches.take_seat(cache)));
+            self.views.resize_with(self.views.len().max(space.index() + 1), View::default);
         }
         self.company = Company::Several;
     }
 
     #[inline(never)]
     fn take_gathered(&mut self) {
-        if self.count > 0 {
-            measure_references(self);
+        if self.gathered.count == 0 {
+            return;
         }
+        self.references += self.gathered.count;
+        if let Company::Alone(thread, _) = self.company {
+            measure_alone(self, thread);
+        } else {
+            let mut concurrent = [Bin::COLD; GATHERED];
+            self.gathered.end_turn();
+            measure_concurrent(self, &mut concurrent);
+            measure_private(self, &concurrent);
+        }
+        self.gathered.clear();
     }
 
     #[inline(always)]
-    fn take_references(&mut self) {
-        let references = &self.gathered[..take(&mut self.count)];
-        let Some(&Reference { region, .. }) = references.first() else { return };
-        self.references += references.len();
-        let rows = || references.iter().map(|reference| reference.row);
-        let mut concurrent = [Bin::COLD; GATHERED];
-        let concurrent = &mut concurrent[..references.len()];
-        self.concurrent.touch_all(references.iter().map(|r| r.line), concurrent);
-        self.sites.add_concurrent(rows(), concurrent);
-        if let Company::Alone(thread, _) = self.company {
-            let counts = self.regions.of(region);
-            for (reference, &bin) in references.iter().zip(&*concurrent) {
-                lines::entry(counts, bin.0.into()).alone += 1;
-                if bin == Bin::OPEN {
-                    self.arrivals.push(Arrival::Touch(reference.first_touch(thread, &self.sites)));
+    fn take_alone(&mut self, thread: ThreadId) {
+        let Gathered { lines, rows, count, maker, .. } = &self.gathered;
+        let turn = Turn { thread, region: maker.region };
+        let tally = self.regions.of(maker.region);
+        let sites = &mut self.sites.concurrent;
+        self.concurrent.touch_all(
+            lines[..*count].iter().map(|&line| line as usize),
+            #[inline(always)]
+            |at, found| match found {
+                Found::Near(distance) => {
+                    sites.add_near(rows[at], distance);
+                    tally.at(Bin::near(distance)).alone += 1;
                 }
-            }
-            return;
-        }
+                Found::Far { bin: Bin::OPEN, .. } => {
+                    let touch = FirstTouch {
+                        line: lines[at],
+                        row: rows[at],
+                        is_first_of_all: true,
+                        fills_hole: false,
+                        is_first_write: false,
+                        is_shared: false,
+                    };
+                    self.arrivals.add(turn, Arrival::Touch(touch));
+                }
+                Found::Far { bin, .. } => {
+                    sites.add(rows[at], bin);
+                    tally.at(bin).alone += 1;
+                }
+            },
+        );
+    }
 
-        // Each line's index in its thread's cache.
-        let caches = &mut self.caches;
-        let mut indices = [0; GATHERED];
-        for (reference, index) in references.iter().zip(&mut indices) {
-            *index = caches.at(reference.seat as usize).pages.index(reference.line);
-        }
+    #[inline(always)]
+    fn take_concurrent(&mut self, bins: &mut [Bin; GATHERED]) {
+        let Gathered { lines, rows, count, .. } = &self.gathered;
+        let sites = &mut self.sites.concurrent;
+        self.concurrent.touch_all(
+            lines[..*count].iter().map(|&line| line as usize),
+            #[inline(always)]
+            |at, found| match found {
+                Found::Near(distance) => {
+                    sites.add_near(rows[at], distance);
+                    bins[at] = Bin::near(distance);
+                }
+                Found::Far { bin, .. } => {
+                    sites.add(rows[at], bin);
+                    bins[at] = bin;
+                }
+            },
+        );
+    }
+
+    /// Takes each turn through its thread's cache, and logs it.
+    #[inline(always)]
+    fn take_private(&mut self, concurrent: &[Bin; GATHERED]) {
+        let Self { gathered, caches, uses, arrivals, common_ledger, .. } = self;
+        let Gathered { lines, rows, kinds, turns, .. } = &*gathered;
+        let sites = self.sites.private();
+        caches.cover(self.concurrent.extent());
+        uses.cover(self.concurrent.extent());
+        let own_ledger = self.ledgers.entry(self.space).or_insert_with(|| Ledger::new(false, uses));
+        own_ledger.expect(arrivals);
+        common_ledger.expect(arrivals);
         let mut private = [Bin::COLD; GATHERED];
-        let mut had_holes = [false; GATHERED];
-        self.by_line.resize(self.concurrent.extent(), Line::default());
-        let outcomes = private.iter_mut().zip(&mut had_holes);
-        for ((reference, &index), (bin, had_hole)) in references.iter().zip(&indices).zip(outcomes)
-        {
-            let (&Reference { line, writes, .. }, seat) = (reference, reference.seat as usize);
-            let lru = &mut caches.at(seat).lru;
-            *had_hole = lru.has_hole();
-            *bin = lru.touch(index);
-            let holders = &mut self.by_line[line].holders;
-            if (*holders != Holders::only(seat)) & (writes | !bin.is_reuse()) {
-                caches.acquire(seat, line, holders, writes);
-            }
-        }
-        self.sites.add_private(rows(), &private);
+        for &(Maker { seat, region }, ref range) in turns {
+            let seat = seat as usize;
+            let mut cache = caches.lend(seat);
+            let Cache { thread, lru, pages, user } = &mut *cache;
+            let turn = Turn { thread: *thread, region };
+            lru.touch_all(
+                lines[range.clone()].iter().map(|&line| pages.index(line as usize)),
+                #[inline(always)]
+                |position, found| {
+                    let at = (range.start + position) % GATHERED;
+                    let line = lines[at];
+                    let writes = kinds[at].writes();
+                    let (bin, had_hole) = match found {
+                        Found::Far { bin, had_hole } => (bin, had_hole),
+                        Found::Near(distance) => {
+                            sites.add_near(rows[at], distance);
+                            private[at] = Bin::near(distance);
+                            if writes & !caches.is_sole_writer(seat, line as usize)
+                                && caches.acquire(seat, line as usize, true)
+                            {
+                                arrivals.add_write(line);
+                            }
+                            return;
+                        }
+                    };
+                    sites.add(rows[at], bin);
+                    private[at] = bin;
+                    let is_first_write =
+                        writes | !bin.is_reuse() && caches.acquire(seat, line as usize, writes);
+                    if bin == Bin::OPEN {
+                        let touch = FirstTouch {
+                            line,
+                            row: rows[at],
+                            is_first_of_all: concurrent[at] == Bin::OPEN,
+                            fills_hole: had_hole,
+                            is_first_write,
+                            is_shared: false,
+                        };
+                        return arrivals.add(turn, Arrival::Touch(touch));
+                    }
+                    if bin == Bin::COHERENCE && !had_hole {
+                        arrivals.add(turn, Arrival::Refill);
+                    }
+                    if is_first_write {
+                        arrivals.add_write(line);
+                    }
+                },
+            );
 
-        let own_ledger = self.ledgers.entry(self.space).or_default();
-        for (at, (reference, &concurrent)) in references.iter().zip(&*concurrent).enumerate() {
-            let Cache { thread, uses, .. } = caches.at(reference.seat as usize);
-            let line = &mut self.by_line[reference.line];
-            let places = [lines::entry(uses, indices[at]), &mut line.first_use];
-            let is_common = self.lines.is_shared(reference.line);
-            let ledger = if is_common { &mut self.common_ledger } else { &mut *own_ledger };
-            ledger.add(places, reference.region, [concurrent, private[at]]);
-            if private[at] == Bin::OPEN {
-                ledger.note_open(self.arrivals.len());
-                self.arrivals.push(Arrival::Touch(FirstTouch {
-                    is_first_of_all: concurrent == Bin::OPEN,
-                    fills_hole: had_holes[at],
-                    ..reference.first_touch(*thread, &self.sites)
-                }));
-            } else if private[at] == Bin::COHERENCE && !had_holes[at] {
-                self.arrivals.push(Arrival::Refill(*thread));
+            let entry = |at: usize| {
+                let at = at % GATHERED;
+                Entry { line: lines[at], bins: [concurrent[at], private[at]] }
+            };
+            let entries = || range.clone().map(entry);
+            if self.lines.has_shared() {
+                let is_common = |entry: &Entry| self.lines.is_shared(entry.line);
+                own_ledger.add(uses, (user, pages), region, entries().filter(|it| !is_common(it)));
+                common_ledger.add(uses, (user, pages), region, entries().filter(is_common));
+            } else {
+                own_ledger.add(uses, (user, pages), region, entries());
             }
-            if reference.writes & !line.is_written {
-                line.is_written = true;
-                self.arrivals.push(Arrival::Write(reference.line as u32));
-            }
+            caches.give_back(seat, cache);
         }
-        own_ledger.shorten(&mut self.regions, &mut self.arrivals);
-        self.common_ledger.shorten(&mut self.regions, &mut self.arrivals);
+        own_ledger.shorten(uses, &mut self.regions, arrivals);
+        common_ledger.shorten(uses, &mut self.regions, arrivals);
     }
 }
 
-/// Fills some room with references like a model, as long as each access is to one line or two and all
-/// is at hand. Says how many references and accesses that took.
-#[inline(never)]
-fn gather(
-    room: &mut [Reference],
-    model: Reference,
-    (lines, line_bits): (&Lines, u32),
-    sites: &SiteTallies,
-    batch: &Batch,
-    accesses: Range<usize>,
-) -> (usize, usize) {
-    let (space, mut filled, mut done) = (batch.space, 0, 0);
-    for (object, access) in batch.objects(accesses.clone()).zip(&batch.accesses[accesses]) {
-        let [reference, second, ..] = &mut room[filled..] else { break };
-        let end = access.address.wrapping_add(access.size.into()).wrapping_sub(1);
-        let (first, last) = (access.address >> line_bits, end >> line_bits);
-        let Some(row) = sites.recall(access.site, object) else { break };
-        let Some(line) = lines.recall(space, first) else { break };
-        *reference = Reference { line, row, writes: access.kind.writes(), ..model };
-        if first != last {
-            if first.checked_add(1) != Some(last) || last.is_multiple_of(lines::PAGE as u64) {
-                break;
-            }
-            *second = Reference { line: line + 1, row, writes: access.kind.writes(), ..model };
-            filled += 1;
-        }
-        (filled, done) = (filled + 1, done + 1);
-    }
-    (filled, done)
+/// Whether a worker counts the references in a bin.
+fn is_settled(bin: Bin) -> bool {
+    bin != Bin::OPEN
 }
 
 host::tuned! {
-    fn measure_references(stacks: &mut Stacks) {
-        stacks.take_references();
+    fn measure_alone(stacks: &mut Stacks, thread: ThreadId) {
+        stacks.take_alone(thread);
+    }
+}
+
+host::tuned! {
+    fn measure_concurrent(stacks: &mut Stacks, bins: &mut [Bin; GATHERED]) {
+        stacks.take_concurrent(bins);
+    }
+}
+
+host::tuned! {
+    fn measure_private(stacks: &mut Stacks, concurrent: &[Bin; GATHERED]) {
+        stacks.take_private(concurrent);
     }
 }

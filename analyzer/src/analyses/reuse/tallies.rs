@@ -9,7 +9,10 @@ use rewake_formats::trace::{ProcessId, SiteId, ThreadId};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::bins::{Bin, COARSE_BINS};
+use super::{
+    bins::{Bin, COARSE_BINS},
+    lru::WAYS,
+};
 use crate::{
     engine::{self, Keys},
     events::ObjectKey,
@@ -119,34 +122,51 @@ pub struct Counts {
     pub alone: u64,
 }
 
+/// One region's counts, by bin.
+#[derive(Default)]
+pub struct RegionTally(Vec<Counts>);
+
+impl RegionTally {
+    #[inline(always)]
+    pub fn at(&mut self, bin: Bin) -> &mut Counts {
+        let index = usize::from(bin.0);
+        if index < self.0.len() { &mut self.0[index] } else { self.grow(index) }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn grow(&mut self, index: usize) -> &mut Counts {
+        self.0.resize(index + 1, Counts::default());
+        &mut self.0[index]
+    }
+}
+
 #[derive(Default)]
 pub struct RegionTallies {
     indices: FxHashMap<Region, u32>,
     /// By index.
     pub regions: Vec<Region>,
-    /// By index and bin.
-    counts: Vec<Vec<Counts>>,
+    counts: Vec<RegionTally>,
 }
 
 impl RegionTallies {
     pub fn index(&mut self, region: Region) -> u32 {
         *self.indices.entry(region).or_insert_with(|| {
             self.regions.push(region);
-            self.counts.push(Vec::new());
+            self.counts.push(RegionTally::default());
             self.counts.len() as u32 - 1
         })
     }
 
-    /// A region's counts, for [`lines::entry`](super::lines::entry).
     #[inline(always)]
-    pub fn of(&mut self, index: u32) -> &mut Vec<Counts> {
+    pub fn of(&mut self, index: u32) -> &mut RegionTally {
         &mut self.counts[index as usize]
     }
 
     fn into_list(self) -> Vec<((Region, bool, Bin), Pair)> {
         let mut list = Vec::new();
         for (region, counts) in self.regions.into_iter().zip(self.counts) {
-            for (bin, counts) in (0..).map(Bin).zip(counts) {
+            for (bin, counts) in (0..).map(Bin).zip(counts.0) {
                 let [private, shared] = counts.by_sharing;
                 let pairs = [(false, private.map(|count| count + counts.alone)), (true, shared)];
                 let found = pairs.into_iter().filter(|(_, pair)| *pair != [0; 2]);
@@ -157,56 +177,42 @@ impl RegionTallies {
     }
 }
 
-/// Small in tests, so that counts overflow.
-#[cfg(test)]
-type Low = u8;
-#[cfg(not(test))]
-type Low = u32;
-
-/// The low bits of a site's counts. Those of the usual, near reuses share a cache line.
+/// A site's counts of the usual, near reuses, by distance. They share a cache line.
 #[derive(Clone)]
 #[repr(align(64))]
-struct Row([Low; COARSE_BINS]);
+struct Near([u32; WAYS as usize]);
 
-/// One profile's counts, by row and coarse bin.
+/// One profile's counts, by row. It can take fewer than 2^32 references.
 #[derive(Clone, Default)]
-struct Rows {
-    low: Vec<Row>,
-    high: FxHashMap<(u32, usize), u64>,
+pub struct Rows {
+    near: Vec<Near>,
+    /// By coarse bin.
+    far: Vec<[u32; COARSE_BINS]>,
 }
 
 impl Rows {
-    fn push(&mut self) {
-        self.low.push(Row([0; _]));
+    #[inline(always)]
+    pub fn add_near(&mut self, row: u32, distance: u32) {
+        self.near[row as usize].0[(distance % WAYS) as usize] += 1;
     }
 
     #[inline(always)]
-    fn add(&mut self, rows: impl Iterator<Item = u32>, bins: &[Bin]) {
-        let low = &mut self.low[..];
-        for (row, bin) in rows.zip(bins.iter().map(|bin| bin.coarse())) {
-            let count = &mut low[row as usize].0[bin];
-            *count = count.wrapping_add(1);
-            if *count == 0 {
-                carry(&mut self.high, (row, bin));
-            }
-        }
+    pub fn add(&mut self, row: u32, bin: Bin) {
+        self.far[row as usize][bin.coarse()] += 1;
+    }
+
+    fn push(&mut self) {
+        self.near.push(Near([0; _]));
+        self.far.push([0; _]);
     }
 
     fn of(&self, row: u32) -> [u64; COARSE_BINS] {
-        let mut counts = self.low[row as usize].0.map(u64::from);
-        if !self.high.is_empty() {
-            for (bin, count) in counts.iter_mut().enumerate() {
-                *count += self.high.get(&(row, bin)).unwrap_or(&0);
-            }
+        let mut counts = self.far[row as usize].map(u64::from);
+        for (distance, count) in (0..).zip(self.near[row as usize].0) {
+            counts[Bin::near(distance).coarse()] += u64::from(count);
         }
         counts
     }
-}
-
-#[cold]
-#[inline(never)]
-fn carry(high: &mut FxHashMap<(u32, usize), u64>, place: (u32, usize)) {
-    *high.entry(place).or_default() += 1 << Low::BITS;
 }
 
 #[derive(Default)]
@@ -214,7 +220,7 @@ pub struct SiteTallies {
     rows: Memo,
     /// By row.
     pub keys: Vec<(SiteId, ObjectKey)>,
-    concurrent: Rows,
+    pub concurrent: Rows,
     /// None while it would be the same.
     private: Option<Rows>,
 }
@@ -242,13 +248,8 @@ impl SiteTallies {
     }
 
     #[inline(always)]
-    pub fn add_concurrent(&mut self, rows: impl Iterator<Item = u32>, bins: &[Bin]) {
-        self.concurrent.add(rows, bins);
-    }
-
-    #[inline(always)]
-    pub fn add_private(&mut self, rows: impl Iterator<Item = u32>, bins: &[Bin]) {
-        self.private.as_mut().expect("the profiles were split").add(rows, bins);
+    pub fn private(&mut self) -> &mut Rows {
+        self.private.as_mut().expect("the profiles were split")
     }
 
     fn into_list(self) -> Vec<((SiteId, ObjectKey, Bin), Pair)> {
