@@ -7,6 +7,7 @@ mod exposed;
 pub mod mpi;
 mod rings;
 mod scouted;
+mod stored;
 
 use std::ops::Range;
 
@@ -60,26 +61,35 @@ pub struct Follower<'a> {
     has_values: bool,
     /// Whether accesses come with their values, since [`may_have_rings`].
     reads_rings: bool,
+    /// About how many bytes each space may keep in memory for that.
+    room: Option<u64>,
     functions: mpi::Functions,
     spaces: FxHashMap<SpaceId, Space>,
     /// Each thread's last system call.
     calls: FxHashMap<ThreadId, (SiteId, Logged)>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 struct Space {
     rings: Rings,
     exposed: Exposed,
     rank: mpi::Rank,
 }
 
+impl Space {
+    fn new(room: Option<u64>) -> Self {
+        Self { rings: Rings::new(room), exposed: Exposed::default(), rank: mpi::Rank::default() }
+    }
+}
+
 impl<'a> Follower<'a> {
     /// If the trace [`may_have_rings`], the batches must have values.
-    pub fn new(trace: &'a Trace, program: &Program, has_values: bool) -> Self {
+    pub fn new(trace: &'a Trace, program: &Program, has_values: bool, room: Option<u64>) -> Self {
         Self {
             trace,
             has_values,
             reads_rings: has_values && may_have_rings(trace, program),
+            room,
             functions: mpi::Functions::new(trace),
             spaces: FxHashMap::default(),
             calls: FxHashMap::default(),
@@ -87,7 +97,7 @@ impl<'a> Follower<'a> {
     }
 
     pub fn open_window(&mut self, window: &Window) {
-        let space = self.spaces.entry(window.space).or_default();
+        let space = self.spaces.entry(window.space).or_insert_with(|| Space::new(self.room));
         space.rings.open_window(window);
         space.rank.open_window(self.trace, window);
     }
@@ -119,7 +129,7 @@ impl<'a> Follower<'a> {
             let is_mark = mark < marks.end;
             let end = if is_mark { batch.marks[mark].access as usize } else { accesses.end };
             let stretch = std::mem::replace(&mut accesses.start, end)..end;
-            let space = self.spaces.entry(batch.space).or_default();
+            let space = self.spaces.entry(batch.space).or_insert_with(|| Space::new(self.room));
             let due = lives.partition_point(|life| !is_mark || life.access as usize <= end);
             for life in lives.split_off(..due).unwrap_or_default() {
                 space.exposed.live(life);
@@ -147,7 +157,8 @@ impl<'a> Follower<'a> {
     }
 
     fn mark(&mut self, batch: &Batch, index: usize, tell: &mut dyn FnMut(SpaceId, Agent, Effect)) {
-        let Space { rings, exposed, rank } = self.spaces.entry(batch.space).or_default();
+        let Space { rings, exposed, rank } =
+            self.spaces.entry(batch.space).or_insert_with(|| Space::new(self.room));
         let mut own = |by, effects: Vec<Effect>| {
             effects.into_iter().for_each(|effect| tell(batch.space, by, effect));
         };

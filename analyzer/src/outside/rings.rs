@@ -3,15 +3,16 @@
 //! A program hands entries to the kernel by storing a ring's tail. With a polling kernel thread, no
 //! system call follows. So the entries are read at that store, from a copy of all that was stored.
 
-use std::{collections::BTreeSet, ops::Range, sync::Arc};
+use std::{collections::BTreeSet, ops::Range};
 
 use iced_x86::{Mnemonic, OpKind, Register};
 use rewake_formats::trace::{Mapping, Trace};
 use rewake_isa::syscalls::{self, Effect, io_uring};
 
+use super::stored::Stored;
 use crate::{
     events::{Access, Batch, Program, Syscall, Window},
-    maps::Shadow,
+    maps::pages::{self, PAGE},
 };
 
 const NAME: &[u8] = b"anon_inode:[io_uring]";
@@ -32,8 +33,6 @@ const QUEUE_TAILS: [u64; 2] = [4, 64];
 const BUFFERS_TAIL: u64 = 14;
 /// The most entries that the kernel allows.
 const MAX_ENTRIES: u64 = 1 << 15;
-
-const PAGE: usize = 4096;
 
 /// Whether the program has code that sets up an io_uring, or has one when a window opens.
 pub fn may_have_rings(trace: &Trace, program: &Program) -> bool {
@@ -112,31 +111,10 @@ impl Ring {
             Kind::Buffers => io_uring::provided,
         };
         let entries = if has_old { &self.used } else { &new };
-        let effects = entries.iter().flat_map(|&entry| decode(entry, &mut |at| copy.word(at)));
-        effects.chain((has_old && !self.is_known).then_some(Effect::Unknown)).collect()
-    }
-}
-
-/// What the program has stored. Other bytes read as zero. Copies share the pages that neither changes.
-#[derive(Clone, Default)]
-struct Stored(Shadow<Arc<[u8; PAGE]>>);
-
-impl Stored {
-    fn write(&mut self, mut address: u64, mut bytes: &[u8]) {
-        while !bytes.is_empty() {
-            let offset = address as usize % PAGE;
-            let (part, rest) = bytes.split_at(bytes.len().min(PAGE - offset));
-            let page = Arc::make_mut(self.0.page(address / PAGE as u64, || Arc::new([0; PAGE])));
-            page[offset..][..part.len()].copy_from_slice(part);
-            (address, bytes) = (address.wrapping_add(part.len() as u64), rest);
-        }
-    }
-
-    fn word(&mut self, address: u64) -> u64 {
-        u64::from_le_bytes(std::array::from_fn(|byte| {
-            let address = address.wrapping_add(byte as u64);
-            self.0.existing(address / PAGE as u64).map_or(0, |page| page[address as usize % PAGE])
-        }))
+        let decoded = entries.iter().flat_map(|&entry| decode(entry, &mut |at| copy.word(at)));
+        let mut effects = Vec::from_iter(decoded);
+        effects.extend((has_old && !self.is_known || copy.is_damaged).then_some(Effect::Unknown));
+        effects
     }
 }
 
@@ -149,6 +127,11 @@ pub struct Rings {
 }
 
 impl Rings {
+    /// Its copy of memory keeps about `room` bytes off the disk, if that is given.
+    pub fn new(room: Option<u64>) -> Self {
+        Self { copy: Stored::new(room), ..Self::default() }
+    }
+
     pub fn open_window(&mut self, window: &Window) {
         self.miss_stores();
         self.rings.retain(|ring| ring.inode == 0);
@@ -156,7 +139,7 @@ impl Rings {
     }
 
     pub fn miss_stores(&mut self) {
-        self.copy.0.remove(0..u64::MAX);
+        self.copy.remove(pages::ALL);
         self.rings.iter_mut().for_each(|ring| ring.is_known = false);
     }
 
@@ -189,7 +172,7 @@ impl Rings {
 
     pub fn unmap(&mut self, range: Range<u64>) {
         self.rings.retain(|it| !range.contains(&it.header) && !range.contains(&it.entries.start));
-        self.copy.0.remove(range.start.div_ceil(PAGE as u64)..range.end / PAGE as u64);
+        self.copy.remove(range.start.div_ceil(PAGE)..range.end / PAGE);
     }
 
     /// Tells of each effect, with the count of accesses before it.
@@ -222,7 +205,7 @@ impl Rings {
                     self.unannounced = effects.iter().filter(|it| !it.writes()).cloned().collect();
                 }
                 // A ring in the program's own memory has its counters, and indices, on this page.
-                effects.extend(syscalls::on(Effect::Reads, ring.header, PAGE as u64));
+                effects.extend(syscalls::on(Effect::Reads, ring.header, PAGE));
                 effects.into_iter().for_each(|effect| tell(index + 1, effect));
             }
         }
@@ -256,7 +239,7 @@ impl Rings {
         let entries = start..start.saturating_add(size);
         self.add_own(Ring::new(Kind::Requests, 0, header, entries.clone(), true));
         // The completions take less room than twice the requests.
-        let counters = syscalls::on(Effect::Changes, header, PAGE as u64 + 2 * size);
+        let counters = syscalls::on(Effect::Changes, header, PAGE + 2 * size);
         counters.into_iter().chain([Effect::Changes(entries)]).collect()
     }
 

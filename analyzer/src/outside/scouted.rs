@@ -11,6 +11,9 @@ use crate::{
     subject::Subject,
 };
 
+/// The workers of each analysis get this part of `--memory` for their copies of what was stored.
+const SHARE_OF_MEMORY: u64 = 32;
+
 /// Finds each interval's touches when it opens.
 #[derive(Clone)]
 pub struct Scouted<'a> {
@@ -34,7 +37,9 @@ impl<'a> Scouted<'a> {
     }
 
     pub fn new(subject: &Subject<'a>) -> Self {
-        let follower = Follower::new(subject.trace, subject.program, subject.has_values);
+        let jobs = subject.options.jobs.get() as u64;
+        let room = subject.options.memory.map(|memory| memory / SHARE_OF_MEMORY / jobs);
+        let follower = Follower::new(subject.trace, subject.program, subject.has_values, room);
         Self { follower, touches: FxHashMap::default() }
     }
 

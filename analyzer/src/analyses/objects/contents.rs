@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::maps::Shadow;
+use crate::maps::{Spillable, pages::Pages};
 
 /// The bytes that share a word of bits.
 const LINE: u64 = 64;
@@ -13,7 +13,61 @@ const LINE: u64 = 64;
 const LINES: u64 = 16;
 pub const PAGE: u64 = LINES * LINE;
 
-pub type Page = [Line; LINES as usize];
+#[derive(Default, Serialize, Deserialize)]
+pub struct Page([Line; LINES as usize]);
+
+impl Spillable for Page {}
+
+impl Page {
+    /// Adds what was later seen of the line at an address.
+    pub fn add(&mut self, address: u64, later: &Line) {
+        let line = self.line(address);
+        if line.touched & !later.touched == 0 {
+            line.bytes = later.bytes;
+        } else {
+            let kept = line.bytes.as_flattened_mut();
+            later.bytes().for_each(|byte| kept[byte.offset as usize] = byte.value);
+        }
+        line.touched |= later.touched;
+        line.nonzero |= later.nonzero;
+    }
+
+    /// Forgets its part of a range, given its number. Hands over that part of each line that was
+    /// touched, with the line's address.
+    pub fn take(&mut self, number: u64, range: &Range<u64>, mut each: impl FnMut(u64, &Line)) {
+        let base = number * PAGE;
+        let start = range.start.saturating_sub(base);
+        let end = (range.end - base).min(PAGE);
+        for index in start / LINE..end.div_ceil(LINE) {
+            let from = start.max(index * LINE);
+            let to = end.min((index + 1) * LINE);
+            let mask = bits(from % LINE, to - from);
+            let line = &mut self.0[index as usize];
+            if line.touched & mask != 0 {
+                let part =
+                    Line { touched: line.touched & mask, nonzero: line.nonzero & mask, ..*line };
+                each(base + index * LINE, &part);
+                line.touched &= !mask;
+                line.nonzero &= !mask;
+            }
+        }
+    }
+
+    #[inline]
+    fn line(&mut self, address: u64) -> &mut Line {
+        &mut self.0[(address / LINE % LINES) as usize]
+    }
+}
+
+/// The numbers of the pages that a range touches.
+pub fn touched_pages(range: &Range<u64>) -> Range<u64> {
+    range.start / PAGE..range.end.div_ceil(PAGE)
+}
+
+/// Those of the pages that lie wholly in it.
+pub fn whole_pages(range: &Range<u64>) -> Range<u64> {
+    range.start.div_ceil(PAGE)..range.end / PAGE
+}
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Line {
@@ -44,9 +98,10 @@ impl Line {
     }
 }
 
+/// What a worker has seen.
 #[derive(Default)]
 pub struct Contents {
-    pages: Shadow<Page>,
+    pages: Pages<Page>,
     count: usize,
 }
 
@@ -71,67 +126,19 @@ impl Contents {
         }
     }
 
-    /// Adds what was later seen of the line at an address.
-    pub fn add(&mut self, address: u64, later: &Line) {
-        let line = self.line(address);
-        if line.touched & !later.touched == 0 {
-            line.bytes = later.bytes;
-        } else {
-            let kept = line.bytes.as_flattened_mut();
-            later.bytes().for_each(|byte| kept[byte.offset as usize] = byte.value);
-        }
-        line.touched |= later.touched;
-        line.nonzero |= later.nonzero;
-    }
-
     /// Forgets a range, and hands over its part of each line that was touched, with that line's address.
     pub fn take(&mut self, range: Range<u64>, mut each: impl FnMut(u64, &Line)) {
-        let numbers = range.start / PAGE..range.end.div_ceil(PAGE);
-        if numbers.end - numbers.start == 1 {
-            self.take_from(numbers.start, &range, &mut each);
-        } else {
-            for number in self.pages.numbers_in(numbers) {
-                self.take_from(number, &range, &mut each);
-            }
-        }
+        self.pages
+            .visit(touched_pages(&range), |number, page| page.take(number, &range, &mut each));
         if range.end - range.start >= PAGE {
-            let whole = range.start.div_ceil(PAGE)..range.end / PAGE;
-            self.count -= self.pages.numbers_in(whole.clone()).len();
-            self.pages.remove(whole);
+            self.pages.drain(whole_pages(&range), |_, _| self.count -= 1);
         }
     }
 
-    /// The same within one page, which stays.
-    pub fn take_from(&mut self, number: u64, range: &Range<u64>, mut each: impl FnMut(u64, &Line)) {
-        let Some(page) = self.pages.existing(number) else { return };
-        let base = number * PAGE;
-        let start = range.start.saturating_sub(base);
-        let end = (range.end - base).min(PAGE);
-        for index in start / LINE..end.div_ceil(LINE) {
-            let from = start.max(index * LINE);
-            let to = end.min((index + 1) * LINE);
-            let mask = bits(from % LINE, to - from);
-            let line = &mut page[index as usize];
-            if line.touched & mask != 0 {
-                let part =
-                    Line { touched: line.touched & mask, nonzero: line.nonzero & mask, ..*line };
-                each(base + index * LINE, &part);
-                line.touched &= !mask;
-                line.nonzero &= !mask;
-            }
-        }
-    }
-
-    #[inline]
-    pub fn page(&mut self, number: u64) -> &mut Page {
-        self.pages.page(number, || {
-            self.count += 1;
-            Page::default()
-        })
-    }
-
-    pub fn page_numbers(&self) -> Vec<u64> {
-        self.pages.numbers_in(0..u64::MAX)
+    /// Gives up its pages, each with its number.
+    pub fn drain(&mut self, take: impl FnMut(u64, Box<Page>)) {
+        self.pages.drain(0..u64::MAX, take);
+        self.count = 0;
     }
 
     /// About how many bytes it takes.
@@ -141,7 +148,11 @@ impl Contents {
 
     #[inline]
     fn line(&mut self, address: u64) -> &mut Line {
-        &mut self.page(address / PAGE)[(address / LINE % LINES) as usize]
+        let page = self.pages.get_or_insert_with(address / PAGE, || {
+            self.count += 1;
+            Box::default()
+        });
+        page.line(address)
     }
 }
 

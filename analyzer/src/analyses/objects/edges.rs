@@ -13,7 +13,7 @@ use super::{
 use crate::{
     engine::{self, Keys, Outbox},
     events::ObjectKey,
-    maps::mix,
+    maps::{capacity_bytes, mix},
 };
 
 pub const OWNERS: usize = 16;
@@ -88,14 +88,18 @@ impl Edges {
 
 impl engine::Edges for Edges {
     fn size(&self) -> usize {
-        let of_trail = |it: &Trail| size_of_val(&it.moved[..]) + size_of_val(&it.stops[..]);
-        size_of_val(&self.landings[..])
-            + size_of_val(&self.lines[..])
-            + size_of_val(&self.accounts[..])
-            + size_of_val(&self.deaths[..])
-            + size_of_val(&self.trails[..])
+        let of_trail = |trail: &Trail| {
+            capacity_bytes(&trail.moved)
+                + capacity_bytes(&trail.stops)
+                + capacity_bytes(&trail.latest)
+        };
+        capacity_bytes(&self.landings)
+            + capacity_bytes(&self.lines)
+            + capacity_bytes(&self.accounts)
+            + capacity_bytes(&self.deaths)
+            + capacity_bytes(&self.trails)
             + self.trails.iter().map(of_trail).sum::<usize>()
-            + size_of_val(&self.ended_threads[..])
+            + capacity_bytes(&self.ended_threads)
     }
 
     fn translate(&mut self, keys: &Keys) {
@@ -124,6 +128,8 @@ impl Mail {
 
     pub fn send(&mut self, space: SpaceId, outbox: &mut Outbox<Edges>) {
         for (owner, edges) in self.0.iter_mut().enumerate().filter(|(_, it)| !it.is_empty()) {
+            edges.lines.shrink_to_fit();
+            edges.accounts.shrink_to_fit();
             outbox.push((owner, Edges { space, ..std::mem::take(edges) }));
         }
     }

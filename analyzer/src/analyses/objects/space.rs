@@ -198,15 +198,14 @@ impl Space {
     pub fn send_contents(&mut self, id: SpaceId, outbox: &mut Outbox<Edges>) {
         // Those that have died go first, since others may have taken their place.
         self.mail.send(id, outbox);
-        let mut contents = mem::take(&mut self.contents);
-        for number in contents.page_numbers() {
+        self.contents.drain(|number, mut page| {
             let start = number * PAGE;
             for slot in self.blocks.overlapping(start..start.saturating_add(PAGE)) {
                 let block = &self.blocks.slots[slot];
                 let lines = &mut self.mail.about(block).lines;
-                contents.take_from(number, &block.range(), |at, line| lines.push((at, *line)));
+                page.take(number, &block.range(), |at, line| lines.push((at, *line)));
             }
-        }
+        });
         self.shared_births = self.blocks.births;
         self.mail.send(id, outbox);
     }

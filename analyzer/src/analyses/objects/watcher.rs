@@ -21,7 +21,7 @@ use crate::{
 
 /// A worker hands the bytes that it has seen to their owners once they take this much memory, or its
 /// share of the task's room.
-const MOST_CONTENTS: u64 = 32 << 20;
+const MOST_CONTENTS: u64 = 12 << 20;
 const SHARE_OF_ROOM: u64 = 8;
 /// It sends other edges once they take this much.
 const MOST_MAIL: usize = 1 << 20;

@@ -17,14 +17,19 @@ use crate::{
     engine::{self, Keys, Lookout, Outbox, Owner, Owners, Sliced, Start, Worker},
     events::{Access, Batch, Interval, ObjectKey, PointKey, Step, Steps, Wants},
     facts::{class, tolerance::Tolerance},
-    maps::mix,
+    maps::{BoundedRecords, Spillable, capacity_bytes, mix},
     subject::Subject,
 };
 
 const KIND: &str = "spatial_load";
 const OWNERS: usize = 16;
-/// A worker hands over what it knows once that is so many blocks and first loads.
-const MOST_ENTRIES: usize = 1 << 17;
+/// Blocks that start in one aligned range of this size have one owner, and go to disk together.
+const GRAIN: u64 = 1 << 12;
+/// A worker hands over what it knows once that takes so many bytes, or its share of the task's room.
+const MOST_BYTES: u64 = 12 << 20;
+const SHARE_OF_ROOM: u64 = 8;
+/// About what a block or a first load takes.
+const ENTRY_SIZE: u64 = 96;
 
 pub struct SpatialLoads(Tolerance);
 
@@ -44,14 +49,20 @@ impl Sliced for SpatialLoads {
         _: &'a Subject,
         _: &'a Wants,
     ) -> Box<dyn Lookout<'a, Findings, Edges> + 'a> {
-        Box::new(move |_: &Start| {
-            let reader = Reader { matches: Matches::new(&self.0), spaces: FxHashMap::default() };
+        Box::new(move |start: &Start| {
+            let room = (start.room / SHARE_OF_ROOM).min(MOST_BYTES);
+            let reader =
+                Reader { matches: Matches::new(&self.0), spaces: FxHashMap::default(), room };
             Box::new(reader) as Box<dyn Worker<Findings, Edges> + 'a>
         })
     }
 
-    fn owners<'a>(&'a self, _: &'a Subject, _: Option<u64>) -> Owners<'a, Findings, Edges> {
-        let owner = || LastLoads { matches: Matches::new(&self.0), spaces: FxHashMap::default() };
+    fn owners<'a>(&'a self, _: &'a Subject, room: Option<u64>) -> Owners<'a, Findings, Edges> {
+        let share = room.map(|room| room / OWNERS as u64);
+        let owner = || LastLoads {
+            matches: Matches::new(&self.0),
+            blocks: BoundedRecords::new(share, GRAIN),
+        };
         (0..OWNERS).map(|_| Box::new(owner()) as _).collect()
     }
 }
@@ -119,6 +130,11 @@ impl Load {
         }
     }
 
+    /// The bytes that it has on the heap.
+    fn heap_size(&self) -> usize {
+        if let Value::Wide(bytes) = &self.value { bytes.capacity() } else { 0 }
+    }
+
     #[inline]
     fn bytes(&self) -> &[u8] {
         match &self.value {
@@ -177,8 +193,11 @@ pub struct Edges {
 
 impl engine::Edges for Edges {
     fn size(&self) -> usize {
-        let lasts = self.blocks.len() * (size_of::<(u64, Block)>() + size_of::<Load>());
-        size_of_val(&self.firsts[..]) + lasts
+        let firsts = self.firsts.iter().map(|(_, load)| load.heap_size());
+        let lasts = self.blocks.iter().map(|(_, block)| heap_size(&block.loads));
+        capacity_bytes(&self.firsts)
+            + capacity_bytes(&self.blocks)
+            + firsts.chain(lasts).sum::<usize>()
     }
 
     fn translate(&mut self, keys: &Keys) {
@@ -193,6 +212,7 @@ impl engine::Edges for Edges {
 struct Reader<'a> {
     matches: Matches<'a>,
     spaces: FxHashMap<SpaceId, Space>,
+    room: u64,
 }
 
 /// As in [`Edges`], for all owners.
@@ -243,7 +263,7 @@ impl Space {
 
     fn send(self, space: SpaceId, forgets: bool, outbox: &mut Outbox<Edges>) {
         let mut all = [(); OWNERS].map(|()| Edges { space, forgets, ..Edges::default() });
-        let owner = |start| mix(0, start) as usize % OWNERS;
+        let owner = |start| mix(0, start / GRAIN) as usize % OWNERS;
         self.firsts.into_iter().for_each(|first| all[owner(first.0)].firsts.push(first));
         if !forgets {
             self.blocks.into_iter().for_each(|block| all[owner(block.0)].blocks.push(block));
@@ -277,7 +297,7 @@ impl Worker<Findings, Edges> for Reader<'_> {
             }
         }
         let entries = self.spaces.values().map(|space| space.firsts.len() + space.blocks.len());
-        if entries.sum::<usize>() >= MOST_ENTRIES {
+        if entries.sum::<usize>() as u64 * ENTRY_SIZE > self.room {
             self.send_all(outbox);
         }
     }
@@ -288,32 +308,55 @@ impl Worker<Findings, Edges> for Reader<'_> {
     }
 }
 
+fn heap_size(loads: &Vec<Load>) -> usize {
+    capacity_bytes(loads) + loads.iter().map(Load::heap_size).sum::<usize>()
+}
+
+/// Each thread's last load from a block.
+#[derive(Default, Serialize, Deserialize)]
+struct Lasts(Vec<Load>);
+
+impl Spillable for Lasts {
+    fn size(&self) -> usize {
+        size_of::<Self>() + heap_size(&self.0)
+    }
+}
+
+impl Lasts {
+    fn follow(&mut self, Block { is_renewed, mut loads }: Block) {
+        if !is_renewed {
+            self.0.retain(|other| loads.iter().all(|load| load.thread != other.thread));
+            loads.append(&mut self.0);
+        }
+        self.0 = loads;
+    }
+}
+
 struct LastLoads<'a> {
     matches: Matches<'a>,
-    /// By the start of a block: each thread's last load from it.
-    spaces: FxHashMap<SpaceId, FxHashMap<u64, Vec<Load>>>,
+    /// By their starts.
+    blocks: BoundedRecords<SpaceId, Lasts>,
 }
 
 impl Owner<Findings, Edges> for LastLoads<'_> {
     fn join(&mut self, edges: Edges) -> io::Result<()> {
-        let blocks = self.spaces.entry(edges.space).or_default();
         for (start, first) in edges.firsts {
-            let mut loads = blocks.get(&start).into_iter().flatten();
-            if let Some(last) = loads.find(|last| last.thread == first.thread) {
+            if let Some(Lasts(loads)) = self.blocks.get(edges.space, start)?
+                && let Some(last) = loads.iter().find(|last| last.thread == first.thread)
+            {
                 self.matches.compare(last, &first);
             }
         }
-        for (start, Block { is_renewed, mut loads }) in edges.blocks {
-            if let Some(mut others) = blocks.remove(&start).filter(|_| !is_renewed) {
-                others.retain(|other| loads.iter().all(|load| load.thread != other.thread));
-                loads.append(&mut others);
-            }
-            if !loads.is_empty() {
-                blocks.insert(start, loads);
+        for (start, block) in edges.blocks {
+            if block.is_renewed && block.loads.is_empty() {
+                self.blocks.take(edges.space, start)?;
+            } else {
+                self.blocks
+                    .update(edges.space, start, Lasts::default, |lasts| lasts.follow(block))?;
             }
         }
         if edges.forgets {
-            self.spaces.remove(&edges.space);
+            self.blocks.clear(edges.space);
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use rewake_formats::trace::SiteId;
 use serde::{Deserialize, Serialize};
 
 use super::Found;
-use crate::events::ObjectKey;
+use crate::{events::ObjectKey, maps::capacity_bytes};
 
 /// A coherence miss and the write that is blamed for it. Positions are within their line.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -121,7 +121,7 @@ impl History {
 
     /// About how many bytes it takes.
     pub fn size(&self) -> usize {
-        size_of::<Self>() + size_of_val(&self.written[..])
+        size_of::<Self>() + capacity_bytes(&self.written)
     }
 
     #[inline]

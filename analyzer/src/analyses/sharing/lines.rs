@@ -30,6 +30,7 @@ pub enum Edge {
     /// A thread's last touch came after some of the worker's writes, in this epoch.
     LastTouch {
         thread: ThreadId,
+        space: SpaceId,
         line: u64,
         epoch: u64,
     },
@@ -46,20 +47,24 @@ pub enum Edge {
 /// The first of a thread's references to a line that a worker sees.
 #[derive(Serialize, Deserialize)]
 pub struct FirstTouch {
-    thread: ThreadId,
-    space: SpaceId,
-    line: u64,
+    pub thread: ThreadId,
+    pub space: SpaceId,
+    pub line: u64,
     /// As the thread's process has it.
-    address: u64,
-    reference: Reference,
+    pub address: u64,
+    pub reference: Reference,
     /// Among the writes that the worker saw before it, if there were any.
-    blame: Option<Box<Blame>>,
+    pub blame: Option<Box<Blame>>,
 }
 
 impl Edge {
-    /// About how many bytes it takes.
-    pub fn size(&self) -> usize {
-        size_of::<Self>() + if let Self::Writes { history, .. } = self { history.size() } else { 0 }
+    /// About how many bytes it has on the heap.
+    pub fn heap_size(&self) -> usize {
+        match self {
+            Self::Writes { history, .. } => history.size(),
+            Self::FirstTouch(FirstTouch { blame: Some(_), .. }) => size_of::<Blame>(),
+            _ => 0,
+        }
     }
 
     pub fn translate(&mut self, keys: &Keys) {
@@ -80,7 +85,7 @@ impl Edge {
 #[derive(Default)]
 struct Unseen(Vec<u64>);
 
-const UNTOUCHED: u64 = 0;
+pub const UNTOUCHED: u64 = 0;
 
 impl Private for Unseen {
     fn forget(&mut self, _: u64, local: usize) {
@@ -208,10 +213,15 @@ impl Classifier {
 
     /// Leaves what it knows to the owners, and starts again.
     pub fn hand_over(&mut self, mail: &mut Mail) {
+        let mut spaces = vec![SHARED; self.lines.len() / GROUP];
+        for (space, _, global) in self.directory.lines().step_by(GROUP) {
+            spaces[global / GROUP] = space;
+        }
         for (thread, Core { view, private }) in self.directory.cores() {
             for (line, local) in view.lines() {
                 if let Some(&unseen @ 2..) = private.0.get(local) {
-                    mail.for_line(line, Edge::LastTouch { thread, line, epoch: unseen - 1 });
+                    let space = spaces[view.global(local) / GROUP];
+                    mail.for_line(line, Edge::LastTouch { thread, space, line, epoch: unseen - 1 });
                 }
             }
         }
@@ -223,60 +233,5 @@ impl Classifier {
             }
         }
         *self = Self::new(self.line_bits, self.has_company, self.room);
-    }
-}
-
-/// An owner's part: it judges first touches. A line has a history once two threads have touched it.
-pub struct Joiner {
-    directory: Directory<Unseen>,
-    /// By global id.
-    lines: Vec<Line>,
-}
-
-impl Joiner {
-    pub fn new(line_bits: u32) -> Self {
-        Self { directory: Directory::new(line_bits), lines: Vec::new() }
-    }
-
-    pub fn join(&mut self, edge: Edge, found: &mut Found) {
-        match edge {
-            Edge::FirstTouch(touch) => self.judge(touch, found),
-            Edge::LastTouch { thread, line, epoch } => {
-                let local = self.directory.local(thread, line);
-                let Core { view, private } = self.directory.core(thread);
-                private.0[local] = self.lines[view.global(local)].epoch + epoch + 1;
-            }
-            Edge::Writes { space, line, epoch, history: later } => {
-                let global = self.directory.global(space, line);
-                let line = &mut self.lines[global];
-                if self.directory.may_have_several(global) {
-                    let history =
-                        line.history.get_or_insert_with(|| History::new(later.last).into());
-                    history.append(&later, line.epoch);
-                }
-                line.epoch += epoch;
-            }
-            Edge::Change(change) => self.directory.change(&change, |_, global| {
-                self.lines.get_mut(global).map(std::mem::take);
-            }),
-        }
-    }
-
-    fn judge(&mut self, touch: FirstTouch, found: &mut Found) {
-        let FirstTouch { thread, space, line, address, reference, blame } = touch;
-        self.directory.enter(thread, Unseen::default);
-        let local = self.directory.locate(space, thread, line);
-        let Core { view, private } = self.directory.core(thread);
-        let Line { epoch, history } = state(&mut self.lines, view.global(local));
-        let unseen = std::mem::replace(state(&mut private.0, local), *epoch + 1);
-        if unseen == UNTOUCHED {
-            return self.directory.acquire(thread, local, false, |_, _| {});
-        }
-        let missed = history.as_ref().filter(|_| unseen <= *epoch);
-        let earlier = missed.map(|history| history.blame(reference, unseen));
-        let blames = blame.map(|blame| *blame).into_iter().chain(earlier);
-        if let Some(blame) = blames.reduce(Blame::or_earlier) {
-            blame.count(reference, address, found);
-        }
     }
 }

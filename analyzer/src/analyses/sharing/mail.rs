@@ -8,9 +8,12 @@ use super::{lines, pages};
 use crate::{
     coherence::{Change, GROUP},
     engine::{Edges, Keys, Outbox},
+    maps::capacity_bytes,
 };
 
-pub const OWNERS: usize = 8;
+pub const OWNERS: usize = 32;
+/// So many neighbouring pages have one owner.
+pub const PAGE_GRAIN: u64 = 16;
 /// The letters are sent when they have so many edges together.
 const FULL: usize = 1 << 14;
 
@@ -28,7 +31,8 @@ impl Letter {
 
 impl Edges for Letter {
     fn size(&self) -> usize {
-        self.lines.iter().map(lines::Edge::size).sum::<usize>() + size_of_val(&self.pages[..])
+        let boxes = self.lines.iter().map(lines::Edge::heap_size);
+        capacity_bytes(&self.lines) + boxes.sum::<usize>() + capacity_bytes(&self.pages)
     }
 
     fn translate(&mut self, keys: &Keys) {
@@ -45,7 +49,7 @@ impl Edges for Letter {
 #[derive(Default)]
 pub struct Mail([Letter; OWNERS]);
 
-/// The owner of a page, or of a group of lines. All bits count, so that no stride has a single one.
+/// The owner of a group of pages or lines. All bits count, so that no stride has a single one.
 fn owner(number: u64) -> usize {
     (number.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize % OWNERS
 }
@@ -60,13 +64,14 @@ impl Mail {
     }
 
     pub fn for_page(&mut self, page: u64, edge: pages::Edge) {
-        self.0[owner(page)].pages.push(edge);
+        self.0[owner(page / PAGE_GRAIN)].pages.push(edge);
     }
 
     pub fn for_pages(&mut self, pages: Range<u64>, edge: &pages::Edge) {
-        let is_long = pages.end - pages.start > OWNERS as u64;
+        let groups = pages.start / PAGE_GRAIN..pages.end.div_ceil(PAGE_GRAIN);
+        let is_long = groups.end - groups.start > OWNERS as u64;
         for (index, letter) in self.0.iter_mut().enumerate() {
-            if is_long || pages.clone().any(|page| owner(page) == index) {
+            if is_long || groups.clone().any(|group| owner(group) == index) {
                 letter.pages.push(edge.clone());
             }
         }
@@ -77,7 +82,10 @@ impl Mail {
     }
 
     pub fn send(&mut self, outbox: &mut Outbox<Letter>) {
-        let letters = std::mem::take(&mut self.0).into_iter().enumerate();
-        outbox.extend(letters.filter(|(_, letter)| letter.len() > 0));
+        for (owner, letter) in self.0.iter_mut().enumerate().filter(|(_, it)| it.len() > 0) {
+            letter.lines.shrink_to_fit();
+            letter.pages.shrink_to_fit();
+            outbox.push((owner, std::mem::take(letter)));
+        }
     }
 }

@@ -4,6 +4,7 @@
 //! `pages`. The rest goes by `mail` to owners, which each have a part of the lines and pages.
 
 mod history;
+mod joiner;
 mod lines;
 mod mail;
 mod pages;
@@ -86,10 +87,14 @@ impl Sliced for Sharing {
         Box::new(SharingLookout::new(subject))
     }
 
-    fn owners<'a>(&'a self, subject: &'a Subject, _: Option<u64>) -> Owners<'a, Found, Letter> {
+    fn owners<'a>(&'a self, subject: &'a Subject, room: Option<u64>) -> Owners<'a, Found, Letter> {
+        let share = room.map(|room| room / OWNERS as u64);
         let owner = |_| SharingOwner {
-            lines: lines::Joiner::new(subject.options.line_size.ilog2()),
-            pages: pages::FirstTouches::default(),
+            lines: joiner::Joiner::new(
+                subject.options.line_size.ilog2(),
+                share.map(|it| it - it / 4),
+            ),
+            pages: pages::FirstTouches::new(share.map(|it| it / 4)),
             found: Found::default(),
         };
         (0..OWNERS).map(owner).map(|owner| Box::new(owner) as _).collect()
@@ -97,25 +102,23 @@ impl Sliced for Sharing {
 }
 
 struct SharingOwner {
-    lines: lines::Joiner,
+    lines: joiner::Joiner,
     pages: pages::FirstTouches,
     found: Found,
 }
 
 impl Owner<Found, Letter> for SharingOwner {
     fn join(&mut self, letter: Letter) -> io::Result<()> {
-        letter.lines.into_iter().for_each(|edge| self.lines.join(edge, &mut self.found));
-        letter.pages.into_iter().for_each(|edge| self.pages.join(edge, &mut self.found));
-        Ok(())
+        self.lines.join(letter.lines, &mut self.found)?;
+        letter.pages.into_iter().try_for_each(|edge| self.pages.join(edge, &mut self.found))
     }
 
     fn harvest(&mut self) -> Found {
         std::mem::take(&mut self.found)
     }
 
-    fn finish(mut self: Box<Self>) -> Found {
-        self.pages.finish(&mut self.found);
-        self.found
+    fn finish(self: Box<Self>) -> Found {
+        self.pages.finish(self.found)
     }
 }
 

@@ -1,22 +1,29 @@
 //! Who touches each page first, and who uses it. Linux puts a page on its first toucher's NUMA node.
 
-use std::{cmp::Reverse, collections::BTreeMap, ops::Range};
+use std::{cmp::Reverse, collections::BTreeMap, io, ops::Range};
 
 use rewake_formats::trace::{SiteId, SpaceId, ThreadId};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Found, mail::Mail, ranges::Ranges};
+use super::{
+    Found,
+    mail::{Mail, PAGE_GRAIN},
+    ranges::Ranges,
+};
 use crate::{
     events::{Batch, ObjectKey, Run, Steps},
+    maps::{
+        BoundedRecords, Spillable,
+        pages::{Inline, SmallPages},
+    },
     shared_memory::SharedMemory,
 };
 
 const PAGE_BITS: u32 = 12;
 const ALL_PAGES: Range<u64> = 0..1 << (64 - PAGE_BITS);
-const RECENT: usize = 1 << 12;
 /// About what a worker keeps for each edge that is not complete.
-const OPEN_EDGE_SIZE: u64 = 96;
+const OPEN_EDGE_SIZE: u64 = 128;
 
 /// A thread, and its access or system call.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -66,7 +73,7 @@ pub enum Fate {
     InDoubt(ThreadId),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 struct User {
     thread: ThreadId,
     object: ObjectKey,
@@ -79,70 +86,59 @@ struct Use {
     user: User,
 }
 
-impl Use {
-    #[inline]
-    fn slot(self) -> usize {
-        let User { thread, object } = self.user;
-        let mixed = self.page ^ u64::from(thread.0) << 36 ^ (object.index() as u64) << 24;
-        (mixed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT.ilog2())) as usize
-    }
-}
-
 /// A worker's part: it counts the uses of pages.
 pub struct Counter {
-    /// Counts that are not yet in their edges. A slot is empty if its count is 0.
-    recent: Vec<(Use, u64)>,
     /// The edges since mappings last changed, in order, and the index of each use among them.
     edges: Vec<Edge>,
-    uses: FxHashMap<Use, usize>,
+    uses: FxHashMap<Use, u32>,
+    /// By thread and page: the object that it last accessed there, and the index of that use.
+    latest: Vec<SmallPages<(ObjectKey, u32)>>,
     room: u64,
 }
 
 impl Counter {
     /// It keeps about `room` bytes.
     pub fn new(room: u64) -> Self {
-        let unused = Use { page: 0, user: User { thread: ThreadId(0), object: ObjectKey::NONE } };
-        let recent = vec![(unused, 0); RECENT];
-        Self { recent, edges: Vec::new(), uses: FxHashMap::default(), room }
+        Self { edges: Vec::new(), uses: FxHashMap::default(), latest: Vec::new(), room }
     }
 
     #[inline(never)]
     pub fn count(&mut self, steps: &Steps, runs: &[Run], memory: &SharedMemory) {
         for &run in runs {
             let (batch, accesses) = steps.accesses(run);
+            let thread = batch.thread;
+            if thread.index() >= self.latest.len() {
+                self.latest.resize_with(thread.index() + 1, SmallPages::default);
+            }
             for (index, access) in (run.start as usize..).zip(accesses) {
-                let user = User { thread: batch.thread, object: batch.object(index) };
+                let user = User { thread, object: batch.object(index) };
                 access.lines(PAGE_BITS).for_each(|page| {
-                    let key = Use { page, user };
-                    match &mut self.recent[key.slot()] {
-                        (recent, count @ 1..) if *recent == key => *count += 1,
-                        _ => self.bring_in(key, batch, access.site, memory),
+                    let edge = match self.latest[thread.index()].get(page) {
+                        Some(&mut (object, edge)) if object == user.object => edge,
+                        _ => self.find(Use { page, user }, batch, access.site, memory),
+                    };
+                    if let Edge::Use { count, .. } = &mut self.edges[edge as usize] {
+                        *count += 1;
                     }
                 });
             }
         }
     }
 
+    /// The index of a use's edge.
     #[inline(never)]
-    fn bring_in(&mut self, key: Use, batch: &Batch, site: SiteId, memory: &SharedMemory) {
-        self.empty(key.slot());
-        self.recent[key.slot()] = (key, 1);
-        self.uses.entry(key).or_insert_with(|| {
+    fn find(&mut self, key: Use, batch: &Batch, site: SiteId, memory: &SharedMemory) -> u32 {
+        let User { thread, object } = key.user;
+        let edge = *self.uses.entry(key).or_insert_with(|| {
             let (space, address) = memory.locate(batch.space, key.page << PAGE_BITS);
-            let User { thread, object } = key.user;
-            let (page, first) = (address >> PAGE_BITS, Toucher { site, thread });
+            let page = address >> PAGE_BITS;
+            let first = Toucher { site, thread };
             self.edges.push(Edge::Use { space, page, first, object, count: 0 });
-            self.edges.len() - 1
+            self.edges.len() as u32 - 1
         });
-    }
-
-    fn empty(&mut self, slot: usize) {
-        let (key, recent) = &mut self.recent[slot];
-        if *recent > 0
-            && let Edge::Use { count, .. } = &mut self.edges[self.uses[key]]
-        {
-            *count += std::mem::take(recent);
-        }
+        let latest = (object, edge);
+        *self.latest[thread.index()].get_or_insert_with(key.page, || Inline(latest)) = latest;
+        edge
     }
 
     /// Notes what happens to the pages of some bytes.
@@ -163,9 +159,7 @@ impl Counter {
 
     /// Sends all that it has. Later accesses make new edges.
     pub fn hand_over(&mut self, mail: &mut Mail) {
-        for slot in Vec::from_iter(self.uses.keys().map(|key| key.slot())) {
-            self.empty(slot);
-        }
+        self.latest.clear();
         self.uses = FxHashMap::default();
         for edge in self.edges.drain(..) {
             match &edge {
@@ -176,6 +170,7 @@ impl Counter {
     }
 }
 
+#[derive(Serialize, Deserialize)]
 struct Page {
     /// None if it may have been touched in a gap, or from outside.
     first: Option<Toucher>,
@@ -185,7 +180,20 @@ struct Page {
     counts: Vec<(User, i64)>,
 }
 
+impl Spillable for Page {
+    fn size(&self) -> usize {
+        size_of::<Self>() + size_of_val(&self.counts[..])
+    }
+}
+
 impl Page {
+    fn count(&mut self, user: User, accesses: i64) {
+        match self.counts.binary_search_by_key(&user, |&(user, _)| user) {
+            Ok(index) => self.counts[index].1 += accesses,
+            Err(index) => self.counts.insert(index, (user, accesses)),
+        }
+    }
+
     fn add_up(self, found: &mut Found) {
         let home = self.first.map(|first| first.thread);
         let by_thread = self.counts.chunk_by(|a, b| a.0.thread == b.0.thread);
@@ -207,7 +215,6 @@ impl Page {
 
 #[derive(Default)]
 struct Space {
-    pages: BTreeMap<u64, Page>,
     /// Pages that were placed by no access that we saw, but by the kernel's write or in a gap.
     placed: Ranges<Option<Toucher>>,
     /// Pages that may have been written for a thread. That changes nothing if it is their first anyway.
@@ -223,24 +230,28 @@ impl Space {
 }
 
 /// An owner's part: it adds up a page when that is forgotten.
-#[derive(Default)]
 pub struct FirstTouches {
     spaces: BTreeMap<SpaceId, Space>,
+    pages: BoundedRecords<SpaceId, Page>,
 }
 
 impl FirstTouches {
-    pub fn join(&mut self, edge: Edge, found: &mut Found) {
+    /// It keeps about `room` bytes in memory, if that is given.
+    pub fn new(room: Option<u64>) -> Self {
+        Self { spaces: BTreeMap::new(), pages: BoundedRecords::new(room, PAGE_GRAIN) }
+    }
+
+    pub fn join(&mut self, edge: Edge, found: &mut Found) -> io::Result<()> {
         match edge {
-            Edge::Use { space, page, first: seen, object, count } => {
-                let space = self.spaces.entry(space).or_default();
-                let first = space.first(page, seen);
-                let new = || Page { first, object, counts: Vec::with_capacity(1) };
-                let counts = &mut space.pages.entry(page).or_insert_with(new).counts;
+            Edge::Use { space: id, page, first: seen, object, count } => {
+                let space = self.spaces.entry(id).or_default();
+                let new = || Page {
+                    first: space.first(page, seen),
+                    object,
+                    counts: Vec::with_capacity(1),
+                };
                 let user = User { thread: seen.thread, object };
-                match counts.binary_search_by_key(&user, |&(user, _)| user) {
-                    Ok(index) => counts[index].1 += count as i64,
-                    Err(index) => counts.insert(index, (user, count as i64)),
-                }
+                self.pages.update(id, page, new, |page| page.count(user, count as i64))?;
             }
             Edge::Range(id, pages, fate) => {
                 let space = self.spaces.entry(id).or_default();
@@ -250,19 +261,22 @@ impl FirstTouches {
                     Fate::Forgotten => {
                         space.placed.clear(&pages);
                         space.in_doubt.clear(&pages);
-                        let gone = space.pages.extract_if(pages.clone(), |_, _| true);
-                        gone.for_each(|(_, page)| page.add_up(found));
                         if pages == ALL_PAGES {
                             self.spaces.remove(&id);
                         }
+                        self.pages.drain(id, pages, |page| page.add_up(found))?;
                     }
                 }
             }
         }
+        Ok(())
     }
 
-    pub fn finish(self, found: &mut Found) {
-        let pages = self.spaces.into_values().flat_map(|space| space.pages.into_values());
-        pages.for_each(|page| page.add_up(found));
+    pub fn finish(mut self, mut found: Found) -> Found {
+        for &id in self.spaces.keys() {
+            let added = self.pages.drain(id, ALL_PAGES, |page| page.add_up(&mut found));
+            added.expect("what was written to a file of its own can be read");
+        }
+        found
     }
 }

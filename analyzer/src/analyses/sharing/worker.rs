@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// The most that a worker keeps for lines and pages. Its last edges take about as much again.
-const WORKER_ROOM: u64 = 32 << 20;
+const WORKER_ROOM: u64 = 10 << 20;
 
 pub struct SharingLookout<'a> {
     /// None if there is only one thread, which has no coherence misses.

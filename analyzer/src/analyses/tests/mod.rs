@@ -5,6 +5,8 @@ mod calls;
 mod contexts;
 mod dead_work;
 mod driver;
+mod forks;
+mod memory;
 mod objects;
 mod origin;
 mod phases;

@@ -266,7 +266,7 @@ fn shards_give_the_same_objects() {
 
 /// Threads of two address spaces that overlap in time, and map, unmap and use the same places with no
 /// regard for each other. A block has at most four values and strides, so that their counts are exact.
-fn unruly(seed: u64) -> Script {
+pub fn unruly(seed: u64) -> Script {
     // The last access to a block reaches into the next.
     const SIZE: u64 = 258;
     const UNKNOWN: u64 = 9999;

@@ -6,7 +6,7 @@ use rewake_formats::{
     tables::{Results, Table},
     trace::{
         self, AccessKind, ChunkEncoder, CodeRun, CodeRuns, EndReason, Header, Inheritance,
-        KeyFrame, Metadata, Module, ModuleId, ProcessId, Record, Segment, SiteId, SpaceId,
+        KeyFrame, Metadata, Module, ModuleId, Parent, ProcessId, Record, Segment, SiteId, SpaceId,
         SpaceStart, Stamp, StampKind, ThreadId, ThreadStart, Trace, TraceWriter,
     },
 };
@@ -62,11 +62,26 @@ pub struct Thread {
     pub segments: Vec<Part>,
 }
 
+/// A thread whose address space is a copy of an earlier thread's. That one should have a call of `fork`
+/// that returns [`pid_of`] the child. Both are indices.
+#[derive(Clone, Debug)]
+pub struct Fork {
+    pub parent: usize,
+    pub child: usize,
+}
+
+/// The id of the process that a fork makes for a thread.
+pub fn pid_of(child: usize) -> u32 {
+    1000 + child as u32
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Script {
     /// The encoding of each site.
     pub code: Vec<Vec<u8>>,
     pub threads: Vec<Thread>,
+    /// By rising child.
+    pub forks: Vec<Fork>,
     pub lacks_values: bool,
     /// That of every thread.
     pub stack: std::ops::Range<u64>,
@@ -118,8 +133,10 @@ impl Script {
     pub fn trace_in(&self, module: Option<&Module>) -> Trace {
         let header = Header { cpu: self.cpu.clone(), ..Header::default() };
         let mut writer = TraceWriter::new(Vec::new(), &header).unwrap();
-        for _ in 0..=self.threads.iter().map(|thread| thread.space).max().unwrap_or(0) {
-            writer.metadata(&Metadata::Space(SpaceStart { copy_of: None })).unwrap();
+        for space in 0..=self.threads.iter().map(|thread| thread.space).max().unwrap_or(0) {
+            let copy_of =
+                self.fork_of(space).map(|(_, fork)| SpaceId(self.threads[fork.parent].space));
+            writer.metadata(&Metadata::Space(SpaceStart { copy_of })).unwrap();
         }
         let lengths = self.code.iter().map(|bytes| bytes.len() as u8).collect();
         let run = CodeRun { address: 0x1000, lengths, bytes: self.code.concat(), ..<_>::default() };
@@ -127,13 +144,15 @@ impl Script {
         let run = CodeRun { module: module.map(|_| (ModuleId(0), 0x1000)), ..run };
         writer.metadata(&Metadata::Code(CodeRuns { space: SpaceId(0), runs: vec![run] })).unwrap();
         for (id, thread) in (0..).zip(&self.threads) {
+            let fork = self.fork_of(thread.space);
+            let own_fork = fork.map(|(_, fork)| fork).filter(|fork| fork.child == id as usize);
             let start = ThreadStart {
-                process: ProcessId(0),
+                process: fork.map_or(ProcessId(0), |(process, _)| process),
                 space: SpaceId(thread.space),
-                pid: 1,
+                pid: fork.map_or(1, |(_, fork)| pid_of(fork.child)),
                 tid: id,
-                parent: None,
-                memory: Inheritance::Shared,
+                parent: own_fork.map(|fork| self.parent(fork)),
+                memory: if own_fork.is_some() { Inheritance::Copied } else { Inheritance::Shared },
                 stack_low: self.stack.start,
                 stack_high: self.stack.end,
                 fs_base: 0,
@@ -164,6 +183,22 @@ impl Script {
 }
 
 impl Script {
+    /// The fork that makes a space, and its process.
+    fn fork_of(&self, space: u32) -> Option<(ProcessId, &Fork)> {
+        let mut forks = (1..).map(ProcessId).zip(&self.forks);
+        forks.find(|(_, fork)| self.threads[fork.child].space == space)
+    }
+
+    fn parent(&self, fork: &Fork) -> Parent {
+        let pid = Some(pid_of(fork.child).into());
+        let is_call =
+            |item: &Item| matches!(item, Item::Event(Event::Syscall(it)) if it.result == pid);
+        let items = self.threads[fork.parent].segments.iter().flat_map(|part| &part.items);
+        let before = items.take_while(|item| !is_call(item));
+        let position = before.filter(|item| matches!(item, Item::Retire(..))).count() as u64;
+        Parent { thread: ThreadId(fork.parent as u32), position }
+    }
+
     /// A segment's index in its thread.
     fn number(&self, segment: &Segment) -> usize {
         let parts = &self.threads[segment.thread.index()].segments;
