@@ -131,18 +131,6 @@ impl<P: Private> Directory<P> {
         self.core(thread).view.find(line).expect("the thread has touched the line")
     }
 
-    /// The global id of a line that some thread has touched.
-    pub fn global(&self, space: SpaceId, line: u64) -> usize {
-        let group = self.index[&space].peek(line / GROUP as u64).expect("a thread touched it");
-        group * GROUP + line as usize % GROUP
-    }
-
-    /// Whether more than one thread may have a line.
-    pub fn may_have_several(&self, global: usize) -> bool {
-        let Group { seats, holders } = &self.groups[global / GROUP];
-        holders[global % GROUP].count_ones() > 1 || seats.len() > 64
-    }
-
     /// Gives a line to a thread that lacks it, or that writes it without being its only holder.
     ///
     /// `other` gets threads with their local ids, some of which may not have the line. For a write,

@@ -27,10 +27,12 @@ fn call(number: u64, result: u64) -> Item {
     Item::Event(Event::Syscall(call.into()))
 }
 
+fn mapping(start: u64) -> Mapping {
+    Mapping { start, end: start + PAGE, shared: start == SHARED_PAGE, ..Mapping::default() }
+}
+
 fn map(start: u64) -> [Item; 2] {
-    let shared = start == SHARED_PAGE;
-    let mapping = Mapping { start, end: start + PAGE, shared, ..Mapping::default() };
-    [call(MMAP, start), Item::Event(Event::Map(mapping.into()))]
+    [call(MMAP, start), Item::Event(Event::Map(mapping(start).into()))]
 }
 
 /// Each thread but the first is forked by an earlier one, and starts at once or a while later. A block
@@ -38,7 +40,8 @@ fn map(start: u64) -> [Item; 2] {
 fn random(seed: u64) -> Script {
     let rng = &mut Rng::with_seed(seed);
     let count = 2 + seed as usize % 3;
-    let forks = Vec::from_iter((1..count).map(|child| Fork { parent: rng.usize(..child), child }));
+    let fork = |child| Fork { parent: rng.usize(..child), child, mappings: PAGES.map(mapping).into() };
+    let forks = Vec::from_iter((1..count).map(fork));
     let mut starts = vec![0; count];
     let mut threads = Vec::new();
     for id in 0..count {

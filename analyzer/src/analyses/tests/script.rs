@@ -6,7 +6,7 @@ use rewake_formats::{
     tables::{Results, Table},
     trace::{
         self, AccessKind, ChunkEncoder, CodeRun, CodeRuns, EndReason, Header, Inheritance,
-        KeyFrame, Metadata, Module, ModuleId, Parent, ProcessId, Record, Segment, SiteId, SpaceId,
+        KeyFrame, Layout, Mapping, Metadata, Module, ModuleId, Parent, ProcessId, Record, Segment, SiteId, SpaceId,
         SpaceStart, Stamp, StampKind, ThreadId, ThreadStart, Trace, TraceWriter,
     },
 };
@@ -68,6 +68,8 @@ pub struct Thread {
 pub struct Fork {
     pub parent: usize,
     pub child: usize,
+    /// What the child has mapped at its start.
+    pub mappings: Vec<Mapping>,
 }
 
 /// The id of the process that a fork makes for a thread.
@@ -137,6 +139,11 @@ impl Script {
             let copy_of =
                 self.fork_of(space).map(|(_, fork)| SpaceId(self.threads[fork.parent].space));
             writer.metadata(&Metadata::Space(SpaceStart { copy_of })).unwrap();
+        }
+        for Fork { child, mappings, .. } in &self.forks {
+            let space = SpaceId(self.threads[*child].space);
+            let layout = Layout { space, round: 0, mappings: mappings.clone() };
+            writer.metadata(&Metadata::Layout(layout)).unwrap();
         }
         let lengths = self.code.iter().map(|bytes| bytes.len() as u8).collect();
         let run = CodeRun { address: 0x1000, lengths, bytes: self.code.concat(), ..<_>::default() };
