@@ -125,12 +125,6 @@ impl<P: Private> Directory<P> {
         }
     }
 
-    /// The local id of a line that a thread has touched.
-    #[inline]
-    pub fn local(&mut self, thread: ThreadId, line: u64) -> usize {
-        self.core(thread).view.find(line).expect("the thread has touched the line")
-    }
-
     /// Gives a line to a thread that lacks it, or that writes it without being its only holder.
     ///
     /// `other` gets threads with their local ids, some of which may not have the line. For a write,

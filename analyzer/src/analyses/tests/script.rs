@@ -6,8 +6,8 @@ use rewake_formats::{
     tables::{Results, Table},
     trace::{
         self, AccessKind, ChunkEncoder, CodeRun, CodeRuns, EndReason, Header, Inheritance,
-        KeyFrame, Layout, Mapping, Metadata, Module, ModuleId, Parent, ProcessId, Record, Segment, SiteId, SpaceId,
-        SpaceStart, Stamp, StampKind, ThreadId, ThreadStart, Trace, TraceWriter,
+        KeyFrame, Layout, Mapping, Metadata, Module, ModuleId, Parent, ProcessId, Record, Segment,
+        SiteId, SpaceId, SpaceStart, Stamp, StampKind, ThreadId, ThreadStart, Trace, TraceWriter,
     },
 };
 use tempfile::TempDir;
