@@ -1,6 +1,9 @@
 //! Origins of trivial values: one case for each kind of origin and each path.
 
-use rewake_formats::{tables::TrivialityRow, trace::Trace};
+use rewake_formats::{
+    tables::{Results, TrivialityRow, TrivialityThreadRow},
+    trace::Trace,
+};
 
 use crate::support::{Sandbox, line_of, rows};
 
@@ -107,6 +110,33 @@ fn a_value_is_followed_across_key_frames_but_not_into_a_gap() {
     assert_eq!((row.origin_line, row.origin_percent), (Some(marked("subtract")), Some(100)));
     let row = finding(&sandbox, "computed", &["--function", "use"]);
     assert_eq!((row.origin_kind.as_deref(), row.origin_line), (Some("before_window"), None));
+}
+
+#[test]
+fn a_small_finding_gets_the_late_origin_of_most_of_its_values() {
+    let source = "analyses/late_origin.c";
+    let sandbox = Sandbox::default();
+    sandbox.record("t.rwk", &[&sandbox.build(source, &["-O1", "-g"])]).success();
+    let only = ["--only", "triviality"];
+    let results = sandbox.analyze("t.rwk", "out", &only);
+    let is_use = |row: &TrivialityRow| {
+        row.site.function.as_deref() == Some("use") && row.operation != "add" && row.trivial > 9999
+    };
+    let row = rows::<TrivialityRow>(&results).into_iter().find(is_use).unwrap();
+    let cost: i64 = rows::<TrivialityThreadRow>(&results).iter().map(|thread| thread.cost).sum();
+    assert!(row.expected_benefit < cost / 100, "{row:#?}");
+    assert!(Trace::open(&sandbox.path("t.rwk")).unwrap().instructions() > 40 << 20);
+    assert_eq!(row.origin_line, Some(line_of(source, "// solve")), "{row:#?}");
+    assert!((50..80).contains(&row.origin_percent.unwrap()), "{row:#?}");
+    assert_eq!(row.object.as_deref(), Some("values"));
+
+    for shard in ["0/2", "1/2"] {
+        let words = ["analyze", "t.rwk", "--shard", shard, "-o", "shards"];
+        sandbox.rewake(&[&words[..], &only].concat()).success();
+    }
+    sandbox.rewake(&["merge", "shards", "-o", "merged", "--memory", "64M"]).success();
+    let merged = Results::open(&sandbox.path("merged")).unwrap();
+    assert_eq!(rows::<TrivialityRow>(&merged), rows::<TrivialityRow>(&results));
 }
 
 #[test]

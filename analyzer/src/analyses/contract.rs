@@ -24,6 +24,8 @@ pub trait Analysis: Sliced + Sized + 'static {
     const COSTLY: &'static [&'static str] = &[];
     /// The kinds that can run on the representatives of phases alone. Their counts must scale.
     const ESTIMATED: &'static [&'static str] = &[];
+    /// Whether it looks for [origins](crate::origin). It must then be ordered, and want what that needs.
+    const FINDS_ORIGINS: bool = false;
 
     /// Whether the user gave an option that only it uses, so that it joins the default analyses.
     fn is_implied(_options: &Options) -> bool {
@@ -44,11 +46,18 @@ pub trait Analysis: Sliced + Sized + 'static {
 
 /// Any analysis, with the total of its counts.
 pub trait Chosen: Job {
+    /// As [`Analysis::FINDS_ORIGINS`].
+    fn finds_origins(&self) -> bool;
+
     /// Turns that total into rows.
     fn write(&self, output: &mut Output) -> Result<(), TableError>;
 }
 
 impl<A: Analysis> Chosen for Running<A> {
+    fn finds_origins(&self) -> bool {
+        A::FINDS_ORIGINS
+    }
+
     fn write(&self, output: &mut Output) -> Result<(), TableError> {
         self.computation.write(self.take_total(), output)
     }

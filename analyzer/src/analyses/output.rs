@@ -6,7 +6,7 @@ use rewake_formats::{
 };
 
 use crate::{
-    contexts::Numbering, engine::Timings, events::Source, names::Names, objects::ObjectNames,
+    contexts::Numbering, engine::Timings, names::Names, objects::ObjectNames, origin::Finder,
     subject::Subject,
 };
 
@@ -14,8 +14,8 @@ use crate::{
 pub struct Output<'a> {
     /// What was analyzed.
     pub subject: &'a Subject<'a>,
-    /// Its events, for a look back at the findings.
-    pub source: &'a dyn Source,
+    /// Its history, if some analysis looks for origins.
+    pub origins: Option<&'a dyn Finder>,
     /// The names of its sites.
     pub names: &'a Names<'a>,
     /// The ids of its contexts.

@@ -61,14 +61,12 @@ impl<'a> Contexts<'a> {
         Ok(paths.iter().map(context).collect())
     }
 
-    /// The calls that lead to a context, innermost first.
-    pub fn calls(&self, key: ContextKey) -> Vec<Caller> {
-        let steps = self.tree.lock().path(key).into_iter().rev();
-        steps.filter_map(|step| numbering::caller(step, self.subject.trace)).collect()
-    }
-
     /// Gives the contexts their ids, once all segments are done, and writes the `contexts` table.
-    pub fn finish(self, names: &Names, tables: &mut ResultWriter) -> Result<Numbering, TableError> {
-        Numbering::new(self.tree.into_inner(), self.subject.trace, names, tables)
+    pub fn finish(
+        &self,
+        names: &Names,
+        tables: &mut ResultWriter,
+    ) -> Result<Numbering, TableError> {
+        Numbering::new(&self.tree.lock(), self.subject.trace, names, tables)
     }
 }

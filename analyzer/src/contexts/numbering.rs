@@ -60,12 +60,12 @@ struct Folded {
 impl Numbering {
     /// Ids count through the tree depth first, so a parent's is lower than its children's.
     pub(super) fn new(
-        tree: Tree,
+        tree: &Tree,
         trace: &Trace,
         names: &Names,
         tables: &mut ResultWriter,
     ) -> Result<Self, TableError> {
-        let (folded, children) = fold(&tree, trace, names);
+        let (folded, children) = fold(tree, trace, names);
         let mut ids = vec![0; children.0.len() + 1];
         let (mut open, mut next, mut links) = (vec![(None, 0, None)], 0, Vec::new());
         tables.write(std::iter::from_fn(|| {
@@ -78,7 +78,7 @@ impl Numbering {
             Some(ContextRow { context_id, parent_id, ..describe(label, trace, names) })
         }))?;
         let ids = folded.iter().map(|folded| ids[folded.index]).collect();
-        Ok(Self { ids, points: tree.points, links })
+        Ok(Self { ids, points: tree.points.clone(), links })
     }
 
     /// A context's id in the `contexts` table. Several keys can have the same.

@@ -91,7 +91,7 @@ impl<'a> Tracker<'a> {
             window: window_steps(contexts, segment, batch)?,
             calls: &batch.calls,
         };
-        let is_sparse = batch.is_skimmed && !wants.scouts_all_contexts;
+        let is_sparse = batch.is_skimmed;
         let mut stops = if is_sparse { needed_changes(wants, batch) } else { Vec::new() };
         stops.extend(batch.forks.iter().map(|fork| fork.0));
         stops.push(batch.stack.len() - 1);

@@ -11,7 +11,7 @@ use std::{io, path::Path};
 pub use choice::analysis_names;
 use choice::{choose, describe};
 pub use custom::{fold, visit_in_order};
-use passes::Run;
+use passes::{Portion, Run};
 use rewake_formats::{
     tables::{ResultWriter, RunInfo, TableError},
     trace::Trace,
@@ -22,12 +22,13 @@ pub use shards::{
 };
 
 use crate::{
-    Options,
+    Interleave, Options,
     analyses::{Analysis, Chosen, Output, Phases},
-    engine::{Crew, Cuts, Failure, Job, Running, Shared, Timings},
+    engine::{Crew, Cuts, Failure, Running, Shared, Timings},
     events::{Program, Progress, Source, SourceError},
     names::Names,
     objects::ObjectNames,
+    origin::{Finder, History},
     subject::Subject,
 };
 
@@ -94,18 +95,23 @@ pub fn analyze(
     let program = timings.serial("prepare", || Program::new(trace.code().sites()));
     let subject = Subject::new(trace, &program, options, source.has_values());
 
-    let mut chosen = timings.serial("prepare", || choose(&subject, &mut info));
+    let chosen = timings.serial("prepare", || choose(&subject, &mut info));
     let sampled = options.representatives.then(|| sample(&subject, source, &mut info, watchers));
     let (phases, sampling) = sampled.transpose()?.unzip();
     let sampled_instructions = sampling.as_ref().map(Sampling::instructions);
     let subject = Subject { sampled_instructions, ..subject };
     let slices = sampling.as_ref().map(Sampling::slices);
     let cuts = slices.as_deref().map_or(Cuts::Even(options.slice_length), Cuts::Chosen);
-    let jobs = Vec::from_iter(chosen.iter().map(|job| &**job as &dyn Job));
-    let run = Run::new(&subject, source, &jobs, watchers)?;
-    info.warnings.extend(run.whole(&jobs, cuts)?);
-    chosen.extend(phases);
-    write(run.shared, chosen, tables, info, timings)
+    let (remembered, others) = passes::split_for_history(&subject, &chosen);
+    let run = Run::new(&subject, source, &[&remembered[..], &others].concat(), watchers)?;
+    let names = &timings.serial("names", || Names::new(trace));
+    let stage =
+        (!remembered.is_empty()).then(|| run.stage(&remembered, Interleave::Recorded, cuts));
+    let pass = stage.as_ref().map(|stage| run.pass_over(stage, &remembered, Portion::WHOLE));
+    let history = passes::history(pass.as_ref(), names, &mut info.warnings)?;
+    info.warnings.extend(run.whole(&others, cuts)?);
+    let chosen = chosen.iter().chain(&phases).map(|job| &**job);
+    write(&run.shared, names, history, chosen, tables, info, timings)
 }
 
 /// Finds the phases in a pass of their own, and from them the intervals to analyze.
@@ -137,27 +143,30 @@ fn sample(
 }
 
 /// Turns the totals into tables, several at once.
-fn write(
-    shared: Shared,
-    chosen: Vec<Box<dyn Chosen>>,
+fn write<'c>(
+    shared: &Shared,
+    names: &Names,
+    history: Option<History>,
+    chosen: impl Iterator<Item = &'c dyn Chosen>,
     mut tables: ResultWriter,
     info: RunInfo,
     timings: &Timings,
 ) -> Result<RunInfo, AnalyzeError> {
-    let Shared { subject, source, contexts, catalog } = shared;
+    let Shared { subject, contexts, catalog, .. } = shared;
     let trace = subject.trace;
-    let names = &timings.serial("names", || Names::new(trace));
     let contexts = &timings.serial("names", || contexts.finish(names, &mut tables))?;
     let objects =
         &timings.serial("names", || ObjectNames::new(&catalog.lock(), trace, names, contexts));
-    let tasks = Vec::from_iter(chosen.iter().map(|job| (&**job, tables.branch())));
+    let tasks = Vec::from_iter(chosen.map(|job| (job, tables.branch())));
+    let origins = history.as_ref().map(|history| history as &dyn Finder);
     let branches =
         Crew::new(timings, subject.options.jobs).map("write", tasks, |(job, mut own)| {
             let tables = &mut own;
-            let mut output = Output { subject, source, names, contexts, objects, tables, timings };
+            let mut output = Output { subject, origins, names, contexts, objects, tables, timings };
             job.write(&mut output).map(|()| own)
         });
     timings.serial("finish", || {
+        drop(history);
         branches.into_iter().try_for_each(|branch| tables.absorb(branch?))?;
         Ok(tables.finish(info)?)
     })

@@ -7,9 +7,12 @@ use parking_lot::Mutex;
 use super::{AnalyzeError, Watchers};
 use crate::{
     Interleave,
+    analyses::Chosen,
     contexts::{Contexts, Openings, Regions},
     engine::{Budget, Cuts, EdgeStore, Job, Pass, Shared, Stage},
     events::{Source, Steps, Wants},
+    names::Names,
+    origin::{History, Scale},
     subject::Subject,
 };
 
@@ -30,6 +33,9 @@ pub struct Portion<'a> {
 impl Portion<'_> {
     pub const WHOLE: Portion<'static> =
         Portion { tasks: &|count| (0..count).map(|slice| slice..slice + 1).collect(), store: None };
+    /// A pass over this is hardly more than its scout.
+    pub const LAST: Portion<'static> =
+        Portion { tasks: &|count| vec![count - 1..count], store: None };
 }
 
 fn wants_of(jobs: &[&dyn Job]) -> Wants {
@@ -38,7 +44,7 @@ fn wants_of(jobs: &[&dyn Job]) -> Wants {
     wants
 }
 
-pub fn shared<'a>(subject: &'a Subject, source: &'a dyn Source, regions: Regions) -> Shared<'a> {
+fn shared<'a>(subject: &'a Subject, source: &'a dyn Source, regions: Regions) -> Shared<'a> {
     Shared { subject, source, contexts: Contexts::new(subject, regions), catalog: Mutex::default() }
 }
 
@@ -75,17 +81,57 @@ impl<'a> Run<'a> {
         jobs: &[&dyn Job],
         order: Interleave,
         cuts: Cuts,
-        Portion { tasks, store }: Portion,
+        portion: Portion,
     ) -> Result<Vec<String>, AnalyzeError> {
+        let stage = &self.stage(jobs, order, cuts);
+        Ok(self.pass_over(stage, jobs, portion).run(None)?)
+    }
+
+    pub fn stage(&self, jobs: &[&dyn Job], order: Interleave, cuts: Cuts) -> Stage<'_> {
+        let stage = || Stage::new(&self.shared, wants_of(jobs), order, cuts);
+        self.watchers.timings.serial("plan", stage)
+    }
+
+    pub fn pass_over<'p>(
+        &'p self,
+        stage: &'p Stage<'p>,
+        jobs: &'p [&'p dyn Job],
+        Portion { tasks, store }: Portion<'p>,
+    ) -> Pass<'p> {
         let Watchers { progress, timings } = self.watchers;
         let options = self.shared.subject.options;
-        let stage =
-            &timings.serial("plan", || Stage::new(&self.shared, wants_of(jobs), order, cuts));
         let budget = if store.is_some() { Budget::without_owners } else { Budget::new };
         let budget = budget(options.memory, options.jobs.get());
         let tasks = tasks(stage.plan.count());
-        Ok(Pass { stage, jobs, tasks, store, budget, timings, progress }.run()?)
+        Pass { stage, jobs, tasks, store, budget, timings, progress }
     }
+}
+
+/// Runs a pass, if there is one, and keeps its history. It adds to the `warnings`.
+pub fn history<'a>(
+    pass: Option<&'a Pass<'a>>,
+    names: &'a Names<'a>,
+    warnings: &mut Vec<String>,
+) -> Result<Option<History<'a>>, AnalyzeError> {
+    let Some(pass) = pass else { return Ok(None) };
+    let (history, own_warnings) = History::of(pass, names, Scale::DEFAULT)?;
+    warnings.extend(own_warnings);
+    Ok(Some(history))
+}
+
+/// The jobs of the pass that leaves a history, if one is needed, and the others.
+pub fn split_for_history<'j>(
+    subject: &Subject,
+    chosen: &'j [Box<dyn Chosen>],
+) -> (Vec<&'j dyn Job>, Vec<&'j dyn Job>) {
+    let jobs = Vec::from_iter(chosen.iter().map(|job| &**job as &dyn Job));
+    let (mut own, mut others) = (Vec::new(), Vec::new());
+    for (_, indices) in by_order(subject, &jobs) {
+        let finds_origins = indices.iter().any(|&index| chosen[index].finds_origins());
+        let part = if finds_origins { &mut own } else { &mut others };
+        part.extend(indices.into_iter().map(|index| jobs[index]));
+    }
+    (own, others)
 }
 
 /// The indices of the jobs in each pass, with its order.

@@ -73,6 +73,9 @@ impl<'a, C, E, F: Fn(&Start) -> Box<dyn Worker<C, E> + 'a> + Send> Lookout<'a, C
 /// Where a worker starts.
 #[derive(Clone)]
 pub struct Start {
+    /// The index of its first slice, and how many the run has.
+    pub slice: usize,
+    pub slices: usize,
     /// What its slices are for. Counts of any role but [`Role::Exact`] are scaled or dropped.
     pub role: Role,
     /// The threads that are under way, as in the [`Step::Cut`](crate::events::Step::Cut) before it.

@@ -37,8 +37,6 @@ const SEGMENT_OF_ACCESSES: u64 = 1 << 20;
 pub enum Cuts<'c> {
     /// At the first stamp after each so many instructions. Without a length, the trace decides.
     Even(Option<u64>),
-    /// The same, but only so many slices are planned. One more holds the rest of the run.
-    First { count: usize, length: u64 },
     /// Exactly at these counts of instructions, each with the role of the slice that ends there.
     Chosen(&'c [(u64, Role)]),
     /// Nowhere.
@@ -105,7 +103,6 @@ impl Plan {
         let pauses = vec![Pauses::default(); segments.len()];
         let length = match cuts {
             Cuts::Even(length) => length,
-            Cuts::First { length, .. } => Some(length),
             Cuts::Chosen(_) | Cuts::None => Some(u64::MAX),
         };
         let mut planner = Planner {
@@ -115,7 +112,6 @@ impl Plan {
             total,
             length,
             chosen: if let Cuts::Chosen(chosen) = cuts { chosen } else { &[] },
-            most: if let Cuts::First { count, .. } = cuts { count } else { usize::MAX },
             lanes: BTreeMap::new(),
             closings: BinaryHeap::new(),
             work: 0,
@@ -132,6 +128,15 @@ impl Plan {
     /// How many slices there are; at least one.
     pub fn count(&self) -> usize {
         self.slices.len()
+    }
+
+    /// How many instructions come before each slice, and at last how many all have.
+    pub fn starts(&self) -> Vec<u64> {
+        let mut starts = vec![0];
+        for (index, slice) in self.slices.iter().enumerate() {
+            starts.push(starts[index] + slice.instructions);
+        }
+        starts
     }
 
     pub(super) fn work(&self, batch: &Batch) -> u64 {
@@ -164,8 +169,6 @@ struct Planner<'t> {
     /// None if it follows what is left of the run.
     length: Option<u64>,
     chosen: &'t [(u64, Role)],
-    /// It stops after so many cuts.
-    most: usize,
     lanes: BTreeMap<ThreadId, Lane<'t>>,
     /// When each open interval closes.
     closings: BinaryHeap<Reverse<(u64, ThreadId)>>,
@@ -183,9 +186,6 @@ impl Planner<'_> {
         for (index, timed) in self.segments.iter().enumerate() {
             let (segment, thread) = (timed.segment, timed.segment.thread);
             self.close_until((timed.start, thread));
-            if self.has_enough() {
-                return;
-            }
             let start = Place { stamps: 0, position: segment.start };
             let marks = Marks::new(self.trace, segment).ok();
             let lane =
@@ -199,14 +199,9 @@ impl Planner<'_> {
         self.close_until((u64::MAX, ThreadId(u32::MAX)));
     }
 
-    fn has_enough(&self) -> bool {
-        self.plan.slices.len() >= self.most
-    }
-
     fn close_until(&mut self, limit: (u64, ThreadId)) {
         while let Some(&Reverse((time, thread))) =
             self.closings.peek().filter(|next| next.0 <= limit)
-            && !self.has_enough()
         {
             self.closings.pop();
             let lane = &self.lanes[&thread];
@@ -286,12 +281,8 @@ impl Planner<'_> {
     }
 
     fn finish(mut self) -> Plan {
-        let has_stopped = self.has_enough();
-        if has_stopped {
-            self.alive.clear();
-        }
         match self.plan.slices.last_mut() {
-            Some(last) if last.end == self.work && !has_stopped => last.end = u64::MAX,
+            Some(last) if last.end == self.work => last.end = u64::MAX,
             _ => {
                 let role = self.chosen.first().map_or(Role::Exact, |&(_, role)| role);
                 self.end_slice(u64::MAX, self.trace.instructions(), role);

@@ -110,7 +110,13 @@ impl<'a> Playhead<'a> {
         }
     }
 
-    /// About how many bytes a fork keeps alive. That depends only on its place in the trace.
+    /// Makes a fork skim as the scout does.
+    pub fn into_scout(self) -> Self {
+        Self { is_scout: true, ..self }
+    }
+
+    /// About how many bytes a fork keeps alive. Results depend on that, so at a cut it must depend only
+    /// on the trace and the stage.
     pub fn size(&self) -> u64 {
         let batches = self.threads.values().flat_map(|thread| &thread.recent);
         let accesses: usize = batches.map(|batch| size_of_val(&batch.accesses[..])).sum();

@@ -47,16 +47,8 @@ impl<'a> Stage<'a> {
         Self::of_segments(shared, wants, order, order::by_start(shared.subject.trace), cuts)
     }
 
-    /// Prepares a pass over some threads, in recorded order.
-    pub fn of_threads(
-        shared: &'a Shared<'a>,
-        wants: Wants,
-        is_chosen: impl Fn(ThreadId) -> bool,
-        cuts: Cuts,
-    ) -> Self {
-        let mut segments = order::by_start(shared.subject.trace);
-        segments.retain(|timed| is_chosen(timed.segment.thread));
-        Self::of_segments(shared, wants, Interleave::Recorded, segments, cuts)
+    pub fn subject(&self) -> &'a Subject<'a> {
+        self.shared.subject
     }
 
     /// The columns and probes of its batches, with those that the engine reads.
@@ -77,7 +69,9 @@ impl<'a> Stage<'a> {
         is_chosen: impl Fn(ThreadId) -> bool,
         mut watch: impl FnMut(&Steps),
     ) -> Result<(), SourceError> {
-        let stage = Self::of_threads(shared, wants, is_chosen, Cuts::None);
+        let mut segments = order::by_start(shared.subject.trace);
+        segments.retain(|timed| is_chosen(timed.segment.thread));
+        let stage = Self::of_segments(shared, wants, Interleave::Recorded, segments, Cuts::None);
         let mut playhead = Playhead::scout(&stage);
         while let Some(steps) = playhead.next(1)? {
             watch(&steps);

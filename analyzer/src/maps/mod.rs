@@ -7,7 +7,6 @@ mod memo;
 mod mix;
 pub mod pages;
 mod records;
-mod shadow;
 mod spill;
 mod tally;
 
@@ -17,7 +16,6 @@ pub use dense::DenseMap;
 pub use memo::Memo;
 pub use mix::mix;
 pub use records::BoundedRecords;
-pub use shadow::Shadow;
 pub use spill::Spill;
 #[cfg(test)]
 pub use spill::witness::has_spilled;

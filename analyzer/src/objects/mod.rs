@@ -99,11 +99,6 @@ impl Catalog {
         [Some(ObjectKey::NONE)].into_iter().chain(descriptions.into_iter().map(key)).collect()
     }
 
-    /// What a key stands for.
-    pub fn description(&self, key: ObjectKey) -> Option<Description> {
-        Some(self.descriptions[key.index().checked_sub(1)?])
-    }
-
     /// An object's key, which is new if the object is. Past the last key, there is no object.
     pub fn key(&mut self, description: Description) -> ObjectKey {
         if self.descriptions.len() + 1 == ObjectKey::LIMIT {

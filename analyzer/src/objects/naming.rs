@@ -54,6 +54,8 @@ const MAX_CALLS: usize = 64;
 pub struct Object {
     /// No other object has the same.
     pub name: String,
+    /// How much of that it would have if no other began alike.
+    stem: usize,
     pub description: Description,
     /// The id of the context that allocated it.
     pub context_id: Option<i64>,
@@ -101,32 +103,30 @@ impl ObjectNames {
         Some(self.ids[key.index().checked_sub(1)?])
     }
 
+    /// By key: the first key of the same object. Only the order of those depends on the trace alone.
+    pub fn first_keys(&self) -> Vec<ObjectKey> {
+        let mut firsts = vec![None; self.objects.len()];
+        let keys = (1..).map(ObjectKey).zip(&self.ids);
+        let keys = keys.map(|(key, &id)| *firsts[id].get_or_insert(key));
+        [ObjectKey::NONE].into_iter().chain(keys).collect()
+    }
+
     /// An object's name.
     pub fn name(&self, key: ObjectKey) -> Option<&str> {
         Some(&self.objects[self.id(key)?].name)
     }
 
-    /// The name of an object from another replay, given the calls that led to it if it was allocated.
-    pub fn name_of(
-        &self,
-        description: Description,
-        calls: &[Caller],
-        (trace, names, contexts): (&Trace, &Names, &Numbering),
-    ) -> String {
-        let calls = &calls[..calls.len().min(MAX_CALLS)];
-        let is_same = |object: &&Object| match (object.description, description, object.context_id)
-        {
-            (
-                Description::Allocation { call, .. },
-                Description::Allocation { call: own, .. },
-                Some(id),
-            ) => call == own && path(contexts, id, trace).eq(calls.iter().copied()),
-            (other, ..) => other == description,
+    /// The name of an object, but only that of its line if one of some `others` was allocated there too,
+    /// as by the threads of a parallel region.
+    pub fn name_among(&self, key: ObjectKey, others: &[ObjectKey]) -> Option<&str> {
+        let own = self.id(key)?;
+        let line = |id: usize| {
+            let Object { name, stem, context_id, .. } = &self.objects[id];
+            context_id.map(|_| &name[..*stem])
         };
-        match self.objects.iter().find(is_same) {
-            Some(object) => object.name.clone(),
-            None => Namer::new(trace, names).object(description, calls).name,
-        }
+        let mut others = others.iter().filter_map(|&other| self.id(other));
+        let shared = others.find(|&other| other != own && line(other) == line(own));
+        shared.and_then(line).or(self.name(key))
     }
 
     /// The object with an id.
@@ -188,7 +188,13 @@ impl<'a> Namer<'a> {
                 (format!("{}{by} in {}", family.name(), place(&frame)), caller.unwrap_or_default())
             }
         };
-        Object { name: self.unique(name, &detail), description, context_id: None, site }
+        Object {
+            stem: name.len(),
+            name: self.unique(name, &detail),
+            description,
+            context_id: None,
+            site,
+        }
     }
 
     /// The frames of a call path that are the program's own, innermost first; or else the nearest.

@@ -29,7 +29,7 @@ pub enum Bank {
     Saved(u8),
 }
 
-/// A byte at a cut.
+/// A byte at some moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Place {
     Register {

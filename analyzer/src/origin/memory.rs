@@ -1,8 +1,8 @@
 //! The tags of an address space.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
-use rewake_formats::trace::{Mapping, ModuleId, SiteId, SpaceId, SymbolKind, Trace};
+use rewake_formats::trace::{Mapping, ModuleId, SiteId, SpaceId, SymbolKind};
 use rewake_names::demangle;
 
 use super::{
@@ -10,7 +10,7 @@ use super::{
     heritage::{Heritage, PAGE, Seen, UNSEEN, WORD},
     tags::{Tag, Tags},
 };
-use crate::maps::Shadow;
+use crate::maps::pages::Pages;
 
 /// With the bytes beside the tags, a load can tell that something unseen has changed them.
 #[derive(Clone)]
@@ -37,10 +37,10 @@ pub enum Found {
     Untouched([Seen; WORD]),
 }
 
+#[derive(Clone)]
 pub struct Memory<'a> {
-    trace: &'a Trace,
-    pub tags: &'a Tags<'a>,
-    pages: Shadow<Page>,
+    pub tags: Arc<Tags<'a>>,
+    pages: Pages<Page>,
     /// What a page starts with: disjoint ranges, each with its end.
     ranges: BTreeMap<u64, (u64, Fill)>,
     /// Each loaded module, by the start of its code, with what loading added to its addresses.
@@ -51,25 +51,20 @@ pub struct Memory<'a> {
 }
 
 /// What `mremap` moves, at its new addresses, until the mapping there is announced.
+#[derive(Clone)]
 struct Moving {
     old: Range<u64>,
     start: u64,
     ranges: Vec<(Range<u64>, Fill)>,
-    pages: Vec<(u64, Page)>,
+    pages: Vec<(u64, Box<Page>)>,
 }
 
 impl<'a> Memory<'a> {
     /// Memory at the start of a window. After a gap, only what cannot be written is as it was mapped.
-    pub fn new(
-        trace: &'a Trace,
-        tags: &'a Tags<'a>,
-        mappings: &[Mapping],
-        after_gap: bool,
-    ) -> Self {
+    pub fn new(tags: Arc<Tags<'a>>, mappings: &[Mapping], after_gap: bool) -> Self {
         let mut memory = Self {
-            trace,
             tags,
-            pages: Shadow::default(),
+            pages: Pages::default(),
             ranges: BTreeMap::new(),
             modules: BTreeMap::new(),
             moving: None,
@@ -84,33 +79,18 @@ impl<'a> Memory<'a> {
         memory
     }
 
-    /// One with the same mappings and no pages.
-    fn with_ranges(&self, ranges: BTreeMap<u64, (u64, Fill)>) -> Self {
-        Self {
-            pages: Shadow::default(),
-            ranges,
-            modules: self.modules.clone(),
-            moving: None,
-            constant: self.constant.clone(),
-            ..*self
+    /// Makes every byte of this `space` an inherited one, as at the start of a tagging.
+    pub fn inherit(&mut self, space: SpaceId) {
+        self.pages = Pages::default();
+        self.ranges = [(0, (u64::MAX, Fill::Inherited { space, shift: 0 }))].into();
+        if let Some(moving) = self.moving.take() {
+            self.remap(moving.old, moving.start);
         }
-    }
-
-    /// The same space at the start of a tagging.
-    pub fn heir(&self, space: SpaceId) -> Self {
-        let all = (0, (u64::MAX, Fill::Inherited { space, shift: 0 }));
-        let mut heir = self.with_ranges([all].into());
-        self.moving.iter().for_each(|moving| heir.remap(moving.old.clone(), moving.start));
-        heir
     }
 
     /// The copy that `fork` makes.
-    pub fn copy(&mut self) -> Self {
-        let mut copy = self.with_ranges(self.ranges.clone());
-        for number in self.pages.numbers_in(0..u64::MAX) {
-            self.pages.existing(number).map(|page| copy.pages.page(number, || page.clone()));
-        }
-        copy
+    pub fn copy(&self) -> Self {
+        Self { moving: None, ..self.clone() }
     }
 
     /// Prepares for a range to appear at another address.
@@ -124,17 +104,15 @@ impl<'a> Memory<'a> {
                 *shift = shift.wrapping_add(old.start).wrapping_sub(start);
             }
         }
-        let numbers = self.pages.numbers_in(old.start / PAGE as u64..old.end.div_ceil(PAGE as u64));
-        let page = |number| {
-            Some((moved(number * PAGE as u64) / PAGE as u64, self.pages.existing(number)?.clone()))
-        };
-        let pages = numbers.into_iter().filter_map(page).collect();
+        let pages = self.pages.iter(old.start / PAGE as u64..old.end.div_ceil(PAGE as u64));
+        let moved_page = |number| moved(number * PAGE as u64) / PAGE as u64;
+        let pages = pages.map(|(number, page)| (moved_page(number), page.clone().into())).collect();
         self.moving = Some(Moving { old, start, ranges, pages });
     }
 
     /// Takes in a mapping that the program asked for at `call`.
     pub fn map(&mut self, mapping: &Mapping, call: Option<SiteId>) {
-        let tags = self.tags;
+        let tags = &self.tags;
         let name = String::from_utf8_lossy(&mapping.name);
         // Shared anonymous memory has an inode, under one of these names.
         let is_file = mapping.inode != 0 && !name.starts_with("/dev/zero");
@@ -151,10 +129,7 @@ impl<'a> Memory<'a> {
         self.modules.extend(mapping.module.map(|module| (mapping.start, module)));
         if let Some(moving) = self.moving.take_if(|moving| moving.start == mapping.start) {
             moving.ranges.into_iter().for_each(|(range, fill)| self.fill(range, fill));
-            moving
-                .pages
-                .into_iter()
-                .for_each(|(number, page)| _ = self.pages.page(number, || page));
+            moving.pages.into_iter().for_each(|(number, page)| self.pages.put(number, page));
         }
     }
 
@@ -187,14 +162,13 @@ impl<'a> Memory<'a> {
             return;
         }
         let numbers = range.start / PAGE as u64..range.end.div_ceil(PAGE as u64);
-        let touched = self.pages.numbers_in(numbers.clone());
-        if (touched.len() as u64) < numbers.end - numbers.start {
-            self.fill(range.clone(), Fill::Tag(tag));
-        }
-        for number in touched {
-            if let Some(page) = self.pages.existing(number) {
-                page.tags[within(number, &range)].fill(tag);
-            }
+        let mut touched = 0;
+        self.pages.visit(numbers.clone(), |number, page| {
+            page.tags[within(number, &range)].fill(tag);
+            touched += 1;
+        });
+        if touched < numbers.end - numbers.start {
+            self.fill(range, Fill::Tag(tag));
         }
     }
 
@@ -269,18 +243,11 @@ impl<'a> Memory<'a> {
 
     #[inline]
     fn page(&mut self, address: u64, heritage: &mut Heritage) -> &mut Page {
-        let Self { trace, tags, pages, ranges, modules, .. } = self;
+        let Self { tags, pages, ranges, modules, .. } = self;
         let number = address / PAGE as u64;
-        pages.page(number, || {
+        pages.get_or_insert_with(number, || {
             let mut page = Page::new(number, ranges, heritage);
-            if page.tags.iter().any(|&tag| is_mapped(tag)) {
-                // A module's data lies after its code, and its first constants may lie before.
-                let first = number * PAGE as u64;
-                let around = modules.range(..=first).next_back().into_iter();
-                for (_, &module) in around.chain(modules.range(first..).next()) {
-                    name_variables(trace, module, number, &mut page, tags);
-                }
-            }
+            name_variables(modules, number, &mut page, tags);
             page
         })
     }
@@ -302,8 +269,9 @@ impl<'a> Memory<'a> {
 }
 
 impl Page {
-    fn new(number: u64, ranges: &BTreeMap<u64, (u64, Fill)>, heritage: &mut Heritage) -> Self {
-        let mut page = Self { tags: [Tag::UNKNOWN; PAGE], bytes: [0; PAGE] };
+    #[cold]
+    fn new(number: u64, ranges: &BTreeMap<u64, (u64, Fill)>, heritage: &mut Heritage) -> Box<Self> {
+        let mut page = Box::new(Self { tags: [Tag::UNKNOWN; PAGE], bytes: [0; PAGE] });
         let first = number * PAGE as u64;
         let earlier = ranges.range(..=first + (PAGE as u64 - 1)).rev();
         for (&start, &(end, fill)) in earlier.take_while(|(_, (end, _))| *end > first) {
@@ -327,15 +295,27 @@ fn within(number: u64, range: &Range<u64>) -> Range<usize> {
     offset(range.start) as usize..offset(range.end) as usize
 }
 
-/// Tags what a page holds of a module's data as the binary gave it, by section and then by variable.
+/// Tags what a new page holds of modules' data.
+#[cold]
 fn name_variables(
-    trace: &Trace,
-    (module, bias): (ModuleId, u64),
+    modules: &BTreeMap<u64, (ModuleId, u64)>,
     number: u64,
     page: &mut Page,
     tags: &Tags,
 ) {
-    let Some(module) = trace.modules().get(module.index()) else { return };
+    if page.tags.iter().any(|&tag| is_mapped(tag)) {
+        // A module's data lies after its code, and its first constants may lie before.
+        let first = number * PAGE as u64;
+        let around = modules.range(..=first).next_back().into_iter();
+        for (_, &module) in around.chain(modules.range(first..).next()) {
+            name_module(module, number, page, tags);
+        }
+    }
+}
+
+/// Tags what a page holds of a module's data as the binary gave it, by section and then by variable.
+fn name_module((module, bias): (ModuleId, u64), number: u64, page: &mut Page, tags: &Tags) {
+    let Some(module) = tags.trace.modules().get(module.index()) else { return };
     let part = |start: u64, size: u64| {
         let start = start.wrapping_add(bias);
         within(number, &(start..start.saturating_add(size)))

@@ -1,48 +1,57 @@
 //! The moves of whole blocks, made once, with the probes that they need.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
-use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, Register};
-use rewake_formats::trace::{SiteId, Trace};
+use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, Register};
+use rewake_formats::trace::SiteId;
 
 use super::{
     Query,
     flow::{self, Move},
-    roles::{Role, Roles},
     shuffles::{self, Steering},
     tags::Tags,
+    visits::Outline,
 };
 use crate::{
-    events::{Block, Probe, Program, Wants},
-    names::Names,
+    events::{Block, ObjectKey, Probe, Wants},
+    outside::Scouted,
     subject::Subject,
 };
 
-/// All that the search reads of a replay.
-pub fn wants(program: &Program, queries: &[Query]) -> Wants {
-    let mut wants = Wants::default();
-    (wants.blocks, wants.accesses, wants.values) = (true, true, true);
-    let mut read = |site, register: Register| {
-        let (bit, vector_words) =
-            (1 << (register.full_register().number() % 16), register.size() / 8);
-        let probe = match register.is_gpr() {
-            true => Probe { general: bit, ..Probe::default() },
-            false => Probe { general: 0, vectors: bit, vector_words: vector_words.min(4) as u8 },
-        };
-        wants.add_probe(site, probe);
-    };
-    for (site, instruction) in program.instructions() {
-        if let Some(register) = control(instruction) {
-            read(site, register);
+/// What a pass must ask for, so that the search can go on from its snapshots.
+pub struct Needs {
+    probes: Vec<(SiteId, Probe)>,
+    has_rings: bool,
+}
+
+impl Needs {
+    pub fn new(subject: &Subject) -> Self {
+        let program = subject.program;
+        let mut probes = Vec::new();
+        for (site, instruction) in program.instructions() {
+            probes.extend(control(instruction).map(|register| (site, probe(register))));
+            if let Some(next) = program.next(site).filter(|_| flow::selects(instruction)) {
+                probes.push((next, probe(instruction.op0_register())));
+            }
         }
-        if let Some(next) = program.next(site).filter(|_| flow::selects(instruction)) {
-            read(next, instruction.op0_register());
+        Self { probes, has_rings: Scouted::has_rings(subject) }
+    }
+
+    pub fn want(&self, wants: &mut Wants) {
+        (wants.blocks, wants.accesses, wants.values) = (true, true, true);
+        Scouted::want(self.has_rings, wants);
+        self.probes.iter().for_each(|&(site, probe)| wants.add_probe(site, probe));
+    }
+}
+
+fn probe(register: Register) -> Probe {
+    let bit = 1 << (register.full_register().number() % 16);
+    match register.is_gpr() {
+        true => Probe { general: bit, ..Probe::default() },
+        false => {
+            Probe { general: 0, vectors: bit, vector_words: (register.size() / 8).min(4) as u8 }
         }
     }
-    for query in queries {
-        query.register.into_iter().for_each(|register| read(query.site, register));
-    }
-    wants
 }
 
 /// The register whose value decides what an instruction carries.
@@ -80,38 +89,33 @@ pub struct Plan<'a> {
     pub words: usize,
     /// As in [`Move::written`].
     pub written: u64,
-    pub role: Role,
-    pub last: SiteId,
-    pub returns: bool,
+    pub outline: Outline,
     /// One with the same first site. Batches and faults cut blocks to other lengths.
     other: Slot<'a>,
 }
 
 type Slot<'a> = OnceLock<Box<Plan<'a>>>;
 
-/// What all taggings know of the program.
+/// The plans for some queries.
 pub struct Plans<'a> {
-    pub trace: &'a Trace,
-    pub tags: &'a Tags<'a>,
-    pub roles: Roles<'a>,
-    program: &'a Program,
+    pub tags: Arc<Tags<'a>>,
     wants: &'a Wants,
-    queries: &'a [Query],
+    pub queries: Vec<Query>,
+    /// As in [`Finder::find`](super::Finder::find).
+    pub objects: Vec<ObjectKey>,
     /// By first site.
     made: Vec<Slot<'a>>,
 }
 
 impl<'a> Plans<'a> {
     pub fn new(
-        subject: &Subject<'a>,
-        names: &'a Names<'a>,
-        tags: &'a Tags<'a>,
+        tags: Arc<Tags<'a>>,
         wants: &'a Wants,
-        queries: &'a [Query],
+        queries: Vec<Query>,
+        objects: Vec<ObjectKey>,
     ) -> Self {
-        let Subject { trace, program, .. } = *subject;
-        let made = (0..program.site_count()).map(|_| Slot::new()).collect();
-        Self { trace, tags, roles: Roles::new(trace, names), program, wants, queries, made }
+        let made = (0..tags.program.site_count()).map(|_| Slot::new()).collect();
+        Self { tags, wants, queries, objects, made }
     }
 
     #[inline]
@@ -129,7 +133,8 @@ impl<'a> Plans<'a> {
     #[cold]
     fn make(&self, block: Block) -> Plan<'a> {
         let mut factory = InstructionInfoFactory::new();
-        let (mut steps, mut words, mut last) = (Vec::new(), 0, block.first);
+        let mut steps = Vec::new();
+        let mut words = 0;
         let mut written = 0;
         let word = |site, start: usize, register: Register| {
             let (probe, number) = (self.wants.probe(site), register.full_register().number() % 16);
@@ -137,9 +142,9 @@ impl<'a> Plans<'a> {
                 if register.is_gpr() { Probe::general_offset } else { Probe::vector_offset };
             (start + offset(probe, number)) as u32
         };
-        let mut sites = self.program.sites(block).peekable();
+        let mut sites = self.tags.program.sites(block).peekable();
         while let Some(site) = sites.next() {
-            let instruction = self.program.instruction(site);
+            let instruction = self.tags.program.instruction(site);
             let function = self.tags.function(site);
             let is_push = instruction.mnemonic() == Mnemonic::Push;
             let step = |word, result_word, action| Step {
@@ -150,7 +155,7 @@ impl<'a> Plans<'a> {
                 result_word,
                 action,
             };
-            let literal = self.roles.loads_literal(site, instruction);
+            let literal = self.tags.roles.loads_literal(site, instruction);
             let (start, end) = (words, words + self.wants.probe(site).words());
             for (index, query) in self.queries.iter().enumerate().filter(|(_, q)| q.site == site) {
                 let word = query.register.map_or(0, |register| word(site, start, register));
@@ -163,19 +168,9 @@ impl<'a> Plans<'a> {
                 written |= change.written();
                 steps.push(step(word, result_word, Action::Move(change)));
             }
-            (words, last) = (end, site);
+            words = end;
         }
-        let returns = self.program.instruction(last).flow_control() == FlowControl::Return;
-        let role = self.roles.of(block.first);
-        Plan {
-            length: block.length,
-            steps,
-            words,
-            written,
-            role,
-            last,
-            returns,
-            other: Slot::new(),
-        }
+        let outline = Outline::of(block, &self.tags);
+        Plan { length: block.length, steps, words, written, outline, other: Slot::new() }
     }
 }

@@ -2,39 +2,27 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{
-    Query, Value,
-    registers::Holder,
-    shuffles::float,
-    tags::Tag,
-    votes::{Lane, Voter},
-};
+use super::{Query, Value, registers::Holder, shuffles::float, tags::Tag, votes::Lane};
 
-#[derive(Clone)]
-pub struct Poll<'a> {
-    queries: &'a [Query],
+/// By default it counts nothing.
+#[derive(Default)]
+pub struct Poll {
     tolerance: f64,
-    /// By query: whether its votes are counted. Empty if none are.
+    /// By query: whether its votes are counted.
     is_asked: Vec<bool>,
     lanes: FxHashMap<Lane, u64>,
 }
 
-impl<'a> Poll<'a> {
-    /// One that counts nothing.
-    pub fn closed(queries: &'a [Query], abs_tolerance: f64) -> Self {
+impl Poll {
+    pub fn new(is_asked: &[bool], abs_tolerance: f64) -> Self {
         let tolerance = abs_tolerance.next_down().max(0.0);
-        Self { queries, tolerance, is_asked: Vec::new(), lanes: FxHashMap::default() }
+        Self { tolerance, is_asked: is_asked.to_vec(), lanes: FxHashMap::default() }
     }
 
-    /// One that counts the votes of some queries.
-    pub fn asking(&self, is_asked: &[bool]) -> Self {
-        Self { is_asked: is_asked.to_vec(), lanes: FxHashMap::default(), ..*self }
-    }
-
-    /// A query, if its votes are counted.
+    /// Whether it counts the votes of the query with an index.
     #[inline]
-    pub fn asked(&self, index: usize) -> Option<&'a Query> {
-        self.is_asked.get(index)?.then(|| &self.queries[index])
+    pub fn asks(&self, index: usize) -> bool {
+        self.is_asked.get(index) == Some(&true)
     }
 
     /// Whether an operand holds a query's value in all lanes.
@@ -50,10 +38,9 @@ impl<'a> Poll<'a> {
     }
 
     /// Counts an execution whose operand has these tags. A lane's lowest byte speaks for it.
-    pub fn vote(&mut self, index: usize, tags: &[Tag], holder: Holder) {
-        let query = &self.queries[index];
+    pub fn vote(&mut self, index: usize, query: &Query, tags: &[Tag], holder: Holder) {
         for &tag in tags.iter().step_by(query.lane_bytes).take(query.lanes) {
-            *self.lanes.entry(Lane { voter: Voter::own(index), tag, holder }).or_default() += 1;
+            *self.lanes.entry(Lane { query: index, tag, holder }).or_default() += 1;
         }
     }
 

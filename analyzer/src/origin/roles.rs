@@ -1,11 +1,14 @@
 //! Tells the program's own code from the libraries that it calls, whose lines help no user.
 
-use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use iced_x86::Instruction;
 use rewake_formats::trace::{SiteId, Trace};
 
-use crate::names::Names;
+use crate::{
+    events::Block,
+    names::{self, Names},
+};
 
 /// How the file names of the system's run-time libraries start.
 const RUNTIMES: &[&str] = &[
@@ -32,41 +35,62 @@ pub enum Role {
     Library,
 }
 
+const ROLES: [Role; 3] = [Role::Own, Role::Linkage, Role::Library];
+/// In place of an index into those.
+const UNKNOWN: u8 = u8::MAX;
+
 pub struct Roles<'a> {
     trace: &'a Trace,
     names: &'a Names<'a>,
-    /// By module.
-    has_lines: Vec<bool>,
-    /// By site.
-    known: Vec<OnceLock<Role>>,
+    /// By module: the role of most of its code, and whether it has lines.
+    modules: Vec<(Role, bool)>,
+    /// By site. The scout reads one for each block, so they are small.
+    known: Vec<AtomicU8>,
 }
 
 impl<'a> Roles<'a> {
     pub fn new(trace: &'a Trace, names: &'a Names<'a>) -> Self {
-        let mut has_lines = vec![false; trace.modules().len()];
+        let role = |module| match names::file_name(module) {
+            _ if names::is_loader(module) => Role::Linkage,
+            name if RUNTIMES.iter().any(|start| name.starts_with(start)) => Role::Library,
+            _ => Role::Own,
+        };
+        let mut modules = Vec::from_iter(trace.modules().iter().map(|it| (role(it), false)));
         for lines in trace.lines() {
-            has_lines[lines.module.index()] |= !lines.rows.is_empty();
+            modules[lines.module.index()].1 |= !lines.rows.is_empty();
         }
-        Self { trace, names, has_lines, known: vec![OnceLock::new(); trace.code().sites().len()] }
+        let known = trace.code().sites().iter().map(|_| UNKNOWN.into()).collect();
+        Self { trace, names, modules, known }
     }
 
     #[inline]
     pub fn of(&self, site: SiteId) -> Role {
-        *self.known[site.index()].get_or_init(|| self.find(site))
+        let known = &self.known[site.index()];
+        ROLES.get(usize::from(known.load(Relaxed))).copied().unwrap_or_else(|| {
+            let role = self.find(site);
+            known.store(role as u8, Relaxed);
+            role
+        })
     }
 
+    /// How many blocks in a row are known to have a role.
+    #[inline(never)]
+    pub fn count_leading(&self, blocks: &[Block], role: Role) -> usize {
+        let known = &self.known[..];
+        let differs = |block: &Block| known[block.first.index()].load(Relaxed) != role as u8;
+        blocks.iter().position(differs).unwrap_or(blocks.len())
+    }
+
+    #[cold]
     fn find(&self, site: SiteId) -> Role {
-        let (place, name) = (self.trace.code().sites()[site.index()], self.names.of(site));
-        let (Some(module), Some(file_name)) = (place.module, name.module) else { return Role::Own };
+        let place = &self.trace.code().sites()[site.index()];
+        let Some(module) = place.module else { return Role::Own };
         let section = self.section(site, place.address).unwrap_or_default();
-        // In a program with lines, code without any was linked in from a static library.
-        let is_linked_in = self.has_lines[module.index()] && name.file.is_none();
-        if name.in_loader || section.starts_with(".plt") || section == ".iplt" {
-            Role::Linkage
-        } else if is_linked_in || RUNTIMES.iter().any(|start| file_name.starts_with(start)) {
-            Role::Library
-        } else {
-            Role::Own
+        match self.modules[module.index()] {
+            _ if section.starts_with(".plt") || section == ".iplt" => Role::Linkage,
+            // In a program with lines, code without any was linked in from a static library.
+            (Role::Own, true) if self.names.of(site).file.is_none() => Role::Library,
+            (role, _) => role,
         }
     }
 

@@ -25,7 +25,7 @@ pub type Calls = FxHashMap<Visit, Tag>;
 
 /// The accesses that are left of a batch, and all that steps work on beside the thread.
 pub struct Run<'r, 'a> {
-    pub plans: &'a Plans<'a>,
+    pub plans: &'r Plans<'a>,
     pub batch: &'r Batch,
     pub accesses: &'r [Access],
     /// How many of the batch's accesses have their objects.
@@ -33,7 +33,7 @@ pub struct Run<'r, 'a> {
     pub memory: &'r mut Memory<'a>,
     pub heritage: &'r mut Heritage,
     pub calls: &'r mut Calls,
-    pub poll: &'r mut Poll<'a>,
+    pub poll: &'r mut Poll,
 }
 
 impl<'r> Run<'r, '_> {
@@ -171,14 +171,19 @@ impl<'r> Run<'r, '_> {
         literal: Option<Tag>,
         words: &[u64],
     ) {
-        let Some(query) = self.poll.asked(index) else { return };
-        if query.call.is_some() && query.call != thread.visits.last {
+        let query = &self.plans.queries[index];
+        if !self.poll.asks(index) || query.call.is_some() && query.call != thread.visits.last {
             return;
         }
         if let Some(register) = query.register {
             if self.poll.holds(query, &probed(register, step, words)) {
                 let at = place(register).unwrap_or(LOADED);
-                self.poll.vote(index, &thread.registers.file[at..], thread.registers.holder(at));
+                self.poll.vote(
+                    index,
+                    query,
+                    &thread.registers.file[at..],
+                    thread.registers.holder(at),
+                );
             }
         } else if let Some(access) = self.accesses.first().filter(|access| access.site == step.site)
             && self.poll.holds(query, &self.found(access))
@@ -189,7 +194,7 @@ impl<'r> Run<'r, '_> {
                 self.load(access, &mut tags);
                 holder = self.next_holder();
             }
-            self.poll.vote(index, &tags, holder);
+            self.poll.vote(index, query, &tags, holder);
         }
     }
 
@@ -197,7 +202,11 @@ impl<'r> Run<'r, '_> {
     #[inline]
     fn next_holder(&self) -> Holder {
         let index = self.batch.accesses.len() - self.accesses.len();
-        if index < self.placed { Holder::Object(self.batch.object(index)) } else { Holder::NONE }
+        if index >= self.placed {
+            return Holder::NONE;
+        }
+        let key = self.plans.objects.get(self.batch.object(index).index());
+        key.map_or(Holder::NONE, |&key| Holder::Object(key))
     }
 
     /// The next access, if it is this instruction's.

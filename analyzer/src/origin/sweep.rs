@@ -1,168 +1,78 @@
 //! Follows open votes back through the run, stretch by stretch, until all are settled.
 //!
-//! What a stretch does to tags does not depend on the votes. So several are replayed at once, before
-//! it is sure that votes will reach them. That changes the time taken, and never the answer.
+//! What a stretch does to tags does not depend on the votes. So several are tagged at once, before it
+//! is sure that votes will reach them. That changes the time taken, and never the answer.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{ops::Bound::Excluded, sync::Arc};
 
 use super::{
-    glance::Watched,
+    history::History,
     plan::Plans,
-    poll::Poll,
-    snapshots::Kept,
-    tagger::Tagger,
-    votes::{Ballots, Votes},
+    snapshots::Moment,
+    tagger::{Mode, Tagger},
+    votes::{Pending, Votes},
 };
-use crate::{engine::Crew, engine::TaskId, events::SourceError};
+use crate::{engine::Crew, events::SourceError};
 
-/// Once votes have moved so many times to places that were not watched, every stretch is tagged.
-const MOST_SURPRISES: usize = 4;
-
-/// Open votes, by the slice at whose start they are.
-pub type Pending = BTreeMap<usize, Ballots>;
-
-/// What the replay of a stretch has found.
-struct Replayed<'a> {
-    /// What has become of the votes at the cuts within it.
-    inner: Votes,
-    end: End<'a>,
-}
-
-/// What is known of the tags at the end of a stretch.
-enum End<'a> {
-    NotReached,
-    /// These places are as they were at its start.
-    Untouched(Arc<Watched>),
-    Tagged(Box<Tagger<'a>>),
-}
-
-pub struct Sweep<'s, 'a> {
-    pub plans: &'a Plans<'a>,
-    pub kept: &'s Kept<'a>,
-    /// One that counts nothing.
-    pub poll: &'s Poll<'a>,
-    /// How many the run has.
-    pub slices: usize,
-}
-
-impl<'a> Sweep<'_, 'a> {
-    /// Settles the pending votes, and adds them to `votes`.
-    pub fn run(
-        &self,
-        mut pending: Pending,
-        votes: &mut Votes,
-        crew: &mut Crew,
-    ) -> Result<(), SourceError> {
-        pending.retain(|_, ballots| !ballots.is_empty());
-        let mut ready = BTreeMap::<usize, (TaskId, Replayed)>::new();
-        let mut surprises = 0;
-        // Whether the latest votes have come through a stretch, and so may well go far.
-        let mut goes_far = false;
-        // The task that showed what must be replayed.
-        let mut cause = crew.last;
-        while let Some(stretch) = pending.keys().last().and_then(|&last| self.kept.before(last)) {
-            let slices = self.kept.slices(stretch, self.slices);
-            let Some((task, replayed)) = ready.remove(&stretch) else {
-                ready.split_off(&stretch);
-                let stretches = (0..=stretch).rev().filter(|other| !ready.contains_key(other));
-                let stretches = stretches.filter(|&it| goes_far || self.has_votes(it, &pending));
-                let spare =
-                    if goes_far { crew.size } else { crew.size.saturating_sub(ready.len()) };
-                let stretches = Vec::from_iter(stretches.take(spare.max(1)));
-                let watched = (surprises < MOST_SURPRISES)
-                    .then(|| crew.next("origin_join", [], || self.watch(&stretches, &pending)));
-                let items = stretches.iter().map(|&stretch| (cause, stretch)).collect();
-                let replay = |stretch| self.replay(stretch, &pending, goes_far, watched.as_ref());
-                let results = crew.each("origin_back", items, replay);
-                for (stretch, (task, replayed)) in stretches.into_iter().zip(results) {
-                    ready.insert(stretch, (task, replayed?));
-                }
-                continue;
-            };
-            let at_end = pending.get(&slices.end);
-            let Some(mut found) = crew.next("origin_join", [task], || replayed.follow(at_end))
-            else {
-                ready.retain(|_, (_, other)| matches!(other.end, End::Tagged(_)));
-                surprises += 1;
-                cause = crew.last;
-                continue;
-            };
-            crew.next("origin_join", [], || {
-                pending.split_off(&(slices.start + 1));
-                goes_far = !found.open.is_empty();
-                for (ballot, weight) in found.open.drain() {
-                    *pending.entry(slices.start).or_default().entry(ballot).or_default() += weight;
-                }
-                votes.add(found, 1);
-            });
-        }
-        crew.next("origin_join", ready.values().map(|(task, _)| *task).collect::<Vec<_>>(), || {
-            drop(ready);
+/// Settles the pending votes.
+pub fn sweep<'a>(
+    history: &History<'a>,
+    plans: &Arc<Plans<'a>>,
+    mut pending: Pending,
+    crew: &mut Crew,
+) -> Result<Votes, SourceError> {
+    let start_of = |stretch: usize| Moment::cut(history.snapshots[stretch].slice);
+    let mut settled = Votes::default();
+    // Whether votes have come through a stretch, and so may well go far.
+    let mut goes_far = false;
+    while let Some(latest) = pending.keys().last().and_then(|last| last.slice_before()) {
+        let latest = history.stretch(latest);
+        let has_votes = |stretch| {
+            pending.range(start_of(stretch).after(1)..=history.end_of(stretch)).next().is_some()
+        };
+        let stretches = (0..=latest).rev().take_while(|&stretch| goes_far || has_votes(stretch));
+        let stretches = Vec::from_iter(stretches.take(crew.size));
+        let replays = crew.map("origin_back", stretches.iter().copied(), |stretch| {
+            replay(history, plans, stretch, &pending, stretch < latest)
         });
-        Ok(())
-    }
-
-    fn has_votes(&self, stretch: usize, pending: &Pending) -> bool {
-        let slices = self.kept.slices(stretch, self.slices);
-        pending.range(slices.start + 1..=slices.end).next().is_some()
-    }
-
-    /// The places of the votes that may reach some stretches, which are in falling order.
-    fn watch(&self, stretches: &[usize], pending: &Pending) -> Arc<Watched> {
-        let first = stretches.last().map_or(0, |&first| self.kept.snapshots[first].slice);
-        let ballots = pending.range(first + 1..).flat_map(|(_, ballots)| ballots.keys());
-        Arc::new(Watched::new(ballots.map(|ballot| ballot.place)))
-    }
-
-    /// It stops at the last cut that has votes, unless more are `expected` at the end.
-    fn replay(
-        &self,
-        stretch: usize,
-        pending: &Pending,
-        expected: bool,
-        watched: Option<&Arc<Watched>>,
-    ) -> Result<Replayed<'a>, SourceError> {
-        let snapshot = &self.kept.snapshots[stretch];
-        let slices = self.kept.slices(stretch, self.slices);
-        let within = pending.range(slices.start + 1..slices.end);
-        let reaches_end = expected || pending.contains_key(&slices.end);
-        let last = within.clone().next_back().filter(|_| !reaches_end);
-        let last = last.map_or(slices.end, |(&slice, _)| slice);
-        let mut inner = Votes::default();
-        if let Some(watched) = watched
-            && !snapshot.may_write(last, watched, self.plans)?
-        {
-            for (&ballot, &weight) in within.flat_map(|(_, ballots)| ballots) {
-                inner.keep_open(ballot, weight);
+        crew.next("origin_join", [], || {
+            for (stretch, replayed) in stretches.into_iter().zip(replays) {
+                let (mut votes, mut tagger) = replayed?;
+                if let Some(ballots) = pending.get(&history.end_of(stretch)) {
+                    tagger.follow(ballots, &mut votes);
+                }
+                pending.split_off(&start_of(stretch).after(1));
+                goes_far = !votes.open.is_empty();
+                for (ballot, weight) in votes.open.drain() {
+                    let ballots = pending.entry(start_of(stretch)).or_default();
+                    *ballots.entry(ballot).or_default() += weight;
+                }
+                settled.add(votes);
             }
-            let end = if reaches_end { End::Untouched(watched.clone()) } else { End::NotReached };
-            return Ok(Replayed { inner, end });
-        }
-        let mut tagging = snapshot.resume(self.poll.clone());
-        for (&slice, ballots) in within {
-            tagging.run_to(slice)?;
-            tagging.tagger.follow(ballots, &mut inner);
-        }
-        tagging.run_to(last)?;
-        let end = if reaches_end { End::Tagged(tagging.tagger.into()) } else { End::NotReached };
-        Ok(Replayed { inner, end })
+            Ok::<_, SourceError>(())
+        })?;
     }
+    Ok(settled)
 }
 
-impl Replayed<'_> {
-    /// What becomes of all its votes, given those at its end; none if it must be replayed again.
-    fn follow(self, at_end: Option<&Ballots>) -> Option<Votes> {
-        let Self { mut inner, end } = self;
-        match (at_end, end) {
-            (None, _) => {}
-            (Some(ballots), End::Tagged(mut tagger)) => tagger.follow(ballots, &mut inner),
-            (Some(ballots), End::Untouched(watched))
-                if ballots.keys().all(|ballot| watched.covers(ballot.place)) =>
-            {
-                ballots.iter().for_each(|(&ballot, &weight)| inner.keep_open(ballot, weight));
-            }
-            _ => return None,
-        }
-        Some(inner)
+/// What becomes of the votes within a stretch. The tagger goes on to its end if there are votes there,
+/// or if some are `expected`.
+fn replay<'a>(
+    history: &History<'a>,
+    plans: &Arc<Plans<'a>>,
+    stretch: usize,
+    pending: &Pending,
+    expected: bool,
+) -> Result<(Votes, Tagger<'a>), SourceError> {
+    let mut tagging = history.snapshots[stretch].resume(Mode::Tag(plans.clone()));
+    let end = history.end_of(stretch);
+    let mut votes = Votes::default();
+    for (&moment, ballots) in pending.range((Excluded(tagging.now), Excluded(end))) {
+        tagging.run_to(moment)?;
+        tagging.tagger.follow(ballots, &mut votes);
     }
+    if expected || pending.contains_key(&end) {
+        tagging.run_to(end)?;
+    }
+    Ok((votes, tagging.tagger))
 }

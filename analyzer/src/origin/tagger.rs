@@ -3,19 +3,21 @@
 //! An interval runs whole when it closes. Atomics and system calls have stamps, so a store that is
 //! handed over through either comes before the loads that find it.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 use rewake_formats::trace::{Inheritance, SpaceId, ThreadId, Trace};
 use rustc_hash::FxHashMap;
 
 use super::{
+    flow::{RAX, register_bits},
     heritage::{File, Heritage, Place},
     memory::{Found, Memory},
     plan::Plans,
     poll::Poll,
+    registers::Registers,
     run::{Calls, Run},
-    tags::Tag,
-    thread::Thread,
+    tags::{Tag, Tags},
+    thread::{self, Thread},
     votes::{Ballot, Ballots, Votes},
 };
 use crate::{
@@ -38,7 +40,7 @@ impl Birth {
     }
 }
 
-/// A thread's last batch, and how much of each column is done. The scout moves on only in blocks.
+/// A thread's last batch, and how much of each column is done. Without tags, only the blocks are counted.
 #[derive(Clone)]
 struct Cursor {
     batch: Arc<Batch>,
@@ -49,64 +51,99 @@ struct Cursor {
     closed: usize,
 }
 
+/// How much a tagger does.
+#[derive(Clone)]
+pub enum Mode<'a> {
+    /// It follows only what a tagging must know at its start: the mappings, and where each thread is.
+    /// That needs no accesses.
+    Skim,
+    /// It also tells which registers the blocks change.
+    Glance(Arc<Plans<'a>>),
+    Tag(Arc<Plans<'a>>),
+}
+
+/// What may have got other tags, apart from the bytes that instructions have stored.
+pub enum Change {
+    Memory(SpaceId, Range<u64>),
+    /// With their [`register_bits`].
+    Registers(ThreadId, u64),
+}
+
 pub struct Tagger<'a> {
-    plans: &'a Plans<'a>,
+    tags: Arc<Tags<'a>>,
+    mode: Mode<'a>,
     threads: FxHashMap<ThreadId, Thread>,
     cursors: FxHashMap<ThreadId, Cursor>,
     memories: FxHashMap<SpaceId, Memory<'a>>,
     unborn: BTreeMap<Birth, ThreadId>,
-    pub outside: Scouted<'a>,
+    outside: Scouted<'a>,
     heritage: Heritage,
     calls: Calls,
-    /// None for the scout, whose batches lack their accesses. It follows only what a tagging must know
-    /// at its start: the mappings, and where each thread is.
-    poll: Option<Poll<'a>>,
+    poll: Poll,
+    /// Those of the last steps.
+    changes: Vec<Change>,
 }
 
 impl<'a> Tagger<'a> {
-    /// The scout's, at the start of a run of these threads.
-    pub fn new(plans: &'a Plans<'a>, outside: Scouted<'a>, threads: &[ThreadId]) -> Self {
-        let birth = |&thread: &ThreadId| Some((Birth::of(plans.trace, thread)?, thread));
+    /// One that skims, at the start of the run.
+    pub fn new(tags: Arc<Tags<'a>>, outside: Scouted<'a>) -> Self {
+        let threads = (0..).map(ThreadId).zip(tags.trace.threads());
+        let recorded = threads.filter(|(_, thread)| !thread.segments.is_empty());
+        let births = recorded.filter_map(|(id, _)| Some((Birth::of(tags.trace, id)?, id)));
         Self {
-            plans,
+            unborn: births.collect(),
+            tags,
+            mode: Mode::Skim,
             threads: FxHashMap::default(),
             cursors: FxHashMap::default(),
             memories: FxHashMap::default(),
-            unborn: threads.iter().filter_map(birth).collect(),
             outside,
             heritage: Heritage::default(),
             calls: Calls::default(),
-            poll: None,
+            poll: Poll::default(),
+            changes: Vec::new(),
         }
     }
 
-    /// One that goes on from the scout's at a cut, with all bytes inherited.
-    pub fn heir(&self, poll: Option<Poll<'a>>) -> Self {
-        let mut heritage = Heritage::default();
-        let threads = self.threads.iter().map(|(&id, thread)| (id, thread.heir(id, &mut heritage)));
-        let threads = threads.collect();
-        let mut cursors = self.cursors.clone();
-        // At a cut, only a batch that has ended its segment can be skimmed.
-        for (_, cursor) in cursors.extract_if(|_, cursor| cursor.batch.is_skimmed) {
-            debug_assert_eq!(cursor.block, cursor.batch.blocks.len());
-        }
-        for cursor in cursors.values_mut().filter(|_| poll.is_some()) {
-            let done = &cursor.batch.blocks[..cursor.block];
-            let block_end = cursor.batch.block_ends[..cursor.block].last();
-            cursor.word = done.iter().map(|&block| self.plans.of(block).words).sum();
-            cursor.access = cursor.closed.max(block_end.map_or(0, |&end| end as usize));
-        }
-        Self {
-            plans: self.plans,
-            threads,
-            cursors,
-            memories: self.memories.iter().map(|(&id, memory)| (id, memory.heir(id))).collect(),
+    /// Another that goes on from here, as after a [`restart`](Self::restart).
+    pub fn heir(&self, mode: Mode<'a>) -> Self {
+        let mut heir = Self {
+            tags: self.tags.clone(),
+            mode: Mode::Skim,
+            threads: self.threads.clone(),
+            cursors: self.cursors.clone(),
+            memories: self.memories.clone(),
             unborn: self.unborn.clone(),
             outside: self.outside.clone(),
-            heritage,
+            heritage: Heritage::default(),
             calls: Calls::default(),
-            poll,
+            poll: Poll::default(),
+            changes: Vec::new(),
+        };
+        heir.restart(mode);
+        heir
+    }
+
+    /// Goes on with all bytes inherited. It must be at a cut, or have had all columns since one.
+    pub fn restart(&mut self, mode: Mode<'a>) {
+        self.heritage = Heritage::default();
+        for (&id, thread) in &mut self.threads {
+            thread.registers = Registers::inherited(id, &mut self.heritage);
         }
+        self.memories.iter_mut().for_each(|(&space, memory)| memory.inherit(space));
+        // At a cut, only a batch that has ended its segment can be skimmed.
+        for (_, cursor) in self.cursors.extract_if(|_, cursor| cursor.batch.is_skimmed) {
+            debug_assert_eq!(cursor.block, cursor.batch.blocks.len());
+        }
+        if let Mode::Tag(plans) = &mode {
+            for cursor in self.cursors.values_mut() {
+                let done = &cursor.batch.blocks[..cursor.block];
+                let block_end = cursor.batch.block_ends[..cursor.block].last();
+                cursor.word = done.iter().map(|&block| plans.of(block).words).sum();
+                cursor.access = cursor.closed.max(block_end.map_or(0, |&end| end as usize));
+            }
+        }
+        self.mode = mode;
     }
 
     /// About how many bytes it takes before it has tagged anything.
@@ -114,15 +151,19 @@ impl<'a> Tagger<'a> {
         (self.threads.len() * 2 * size_of::<File>()) as u64
     }
 
-    /// The last batch of each thread, of which some may be left to do.
-    pub fn batches(&self) -> impl Iterator<Item = &Batch> {
-        self.cursors.values().map(|cursor| &*cursor.batch)
+    /// Those of the last steps. Only in [`Mode::Glance`] do they have what blocks did to registers.
+    pub fn changes(&self) -> &[Change] {
+        &self.changes
     }
 
-    /// Counts the votes from now on in another poll, and returns those so far.
-    pub fn next_poll(&mut self, next: Poll<'a>) -> Votes {
+    /// Counts the votes from now on.
+    pub fn open_poll(&mut self, poll: Poll) {
+        self.poll = poll;
+    }
+
+    pub fn close_poll(&mut self) -> Votes {
         let mut votes = Votes::default();
-        for (lane, count) in self.poll.replace(next).into_iter().flat_map(Poll::into_lanes) {
+        for (lane, count) in std::mem::take(&mut self.poll).into_lanes() {
             votes.cast(lane, count, &self.heritage);
         }
         votes
@@ -130,7 +171,7 @@ impl<'a> Tagger<'a> {
 
     /// Follows ballots from now back to their makers, or to the start of the tagging.
     pub fn follow(&mut self, ballots: &Ballots, votes: &mut Votes) {
-        let Self { plans, threads, memories, heritage, .. } = self;
+        let Self { tags, threads, memories, heritage, .. } = self;
         for (&ballot, &weight) in ballots {
             let mut holder = ballot.holder;
             let tag = match ballot.place {
@@ -152,11 +193,12 @@ impl<'a> Tagger<'a> {
                     }
                 }
             };
-            votes.cast(ballot.lane(tag, holder, plans.tags), weight, heritage);
+            votes.cast(ballot.lane(tag, holder, tags), weight, heritage);
         }
     }
 
     pub fn feed(&mut self, steps: &Steps) {
+        self.changes.clear();
         if let Some(batch) = &steps.joined {
             self.join(batch);
         }
@@ -173,6 +215,10 @@ impl<'a> Tagger<'a> {
                     self.threads.remove(thread);
                 }
                 Step::SpaceEnd(space) => drop(self.memories.remove(space)),
+                // The tags of system calls and mappings would pile up.
+                Step::Cut(_) if !matches!(self.mode, Mode::Tag(_)) => {
+                    self.restart(self.mode.clone())
+                }
                 Step::Open(_) | Step::Runs(_) | Step::Cut(_) => {}
             }
         }
@@ -180,10 +226,12 @@ impl<'a> Tagger<'a> {
 
     fn join(&mut self, batch: &Arc<Batch>) {
         self.finish_batch(batch.thread);
-        if let Some(birth) = Birth::of(self.plans.trace, batch.thread) {
+        if let Some(birth) = Birth::of(self.tags.trace, batch.thread) {
             self.bear(birth);
         }
-        self.threads.entry(batch.thread).or_insert_with(|| Thread::new(Tag::BEFORE_WINDOW));
+        if !self.threads.contains_key(&batch.thread) {
+            self.add_thread(batch.thread, Thread::new(Tag::BEFORE_WINDOW));
+        }
         let cursor = Cursor { batch: batch.clone(), block: 0, access: 0, word: 0, closed: 0 };
         self.cursors.insert(batch.thread, cursor);
     }
@@ -197,22 +245,31 @@ impl<'a> Tagger<'a> {
     }
 
     fn open_window(&mut self, window: &Window, first: ThreadId) {
-        let Plans { trace, tags, .. } = *self.plans;
         let has_parents_copy = self.memories.contains_key(&window.space) && !window.after_gap;
         if has_parents_copy {
             return;
         }
-        let is_copy = trace.threads()[first.index()].start.memory == Inheritance::Copied;
+        let is_copy = self.tags.trace.threads()[first.index()].start.memory == Inheritance::Copied;
         let after_gap = window.after_gap || is_copy;
-        self.memories.insert(window.space, Memory::new(trace, tags, &window.mappings, after_gap));
+        self.add_memory(window.space, Memory::new(self.tags.clone(), &window.mappings, after_gap));
         if !after_gap {
-            self.threads.insert(first, Thread::new(Tag::UNKNOWN));
+            self.add_thread(first, Thread::new(Tag::UNKNOWN));
         }
+    }
+
+    fn add_thread(&mut self, id: ThreadId, thread: Thread) {
+        self.threads.insert(id, thread);
+        self.changes.push(Change::Registers(id, u64::MAX));
+    }
+
+    fn add_memory(&mut self, space: SpaceId, memory: Memory<'a>) {
+        self.memories.insert(space, memory);
+        self.changes.push(Change::Memory(space, 0..u64::MAX));
     }
 
     /// Hands a child its parent's tags: when the parent's call returns, or earlier if the child starts.
     fn bear(&mut self, birth: Birth) {
-        let trace = self.plans.trace;
+        let trace = self.tags.trace;
         let Some(id) = self.unborn.remove(&birth) else { return };
         let Some(parent) = self.threads.get(&birth.parent).cloned() else { return };
         let child = &trace.threads()[id.index()];
@@ -222,10 +279,11 @@ impl<'a> Tagger<'a> {
             if gaps.any(|gap| gap.start_time < child.segments[0].start_time) {
                 return;
             }
-            let copy = self.memories.get_mut(&parent_space).map(Memory::copy);
-            self.memories.extend(copy.map(|copy| (child.start.space, copy)));
+            if let Some(copy) = self.memories.get(&parent_space).map(Memory::copy) {
+                self.add_memory(child.start.space, copy);
+            }
         }
-        self.threads.insert(id, parent);
+        self.add_thread(id, parent);
     }
 
     /// Starts the child, if any, of the system call that comes after some of a batch's blocks.
@@ -241,9 +299,11 @@ impl<'a> Tagger<'a> {
         let Some(mut cursor) = self.cursors.remove(&batch.thread) else { return };
         cursor.closed = interval.accesses.end;
         let touches = self.outside.touches(batch.thread);
-        let touches = touches.iter().filter(|it| it.space == batch.space && it.effect.writes());
+        let touches =
+            touches.iter().filter(|it| it.space == batch.space && thread::changes_tags(it));
+        let written = touches.clone().map(|it| Change::Memory(it.space, it.effect.range()));
+        self.changes.extend(written);
         let mut touches = touches.peekable();
-        let tags = self.plans.tags;
         // The last of these is the closing stamp, or the end of the batch.
         for index in interval.marks.start..=interval.marks.end {
             let mark = batch.marks.get(index);
@@ -255,15 +315,16 @@ impl<'a> Tagger<'a> {
                     let end = accesses.min(batch.block_ends[block] as usize);
                     self.run(&mut cursor, block + 1, end);
                 }
-                self.change(batch, |thread, memory, _| thread.touch(touch, memory, tags));
+                self.change(batch, |thread, memory, _| thread.touch(touch, memory));
             }
             self.run(&mut cursor, blocks, accesses);
             self.change(batch, |thread, memory, heritage| {
                 mark.iter().for_each(|mark| thread.event(&mark.event, memory, heritage));
                 while let Some(touch) = touches.next_if(|touch| touch.mark <= index) {
-                    thread.touch(touch, memory, tags);
+                    thread.touch(touch, memory);
                 }
             });
+            self.changes.extend(mark.and_then(|mark| change_by(&mark.event, batch)));
             if mark.is_some_and(|mark| matches!(mark.event, Event::Syscall(_))) {
                 self.bear_after(batch, blocks);
             }
@@ -280,12 +341,16 @@ impl<'a> Tagger<'a> {
 
     /// Goes on until so many of a batch's blocks and accesses are done. A block runs whole.
     fn run(&mut self, cursor: &mut Cursor, blocks: usize, accesses: usize) {
-        let Self { plans, threads, memories, heritage, calls, poll, .. } = self;
+        let Self { tags, mode, threads, memories, heritage, calls, poll, changes, .. } = self;
         let batch = &*cursor.batch;
         let due = &batch.blocks[std::mem::replace(&mut cursor.block, blocks)..blocks];
         let Some(thread) = threads.get_mut(&batch.thread) else { return };
-        let Some((poll, memory)) = poll.as_mut().zip(memories.get_mut(&batch.space)) else {
-            return thread.skim(due, plans);
+        if let Mode::Glance(plans) = mode {
+            let written = due.iter().fold(0, |all, &block| all | plans.of(block).written);
+            changes.push(Change::Registers(batch.thread, written));
+        }
+        let (Mode::Tag(plans), Some(memory)) = (&*mode, memories.get_mut(&batch.space)) else {
+            return thread.skim(due, tags);
         };
         let left = &batch.accesses[cursor.access..];
         let placed = cursor.closed;
@@ -293,5 +358,16 @@ impl<'a> Tagger<'a> {
         cursor.word += thread.run(due, &batch.operands[cursor.word..], &mut run);
         thread.run_unretired(batch.accesses.len() - accesses, &mut run);
         cursor.access = batch.accesses.len() - run.accesses.len();
+    }
+}
+
+/// What [`Thread::event`] changes.
+fn change_by(event: &Event, batch: &Batch) -> Option<Change> {
+    match event {
+        Event::Syscall(_) => Some(Change::Registers(batch.thread, register_bits(RAX..RAX + 1))),
+        Event::SignalEntry { .. } | Event::SignalReturn { .. } | Event::Gap => {
+            Some(Change::Registers(batch.thread, u64::MAX))
+        }
+        _ => event.remapped().map(|range| Change::Memory(batch.space, range)),
     }
 }

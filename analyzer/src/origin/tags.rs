@@ -4,11 +4,11 @@ use std::sync::OnceLock;
 
 use iced_x86::OpKind;
 use parking_lot::Mutex;
-use rewake_formats::trace::SiteId;
+use rewake_formats::trace::{SiteId, Trace};
 use rustc_hash::FxHashMap;
 
-use super::{Kind, flow};
-use crate::{events::Program, names::Names};
+use super::{Kind, flow, roles::Roles};
+use crate::{events::Program, names::Names, subject::Subject};
 
 /// One of three things, told apart by the top bits:
 ///
@@ -105,10 +105,12 @@ pub struct Maker {
     pub name: Option<String>,
 }
 
-/// The makers that all threads have met. There are as many as the program has calls, variables and
+/// The program, and the makers that all taggings have met in it. There are as many as the program has calls, variables and
 /// files. Their numbers depend on which thread came first, so nothing is ordered by them.
 pub struct Tags<'a> {
-    program: &'a Program,
+    pub trace: &'a Trace,
+    pub program: &'a Program,
+    pub roles: Roles<'a>,
     names: &'a Names<'a>,
     others: Mutex<Others>,
     /// By site: its function, if it puts a constant in a register.
@@ -122,9 +124,11 @@ struct Others {
 }
 
 impl<'a> Tags<'a> {
-    pub fn new(program: &'a Program, names: &'a Names<'a>) -> Self {
+    pub fn new(subject: &Subject<'a>, names: &'a Names<'a>) -> Self {
+        let Subject { trace, program, .. } = *subject;
+        let roles = Roles::new(trace, names);
         let constants = vec![OnceLock::new(); program.site_count()];
-        let tags = Self { program, names, others: Mutex::default(), constants };
+        let tags = Self { trace, program, roles, names, others: Mutex::default(), constants };
         assert_eq!(tags.of(Kind::Unknown, None, None), Tag::UNKNOWN);
         assert_eq!(tags.of(Kind::BeforeWindow, None, None), Tag::BEFORE_WINDOW);
         tags

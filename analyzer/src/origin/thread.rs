@@ -1,6 +1,6 @@
 //! One thread's tags, and how its blocks and events change them.
 
-use rewake_formats::trace::{SiteId, ThreadId};
+use rewake_formats::trace::SiteId;
 use rewake_isa::syscalls::{self, Effect};
 
 use super::{
@@ -8,11 +8,11 @@ use super::{
     flow::{Move, RAX},
     heritage::Heritage,
     memory::Memory,
-    plan::{Action, Plans, Step},
+    plan::{Action, Step},
     registers::Registers,
     run::Run,
     tags::{Tag, Tags},
-    visits::Visits,
+    visits::{Outline, Visits},
 };
 use crate::{
     events::{Block, Event, Syscall},
@@ -20,6 +20,12 @@ use crate::{
 };
 
 const MREMAP: u64 = 25;
+
+/// A load notices what a peer may have written anywhere, and to forget all would leave an MPI program
+/// no origins.
+pub fn changes_tags(touch: &Touch) -> bool {
+    touch.effect.writes() && (&touch.effect, touch.by) != (&Effect::Unknown, Agent::Peer)
+}
 
 #[derive(Clone)]
 pub struct Thread {
@@ -38,23 +44,19 @@ impl Thread {
         Self { registers, visits: Visits::default(), input: tag, asked_at: None }
     }
 
-    /// The same thread at the start of a tagging.
-    pub fn heir(&self, id: ThreadId, heritage: &mut Heritage) -> Self {
-        Self { registers: Registers::inherited(id, heritage), visits: self.visits.clone(), ..*self }
-    }
-
     /// Follows blocks only into and out of libraries.
-    pub fn skim(&mut self, mut blocks: &[Block], plans: &Plans) {
+    pub fn skim(&mut self, mut blocks: &[Block], tags: &Tags) {
         while let Some(&first) = blocks.first() {
-            let role = plans.roles.of(first.first);
-            let differs = |block: &Block| plans.roles.of(block.first) != role;
-            let count = blocks.iter().position(differs).unwrap_or(blocks.len());
-            for block in [first, blocks[count - 1]] {
-                let plan = plans.of(block);
-                self.visits.enter(block.first, plan);
-                self.visits.leave(plan);
+            let outline = Outline::of(first, tags);
+            self.visits.enter(&outline);
+            self.visits.leave(&outline);
+            let others = tags.roles.count_leading(&blocks[1..], outline.role);
+            if others > 0 {
+                let last = Outline::of(blocks[others], tags);
+                self.visits.enter(&last);
+                self.visits.leave(&last);
             }
-            blocks = &blocks[count..];
+            blocks = &blocks[1 + others..];
         }
     }
 
@@ -63,12 +65,12 @@ impl Thread {
         let mut words = all_words;
         for &block in blocks {
             let plan = run.plans.of(block);
-            self.visits.enter(block.first, plan);
-            let library = self.visits.current(plan.role).map(|visit| run.tag_of(visit));
+            self.visits.enter(&plan.outline);
+            let library = self.visits.current(plan.outline.role).map(|visit| run.tag_of(visit));
             for step in &plan.steps {
                 run.step(self, step, library.unwrap_or(Tag::of(step.site)), words);
             }
-            self.visits.leave(plan);
+            self.visits.leave(&plan.outline);
             words = &words[plan.words..];
         }
         all_words.len() - words.len()
@@ -79,7 +81,7 @@ impl Thread {
     pub fn run_unretired(&mut self, later: usize, run: &mut Run) {
         while let Some(access) = run.accesses.first().filter(|_| run.accesses.len() > later) {
             let plan = run.plans.of(Block { first: access.site, length: 1 });
-            let library = self.visits.current(plan.role).map(|visit| run.tag_of(visit));
+            let library = self.visits.current(plan.outline.role).map(|visit| run.tag_of(visit));
             let made = library.unwrap_or(Tag::of(access.site));
             let left = run.accesses;
             run.accesses = &left[..left.len() - later];
@@ -123,19 +125,17 @@ impl Thread {
         }
     }
 
-    /// Applies what something outside has done to memory for this thread.
-    pub fn touch(&self, touch: &Touch, memory: &mut Memory, tags: &Tags) {
+    /// Applies a touch for this thread that [`changes_tags`].
+    pub fn touch(&self, touch: &Touch, memory: &mut Memory) {
         match (touch.effect.clone(), touch.by) {
-            (Effect::Reads(_) | Effect::ReadsAll, _) => {}
-            // A load notices the changes, and to forget all would leave an MPI program no origins.
-            (Effect::Unknown, Agent::Peer) => {}
             (Effect::Unknown, _) => memory.forget(),
             (Effect::Overwrites(range) | Effect::Writes(range), Agent::Syscall(_)) => {
                 memory.assign(range, self.input);
             }
             (Effect::Writes(range), Agent::Ring) => {
                 let call = self.visits.own_call(self.visits.last);
-                memory.assign(range, tags.of(Kind::Input, call, Some("io_uring")));
+                let tag = memory.tags.of(Kind::Input, call, Some("io_uring"));
+                memory.assign(range, tag);
             }
             (effect, _) => memory.assign(effect.range(), Tag::UNKNOWN),
         }

@@ -2,9 +2,11 @@
 
 use std::collections::VecDeque;
 
+use iced_x86::FlowControl;
 use rewake_formats::trace::SiteId;
 
-use super::{plan::Plan, roles::Role};
+use super::{roles::Role, tags::Tags};
+use crate::events::Block;
 
 /// How deep signal handlers, saved registers and calls into libraries are remembered. `longjmp`
 /// leaves entries behind, so the oldest must go.
@@ -16,6 +18,24 @@ pub fn push<T>(stack: &mut VecDeque<T>, item: T) {
         stack.pop_front();
     }
     stack.push_back(item);
+}
+
+/// What visits depend on of a block.
+#[derive(Clone, Copy)]
+pub struct Outline {
+    pub role: Role,
+    first: SiteId,
+    last: SiteId,
+    returns: bool,
+}
+
+impl Outline {
+    pub fn of(block: Block, tags: &Tags) -> Self {
+        let first = block.first;
+        let last = tags.program.sites(block).last().unwrap_or(first);
+        let returns = tags.program.instruction(last).flow_control() == FlowControl::Return;
+        Self { role: tags.roles.of(first), first, last, returns }
+    }
 }
 
 /// A call from the program's own code into a library.
@@ -47,10 +67,10 @@ impl Default for Visits {
 impl Visits {
     /// Starts a block. Among blocks of one role in a row, only the first and the last matter.
     #[inline]
-    pub fn enter(&mut self, first: SiteId, plan: &Plan) {
-        let from = std::mem::replace(&mut self.role, plan.role);
-        let returned = std::mem::replace(&mut self.has_returned, plan.returns);
-        if plan.role == Role::Own {
+    pub fn enter(&mut self, block: &Outline) {
+        let from = std::mem::replace(&mut self.role, block.role);
+        let returned = std::mem::replace(&mut self.has_returned, block.returns);
+        if block.role == Role::Own {
             // A stub that leads to the program's own code was no visit.
             if from != Role::Own && (returned || self.stack.back().is_some_and(|v| !v.has_entered))
             {
@@ -63,20 +83,20 @@ impl Visits {
             push(&mut self.stack, Visit { call, entry: None, has_entered: false });
         }
         if let Some(visit) = self.stack.back_mut()
-            && plan.role == Role::Library
+            && block.role == Role::Library
             && !visit.has_entered
         {
             visit.has_entered = true;
             // Without a call, as in start-up and exit, the visit goes on through unrelated functions.
-            visit.entry = visit.call.and(Some(first));
+            visit.entry = visit.call.and(Some(block.first));
         }
     }
 
     /// Ends a block.
     #[inline]
-    pub fn leave(&mut self, plan: &Plan) {
-        if plan.role != Role::Linkage {
-            self.last = Some(plan.last);
+    pub fn leave(&mut self, block: &Outline) {
+        if block.role != Role::Linkage {
+            self.last = Some(block.last);
         }
     }
 

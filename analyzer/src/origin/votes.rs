@@ -1,6 +1,6 @@
 //! Votes: those whose maker is known, and the open ones, which are yet to be followed back.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use rewake_formats::trace::SiteId;
 use rustc_hash::FxHashMap;
@@ -8,40 +8,28 @@ use rustc_hash::FxHashMap;
 use super::{
     heritage::{Bank, Heritage, Place},
     registers::{Holder, Registers},
-    stops::scatter,
+    snapshots::Moment,
     tags::{Maker, Tag, Tags},
 };
 use crate::events::ObjectKey;
 
 /// Of one poll, at most this many places are followed back for a query.
-const MOST_BALLOTS: u64 = 512;
-
-/// Whose vote it is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Voter {
-    pub query: usize,
-    /// Whether it may speak for the open votes of the samples that are not followed back.
-    pub is_delegate: bool,
-}
-
-impl Voter {
-    pub fn own(query: usize) -> Self {
-        Self { query, is_delegate: false }
-    }
-}
+const MOST_BALLOTS: usize = 512;
 
 /// What a lane of an operand held.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Lane {
-    pub voter: Voter,
+    /// Its index.
+    pub query: usize,
     pub tag: Tag,
     pub holder: Holder,
 }
 
-/// An open vote: for whatever made the byte that is in a place at a cut.
+/// An open vote: for whatever made the byte that is in a place at some moment.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Ballot {
-    pub voter: Voter,
+    /// Its index.
+    pub query: usize,
     pub place: Place,
     /// As in [`Tag::first_store`].
     pub first_store: Option<SiteId>,
@@ -50,6 +38,9 @@ pub struct Ballot {
 
 /// With their weights.
 pub type Ballots = FxHashMap<Ballot, u64>;
+
+/// Open votes, by the moment at which they are.
+pub type Pending = BTreeMap<Moment, Ballots>;
 
 impl Ballot {
     /// What its value was last loaded from, given the registers that it is in.
@@ -67,11 +58,11 @@ impl Ballot {
             Some(store) => tag.stored_by(store),
             None => tag,
         };
-        Lane { voter: self.voter, tag, holder }
+        Lane { query: self.query, tag, holder }
     }
 }
 
-/// The weights of one voter's settled votes.
+/// The weights of one query's settled votes.
 #[derive(Default)]
 pub struct Tally {
     makers: FxHashMap<Tag, u64>,
@@ -83,51 +74,64 @@ impl Tally {
         self.makers.values().sum()
     }
 
-    /// Adds another, with each weight passed through `weigh`.
-    pub fn add(&mut self, other: Self, weigh: impl Fn(u64) -> u64) {
+    pub fn add(&mut self, other: Self) {
         for (tag, weight) in other.makers {
-            *self.makers.entry(tag).or_default() += weigh(weight);
+            *self.makers.entry(tag).or_default() += weight;
         }
         for (key, weight) in other.objects {
-            *self.objects.entry(key).or_default() += weigh(weight);
+            *self.objects.entry(key).or_default() += weight;
         }
     }
 
-    /// The maker with most votes, and its share.
-    pub fn winner(&self, tags: &Tags) -> Option<(Maker, f64)> {
+    /// The maker with most votes, and their weight.
+    pub fn winner(&self, tags: &Tags) -> Option<(Maker, u64)> {
         let makers = self.makers.iter().map(|(&tag, &weight)| {
             let maker = tags.maker(tag);
             // Of equal ones, an instruction says most.
             (Reverse(weight), maker.kind, maker)
         });
         let (Reverse(weight), _, maker) = makers.min()?;
-        Some((maker, weight as f64 / self.total() as f64))
+        Some((maker, weight))
     }
 
-    /// The objects that at least half of the values were loaded from.
-    pub fn main_objects(&self) -> impl Iterator<Item = ObjectKey> {
-        let total = self.total();
+    /// By how much the winner leads.
+    pub fn margin(&self) -> u64 {
+        let mut weights = Vec::from_iter(self.makers.values().copied());
+        weights.sort_unstable();
+        weights.pop().unwrap_or(0) - weights.pop().unwrap_or(0)
+    }
+
+    /// All that values were loaded from, ascending.
+    pub fn objects(&self) -> Vec<ObjectKey> {
+        let mut objects = Vec::from_iter(self.objects.keys().copied());
+        objects.sort_unstable();
+        objects
+    }
+
+    /// The objects that values with at least half of a `total` weight were loaded from.
+    pub fn main_objects(&self, total: u64) -> impl Iterator<Item = ObjectKey> {
         self.objects.iter().filter(move |(_, weight)| 2 * **weight >= total).map(|(&key, _)| key)
     }
 }
 
 #[derive(Default)]
 pub struct Votes {
-    pub settled: FxHashMap<Voter, Tally>,
+    /// By query.
+    pub settled: FxHashMap<usize, Tally>,
     pub open: Ballots,
 }
 
 impl Votes {
-    pub fn cast(&mut self, Lane { voter, tag, holder }: Lane, weight: u64, heritage: &Heritage) {
+    pub fn cast(&mut self, Lane { query, tag, holder }: Lane, weight: u64, heritage: &Heritage) {
         let tag = if tag.is_doubted() { Tag::UNKNOWN } else { tag };
         if let Some(heirloom) = tag.heirloom() {
             let place = heritage.place(heirloom);
             let is_live = matches!(place, Place::Register { bank: Bank::Live, .. });
             let holder = if holder == Holder::Earlier && !is_live { Holder::NONE } else { holder };
-            let ballot = Ballot { voter, place, first_store: tag.first_store(), holder };
+            let ballot = Ballot { query, place, first_store: tag.first_store(), holder };
             return self.keep_open(ballot, weight);
         }
-        let tally = self.settled.entry(voter).or_default();
+        let tally = self.settled.entry(query).or_default();
         *tally.makers.entry(tag).or_default() += weight;
         if let Holder::Object(key) = holder {
             *tally.objects.entry(key).or_default() += weight;
@@ -138,58 +142,59 @@ impl Votes {
         *self.open.entry(ballot).or_default() += weight;
     }
 
-    /// Adds other votes, each so many times.
-    pub fn add(&mut self, other: Self, times: u64) {
-        for (voter, tally) in other.settled {
-            self.settled.entry(voter).or_default().add(tally, |weight| weight * times);
+    pub fn is_empty(&self) -> bool {
+        self.settled.is_empty() && self.open.is_empty()
+    }
+
+    pub fn add(&mut self, other: Self) {
+        for (query, tally) in other.settled {
+            self.settled.entry(query).or_default().add(tally);
         }
-        other.open.into_iter().for_each(|(ballot, weight)| self.keep_open(ballot, weight * times));
+        other.open.into_iter().for_each(|(ballot, weight)| self.keep_open(ballot, weight));
     }
 
-    pub fn settled_weight(&self, voter: Voter) -> u64 {
-        self.settled.get(&voter).map_or(0, Tally::total)
+    pub fn multiply(&mut self, factor: u64) {
+        let tallies = self.settled.values_mut();
+        let settled = tallies.flat_map(|it| it.makers.values_mut().chain(it.objects.values_mut()));
+        settled.chain(self.open.values_mut()).for_each(|weight| *weight *= factor);
     }
 
-    /// Drops the open votes of each voter that has `ratio` times as many settled ones.
-    pub fn drop_negligible(&mut self, ratio: u64) {
-        for (voter, weight) in open_weights(&self.open) {
-            if weight * ratio <= self.settled_weight(voter) {
-                self.open.retain(|ballot, _| ballot.voter != voter);
-            }
-        }
-    }
-
-    /// Lets an even choice of a voter's ballots stand for all, if it has too many.
+    /// Lets an even choice of a query's ballots stand for all, if it has too many.
     pub fn thin_out(&mut self) {
-        let mut all = Vec::from_iter(std::mem::take(&mut self.open));
-        all.sort_unstable();
-        for own in all.chunk_by(|a, b| a.0.voter == b.0.voter) {
-            if own.len() as u64 <= MOST_BALLOTS {
-                self.open.extend(own.iter().copied());
-                continue;
-            }
-            let total: u64 = own.iter().map(|(_, weight)| weight).sum();
-            let mut rest = own;
-            let mut passed = 0;
-            for part in 0..MOST_BALLOTS {
-                let start = total * part / MOST_BALLOTS;
-                let weight = total * (part + 1) / MOST_BALLOTS - start;
-                while passed + rest[0].1 <= start + scatter(part, weight) {
-                    passed += rest[0].1;
-                    rest = &rest[1..];
-                }
-                self.keep_open(rest[0].0, weight);
-            }
+        let mut by_query = FxHashMap::<usize, Vec<_>>::default();
+        for (ballot, weight) in std::mem::take(&mut self.open) {
+            by_query.entry(ballot.query).or_default().push((ballot, weight));
         }
+        let chosen = by_query.into_values().flat_map(|own| even_choice(own, MOST_BALLOTS));
+        chosen.for_each(|(ballot, weight)| self.keep_open(ballot, weight));
     }
 }
 
-pub fn open_weights<'b>(
-    ballots: impl IntoIterator<Item = (&'b Ballot, &'b u64)>,
-) -> FxHashMap<Voter, u64> {
-    let mut weights = FxHashMap::default();
-    for (ballot, weight) in ballots {
-        *weights.entry(ballot.voter).or_default() += weight;
+/// At most so many of some weighted items, spread evenly over their order, with the weight of all. An
+/// item can be chosen more than once.
+pub fn even_choice<T: Copy + Ord>(mut items: Vec<(T, u64)>, most: usize) -> Vec<(T, u64)> {
+    if items.len() <= most {
+        return items;
     }
-    weights
+    items.sort_unstable();
+    let total: u64 = items.iter().map(|(_, weight)| weight).sum();
+    let bound = |part: usize| (u128::from(total) * part as u128 / most as u128) as u64;
+    let mut rest = &items[..];
+    let mut passed = 0;
+    let choose = |part: usize| {
+        let weight = bound(part + 1) - bound(part);
+        while passed + rest[0].1 <= bound(part) + scatter(part as u64, weight) {
+            passed += rest[0].1;
+            rest = &rest[1..];
+        }
+        (rest[0].0, weight)
+    };
+    (0..most).map(choose).collect()
+}
+
+/// A number below `limit`, or 0. Those for rising indices follow the golden ratio, so that they fall
+/// in step with no period of the program.
+fn scatter(index: u64, limit: u64) -> u64 {
+    let fraction = (index + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    ((u128::from(fraction) * u128::from(limit)) >> 64) as u64
 }

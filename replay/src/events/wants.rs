@@ -29,9 +29,6 @@ pub struct Wants {
     pub regions: bool,
     /// Whether lookouts need all columns too, so that the scout skims nothing. That makes it slow.
     pub scouts_accesses: bool,
-    /// Whether the scout finds every context. It then meets each first, so recursion is folded in one
-    /// way even before the contexts have their ids.
-    pub scouts_all_contexts: bool,
     /// By site: whether skimmed batches have its context.
     scouted_contexts: Vec<bool>,
     /// By site: all probes, and those that skimmed batches have too.

@@ -1,18 +1,19 @@
 //! Origins against a forward taint over the whole run. The reference is an interpreter of its own, in
 //! which each byte carries its maker. It also writes down the events that the search gets.
 
-use std::{collections::BTreeMap, num::NonZeroUsize};
+use std::{collections::BTreeMap, num::NonZeroUsize, ops::Range};
 
 use iced_x86::{Register, code_asm::*};
-use rewake_formats::trace::{AccessKind, Mapping, SiteId, ThreadId};
+use rewake_formats::trace::{AccessKind, Mapping, SiteId};
 
 use super::script::{Item, Part, Registers, Script, Thread, Touch, stamp};
 use crate::{
-    Options,
-    engine::Timings,
-    events::{Event, Program, Syscall},
+    Interleave, Options,
+    contexts::{Contexts, Regions},
+    engine::{Budget, Cuts, Pass, Shared, Stage, Timings},
+    events::{Event, Probe, Program, Syscall, Wants},
     names::Names,
-    origin::{Finder, Kind, Origin, Query, Scale, Value},
+    origin::{Finder, History, Kind, Needs, Origin, Query, Scale, Value},
     subject::Subject,
 };
 
@@ -336,8 +337,7 @@ fn query(site: u32, register: Option<Register>, held: u64) -> Query {
         lanes: 1,
         value: Value::Integer { bits: 0, mask: u64::MAX },
         held,
-        threads: vec![ThreadId(0)],
-        matters: true,
+        is_major: true,
     }
 }
 
@@ -346,36 +346,73 @@ fn queries(reference: &Reference) -> Vec<Query> {
     votes.map(|(&(site, register), votes)| query(site, register, votes.values().sum())).collect()
 }
 
-fn find(script: &Script, queries: &[Query], scale: Scale, jobs: usize) -> Vec<Option<Origin>> {
+fn options(slice_length: u64, jobs: usize, memory: Option<u64>) -> Options {
+    let jobs = NonZeroUsize::new(jobs).unwrap();
+    Options { jobs, memory, slice_length: Some(slice_length), ..Options::default() }
+}
+
+fn find(
+    script: &Script,
+    queries: &[Query],
+    scale: Scale,
+    options: &Options,
+) -> Vec<Option<Origin>> {
     let trace = &script.trace();
-    let options = &Options { jobs: NonZeroUsize::new(jobs).unwrap(), ..Options::default() };
     let program = &Program::new(trace.code().sites());
-    let finder = Finder {
-        subject: &Subject::new(trace, program, options, true),
-        source: script,
-        names: &Names::new(trace),
-        name_object: &|_, _| String::new(),
+    let subject = &Subject::new(trace, program, options, true);
+    let contexts = Contexts::new(subject, Regions::default());
+    let shared = &Shared { subject, source: script, contexts, catalog: <_>::default() };
+    let mut wants = Wants::default();
+    Needs::new(subject).want(&mut wants);
+    for query in queries {
+        wants.add_probe(query.site, Probe { general: 0b111, vectors: 0b111, vector_words: 1 });
+    }
+    let stage = &Stage::new(shared, wants, Interleave::Recorded, Cuts::Even(options.slice_length));
+    let slices = stage.plan.count();
+    let pass = &Pass {
+        stage,
+        jobs: &[],
+        tasks: Vec::from_iter(std::iter::once(slices - 1..slices)),
+        store: None,
+        budget: Budget::new(None, 1),
         timings: Timings::NONE,
-        scale,
+        progress: &|_, _| {},
     };
-    finder.find(queries)
+    let names = &Names::new(trace);
+    let (history, _) = History::of(pass, names, scale).unwrap();
+    history.find(queries.to_vec(), None, Vec::new(), Timings::NONE)
 }
 
 #[test]
 fn origins_match_a_forward_taint_of_random_programs() {
+    let kinds = match_a_forward_taint(0..150, Scale::DEFAULT);
+    let expected = [Kind::Constant, Kind::Computed, Kind::Input, Kind::Fresh];
+    assert!(expected.iter().all(|kind| kinds[kind] > 50), "{kinds:?}");
+}
+
+#[test]
+fn leaps_match_it_too() {
+    let kinds = match_a_forward_taint(16..36, Scale { swept: 0, piece: 1, ..Scale::DEFAULT });
+    assert!(kinds.len() >= 4, "{kinds:?}");
+    match_a_forward_taint(56..66, Scale { swept: 0, piece: 30, ..Scale::DEFAULT });
+}
+
+/// Returns how often each kind won.
+fn match_a_forward_taint(seeds: Range<u64>, scale: Scale) -> BTreeMap<Kind, usize> {
     let mut kinds = BTreeMap::new();
-    for seed in 0..150 {
+    for seed in seeds {
         let (script, reference) = run(seed);
         let queries = queries(&reference);
         let slice = match seed {
             0..6 => 1,
             6..18 => 17,
             18..60 => 200,
-            _ => Scale::DEFAULT.slice,
+            _ => u64::MAX,
         };
-        let room = [u64::MAX, 0][seed as usize % 2];
-        let scale = Scale { slice, room, ..Scale::DEFAULT };
-        let origins = find(&script, &queries, scale, 1 + seed as usize % 3);
+        let memory = (seed % 5 == 0).then_some(1);
+        let scale = Scale { room: [u64::MAX, 0][seed as usize % 2], ..scale };
+        let origins =
+            find(&script, &queries, scale, &options(slice, 1 + seed as usize % 3, memory));
         for ((query, votes), origin) in queries.iter().zip(reference.votes.values()).zip(origins) {
             let (origin, most) = (origin.unwrap(), *votes.values().max().unwrap());
             let expected = (Some(&most), most as f64 / query.held as f64);
@@ -384,19 +421,21 @@ fn origins_match_a_forward_taint_of_random_programs() {
             *kinds.entry(origin.kind).or_insert(0) += 1;
         }
     }
-    let expected = [Kind::Constant, Kind::Computed, Kind::Input, Kind::Fresh];
-    assert!(expected.iter().all(|kind| kinds[kind] > 50), "{kinds:?}");
+    kinds
 }
 
 #[test]
-fn sampled_origins_do_not_depend_on_the_number_of_jobs() {
-    let scale = Scale { opening: 40, slice: 20, sample: 2, ..Scale::DEFAULT };
+fn sampled_origins_do_not_depend_on_jobs_or_memory() {
+    let scale = Scale { sampled: 200, reach: 300, room: 0, ..SAMPLED };
     for seed in 0..4 {
         let (script, reference) = run(seed);
-        let queries = queries(&reference);
-        let [one, five] = [1, 5].map(|jobs| find(&script, &queries, scale, jobs));
-        assert!(one.iter().all(Option::is_some), "seed {seed}");
-        assert_eq!(one, five, "seed {seed}");
+        let mut queries = queries(&reference);
+        queries.iter_mut().step_by(2).for_each(|query| query.is_major = false);
+        let find = |jobs, memory| find(&script, &queries, scale, &options(20, jobs, memory));
+        let origins = find(1, None);
+        assert!(origins.iter().skip(1).step_by(2).all(Option::is_some), "seed {seed}");
+        assert_eq!(origins, find(5, None), "seed {seed}");
+        assert_eq!(origins, find(2, Some(1)), "seed {seed}");
     }
 }
 
@@ -408,7 +447,7 @@ const USE: u32 = 6;
 const IDLE: u32 = 8;
 
 /// Samples cover a small part of the runs of [`phases`].
-const SAMPLED: Scale = Scale { opening: 200, slice: 100, sample: 8, ..Scale::DEFAULT };
+const SAMPLED: Scale = Scale { whole: 0, swept: 0, sampled: 512, piece: 8, ..Scale::DEFAULT };
 
 /// A run that repeats each list of sites so many times. Two sites clear a word, one loads it, and one
 /// reads that register. With the query for that last one.
@@ -425,7 +464,7 @@ fn phases(phases: &[(&[u32], usize)]) -> (Script, Query) {
         for site in sites.iter().flat_map(|&site| [site, site + 1]) {
             reference.run(&mut cpu, site, lines[site as usize]);
         }
-        reference.items.push(stamp(time));
+        reference.items.extend([stamp(time), Item::Cut]);
     }
     let held = reference.votes[&(USE, Some(Register::RAX))].values().sum();
     let code = lines.iter().map(|line| line.encode()).collect();
@@ -435,9 +474,10 @@ fn phases(phases: &[(&[u32], usize)]) -> (Script, Query) {
 /// The site and the percent of a run's origin, which must be the same with few snapshots and any `-j`.
 fn winner((script, query): (Script, Query)) -> (u32, f64) {
     let queries = [query];
-    let origins = find(&script, &queries, SAMPLED, 1);
-    assert_eq!(origins, find(&script, &queries, SAMPLED, 3));
-    assert_eq!(origins, find(&script, &queries, Scale { room: 0, ..SAMPLED }, 2));
+    let find = |jobs, memory| find(&script, &queries, SAMPLED, &options(100, jobs, memory));
+    let origins = find(1, None);
+    assert_eq!(origins, find(3, None));
+    assert_eq!(origins, find(2, Some(1)));
     let origin = origins[0].as_ref().unwrap();
     (origin.site.unwrap().0, 100.0 * origin.share)
 }
@@ -465,9 +505,24 @@ fn a_finding_that_the_samples_miss_is_polled_everywhere() {
     assert_eq!(winner(run), (SOLVE, 75.0));
 }
 
+fn minor((script, query): (Script, Query)) -> (Script, Query) {
+    (script, Query { is_major: false, ..query })
+}
+
 #[test]
-fn findings_that_do_not_matter_vote_only_in_the_opening() {
+fn a_minor_finding_votes_over_the_whole_run_too() {
     let work = &[FETCH, USE][..];
-    let (script, query) = phases(&[(&[WARM_UP], 1), (work, 300), (&[SOLVE], 1), (work, 900)]);
-    assert_eq!(winner((script, Query { matters: false, ..query })), (WARM_UP, 100.0));
+    let run = phases(&[(&[WARM_UP], 1), (work, 300), (&[SOLVE], 1), (work, 900)]);
+    let (site, percent) = winner(minor(run));
+    assert_eq!(site, SOLVE);
+    assert!((percent - 75.0).abs() < 7.0, "{percent}");
+}
+
+#[test]
+fn a_minor_finding_that_the_samples_miss_has_no_origin() {
+    let early = (&[WARM_UP, FETCH, USE][..], 1);
+    let idle = (&[IDLE][..], 9000);
+    let run = phases(&[early, idle, (&[SOLVE, FETCH, USE, USE, USE], 1), (&[IDLE], 40)]);
+    let (script, query) = minor(run);
+    assert_eq!(find(&script, &[query], SAMPLED, &options(100, 1, None)), [None]);
 }

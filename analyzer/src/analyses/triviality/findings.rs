@@ -10,6 +10,7 @@ use super::rule::Held;
 use crate::{
     engine::{self, Keys},
     events::{Block, ContextKey},
+    origin::Writes,
 };
 
 /// Where something ran.
@@ -113,6 +114,8 @@ pub struct Findings {
     pub transfers: FxHashSet<(SiteId, SiteId)>,
     /// The cost of all that each thread ran.
     pub costs: FxHashMap<ThreadId, u64>,
+    /// For the origin search.
+    pub stores: Writes,
 }
 
 impl engine::Counts for Findings {
@@ -124,6 +127,7 @@ impl engine::Counts for Findings {
         add_all(&mut self.costs, other.costs);
         self.trivial += other.trivial;
         self.transfers.extend(other.transfers);
+        self.stores.merge(other.stores);
     }
 
     fn scale(&mut self, factor: u64) {

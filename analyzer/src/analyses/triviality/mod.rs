@@ -25,6 +25,7 @@ use super::{Analysis, Output};
 use crate::{
     engine::{BySegment, Lookout, Sliced, within_slices},
     events::Wants,
+    origin::Needs,
     subject::Subject,
 };
 
@@ -34,6 +35,7 @@ pub struct Triviality {
     costs: Vec<u64>,
     /// The math functions, by their first site.
     entries: FxHashMap<SiteId, Rule>,
+    origin_needs: Needs,
 }
 
 impl Triviality {
@@ -47,7 +49,6 @@ impl Triviality {
 }
 
 impl Sliced for Triviality {
-    const ORDERED: bool = false;
     type Counts = Findings;
     type Edges = ();
 
@@ -59,6 +60,7 @@ impl Sliced for Triviality {
         for (site, rule) in rules.chain(self.entries.iter().map(|(&site, rule)| (site, rule))) {
             wants.add_probe(site, rule.probe());
         }
+        self.origin_needs.want(wants);
     }
 
     fn lookout<'a>(
@@ -67,9 +69,10 @@ impl Sliced for Triviality {
         wants: &'a Wants,
     ) -> Box<dyn Lookout<'a, Findings, ()> + 'a> {
         within_slices(move |start| {
-            BySegment::new(&start.carried, move |batch| {
+            let checkers = BySegment::new(&start.carried, move |batch| {
                 worker::Checker::new(self, subject, wants, batch.thread)
-            })
+            });
+            origins::WithStores::new(checkers, subject, start)
         })
     }
 }
@@ -77,6 +80,7 @@ impl Sliced for Triviality {
 impl Analysis for Triviality {
     const NAME: &'static str = "triviality";
     const ESTIMATED: &'static [&'static str] = Self::KINDS;
+    const FINDS_ORIGINS: bool = true;
 
     fn obstacle(subject: &Subject, _: &str) -> Option<&'static str> {
         subject.lack_of_values()
@@ -85,7 +89,12 @@ impl Analysis for Triviality {
     fn new(subject: &Subject, _: &[&str]) -> Self {
         let rules = subject.program.instructions().map(|(_, i)| operations::rule(i).map(Box::new));
         let costs = subject.options.costs.of_sites(subject.program);
-        Self { rules: rules.collect(), costs, entries: calls::entries(subject) }
+        Self {
+            rules: rules.collect(),
+            costs,
+            entries: calls::entries(subject),
+            origin_needs: Needs::new(subject),
+        }
     }
 
     fn write(&self, findings: Findings, output: &mut Output) -> Result<(), TableError> {

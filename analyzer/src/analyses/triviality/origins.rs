@@ -2,26 +2,58 @@
 
 use std::cmp::Reverse;
 
-use rewake_formats::{tables::TrivialityRow, trace::ThreadId};
+use rewake_formats::tables::TrivialityRow;
 
 use super::{
     Triviality,
-    findings::Cause,
+    findings::{Cause, Findings},
     rule::{Lane, Operand, Value},
 };
 use crate::{
     analyses::Output,
-    origin::{self, Finder, Origin, Query, Scale},
+    engine::{Observer, Start},
+    events::Steps,
+    origin::{self, Origin, Query, Recorder, Writes},
+    subject::Subject,
 };
 
 /// This many causes are followed for their expected benefit, and this many for their branch benefit.
 const TOP: usize = 16;
+/// A cause is major if it is worth one in so many of the total cost.
+const MAJOR_PART: u64 = 100;
+
+/// Adds the stores to another observer's findings.
+pub struct WithStores<O> {
+    observer: O,
+    /// None in an estimate, which sees too few.
+    recorder: Option<Recorder>,
+}
+
+impl<O> WithStores<O> {
+    pub fn new(observer: O, subject: &Subject, start: &Start) -> Self {
+        let recorder = || Recorder::new(start.slice, start.slices);
+        Self { observer, recorder: subject.sampled_instructions.is_none().then(recorder) }
+    }
+}
+
+impl<O: Observer<Findings>> Observer<Findings> for WithStores<O> {
+    fn feed(&mut self, steps: &Steps) {
+        self.observer.feed(steps);
+        self.recorder.iter_mut().for_each(|recorder| recorder.feed(steps));
+    }
+
+    fn finish(self: Box<Self>) -> Findings {
+        let stores = self.recorder.map(Recorder::finish).unwrap_or_default();
+        Findings { stores, ..Box::new(self.observer).finish() }
+    }
+}
 
 /// `causes` has the cause of each row. Equal ones are together.
 pub fn fill(
     analysis: &Triviality,
     output: &Output,
     total_cost: u64,
+    stores: Writes,
     causes: &[Cause],
     mut rows: &mut [TrivialityRow],
 ) {
@@ -39,12 +71,9 @@ pub fn fill(
         top.extend(findings.drain(..findings.len().min(TOP)));
     }
     let (queries, rows): (Vec<_>, Vec<_>) = top.into_iter().unzip();
-    let known = (output.subject.trace, output.names, output.contexts);
-    let name = |object, calls: &[_]| output.objects.name_of(object, calls, known);
-    let Output { subject, source, names, timings, .. } = *output;
-    let finder =
-        Finder { subject, source, names, name_object: &name, timings, scale: Scale::DEFAULT };
-    let origins = finder.find(&queries);
+    let stores = output.subject.sampled_instructions.is_none().then_some(stores);
+    let finder = output.origins.expect("the analysis says that it finds origins");
+    let origins = finder.find(queries, stores, output.objects.first_keys(), output.timings);
     for (rows, origin) in rows.into_iter().zip(origins) {
         if let Some(origin) = origin {
             rows.iter_mut().for_each(|row| describe(output, &origin, row));
@@ -85,8 +114,7 @@ fn query(
         lanes,
         value,
         held: sum(|row| row.trivial),
-        threads: rows.iter().map(|row| ThreadId(row.thread as u32)).collect(),
-        matters: sum(|row| row.expected_benefit) >= total_cost / 100,
+        is_major: sum(|row| row.expected_benefit) >= total_cost / MAJOR_PART,
     };
     (query.held > 0).then_some(query)
 }
@@ -103,7 +131,8 @@ fn describe(output: &Output, origin: &Origin, row: &mut TrivialityRow) {
     row.origin_line = line.map(Into::into);
     row.origin_site_id = origin.site.map(|site| site.0.into());
     row.origin_kind = Some(origin.kind.name().into());
-    row.object = origin.object.clone();
+    let object = origin.object.and_then(|key| output.objects.name_among(key, &origin.objects));
+    row.object = object.map(Into::into);
     row.origin_name = origin.name.clone();
     row.origin_percent = Some((100.0 * origin.share).round() as i64);
 }

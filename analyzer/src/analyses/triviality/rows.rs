@@ -102,7 +102,8 @@ pub fn write(
     }
     let of_rows = causes.iter().flat_map(|(cause, tallies)| vec![*cause; tallies.len()]);
     let total_cost = findings.costs.values().sum();
-    super::origins::fill(analysis, output, total_cost, &Vec::from_iter(of_rows), &mut rows);
+    let of_rows = Vec::from_iter(of_rows);
+    super::origins::fill(analysis, output, total_cost, findings.stores, &of_rows, &mut rows);
     output.tables.write(rows)?;
     let benefit = |tallies: &Tallies| tallies.values().map(|tally| tally.expected).sum();
     let benefits = causes.iter().map(|(&cause, tallies)| (cause, benefit(tallies)));

@@ -12,11 +12,15 @@ use super::{
     file::{Contents, Label},
 };
 use crate::{
-    Options,
-    contexts::Regions,
-    driver::{AnalyzeError, choose, describe, passes, write},
-    engine::{AnyOwner, Budget, Crew, Job, Keys, Letter, Parcel, Shared, Timings},
+    Interleave, Options,
+    driver::{
+        AnalyzeError, Watchers, choose, describe,
+        passes::{self, Portion, Run},
+        write,
+    },
+    engine::{AnyOwner, Budget, Crew, Cuts, Job, Keys, Letter, Parcel, Shared, Timings},
     events::{Program, Source},
+    names::Names,
     subject::Subject,
 };
 
@@ -61,8 +65,16 @@ pub fn merge_shards(
     let program = Program::new(trace.code().sites());
     let subject = Subject::new(trace, &program, options, source.has_values());
     let chosen = choose(&subject, &mut info);
-    let shared = passes::shared(&subject, source, Regions::default());
-    let shards = set.iter().map(|file| Opened::new(file, &shared, &mut info.warnings));
+    // Shards keep no snapshots, so a scout makes them again.
+    let (remembered, _) = passes::split_for_history(&subject, &chosen);
+    let run = Run::new(&subject, source, &remembered, Watchers::NONE)?;
+    let names = &Names::new(trace);
+    let cuts = Cuts::Even(options.slice_length);
+    let stage =
+        (!remembered.is_empty()).then(|| run.stage(&remembered, Interleave::Recorded, cuts));
+    let pass = stage.as_ref().map(|stage| run.pass_over(stage, &[], Portion::LAST));
+    let history = passes::history(pass.as_ref(), names, &mut info.warnings)?;
+    let shards = set.iter().map(|file| Opened::new(file, &run.shared, &mut info.warnings));
     let shards = shards.collect::<Result<Vec<_>, _>>()?;
 
     // Each owner is dropped when it is done, so the analyses hardly overlap.
@@ -84,7 +96,7 @@ pub fn merge_shards(
     });
     outcomes.into_iter().collect::<Result<(), _>>()?;
     drop(shards);
-    write(shared, chosen, tables, info, Timings::NONE)
+    write(&run.shared, names, history, chosen.iter().map(|job| &**job), tables, info, Timings::NONE)
 }
 
 /// Gives an owner its edges. `address` is the index of its job, and its own among that one's owners.

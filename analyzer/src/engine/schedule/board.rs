@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::{
-    Failure, Pass,
+    Escort, Failure, Pass,
     ahead::Ahead,
     scout::Scout,
     turns::{Harvest, Outcome, OwnerRun, SliceRun, Then, Turn, Yield},
@@ -97,7 +97,7 @@ struct Pile {
 }
 
 impl<'a> Board<'a> {
-    pub fn new(pass: &'a Pass<'a>) -> Self {
+    pub fn new(pass: &'a Pass<'a>, escort: Option<Escort<'a>>) -> Self {
         let subject = pass.stage.shared.subject;
         let room = pass.budget.owners.map(|room| room / pass.jobs.len().max(1) as u64);
         let mut seats = Vec::new();
@@ -117,7 +117,7 @@ impl<'a> Board<'a> {
         }
         Self {
             pass,
-            scout: (!pass.tasks.is_empty()).then(|| Scout::new(pass).into()),
+            scout: (!pass.tasks.is_empty()).then(|| Scout::new(pass, escort).into()),
             has_scouted: false,
             ahead: Some(Ahead::default()),
             started: 0,

@@ -13,8 +13,8 @@ use std::{io, ops::Range, sync::atomic::AtomicU64, thread};
 use board::Board;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::{Job, Stage, Timings};
-use crate::events::{Batch, Progress, SourceError};
+use super::{Job, Playhead, Stage, Timings};
+use crate::events::{Batch, Progress, SourceError, Steps};
 
 /// What a slice task keeps for addresses, and how many of its edges may wait for their owners.
 const TASK_ROOM: u64 = 96 << 20;
@@ -36,6 +36,9 @@ pub trait EdgeStore: Sync {
     /// Keeps the next edges that the task from the slice `first` on has for an owner of a job.
     fn save(&self, first: usize, job: usize, owner: usize, edges: &[u8]) -> io::Result<()>;
 }
+
+/// Is shown the scout after each of its steps, and may keep forks of it that outlast the pass.
+pub type Escort<'a> = Box<dyn FnMut(&Steps, &mut Playhead<'a>) + Send + 'a>;
 
 /// How many bytes each part may keep.
 #[derive(Clone, Copy)]
@@ -80,8 +83,8 @@ pub struct Pass<'a> {
 
 impl<'a> Pass<'a> {
     /// Adds what it finds to the jobs' totals. Returns the warnings about the order.
-    pub fn run(&'a self) -> Result<Vec<String>, Failure> {
-        let board = self.timings.serial("prepare", || Board::new(self));
+    pub fn run(&'a self, escort: Option<Escort<'a>>) -> Result<Vec<String>, Failure> {
+        let board = self.timings.serial("prepare", || Board::new(self, escort));
         let threads = self.threads().min(self.tasks.len() + board.owner_count() + 2);
         let slices = self.tasks.iter().flat_map(|task| &self.stage.plan.slices[task.clone()]);
         let team = Team {

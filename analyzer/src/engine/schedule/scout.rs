@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashMap;
 
 use super::{
-    Failure, Pass, Team,
+    Escort, Failure, Pass, Team,
     ahead::{LOAD, Load},
     turns::{SliceRun, Yield},
 };
@@ -23,6 +23,7 @@ pub struct Scout<'a> {
     playhead: Playhead<'a>,
     /// By job.
     lookouts: Vec<Box<dyn AnyLookout<'a> + 'a>>,
+    escort: Option<Escort<'a>>,
     /// By segment.
     loads: FxHashMap<usize, VecDeque<Load<'a>>>,
     /// A task that only skims is done by the scout, which has its events anyway.
@@ -51,11 +52,12 @@ enum Move {
 }
 
 impl<'a> Scout<'a> {
-    pub fn new(pass: &'a Pass<'a>) -> Self {
+    pub fn new(pass: &'a Pass<'a>, escort: Option<Escort<'a>>) -> Self {
         let (subject, wants) = (pass.stage.shared.subject, &pass.stage.wants);
         Self {
             playhead: Playhead::scout(pass.stage),
             lookouts: pass.jobs.iter().map(|job| job.lookout(subject, wants)).collect(),
+            escort,
             loads: FxHashMap::default(),
             skimming: None,
             last_turn: None,
@@ -110,6 +112,7 @@ impl<'a> Scout<'a> {
         let steps = self.playhead.next_with(end, filled).map_err(Failure::Replay)?;
         let Some(steps) = steps else { return Ok(Move::Arrival) };
         self.lookouts.iter_mut().for_each(|lookout| lookout.feed(&steps));
+        self.escort.iter_mut().for_each(|escort| escort(&steps, &mut self.playhead));
         Ok(Move::Steps(steps))
     }
 
@@ -127,7 +130,14 @@ impl<'a> Scout<'a> {
             follows_plan && own.iter().all(|slice| slice.lone_thread == own[0].lone_thread)
         });
         let (role, carried) = (own[0].role, self.playhead.carried());
-        let start = Start { role, carried, lone_thread, room: budget.task };
+        let start = Start {
+            slice: tasks[task].start,
+            slices: stage.plan.count(),
+            role,
+            carried,
+            lone_thread,
+            room: budget.task,
+        };
         let workers = Vec::from_iter(self.lookouts.iter_mut().map(|it| it.worker(&start)));
         if role == Role::Skimmed {
             let made = Yield::of_jobs(workers.len());
