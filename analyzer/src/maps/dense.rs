@@ -5,23 +5,31 @@ const PAGE: usize = 64;
 /// Values by id. A program runs few of its sites, in clusters, so values come in small pages.
 pub struct DenseMap<T> {
     pages: Vec<Option<Box<[T; PAGE]>>>,
+    /// How many of them exist.
+    made: usize,
 }
 
 impl<T> Default for DenseMap<T> {
     fn default() -> Self {
-        Self { pages: Vec::new() }
+        Self { pages: Vec::new(), made: 0 }
     }
 }
 
 impl<T: Default> DenseMap<T> {
     /// The value for an id; the default at first.
-    #[inline]
+    #[inline(always)]
     pub fn entry(&mut self, id: u32) -> &mut T {
         let page = id as usize / PAGE;
         if page >= self.pages.len() {
             self.grow(page);
         }
-        &mut self.pages[page].get_or_insert_with(Self::new_page)[id as usize % PAGE]
+        let values = self.pages[page].get_or_insert_with(|| Self::new_page(&mut self.made));
+        &mut values[id as usize % PAGE]
+    }
+
+    /// The bytes that its values take.
+    pub fn size(&self) -> usize {
+        self.made * size_of::<[T; PAGE]>()
     }
 
     /// The same, unless no id near it was asked for.
@@ -48,7 +56,8 @@ impl<T: Default> DenseMap<T> {
     }
 
     #[cold]
-    fn new_page() -> Box<[T; PAGE]> {
+    fn new_page(made: &mut usize) -> Box<[T; PAGE]> {
+        *made += 1;
         Box::new(std::array::from_fn(|_| T::default()))
     }
 }

@@ -51,6 +51,11 @@ impl<V: Copy + Default + AddAssign> Tally<V> {
         }
     }
 
+    /// The bytes that it takes.
+    pub fn size(&self) -> usize {
+        size_of_val(&self.entries[..])
+    }
+
     pub fn into_entries(mut self) -> impl Iterator<Item = (Key, V)> {
         self.catch_up();
         let used = self.entries.into_iter().filter(|entry| entry.key != (0, 0));

@@ -39,7 +39,7 @@ pub struct Edges {
 
 impl engine::Edges for Edges {
     fn size(&self) -> usize {
-        size_of_val(&self.stores[..]) + self.loads.size() + size_of_val(&self.pairs[..])
+        capacity_size(&self.stores) + self.loads.size() + capacity_size(&self.pairs)
     }
 
     fn translate(&mut self, keys: &Keys) {
@@ -49,9 +49,21 @@ impl engine::Edges for Edges {
     }
 }
 
-/// Empties a log, and leaves room for as much again.
+/// The bytes that a vector holds on to.
+pub fn capacity_size<T>(items: &Vec<T>) -> usize {
+    items.capacity() * size_of::<T>()
+}
+
+/// Empties a log into a vector without spare room. A short log keeps its memory, so it need not grow again.
 pub fn take_log<T>(log: &mut Vec<T>) -> Vec<T> {
-    let taken = take(log);
-    log.reserve(taken.len());
+    const KEPT_SIZE: usize = 64 << 10;
+    let mut taken = Vec::new();
+    if capacity_size(log) <= KEPT_SIZE {
+        taken.reserve_exact(log.len());
+        taken.append(log);
+    } else {
+        taken = take(log);
+        taken.shrink_to_fit();
+    }
     taken
 }

@@ -6,15 +6,16 @@ use rewake_formats::trace::SiteId;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::Redundancy;
+use super::{Redundancy, loads::LoopId};
 use crate::{
     analyses::Analysis,
     engine::{self, Keys},
     events::{ObjectKey, PointKey},
+    maps,
 };
 
 /// In the order of [`Redundancy::KINDS`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     DeadStore,
     SilentStore,
@@ -28,43 +29,87 @@ impl Kind {
     }
 }
 
-/// How the two accesses of a finding relate, as bits.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Traits(pub u8);
-
-impl Traits {
+/// How the two accesses of a finding relate.
+#[derive(Clone, Copy)]
+pub enum Trait {
     /// The values are equal only within the tolerance.
-    pub const NEAR: u8 = 1;
+    Near,
     /// The earlier access was to a frame or heap block that has ended since.
-    pub const REUSED: u8 = 2;
+    Reused,
     /// Zeros were stored over zeros that the program did not store.
-    pub const FRESH: u8 = 4;
-
-    pub fn has(self, bit: u8) -> bool {
-        self.0 & bit != 0
-    }
+    Fresh,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// What findings are counted by. It is packed, since half of all loads can be findings. The default is
+/// no finding's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Pair {
-    pub kind: Kind,
-    pub point: PointKey,
-    pub other: Option<PointKey>,
-    pub object: ObjectKey,
-    /// The site that names the loop.
-    pub scope: Option<SiteId>,
-    pub traits: Traits,
+    /// From the lowest bit: the point, the other point plus one, the traits, and the kind plus one.
+    ends: u64,
+    /// The object, and in the high half the scope.
+    place: u64,
 }
 
 impl Pair {
+    const POINT: u64 = (1 << Self::OTHER) - 1;
+    const OTHER: u32 = 24;
+    const TRAITS: u32 = 48;
+    const KIND: u32 = 56;
+
     /// A finding that has no other end yet.
+    #[inline(always)]
     pub fn new(kind: Kind, point: PointKey, object: ObjectKey) -> Self {
-        Self { kind, point, other: None, object, scope: None, traits: Traits::default() }
+        Self { ends: u64::from(point.0) | (kind as u64 + 1) << Self::KIND, place: object.0.into() }
+    }
+
+    #[inline(always)]
+    pub fn with_other(self, other: Option<PointKey>) -> Self {
+        let number = other.map_or(0, |other| u64::from(other.0) + 1);
+        Self { ends: self.ends | number << Self::OTHER, ..self }
+    }
+
+    #[inline(always)]
+    pub fn with_trait(self, which: Trait, holds: bool) -> Self {
+        Self { ends: self.ends | u64::from(holds) << (Self::TRAITS + which as u32), ..self }
+    }
+
+    #[inline(always)]
+    pub fn with_scope(self, scope: LoopId) -> Self {
+        Self { place: self.place | u64::from(scope) << 32, ..self }
+    }
+
+    pub fn kind(self) -> Kind {
+        use Kind::*;
+        [DeadStore, SilentStore, RedundantLoad, RedundantZero]
+            [(self.ends >> Self::KIND) as usize - 1]
+    }
+
+    #[inline(always)]
+    pub fn point(self) -> PointKey {
+        PointKey((self.ends & Self::POINT) as u32)
+    }
+
+    pub fn other(self) -> Option<PointKey> {
+        ((self.ends >> Self::OTHER & Self::POINT) as u32).checked_sub(1).map(PointKey)
+    }
+
+    pub fn has(self, which: Trait) -> bool {
+        self.ends >> (Self::TRAITS + which as u32) & 1 != 0
+    }
+
+    pub fn object(self) -> ObjectKey {
+        ObjectKey(self.place as u32)
+    }
+
+    pub fn scope(self) -> LoopId {
+        (self.place >> 32) as LoopId
     }
 
     pub fn translated(self, keys: &Keys) -> Self {
-        let (point, other) = (keys.point(self.point), self.other.map(|key| keys.point(key)));
-        Self { point, other, object: keys.object(self.object), ..self }
+        let pair = Self::new(self.kind(), keys.point(self.point()), keys.object(self.object()))
+            .with_other(self.other().map(|key| keys.point(key)))
+            .with_scope(self.scope());
+        Self { ends: pair.ends | self.ends >> Self::TRAITS << Self::TRAITS, ..pair }
     }
 }
 
@@ -82,8 +127,27 @@ impl AddAssign for Amount {
     }
 }
 
-/// Amounts by a key that their worker makes up.
-pub type Tally = crate::maps::Tally<Amount>;
+/// Amounts by pair.
+#[derive(Default)]
+pub struct Tally(maps::Tally<Amount>);
+
+impl Tally {
+    #[inline(always)]
+    pub fn add(&mut self, pair: Pair, amount: Amount) {
+        self.0.add((pair.ends, pair.place), amount);
+    }
+
+    /// The bytes that it takes.
+    pub fn size(&self) -> usize {
+        self.0.size()
+    }
+
+    /// Empties it.
+    pub fn take(&mut self) -> impl Iterator<Item = (Pair, Amount)> + use<> {
+        let entries = std::mem::take(&mut self.0).into_entries();
+        entries.map(|((ends, place), amount)| (Pair { ends, place }, amount))
+    }
+}
 
 /// Which bytes of some loads were ever other than zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

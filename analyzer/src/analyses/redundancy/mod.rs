@@ -10,6 +10,8 @@ mod findings;
 mod loads;
 mod owner;
 mod parts;
+mod pieces;
+mod remnants;
 mod room;
 mod rows;
 mod stores;
@@ -77,7 +79,7 @@ impl Sliced for Redundancy {
         subject: &'a Subject,
         room: Option<u64>,
     ) -> Owners<'a, Findings, Edges> {
-        let room = room.map_or(u64::MAX, |room| room / OWNERS as u64);
+        let room = room.map(|room| room / OWNERS as u64);
         (0..OWNERS)
             .map(|index| Box::new(owner::Zones::new(self, subject, index, room)) as _)
             .collect()
@@ -106,7 +108,7 @@ impl Analysis for Redundancy {
     }
 
     fn write(&self, mut findings: Findings, output: &mut Output) -> Result<(), TableError> {
-        findings.pairs.retain(|(pair, _)| self.has(pair.kind));
-        rows::write(findings, output)
+        findings.pairs.retain(|(pair, _)| self.has(pair.kind()));
+        rows::write(findings, self.loops.as_ref(), output)
     }
 }

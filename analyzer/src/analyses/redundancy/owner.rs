@@ -7,8 +7,9 @@ use rustc_hash::FxHashMap;
 use super::{
     Redundancy,
     edges::Edges,
-    findings::{Amount, Findings, Pair},
+    findings::{Amount, Findings, Kind, Pair},
     loads::LastLoads,
+    room::LEAST_ROOM,
     stores::LastStores,
 };
 use crate::{engine::Owner, subject::Subject};
@@ -23,12 +24,17 @@ pub struct Zones<'a> {
 }
 
 impl<'a> Zones<'a> {
-    pub fn new(analysis: &'a Redundancy, subject: &'a Subject, index: usize, room: u64) -> Self {
+    pub fn new(
+        analysis: &'a Redundancy,
+        subject: &'a Subject,
+        index: usize,
+        room: Option<u64>,
+    ) -> Self {
+        let tenths = |count: u64| room.map(|room| (room / 10 * count).max(LEAST_ROOM));
         // A byte that is loaded costs over twice as much as one that is stored.
-        let stores = LastStores::new(room / 10 * 3);
-        let loads = analysis.loops.as_ref().map(|loops| {
-            LastLoads::new(subject.trace, (loops, &analysis.tolerance), index, room / 10 * 7)
-        });
+        let stores = LastStores::new(tenths(3));
+        let loads = (analysis.has(Kind::RedundantLoad))
+            .then(|| LastLoads::new(subject.trace, &analysis.tolerance, index, tenths(7)));
         Self { stores, loads, weight: 1, pairs: FxHashMap::default() }
     }
 

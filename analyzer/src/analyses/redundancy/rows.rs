@@ -5,7 +5,10 @@ use rewake_formats::{
     trace::SiteId,
 };
 
-use super::findings::{Amount, Findings, Kind, Pair, Traits, ZeroMap};
+use super::{
+    findings::{Amount, Findings, Kind, Pair, Trait, ZeroMap},
+    loads::Loops,
+};
 use crate::{
     analyses::Output,
     engine::Crew,
@@ -29,6 +32,7 @@ struct Key {
 
 pub fn write(
     Findings { pairs, zero_maps }: Findings,
+    loops: Option<&Loops>,
     output: &mut Output,
 ) -> Result<(), TableError> {
     let (columns, classes) = (output.site_columns(), class::of_sites(output.subject));
@@ -38,16 +42,21 @@ pub fn write(
         (site, context_id as u32)
     };
     let keyed = |&(pair, amount): &(Pair, Amount)| {
-        let point = point_of(pair.point);
+        let point = point_of(pair.point());
         let class = match classes[point.0.index()] {
-            Class::Data if pair.traits.has(Traits::FRESH) => Class::FirstTouch,
-            Class::Data if pair.traits.has(Traits::REUSED) => Class::Reused,
+            Class::Data if pair.has(Trait::Fresh) => Class::FirstTouch,
+            Class::Data if pair.has(Trait::Reused) => Class::Reused,
             class => class,
         };
-        let (other, object) =
-            (pair.other.map(point_of), objects.id(pair.object).map(|id| id as u32));
-        let near = pair.traits.has(Traits::NEAR);
-        let key = Key { kind: pair.kind, point, other, class, near, object, scope: pair.scope };
+        let key = Key {
+            kind: pair.kind(),
+            point,
+            other: pair.other().map(point_of),
+            class,
+            near: pair.has(Trait::Near),
+            object: objects.id(pair.object()).map(|id| id as u32),
+            scope: loops.and_then(|loops| loops.name(pair.scope())),
+        };
         (key, amount)
     };
     let row = |&(key, amount): &(Key, Amount)| {

@@ -1,6 +1,6 @@
 //! The lookout and the worker: they run the halves for stores and for loads side by side.
 
-use std::{hash::BuildHasher, sync::Arc};
+use std::{hash::BuildHasher, mem::take, sync::Arc};
 
 use rustc_hash::FxBuildHasher;
 
@@ -18,7 +18,11 @@ use crate::{
 };
 
 /// Edges go out once there are so many bytes of them.
-const POST_SIZE: usize = if cfg!(test) { 1 << 10 } else { 4 << 20 };
+const POST_SIZE: usize = if cfg!(test) { 1 << 10 } else { 2 << 20 };
+/// The part of a task's room that is for counts. Beyond that they go to the owners.
+const COUNTS_SHARE: u64 = 12;
+/// With less than this, the owners would get the same pairs again and again.
+const LEAST_COUNTS_ROOM: u64 = if cfg!(test) { 1 << 14 } else { 4 << 20 };
 
 /// What a worker must know of the time before it.
 pub struct Past<'a> {
@@ -50,7 +54,13 @@ impl<'a> Lookout<'a, Findings, Edges> for Past<'a> {
         let repeats =
             self.nests.as_ref().map(|nests| Repeats::new(nests, &analysis.tolerance, start));
         let zeros = analysis.has(Kind::RedundantZero).then(|| Zeros::new(subject.program));
-        Box::new(Finder { stores, loads: Loads::new(repeats, zeros), weight: start.role.weight() })
+        Box::new(Finder {
+            stores,
+            loads: Loads::new(repeats, zeros),
+            weight: start.role.weight(),
+            counts_room: (start.room / COUNTS_SHARE).max(LEAST_COUNTS_ROOM) as usize,
+            findings: Findings::default(),
+        })
     }
 }
 
@@ -58,16 +68,32 @@ struct Finder<'a> {
     stores: Option<Stores<'a>>,
     loads: Loads<'a>,
     weight: u64,
+    counts_room: usize,
+    /// Its pairs only pass through.
+    findings: Findings,
 }
 
 impl Finder<'_> {
+    /// Sends the pairs that it has counted, with all other edges.
+    fn post_counts(&mut self, outbox: &mut Outbox<Edges>) {
+        self.stores.iter_mut().for_each(|stores| stores.take_counts(&mut self.findings));
+        self.loads.take_counts(&mut self.findings);
+        let mut pairs = <[Vec<_>; OWNERS]>::default();
+        for found in take(&mut self.findings.pairs).into_iter().filter(|_| self.weight > 0) {
+            // Other bits than those that the owner's table looks at.
+            pairs[(FxBuildHasher.hash_one(found.0) >> 32) as usize % OWNERS].push(found);
+        }
+        pairs.iter_mut().for_each(Vec::shrink_to_fit);
+        self.post(pairs, outbox);
+    }
+
     /// `pairs` are by owner.
     fn post(&mut self, pairs: [Vec<(Pair, Amount)>; OWNERS], outbox: &mut Outbox<Edges>) {
         for (owner, pairs) in pairs.into_iter().enumerate() {
             let stores =
                 self.stores.as_mut().map(|stores| stores.take_log(owner)).unwrap_or_default();
             let loads = self.loads.take_log(owner);
-            if !(stores.is_empty() && loads.size() == 0 && pairs.is_empty()) {
+            if !(stores.is_empty() && loads.ops.is_empty() && pairs.is_empty()) {
                 outbox.push((owner, Edges { weight: self.weight, stores, loads, pairs }));
             }
         }
@@ -78,21 +104,18 @@ impl Worker<Findings, Edges> for Finder<'_> {
     fn feed(&mut self, steps: &Arc<Steps>, outbox: &mut Outbox<Edges>) {
         self.stores.iter_mut().for_each(|stores| stores.feed(steps));
         self.loads.feed(steps);
-        if self.stores.as_ref().map_or(0, Stores::logged) + self.loads.logged() >= POST_SIZE {
+        let stores = self.stores.as_ref();
+        if stores.map_or(0, Stores::counts_size) + self.loads.counts_size() > self.counts_room {
+            self.post_counts(outbox);
+        } else if stores.map_or(0, Stores::logged) + self.loads.logged() >= POST_SIZE {
             self.post(Default::default(), outbox);
         }
     }
 
     fn finish(mut self: Box<Self>, outbox: &mut Outbox<Edges>) -> Findings {
-        let mut findings = Findings::default();
-        self.stores.iter_mut().for_each(|stores| stores.finish(&mut findings));
-        self.loads.finish(&mut findings);
-        let mut pairs = <[Vec<_>; OWNERS]>::default();
-        for found in findings.pairs.drain(..).filter(|_| self.weight > 0) {
-            // Other bits than those that the owner's table looks at.
-            pairs[(FxBuildHasher.hash_one(found.0) >> 32) as usize % OWNERS].push(found);
-        }
-        self.post(pairs, outbox);
-        findings
+        self.stores.iter_mut().for_each(Stores::finish);
+        self.loads.finish();
+        self.post_counts(outbox);
+        self.findings
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use rewake_formats::{
     tables::RedundancyRow,
-    trace::AccessKind::{Load, Store},
+    trace::AccessKind::{Load, Modify, Store},
 };
 use rewake_isa::syscalls::{Effect, pointers::Remote};
 
@@ -192,6 +192,37 @@ fn findings_equal_per_byte_maps() {
         kinds.extend(expected.into_keys().map(|(kind, class, ..)| (kind, class)));
     }
     assert_eq!(kinds.len(), 4, "the streams must reach every kind, and first touches");
+}
+
+/// Loops that each walk a few streams through some pages, with some of their values changing.
+fn sweeps(seed: u64) -> Script {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let mut items = Vec::new();
+    for round in 0..16 {
+        let size = *rng.choice(&[1, 4, 8, 16, 32, 32]).unwrap();
+        let alignment = *rng.choice(&[1, 8, 8, 32]).unwrap();
+        let streams = Vec::from_iter((0..rng.u32(1..4)).map(|site| {
+            let start = streams::PAGE * rng.u64(256..259) - rng.u64(..1500) / alignment * alignment;
+            (site, *rng.choice(&[Load, Load, Store, Store, Modify]).unwrap(), start)
+        }));
+        for step in 0..rng.u64(..120) {
+            for &(site, kind, start) in &streams {
+                let [old, new] = [20, 2].map(|odds| vec![u8::from(rng.u8(..odds) == 0); size]);
+                let address = start + step * size as u64;
+                items.push(Item::Touch(Touch { site, kind, address, old, new }));
+            }
+        }
+        items.extend([stamp(100 * round + 100), Item::Cut]);
+    }
+    Script::of([items])
+}
+
+#[test]
+fn sweeps_equal_per_byte_maps() {
+    for seed in 0..12 {
+        let script = sweeps(seed);
+        assert_eq!(analyzed(&script, 2, "redundancy"), naive(&script), "seed {seed}");
+    }
 }
 
 #[test]

@@ -65,9 +65,8 @@ impl Elements {
     /// The redundant bytes among the low `size` of a word, whose others are zero.
     #[inline(always)]
     pub fn zeros(self, word: u64, size: u32) -> u32 {
-        let used = |integer: u64| (71 - integer.leading_zeros()) / 8;
         match self {
-            Self::Integers(width) if u32::from(width) >= size => size - used(word),
+            Self::Integers(width) if u32::from(width) >= size => high_zeros(word, size),
             Self::Integers(width) => {
                 let (bits, lanes) = (8 * u32::from(width), 0..size.div_ceil(width.into()));
                 size - lanes
@@ -83,6 +82,18 @@ impl Elements {
             Self::Unknown => size * u32::from(word == 0),
         }
     }
+}
+
+/// The zero bytes at the top of an integer of some size.
+#[inline(always)]
+pub fn high_zeros(integer: u64, size: u32) -> u32 {
+    size - used(integer)
+}
+
+/// The bytes that an integer needs.
+#[inline(always)]
+fn used(integer: u64) -> u32 {
+    8 - integer.leading_zeros() / 8
 }
 
 /// Whether an instruction only moves or masks the bits of a vector.

@@ -1,26 +1,27 @@
 //! An owner's shadow: what each thread last loaded from each byte of its zones.
 
-use std::{io, mem::take, ops::Range};
+use std::{io, ops::Range};
 
 use rewake_formats::trace::{SpaceId, ThreadId, Trace};
 use rustc_hash::FxHashMap;
 
 use super::{
     loaded::{Loader, Page},
-    log::{FirstLoad, Log, Op},
-    loops::Loops,
-    matching::{Match, Matcher, Repeat},
+    log::{FirstLoad, Log, Op, Sweep},
+    matching::{Load, Matcher, Repeat},
     nest::{self, LATE, OpenLoop},
 };
 use crate::{
     analyses::redundancy::{
         edges::owner_of,
-        findings::{Amount, Pair, Tally, Traits},
+        findings::{Amount, Pair, Tally},
+        room::Meter,
     },
     facts::tolerance::Tolerance,
+    host,
     maps::{
-        Spill,
-        pages::{self, PAGE, Pages},
+        BoundedPages,
+        pages::{self, PAGE},
     },
 };
 
@@ -34,250 +35,228 @@ struct Clock {
 }
 
 impl Clock {
+    /// The number of the first milestone. Only a thread's first access comes before that.
+    const FIRST: u32 = Loader::RETIRED + 2;
+
     #[inline(always)]
     fn time(&self, own: u32) -> u32 {
-        match own.checked_sub(nest::rank(&[], 0) + 1) {
-            Some(index) => self.milestones.get(index as usize).copied().unwrap_or(self.base + own),
-            // The first access of a thread has the lowest time.
-            None => own,
-        }
+        let milestone = self.milestones.get(own.wrapping_sub(Self::FIRST) as usize);
+        milestone.copied().unwrap_or(self.load_time(own))
     }
-}
 
-#[derive(Default)]
-struct Thread {
-    /// None until it loads from these zones.
-    shadow: Option<Pages<Page>>,
-    clock: Clock,
+    /// A load's time is no milestone's.
+    #[inline(always)]
+    fn load_time(&self, own: u32) -> u32 {
+        own + if own < Self::FIRST { 0 } else { self.base }
+    }
+
+    #[inline(always)]
+    fn loader(&self, own: Loader) -> Loader {
+        own.with_time(self.load_time(own.time()))
+    }
 }
 
 pub struct LastLoads<'a> {
     trace: &'a Trace,
-    loops: &'a Loops,
     /// Which owner it is.
     index: usize,
-    /// The thread that ops are about, with its open loops.
-    id: ThreadId,
+    /// The thread that ops are about, with its clock and its open loops.
+    id: Option<ThreadId>,
+    clock: Clock,
     open: Vec<OpenLoop>,
-    spaces: FxHashMap<SpaceId, FxHashMap<ThreadId, Thread>>,
-    spill: Spill<ThreadId>,
+    /// Each space's threads, with their clocks. That of the current thread is a stand-in.
+    spaces: FxHashMap<SpaceId, FxHashMap<ThreadId, Clock>>,
+    shadow: BoundedPages<ThreadId, Page>,
+    /// What the pages have grown by since the shadow was last told.
+    meter: Meter,
     matcher: Matcher<'a>,
     tally: Tally,
+}
+
+host::tuned! {
+    fn join_loads(last: &mut LastLoads, log: Log) -> io::Result<()> {
+        let mut bytes = &log.bytes[..];
+        for op in log.ops {
+            last.apply(op, &mut bytes)?;
+            last.shadow.grew(last.meter.take());
+        }
+        last.shadow.make_room()
+    }
 }
 
 impl<'a> LastLoads<'a> {
     pub fn new(
         trace: &'a Trace,
-        (loops, tolerance): (&'a Loops, &'a Tolerance),
+        tolerance: &'a Tolerance,
         index: usize,
-        room: u64,
+        room: Option<u64>,
     ) -> Self {
         Self {
             trace,
-            loops,
             index,
-            id: ThreadId(0),
+            id: None,
+            clock: Clock::default(),
             open: Vec::new(),
             spaces: FxHashMap::default(),
-            spill: Spill::default(),
-            matcher: Matcher::new(room, tolerance),
+            shadow: BoundedPages::new(room),
+            meter: Meter::default(),
+            matcher: Matcher::new(tolerance),
             tally: Tally::default(),
         }
     }
 
     pub fn take_pairs(&mut self) -> impl Iterator<Item = (Pair, Amount)> {
-        Repeat::pairs(take(&mut self.tally), self.loops)
+        self.tally.take()
     }
 
-    pub fn join(&mut self, Log { ops, bytes, .. }: Log) -> io::Result<()> {
-        let (mut ops, mut bytes) = (ops.into_iter().peekable(), &bytes[..]);
-        while let Some(op) = ops.peek() {
-            match op {
-                &Op::Thread(id) => {
-                    self.id = id;
-                    self.open.clear();
-                }
-                &Op::End(id) => self.end(id),
-                Op::Retire(space, range) => self.retire(*space, range)?,
-                Op::Unmap(space, numbers) => self.unmap(*space, numbers),
-                _ => {
-                    // Out of the map, the thread needs no look-up for each op.
-                    let id = self.id;
-                    let mut thread = self.threads_of(id).remove(&id).unwrap_or_default();
-                    let is_own = |op: &Op| {
-                        !matches!(op, Op::Thread(_) | Op::End(_) | Op::Retire(..) | Op::Unmap(..))
-                    };
-                    while let Some(op) = ops.next_if(is_own) {
-                        self.apply(&mut thread, op, &mut bytes)?;
-                    }
-                    self.threads_of(id).insert(id, thread);
-                    continue;
-                }
-            }
-            ops.next();
-        }
-        Ok(())
+    pub fn join(&mut self, log: Log) -> io::Result<()> {
+        join_loads(self, log)
     }
 
     #[inline(always)]
-    fn apply(&mut self, thread: &mut Thread, op: Op, bytes: &mut &[u8]) -> io::Result<()> {
-        match op {
-            Op::Leave(depth) => self.open.truncate(depth as usize),
-            Op::Enter(OpenLoop { id, entered, iterated }) => {
-                let [entered, iterated] = [entered, iterated].map(|time| thread.clock.time(time));
+    fn apply(&mut self, op: Op, bytes: &mut &[u8]) -> io::Result<()> {
+        match (op, self.id) {
+            (Op::Thread(id), _) => self.switch(Some(id)),
+            (Op::End(id), _) => self.end(id),
+            (Op::Retire(space, range), _) => self.retire(space, &range)?,
+            (Op::Unmap(space, numbers), _) => self.unmap(space, &numbers),
+            (_, None) => {}
+            (Op::Leave(depth), _) => self.open.truncate(depth as usize),
+            (Op::Enter(OpenLoop { id, entered, iterated }), _) => {
+                let [entered, iterated] = [entered, iterated].map(|time| self.clock.time(time));
                 self.open.push(OpenLoop { id, entered, iterated });
             }
-            Op::Load(load) => {
-                let own = bytes.split_off(..load.size.into()).unwrap_or_default();
-                self.provide(
-                    thread,
-                    load.address / PAGE,
-                    load.address.wrapping_add(u64::from(load.size) - 1) / PAGE,
-                )?;
-                self.load(thread, load, own);
+            (Op::Loads(sweep), Some(id)) => self.load(id, sweep, bytes)?,
+            (Op::Restore(mut remnant), Some(id)) => {
+                remnant.loader = self.clock.loader(remnant.loader);
+                let page =
+                    self.shadow.get_or_insert_with(id, remnant.address / PAGE, Box::default)?;
+                page.restore(remnant, &mut self.meter);
             }
-            Op::Restore(mut stretch) => {
-                let number = stretch.address / PAGE;
-                self.provide(thread, number, number)?;
-                stretch.loader.time = thread.clock.time(stretch.loader.time);
-                let page = thread.shadow.get_or_insert_default().get(number);
-                page.into_iter().for_each(|page| page.restore(stretch, &mut self.matcher.meter));
-            }
-            Op::Page(number, mut later) => {
-                self.provide(thread, number, number)?;
-                let Thread { shadow, clock } = thread;
-                if let Some(page) = shadow.get_or_insert_default().get(number) {
-                    page.overlay(&mut later, |time| clock.time(time), &mut self.matcher.meter);
+            (Op::Page(number, mut later), Some(id)) => {
+                later.change_loaders(|loader| self.clock.loader(loader));
+                match self.shadow.get(id, number)? {
+                    Some(page) if !later.covers(page) => page.overlay(&later, &mut self.meter),
+                    _ => self.shadow.put(id, number, later)?,
                 }
             }
-            Op::Lap(milestones, end) => self.end_lap(thread, &milestones, end)?,
-            Op::Thread(_) | Op::End(_) | Op::Retire(..) | Op::Unmap(..) => {}
+            (Op::Lap(milestones, end), Some(id)) => self.end_lap(id, &milestones, end)?,
         }
         Ok(())
     }
 
     #[inline(always)]
-    fn load(&mut self, Thread { shadow, clock }: &mut Thread, load: FirstLoad, bytes: &[u8]) {
-        let loader = Loader { time: clock.time(load.loader.time), ..load.loader };
-        let shadow = shadow.get_or_insert_default();
-        let Match { is_repeat, earlier, traits } =
-            self.matcher.exchange(shadow, (load.address, bytes), load.site, loader);
-        if !is_repeat || owner_of(load.address) != self.index {
-            return;
+    fn load(&mut self, id: ThreadId, sweep: Sweep, all_bytes: &mut &[u8]) -> io::Result<()> {
+        for load in sweep.loads() {
+            let bytes = all_bytes.split_off(..load.size.into()).unwrap_or_default();
+            let repeat = if load.is_kept {
+                self.compare(id, &load, bytes)
+            } else {
+                self.note(id, &load, bytes)
+            };
+            if let Some(repeat) = repeat? {
+                self.count(&load, repeat);
+            }
         }
-        if let Some(innermost) = self.open.last_mut() {
-            innermost.iterated = clock.time(load.iterated);
-        }
-        let is_reused = earlier.time == Loader::RETIRED || earlier.time < clock.time(load.frame);
-        let scope = if is_reused { 0 } else { nest::scope(&self.open, earlier.time) };
-        let traits = traits | (Traits::REUSED * u8::from(is_reused));
-        let repeat = Repeat {
-            point: loader.number - 1,
-            other: earlier.number,
-            object: load.object,
-            scope,
-            traits,
-        };
-        repeat.count(load.size.into(), &mut self.tally);
+        Ok(())
     }
 
-    fn end_lap(&mut self, thread: &mut Thread, milestones: &[u32], end: u32) -> io::Result<()> {
-        let milestones = Vec::from_iter(milestones.iter().map(|&time| thread.clock.time(time)));
-        let base = thread.clock.base + end;
+    /// Judges a load that the worker will hand in with its page.
+    #[inline(always)]
+    fn compare(
+        &mut self,
+        id: ThreadId,
+        load: &FirstLoad,
+        bytes: &[u8],
+    ) -> io::Result<Option<Repeat>> {
+        let Some(page) = self.shadow.get(id, load.address / PAGE)? else { return Ok(None) };
+        let before = page.values(load.address, bytes.len());
+        // Most vectors that have changed differ in their first word already.
+        if before.first_chunk::<8>() != bytes.first_chunk() || before != bytes {
+            return Ok(None);
+        }
+        let earlier = page.last_load(load.address, bytes.len());
+        Ok(earlier.map(|earlier| Repeat { earlier, is_near: false }))
+    }
+
+    /// Notes any other, and judges it unless it starts in another owner's zone.
+    #[inline(always)]
+    fn note(&mut self, id: ThreadId, load: &FirstLoad, bytes: &[u8]) -> io::Result<Option<Repeat>> {
+        let FirstLoad { address, site, .. } = *load;
+        let last = address.saturating_add(u64::from(load.size) - 1);
+        let shadow = self.shadow.provide(id, address / PAGE..last / PAGE + 1, Box::default)?;
+        let load = Load { address, bytes, site, loader: self.clock.loader(load.loader) };
+        let repeat = self.matcher.exchange(shadow, load, &mut self.meter);
+        Ok(repeat.filter(|_| owner_of(address) == self.index))
+    }
+
+    #[inline(always)]
+    fn count(&mut self, load: &FirstLoad, repeat: Repeat) {
+        if let Some(innermost) = self.open.last_mut() {
+            innermost.iterated = self.clock.time(load.iterated);
+        }
+        let time = repeat.earlier.time();
+        let is_reused = time == Loader::RETIRED || time < self.clock.time(load.frame);
+        let scope = if is_reused { 0 } else { nest::scope(&self.open, time) };
+        let pair = repeat.pair(load.loader.point(), load.object, is_reused, scope);
+        self.tally.add(pair, Amount { count: 1, bytes: load.size.into() });
+    }
+
+    /// Puts the current thread's clock back among the others, and takes out that of the next.
+    fn switch(&mut self, next: Option<ThreadId>) {
+        for id in [self.id, next].into_iter().flatten() {
+            let threads = self.spaces.entry(self.space_of(id)).or_default();
+            std::mem::swap(&mut self.clock, threads.entry(id).or_default());
+        }
+        self.id = next;
+        self.open.clear();
+    }
+
+    fn end_lap(&mut self, id: ThreadId, milestones: &[u32], end: u32) -> io::Result<()> {
+        let milestones = Vec::from_iter(milestones.iter().map(|&time| self.clock.time(time)));
+        let base = self.clock.base + end;
         if base <= 2 * LATE {
-            thread.clock = Clock { milestones, base };
+            self.clock = Clock { milestones, base };
             return Ok(());
         }
         // Without milestones, the clock takes the next worker's numbers as they are.
-        thread.clock = Clock::default();
-        let renumbered = |loader: Loader| match loader.time {
+        self.clock = Clock::default();
+        let renumbered = |loader: Loader| match loader.time() {
             Loader::RETIRED => loader,
-            time => Loader { time: nest::rank(&milestones, time), ..loader },
+            time => loader.with_time(nest::rank(&milestones, time)),
         };
-        visit(thread, self.id, pages::ALL, &mut self.spill, |_, page| {
-            page.change_loaders(renumbered)
-        })
+        self.shadow.visit(id, pages::ALL, |_, page| page.change_loaders(renumbered))
     }
 
     fn retire(&mut self, space: SpaceId, bytes: &Range<u64>) -> io::Result<()> {
-        for (&id, thread) in self.spaces.get_mut(&space).into_iter().flatten() {
-            let retire = |number, page: &mut Page| page.retire(number * PAGE, bytes);
-            visit(thread, id, pages::numbers(bytes), &mut self.spill, retire)?;
+        for &id in self.spaces.get(&space).into_iter().flat_map(FxHashMap::keys) {
+            let retire =
+                |number, page: &mut Page| page.retire(number * PAGE, bytes, &mut self.meter);
+            self.shadow.visit(id, pages::numbers(bytes), retire)?;
         }
         Ok(())
     }
 
     fn unmap(&mut self, space: SpaceId, numbers: &Range<u64>) {
-        for (&id, thread) in self.spaces.get_mut(&space).into_iter().flatten() {
-            thread.shadow.iter_mut().for_each(|shadow| shadow.remove(numbers.clone()));
-            self.spill.remove(id, numbers.clone());
+        for &id in self.spaces.get(&space).into_iter().flat_map(FxHashMap::keys) {
+            self.shadow.remove(id, numbers.clone());
         }
     }
 
     fn end(&mut self, id: ThreadId) {
-        self.spill.remove(id, pages::ALL);
-        let threads = self.threads_of(id);
+        if self.id == Some(id) {
+            self.switch(None);
+        }
+        self.shadow.remove(id, pages::ALL);
+        let space = self.space_of(id);
+        let threads = self.spaces.entry(space).or_default();
         threads.remove(&id);
         if threads.is_empty() {
-            self.spaces.remove(&self.trace.threads()[id.index()].start.space);
+            self.spaces.remove(&space);
         }
     }
 
-    /// A thread and those that share its space.
-    fn threads_of(&mut self, id: ThreadId) -> &mut FxHashMap<ThreadId, Thread> {
-        self.spaces.entry(self.trace.threads()[id.index()].start.space).or_default()
+    fn space_of(&self, id: ThreadId) -> SpaceId {
+        self.trace.threads()[id.index()].start.space
     }
-
-    /// Makes sure that two pages, which are mostly the same, are in memory.
-    #[inline(always)]
-    fn provide(&mut self, thread: &mut Thread, first: u64, last: u64) -> io::Result<()> {
-        let shadow = thread.shadow.get_or_insert_default();
-        if first == last && shadow.get(first).is_some() {
-            return Ok(());
-        }
-        self.fetch(shadow, [first, last])
-    }
-
-    #[inline(never)]
-    fn fetch(&mut self, shadow: &mut Pages<Page>, numbers: [u64; 2]) -> io::Result<()> {
-        let mut outcome = Ok(());
-        if self.matcher.meter.overflows() {
-            let others = self.spaces.values_mut().flatten();
-            let others = others.filter_map(|(&id, thread)| Some((id, thread.shadow.as_mut()?)));
-            for (id, shadow) in others.chain([(self.id, &mut *shadow)]) {
-                shadow.drain(pages::ALL, |number, page| {
-                    if outcome.is_ok() {
-                        outcome = self.spill.put(id, number, &page);
-                    }
-                });
-            }
-        }
-        for number in numbers {
-            if shadow.get(number).is_none() {
-                let page =
-                    self.spill.take(self.id, number)?.unwrap_or_else(|| Box::new(Page::new()));
-                self.matcher.meter.add(page.size());
-                shadow.put(number, page);
-            }
-        }
-        outcome
-    }
-}
-
-/// Visits a thread's pages in a range, also those on disk.
-fn visit(
-    thread: &mut Thread,
-    id: ThreadId,
-    numbers: Range<u64>,
-    spill: &mut Spill<ThreadId>,
-    mut visit: impl FnMut(u64, &mut Page),
-) -> io::Result<()> {
-    let Some(shadow) = &mut thread.shadow else { return Ok(()) };
-    shadow.visit(numbers.clone(), &mut visit);
-    for number in spill.numbers(id, numbers) {
-        let Some(mut page) = spill.take::<Box<Page>>(id, number)? else { continue };
-        visit(number, &mut page);
-        spill.put(id, number, &page)?;
-    }
-    Ok(())
 }

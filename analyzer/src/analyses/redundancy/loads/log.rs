@@ -9,14 +9,14 @@ use rewake_formats::trace::{SiteId, SpaceId, ThreadId};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    loaded::{Loader, Page, Stretch},
+    loaded::{Loader, Page, Remnant},
     nest::OpenLoop,
 };
 use crate::{
-    analyses::redundancy::edges::{OWNERS, owner_of, owners_of, take_log},
+    analyses::redundancy::edges::{OWNERS, capacity_size, owner_of, owners_of, take_log},
     engine::Keys,
-    events::{ObjectKey, PointKey},
-    maps::pages::PAGE,
+    events::ObjectKey,
+    maps::{Spillable, pages::PAGE},
 };
 
 /// The size of the widest access.
@@ -30,10 +30,10 @@ pub enum Op {
     /// So many loops are still open.
     Leave(u32),
     Enter(OpenLoop),
-    /// Its bytes are the next in the log.
-    Load(FirstLoad),
-    /// What the worker knows of a word that the next load touches.
-    Restore(Stretch),
+    /// Their bytes are the next in the log.
+    Loads(Sweep),
+    /// What the worker knows of some bytes of the next load.
+    Restore(Remnant),
     /// A page that the worker hands in, with its number.
     Page(u64, Box<Page>),
     /// The worker's times end, with these milestones, before this time.
@@ -45,7 +45,7 @@ pub enum Op {
 }
 
 /// A load of some bytes whose last load the worker does not know.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct FirstLoad {
     pub address: u64,
     pub size: u16,
@@ -56,6 +56,54 @@ pub struct FirstLoad {
     pub iterated: u32,
     /// When the frame that holds the address was entered.
     pub frame: u32,
+    /// Whether it lies in one page that the worker has. The owner then hears of it again with that page,
+    /// and need only compare it.
+    pub is_kept: bool,
+}
+
+/// Loads by one point, each where the last one ended, at a steady pace.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Sweep {
+    first: FirstLoad,
+    count: u16,
+    /// What each adds to the last one's time, and to when its loop iterated.
+    time_step: u16,
+    iterated_step: u16,
+}
+
+impl Sweep {
+    #[inline(always)]
+    pub fn loads(self) -> impl Iterator<Item = FirstLoad> {
+        (0..self.count).map(move |index| self.load(index))
+    }
+
+    #[inline(always)]
+    fn load(&self, index: u16) -> FirstLoad {
+        let FirstLoad { address, size, loader, iterated, .. } = self.first;
+        let after = |step: u16| u32::from(index) * u32::from(step);
+        FirstLoad {
+            address: address.wrapping_add(after(size).into()),
+            loader: loader.with_time(loader.time().wrapping_add(after(self.time_step))),
+            iterated: iterated.wrapping_add(after(self.iterated_step)),
+            ..self.first
+        }
+    }
+
+    /// Takes in a load, if that is just what would come next.
+    #[inline(always)]
+    fn extend(&mut self, load: &FirstLoad) -> bool {
+        let length = u64::from(self.count) * u64::from(self.first.size);
+        if load.address != self.first.address.wrapping_add(length) {
+            return false;
+        }
+        if self.count == 1 {
+            self.time_step = load.loader.time().wrapping_sub(self.first.loader.time()) as u16;
+            self.iterated_step = load.iterated.wrapping_sub(self.first.iterated) as u16;
+        }
+        let is_next = *load == self.load(self.count) && self.count < u16::MAX;
+        self.count += u16::from(is_next);
+        is_next
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -68,17 +116,18 @@ pub struct Log {
 
 impl Log {
     pub fn size(&self) -> usize {
-        size_of_val(&self.ops[..]) + self.bytes.len() + self.pages
+        capacity_size(&self.ops) + capacity_size(&self.bytes) + self.pages
     }
 
     pub fn translate(&mut self, keys: &Keys) {
-        let new = |Loader { number, time }| Loader::new(keys.point(PointKey(number - 1)).0, time);
+        let new = |loader: Loader| loader.with_point(keys.point(loader.point()));
         for op in &mut self.ops {
             match op {
-                Op::Load(load) => {
-                    (load.loader, load.object) = (new(load.loader), keys.object(load.object))
+                Op::Loads(Sweep { first, .. }) => {
+                    first.loader = new(first.loader);
+                    first.object = keys.object(first.object);
                 }
-                Op::Restore(stretch) => stretch.loader = new(stretch.loader),
+                Op::Restore(remnant) => remnant.loader = new(remnant.loader),
                 Op::Page(_, page) => page.change_loaders(new),
                 _ => {}
             }
@@ -103,6 +152,21 @@ impl Line {
             self.open.clear();
             self.log.ops.push(Op::Thread(thread));
         }
+    }
+
+    #[inline(always)]
+    fn load(&mut self, thread: ThreadId, load: FirstLoad, bytes: &[u8], open: &[OpenLoop]) {
+        self.address(thread);
+        self.tell_loops(open);
+        let is_taken = match self.log.ops.last_mut() {
+            Some(Op::Loads(sweep)) => sweep.extend(&load),
+            _ => false,
+        };
+        if !is_taken {
+            let sweep = Sweep { first: load, count: 1, time_step: 0, iterated_step: 0 };
+            self.log.ops.push(Op::Loads(sweep));
+        }
+        self.log.bytes.extend_from_slice(bytes);
     }
 
     /// A loop that is still in the same run has the same loops around it, in the same iterations.
@@ -139,18 +203,17 @@ fn bytes_at(address: u64, size: u64) -> Range<u64> {
 impl Post {
     #[inline(always)]
     pub fn load(&mut self, thread: ThreadId, load: FirstLoad, bytes: &[u8], open: &[OpenLoop]) {
+        if load.is_kept {
+            return self.0[owner_of(load.address)].load(thread, load, bytes, open);
+        }
         for owner in followers(bytes_at(load.address, load.size.into())) {
-            let line = &mut self.0[owner];
-            line.address(thread);
-            line.tell_loops(open);
-            line.log.ops.push(Op::Load(load));
-            line.log.bytes.extend_from_slice(bytes);
+            self.0[owner].load(thread, load, bytes, open);
         }
     }
 
-    pub fn restore(&mut self, thread: ThreadId, stretch: Stretch) {
-        for owner in followers(bytes_at(stretch.address, stretch.size.into())) {
-            self.send(owner, thread, Op::Restore(stretch));
+    pub fn restore(&mut self, thread: ThreadId, remnant: Remnant) {
+        for owner in followers(bytes_at(remnant.address, remnant.size.into())) {
+            self.send(owner, thread, Op::Restore(remnant));
         }
     }
 
@@ -178,8 +241,10 @@ impl Post {
         }
     }
 
+    /// The bytes that wait, without the spare room that stays here.
     pub fn size(&self) -> usize {
-        self.0.iter().map(|line| line.log.size()).sum()
+        let size = |log: &Log| size_of_val(&log.ops[..]) + log.bytes.len() + log.pages;
+        self.0.iter().map(|line| size(&line.log)).sum()
     }
 
     pub fn take(&mut self, owner: usize) -> Log {

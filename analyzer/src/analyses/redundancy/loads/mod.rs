@@ -8,6 +8,7 @@ mod loops;
 mod matching;
 mod nest;
 mod nests;
+mod partners;
 mod repeats;
 mod turns;
 mod zeros;
@@ -16,7 +17,7 @@ use std::ops::Range;
 
 pub use last::LastLoads;
 pub use log::Log;
-pub use loops::Loops;
+pub use loops::{LoopId, Loops};
 pub use nests::Nests;
 pub use repeats::Repeats;
 pub use zeros::Zeros;
@@ -25,32 +26,18 @@ use super::{
     findings::Findings,
     parts::{self, Part, STRETCH},
 };
-use crate::events::{Batch, Interval, ObjectKey, Step, Steps};
+use crate::events::{Batch, Interval, Step, Steps};
 
 pub struct Loads<'a> {
     repeats: Option<Repeats<'a>>,
     zeros: Option<Zeros<'a>>,
-    /// Those of the current stretch.
-    loads: Box<[Load; STRETCH]>,
-}
-
-/// All that the usual load needs, in one place.
-#[derive(Clone, Copy, Default)]
-#[repr(align(32))]
-pub struct Load {
-    address: u64,
-    /// As [`Access::old`](crate::events::Access::old).
-    value: u64,
-    /// Among the batch's accesses.
-    index: u32,
-    size: u32,
-    point: u32,
-    object: ObjectKey,
+    /// Those of the current stretch, as indices among the batch's accesses.
+    loads: Box<[u32; STRETCH]>,
 }
 
 impl<'a> Loads<'a> {
     pub fn new(repeats: Option<Repeats<'a>>, zeros: Option<Zeros<'a>>) -> Self {
-        Self { repeats, zeros, loads: Box::new([Load::default(); _]) }
+        Self { repeats, zeros, loads: Box::new([0; _]) }
     }
 
     pub fn feed(&mut self, steps: &Steps) {
@@ -78,9 +65,20 @@ impl<'a> Loads<'a> {
         self.repeats.as_mut().map(|repeats| repeats.take_log(owner)).unwrap_or_default()
     }
 
-    pub fn finish(&mut self, findings: &mut Findings) {
-        self.repeats.iter_mut().for_each(|repeats| repeats.finish(findings));
-        self.zeros.iter_mut().for_each(|zeros| zeros.finish(findings));
+    /// The bytes that its counts take.
+    pub fn counts_size(&self) -> usize {
+        self.repeats.as_ref().map_or(0, Repeats::counts_size)
+            + self.zeros.as_ref().map_or(0, Zeros::counts_size)
+    }
+
+    pub fn take_counts(&mut self, findings: &mut Findings) {
+        self.repeats.iter_mut().for_each(|repeats| repeats.take_counts(findings));
+        self.zeros.iter_mut().for_each(|zeros| zeros.take_counts(findings));
+    }
+
+    /// Logs all that the owners lack.
+    pub fn finish(&mut self) {
+        self.repeats.iter_mut().for_each(Repeats::finish);
     }
 
     fn close(&mut self, interval: &Interval) {
@@ -106,17 +104,10 @@ impl<'a> Loads<'a> {
 
 /// Picking them out without a branch spares each later loop one that is hard to predict.
 #[inline(never)]
-fn pick_loads<'l>(
-    batch: &Batch,
-    range: Range<usize>,
-    loads: &'l mut [Load; STRETCH],
-) -> &'l [Load] {
+fn pick_loads<'l>(batch: &Batch, range: Range<usize>, loads: &'l mut [u32; STRETCH]) -> &'l [u32] {
     let mut count = 0;
-    let columns = batch.accesses[range.clone()].iter().zip(&batch.points[range.clone()]);
-    for (((access, point), object), index) in columns.zip(batch.objects(range.clone())).zip(range) {
-        let (address, value, size) = (access.address, access.old, access.size.into());
-        let point = point.0;
-        loads[count % STRETCH] = Load { address, value, index: index as u32, size, point, object };
+    for (access, index) in batch.accesses[range.clone()].iter().zip(range) {
+        loads[count % STRETCH] = index as u32;
         count += usize::from(access.kind.reads());
     }
     &loads[..count]

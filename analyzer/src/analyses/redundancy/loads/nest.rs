@@ -163,15 +163,29 @@ impl<'a> Nest<'a> {
     }
 
     /// Whether an address [`is_reused`](Self::is_reused) since a load at a time, and if it is not,
-    /// that load's [`scope`].
+    /// that load's [`scope`]. `guess` is a place among the open loops, which it keeps for the next time.
     #[inline(always)]
-    pub fn relate(&self, address: u64, time: u32) -> (bool, LoopId) {
+    pub fn relate(&self, address: u64, time: u32, guess: &mut u8) -> (bool, LoopId) {
         let Innermost { since, id, iterated } = self.innermost;
         if time >= since {
             return (false, std::hint::select_unpredictable(time < iterated, id, 0));
         }
-        let is_reused = self.is_reused(address, time);
-        (is_reused, std::hint::select_unpredictable(is_reused, 0, scope(&self.open, time)))
+        if self.is_reused(address, time) {
+            return (true, 0);
+        }
+        // A load mostly finds the last one as deep among the loops as before.
+        let guessed = usize::from(*guess);
+        let is_entered = |open: &OpenLoop| open.entered <= time;
+        let last = self.open.get(guessed).filter(|open| is_entered(open));
+        if let Some(last) = last.filter(|last| time < last.iterated) {
+            return (false, last.id);
+        }
+        if last.is_some() && !self.open.get(guessed + 1).is_some_and(is_entered) {
+            return (false, 0);
+        }
+        let entered = &self.open[..self.open.partition_point(is_entered)];
+        *guess = entered.len().saturating_sub(1) as u8;
+        (false, scope(entered, time))
     }
 
     /// Whether an address has been given to another block or frame since a load at a time.

@@ -4,26 +4,22 @@
 //! its cache misses overlap. Then the repeats get their scopes and are counted, and the loads of bytes
 //! that are new to the worker go to the owners.
 
-use std::{mem::take, ops::Range};
+use std::ops::Range;
 
 use rewake_formats::trace::{SpaceId, ThreadId, Trace};
 use rustc_hash::FxHashMap;
 
 use super::{
-    Load,
-    loaded::{self, Knowledge, Loader, Page},
+    loaded::{Loader, Page},
     log::{FirstLoad, Log, Op, Post},
     loops::Loops,
-    matching::{Match, Matcher, Repeat, is_whole_words},
+    matching::{Load, Matcher, Repeat},
     nest::{LATE, Nest},
     nests::{Nests, new_nest},
+    partners::Partners,
 };
 use crate::{
-    analyses::redundancy::{
-        findings::{Findings, Tally, Traits},
-        parts::STRETCH,
-        room::Heat,
-    },
+    analyses::redundancy::{findings::Findings, parts::STRETCH, pieces::Piece, room::Room},
     engine::Start,
     events::{Access, Batch, Carried},
     facts::tolerance::Tolerance,
@@ -32,33 +28,44 @@ use crate::{
 };
 
 /// The part of a task's room that is for loads.
-const ROOM_SHARE: u64 = 2;
+const ROOM_SHARE: u64 = 4;
 
 pub struct Repeats<'a> {
     trace: &'a Trace,
     loops: &'a Loops,
     spaces: FxHashMap<SpaceId, FxHashMap<ThreadId, Thread<'a>>>,
     matcher: Matcher<'a>,
-    heat: Heat,
+    room: Room<ThreadId>,
     found: Box<[Found; STRETCH]>,
-    tally: Tally,
+    partners: Partners,
     post: Post,
 }
 
 struct Thread<'a> {
-    /// Its busy pages. None until it loads, since many threads may sleep through a slice.
-    shadow: Option<Pages<Page>>,
+    /// Its busy pages.
+    shadow: Pages<Page>,
     nest: Nest<'a>,
 }
 
 /// A repeat, or a load that the worker cannot judge.
 #[derive(Clone, Copy, Default)]
 struct Found {
-    /// Its index in the stretch.
-    load: u32,
-    /// None if the owner must judge it.
+    /// Among the batch's accesses.
+    index: u32,
+    verdict: Verdict,
+    /// What last loaded a repeat's first byte.
     earlier: Loader,
-    traits: u8,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Verdict {
+    #[default]
+    Same,
+    Near,
+    /// The owner must judge it, and will get it again with its page.
+    Kept,
+    /// The owner must judge it and note it.
+    Passed,
 }
 
 impl<'a> Repeats<'a> {
@@ -67,10 +74,10 @@ impl<'a> Repeats<'a> {
             trace: nests.trace,
             loops: nests.loops,
             spaces: FxHashMap::default(),
-            matcher: Matcher::new(start.room / ROOM_SHARE, tolerance),
-            heat: Heat::default(),
+            matcher: Matcher::new(tolerance),
+            room: Room::new(start.room / ROOM_SHARE),
             found: Box::new([Found::default(); _]),
-            tally: Tally::default(),
+            partners: Partners::default(),
             post: Post::default(),
         };
         for carried in start.carried.iter() {
@@ -78,19 +85,22 @@ impl<'a> Repeats<'a> {
             nest.advance(carried.unclosed() as u32);
             nest.renumber();
             let threads = repeats.spaces.entry(carried.batch().space).or_default();
-            threads.insert(carried.thread, Thread { shadow: None, nest });
+            threads.insert(carried.thread, Thread { shadow: Pages::default(), nest });
         }
         repeats
     }
 
     /// Starts on a thread's next batch.
     pub fn begin(&mut self, batch: &Batch) {
-        let new = || Thread { shadow: None, nest: new_nest(self.trace, self.loops, batch.thread) };
+        let new = || Thread {
+            shadow: Pages::default(),
+            nest: new_nest(self.trace, self.loops, batch.thread),
+        };
         let thread =
             self.spaces.entry(batch.space).or_default().entry(batch.thread).or_insert_with(new);
         thread.nest.begin(batch);
         if thread.nest.start() > LATE {
-            thread.end_lap(batch.thread, &mut self.post);
+            thread.end_lap(batch.thread, &mut self.room, &mut self.post);
         }
     }
 
@@ -105,45 +115,59 @@ impl<'a> Repeats<'a> {
     }
 
     /// Takes a stretch of the batch's loads.
-    pub fn load(&mut self, batch: &Batch, mut loads: &[Load]) {
-        if self.matcher.meter.overflows() {
-            for (&id, thread) in self.spaces.values_mut().flatten() {
-                thread.hand_in(id, &mut self.post);
-            }
-        }
+    pub fn load(&mut self, batch: &Batch, mut loads: &[u32]) {
+        self.make_room();
         let threads = self.spaces.get_mut(&batch.space);
         let thread = threads.and_then(|threads| threads.get_mut(&batch.thread));
         let Thread { shadow, nest } = thread.expect("its batch has begun");
-        let Self { matcher, heat, found, tally, post, .. } = self;
-        let shadow = shadow.get_or_insert_default();
-        let mut pass = Pass { batch, nest, matcher, heat, found, tally, post };
+        let Self { matcher, room, found, partners, post, .. } = self;
+        let mut pass = Pass { batch, shadow, start: nest.start(), matcher, room };
         loop {
-            let (done, count) = find_repeats(&mut pass, shadow, loads);
-            pass.settle(loads, count);
+            let (done, count) = find_repeats(&mut pass, loads, found);
+            settle_repeats(batch, &found[..count], nest, partners, post);
             let [mixed, later @ ..] = &loads[done..] else { return };
-            pass.take_mixed(shadow, mixed);
+            pass.take_mixed(*mixed, post);
+            nest.advance(*mixed);
+            send_load(batch, *mixed, false, nest, post);
             loads = later;
+        }
+    }
+
+    fn make_room(&mut self) {
+        while let Some((id, number)) = self.room.next_to_go() {
+            let threads = self.spaces.get_mut(&self.trace.threads()[id.index()].start.space);
+            let thread = threads.and_then(|threads| threads.get_mut(&id));
+            if let Some(page) = thread.and_then(|thread| thread.shadow.take(number)) {
+                self.room.release(&*page);
+                self.post.page(id, number, page);
+            }
         }
     }
 
     /// Notes that the block that had these bytes has ended.
     pub fn retire(&mut self, space: SpaceId, bytes: Range<u64>) {
-        for shadow in self.shadows(space) {
-            shadow.visit(pages::numbers(&bytes), |number, page| page.retire(number * PAGE, &bytes));
+        for thread in self.spaces.get_mut(&space).into_iter().flat_map(FxHashMap::values_mut) {
+            thread.shadow.visit(pages::numbers(&bytes), |number, page| {
+                page.retire(number * PAGE, &bytes, &mut self.room.meter);
+            });
         }
         self.post.spread(bytes.clone(), Op::Retire(space, bytes));
     }
 
     pub fn unmap(&mut self, space: SpaceId, bytes: Range<u64>) {
         let numbers = pages::numbers(&bytes);
-        self.shadows(space).for_each(|shadow| shadow.remove(numbers.clone()));
+        for thread in self.spaces.get_mut(&space).into_iter().flat_map(FxHashMap::values_mut) {
+            thread.shadow.drain(numbers.clone(), |_, page| self.room.release(&*page));
+        }
         self.post.spread(numbers.start * PAGE..bytes.end, Op::Unmap(space, numbers));
     }
 
     pub fn end(&mut self, thread: ThreadId) {
         let space = self.trace.threads()[thread.index()].start.space;
         let threads = self.spaces.entry(space).or_default();
-        threads.remove(&thread);
+        if let Some(mut ended) = threads.remove(&thread) {
+            ended.shadow.drain(pages::ALL, |_, page| self.room.release(&*page));
+        }
         if threads.is_empty() {
             self.spaces.remove(&space);
         }
@@ -159,220 +183,232 @@ impl<'a> Repeats<'a> {
         self.post.take(owner)
     }
 
-    /// Logs all that the owners lack.
-    pub fn finish(&mut self, findings: &mut Findings) {
-        for (&id, thread) in self.spaces.values_mut().flatten() {
-            thread.end_lap(id, &mut self.post);
-        }
-        findings.pairs.extend(Repeat::pairs(take(&mut self.tally), self.loops));
+    /// The bytes that its counts take.
+    pub fn counts_size(&self) -> usize {
+        self.partners.size()
     }
 
-    fn shadows(&mut self, space: SpaceId) -> impl Iterator<Item = &mut Pages<Page>> {
-        let threads = self.spaces.get_mut(&space).into_iter().flat_map(|all| all.values_mut());
-        threads.filter_map(|thread| thread.shadow.as_mut())
+    pub fn take_counts(&mut self, findings: &mut Findings) {
+        findings.pairs.extend(self.partners.take());
+    }
+
+    /// Logs all that the owners lack.
+    pub fn finish(&mut self) {
+        for (&id, thread) in self.spaces.values_mut().flatten() {
+            thread.end_lap(id, &mut self.room, &mut self.post);
+        }
     }
 }
 
 impl Thread<'_> {
-    fn hand_in(&mut self, id: ThreadId, post: &mut Post) {
-        if let Some(shadow) = &mut self.shadow {
-            shadow.drain(pages::ALL, |number, page| post.page(id, number, page));
-        }
-    }
-
-    /// Starts its times anew.
-    fn end_lap(&mut self, id: ThreadId, post: &mut Post) {
-        self.hand_in(id, post);
+    /// Hands in its pages, and starts its times anew.
+    fn end_lap(&mut self, id: ThreadId, room: &mut Room<ThreadId>, post: &mut Post) {
+        self.shadow.drain(pages::ALL, |number, page| {
+            room.release(&*page);
+            post.page(id, number, page);
+        });
         let end = self.nest.end();
         post.lap(id, &self.nest.renumber(), end);
     }
 }
 
-/// All that a stretch of one thread's loads needs, but for its shadow.
+/// Takes a stretch of one thread's loads through its shadow.
 struct Pass<'p, 'a> {
     batch: &'p Batch,
-    nest: &'p mut Nest<'a>,
+    shadow: &'p mut Pages<Page>,
+    /// The time of the batch's first access.
+    start: u32,
     matcher: &'p mut Matcher<'a>,
-    heat: &'p mut Heat,
-    found: &'p mut [Found; STRETCH],
-    tally: &'p mut Tally,
-    post: &'p mut Post,
+    room: &'p mut Room<ThreadId>,
+}
+
+/// What a worker knows of a load's bytes.
+#[derive(Default)]
+struct Knowledge {
+    has_old: bool,
+    has_new: bool,
+    lacks_page: bool,
 }
 
 impl Pass<'_, '_> {
     /// Notes loads in the shadow, up to one with both old and new bytes. Says how many it took, and
     /// how many of those are in `found`.
     #[inline(always)]
-    fn find(&mut self, shadow: &mut Pages<Page>, loads: &[Load]) -> (usize, usize) {
-        let (mut number, mut count) = (0, 0);
-        let (start, is_exact) = (self.nest.start(), self.matcher.tolerance.is_exact());
-        while let Some(load) = loads.get(number) {
-            if is_exact && load.size as usize <= Access::NARROW {
-                (number, count) = find_fitting(shadow, loads, start, self.found, (number, count));
+    fn find(&mut self, loads: &[u32], found: &mut [Found; STRETCH]) -> (usize, usize) {
+        let is_exact = self.matcher.tolerance.is_exact();
+        let mut done = 0;
+        let mut count = 0;
+        loop {
+            if is_exact {
+                let taken;
+                (taken, count) =
+                    find_fitting(self.shadow, self.batch, &loads[done..], self.start, found, count);
+                done += taken;
             }
-            let Some(load) = loads.get(number) else { break };
-            if is_exact && let Some((is_found, earlier)) = self.take_vector(shadow, load, start) {
-                self.found[count % STRETCH] = Found { load: number as u32, earlier, traits: 0 };
-                (number, count) = (number + 1, count + usize::from(is_found));
-                continue;
-            }
-            let Knowledge { has_old, has_new } = self.knowledge(shadow, load);
-            if has_old & has_new {
+            let Some(&index) = loads.get(done) else { break };
+            let mut buffer = [0; 8];
+            let load = self.load(index, &mut buffer);
+            let Knowledge { has_old, has_new, lacks_page } = self.knowledge(&load);
+            let is_in_one_page = load.address % PAGE + load.bytes.len() as u64 <= PAGE;
+            let (verdict, earlier) = if has_old && has_new {
                 break;
-            }
-            let Match { is_repeat, earlier, traits } = self.exchange(shadow, load);
-            self.found[count % STRETCH] = Found { load: number as u32, earlier, traits };
-            (number, count) = (number + 1, count + usize::from(is_repeat | has_new));
+            } else if has_new && is_in_one_page {
+                if let Some(page) = self.shadow.get(load.address / PAGE) {
+                    page.note(load.address, load.bytes, load.loader, &mut self.room.meter);
+                }
+                let verdict = if is_exact && !lacks_page { Verdict::Kept } else { Verdict::Passed };
+                (Some(verdict), Loader::default())
+            } else {
+                match self.matcher.exchange(self.shadow, load, &mut self.room.meter) {
+                    Some(Repeat { earlier, is_near: false }) => (Some(Verdict::Same), earlier),
+                    Some(Repeat { earlier, is_near: true }) => (Some(Verdict::Near), earlier),
+                    None => (has_new.then_some(Verdict::Passed), Loader::default()),
+                }
+            };
+            found[count % STRETCH] = Found { index, verdict: verdict.unwrap_or_default(), earlier };
+            count += usize::from(verdict.is_some());
+            done += 1;
         }
-        (number, count)
+        (done, count)
     }
 
-    /// Takes the usual vector, whose words were all loaded whole, or are all new. Says whether it is a
-    /// repeat or new, and what last loaded it.
     #[inline(always)]
-    fn take_vector(
-        &mut self,
-        shadow: &mut Pages<Page>,
-        load: &Load,
-        start: u32,
-    ) -> Option<(bool, Loader)> {
-        let size = load.size as usize;
-        if size <= Access::NARROW || !is_whole_words(load.address, size) {
-            return None;
+    fn load<'b>(&self, index: u32, buffer: &'b mut [u8; 8]) -> Load<'b>
+    where
+        Self: 'b,
+    {
+        let access = &self.batch.accesses[index as usize];
+        Load {
+            address: access.address,
+            bytes: self.batch.old_bytes(access, buffer),
+            site: access.site,
+            loader: Loader::new(self.batch.points[index as usize], self.start + index),
         }
-        let page = shadow.get(load.address / PAGE)?;
-        let words = self.batch.wide[load.value as usize..][..size].as_chunks().0;
-        let loader = Loader::new(load.point, start + load.index);
-        let (matches, earlier) = match <&[_; 4]>::try_from(words) {
-            Ok(four) => page.exchange_alike(load.address, four, loader)?,
-            Err(_) => page.exchange_alike(load.address, words, loader)?,
-        };
-        Some((matches | (earlier.number == 0), earlier))
     }
 
-    /// Also takes in the load's page, if that is now busy.
+    /// Also takes in the load's pages, if those are now busy.
     #[inline(always)]
-    fn knowledge(&mut self, shadow: &mut Pages<Page>, load: &Load) -> Knowledge {
-        let number = load.address / PAGE;
+    fn knowledge(&mut self, load: &Load) -> Knowledge {
         let mut knowledge = Knowledge::default();
-        let words = loaded::words(load.address, load.size as usize);
-        match shadow.get(number) {
-            Some(page) if load.address % PAGE + u64::from(load.size) <= PAGE => {
-                words.for_each(|(word, bytes)| page.ask(word, bytes, &mut knowledge));
-                return knowledge;
+        for piece in Piece::all(load.address, load.bytes.len() as u64) {
+            if self.shadow.get(piece.page()).is_none() {
+                self.consider(piece.page());
             }
-            Some(_) => {}
-            None => self.consider(shadow, number),
-        }
-        for (word, bytes) in words {
-            match shadow.get(word / PAGE) {
-                Some(page) => page.ask(word, bytes, &mut knowledge),
-                None => knowledge.has_new = true,
-            }
+            let known = self.shadow.get(piece.page()).map(|page| page.known(piece));
+            knowledge.has_old |= known.unwrap_or(0) != 0;
+            knowledge.has_new |= known != Some(piece.mask());
+            knowledge.lacks_page |= known.is_none();
         }
         knowledge
     }
 
     #[inline(never)]
-    fn consider(&mut self, shadow: &mut Pages<Page>, number: u64) {
-        let mut before = Knowledge::default();
-        shadow
-            .get(number.wrapping_sub(1))
-            .into_iter()
-            .for_each(|page| page.ask(PAGE - 8, u8::MAX, &mut before));
-        if before.has_old || self.heat.touch(self.batch.thread.0, number) {
-            shadow.put(number, self.matcher.meter.allocate(Page::new));
+    fn consider(&mut self, number: u64) {
+        let last_word = Piece { address: PAGE - 8, size: 8 };
+        let before = self.shadow.peek_recent(number.wrapping_sub(1));
+        let is_swept = before.is_some_and(|page| page.known(last_word) != 0);
+        if is_swept || self.room.touch(self.batch.thread.0, number) {
+            let page = Box::<Page>::default();
+            self.room.admit(self.batch.thread, number, &*page);
+            self.shadow.put(number, page);
         }
     }
 
-    #[inline(always)]
-    fn exchange(&mut self, shadow: &mut Pages<Page>, load: &Load) -> Match {
-        let access = &self.batch.accesses[load.index as usize];
-        let loader = Loader::new(load.point, self.nest.start() + load.index);
+    /// Notes a load with both old and new bytes. The owner judges it, and must first hear of the old ones.
+    #[inline(never)]
+    fn take_mixed(&mut self, index: u32, post: &mut Post) {
         let mut buffer = [0; 8];
-        let bytes = self.batch.old_bytes(access, &mut buffer);
-        self.matcher.exchange(shadow, (load.address, bytes), access.site, loader)
-    }
-
-    /// Counts or sends the first `count` that were found.
-    #[inline(never)]
-    fn settle(&mut self, loads: &[Load], count: usize) {
-        for index in 0..count.min(STRETCH) {
-            let Found { load, earlier, traits } = self.found[index];
-            let load = &loads[load as usize];
-            self.nest.advance(load.index);
-            if earlier.number == 0 {
-                self.send(load);
-                continue;
-            }
-            let (is_reused, scope) = self.nest.relate(load.address, earlier.time);
-            let traits = traits | (Traits::REUSED * u8::from(is_reused));
-            let repeat = Repeat {
-                point: load.point,
-                other: earlier.number,
-                object: load.object,
-                scope,
-                traits,
-            };
-            repeat.count(load.size.into(), self.tally);
-        }
-    }
-
-    /// Leaves a load with both old and new bytes to the owner, which must first hear of the old ones.
-    #[inline(never)]
-    fn take_mixed(&mut self, shadow: &mut Pages<Page>, load: &Load) {
-        for (word, _) in loaded::words(load.address, load.size as usize) {
-            if let Some(page) = shadow.get(word / PAGE) {
-                page.stretches(word, |stretch| self.post.restore(self.batch.thread, stretch));
+        let load = self.load(index, &mut buffer);
+        for piece in Piece::all(load.address, load.bytes.len() as u64) {
+            if let Some(page) = self.shadow.get(piece.page()) {
+                page.remnants(piece, |remnant| post.restore(self.batch.thread, remnant));
             }
         }
-        self.exchange(shadow, load);
-        self.nest.advance(load.index);
-        self.send(load);
+        self.matcher.exchange(self.shadow, load, &mut self.room.meter);
     }
-
-    #[inline(never)]
-    fn send(&mut self, load: &Load) {
-        let access = &self.batch.accesses[load.index as usize];
-        let open = self.nest.open();
-        let first = FirstLoad {
-            address: load.address,
-            size: access.size,
-            site: access.site,
-            loader: Loader::new(load.point, self.nest.start() + load.index),
-            object: load.object,
-            iterated: open.last().map_or(0, |last| last.iterated),
-            frame: self.nest.frame_of(load.address),
-        };
-        self.post.load(self.batch.thread, first, self.batch.old_bytes(access, &mut [0; 8]), open);
-    }
-}
-
-/// Takes the usual loads from one on: those in the shape of the last, in pages that are at hand.
-/// Returns the next load's number, and the count of those that were found.
-#[inline(always)]
-fn find_fitting(
-    shadow: &mut Pages<Page>,
-    loads: &[Load],
-    start: u32,
-    found: &mut [Found; STRETCH],
-    (mut number, mut count): (usize, usize),
-) -> (usize, usize) {
-    while let Some(load) = loads.get(number)
-        && let size @ ..=Access::NARROW = load.size as usize
-        && let Some(page) = shadow.recent(load.address / PAGE)
-        && page.fits(load.address, size)
-    {
-        let loader = Loader::new(load.point, start + load.index);
-        let (changed, earlier) = page.exchange_stretch((load.address, size, load.value), loader);
-        found[count % STRETCH] = Found { load: number as u32, earlier, traits: 0 };
-        (number, count) = (number + 1, count + usize::from((changed == 0) | (earlier.number == 0)));
-    }
-    (number, count)
 }
 
 host::tuned! {
-    fn find_repeats(pass: &mut Pass, shadow: &mut Pages<Page>, loads: &[Load]) -> (usize, usize) {
-        pass.find(shadow, loads)
+    fn find_repeats(pass: &mut Pass, loads: &[u32], found: &mut [Found; STRETCH]) -> (usize, usize) {
+        pass.find(loads, found)
+    }
+}
+
+host::tuned! {
+    /// Takes the usual loads: those in the shape of the last, in pages that are at hand. Says how many it
+    /// took, and what `count`, the length of `found`, has become.
+    fn find_fitting(
+        shadow: &mut Pages<Page>,
+        batch: &Batch,
+        loads: &[u32],
+        start: u32,
+        found: &mut [Found; STRETCH],
+        count: usize,
+    ) -> (usize, usize) {
+        let points = &batch.points[..batch.accesses.len()];
+        let mut count = count;
+        let mut left = loads;
+        while let [index, later @ ..] = left {
+            let index = *index;
+            let Access { address, old, size, .. } = batch.accesses[index as usize];
+            let loader = Loader::new(points[index as usize], start + index);
+            let Some(page) = shadow.recent(address / PAGE) else { break };
+            let exchanged = if usize::from(size) <= Access::NARROW {
+                page.exchange_narrow(address, size.into(), old, loader)
+            } else {
+                page.exchange_vector(address, &batch.wide[old as usize..][..size.into()], loader)
+            };
+            let Some((is_same, earlier)) = exchanged else { break };
+            found[count % STRETCH] = Found { index, verdict: Verdict::Same, earlier };
+            count += usize::from(is_same);
+            left = later;
+        }
+        (loads.len() - left.len(), count)
+    }
+}
+
+host::tuned! {
+    /// Counts the repeats, and sends the other loads that were found.
+    fn settle_repeats(
+        batch: &Batch,
+        found: &[Found],
+        nest: &mut Nest,
+        partners: &mut Partners,
+        post: &mut Post,
+    ) {
+        let points = &batch.points[..batch.accesses.len()];
+        for &Found { index, verdict, earlier } in found {
+            nest.advance(index);
+            if matches!(verdict, Verdict::Kept | Verdict::Passed) {
+                send_load(batch, index, verdict == Verdict::Kept, nest, post);
+                continue;
+            }
+            let index = index as usize;
+            let access = &batch.accesses[index];
+            let point = points[index];
+            partners.add(point, access.size, #[inline(always)] |guess| {
+                let (is_reused, scope) = nest.relate(access.address, earlier.time(), guess);
+                let repeat = Repeat { earlier, is_near: verdict == Verdict::Near };
+                repeat.pair(point, batch.object(index), is_reused, scope)
+            });
+        }
+    }
+}
+
+host::tuned! {
+    fn send_load(batch: &Batch, index: u32, is_kept: bool, nest: &Nest, post: &mut Post) {
+        let access = &batch.accesses[index as usize];
+        let open = nest.open();
+        let load = FirstLoad {
+            address: access.address,
+            size: access.size,
+            site: access.site,
+            loader: Loader::new(batch.points[index as usize], nest.start() + index),
+            object: batch.object(index as usize),
+            iterated: open.last().map_or(0, |last| last.iterated),
+            frame: nest.frame_of(access.address),
+            is_kept,
+        };
+        post.load(batch.thread, load, batch.old_bytes(access, &mut [0; 8]), open);
     }
 }

@@ -4,11 +4,13 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::{
-    bytes::{GROUP, Piece},
-    overlap::Bytes,
+use super::overlap::Bytes;
+use crate::{
+    analyses::redundancy::pieces::{GROUP, Piece},
+    events::Interval,
+    host,
+    outside::Touch,
 };
-use crate::{events::Interval, host, outside::Touch};
 
 /// The groups in a tile. Larger tiles spare sweeps the hashing, and waste room on scattered accesses.
 const TILE: u64 = 8;

@@ -11,31 +11,30 @@ use rewake_isa::syscalls::Effect;
 use rustc_hash::FxHashMap;
 
 use super::{
-    bytes::GROUP,
     op::{Op, Post, Progress},
     overlap::{Bytes, Overlaps, Verdict},
     recent::{Desk, Recent},
-    stretch::{Stack, Target},
+    stretch::{self, Lists, Stack, Target},
     surroundings::{self, Surroundings},
-    writers::{Who, Writers},
+    writers::Who,
 };
 use crate::{
     analyses::redundancy::{
         findings::{Findings, Tally},
         parts::{self, Part},
-        room::{Heat, Meter},
+        pieces::GROUP,
+        room::Room,
     },
     engine::Start,
     events::{Batch, Event, Interval, ObjectKey, PointKey, Role, Step, Steps},
     facts::tolerance::Tolerance,
-    host,
     maps::pages,
     outside::{Agent, Touch},
     subject::Subject,
 };
 
 /// The part of a task's room that is for stores.
-const ROOM_SHARE: u64 = 5;
+const ROOM_SHARE: u64 = 12;
 
 pub struct Stores<'a> {
     trace: &'a Trace,
@@ -47,7 +46,7 @@ pub struct Stores<'a> {
     desk: Desk,
     /// None unless silent stores are wanted.
     tolerance: Option<&'a Tolerance>,
-    silent: Tally,
+    lists: Lists,
     /// What is skimmed may read anything.
     is_skimmed: bool,
 }
@@ -80,13 +79,11 @@ impl<'a> Stores<'a> {
             stacks: FxHashMap::default(),
             desk: Desk {
                 post: Post::default(),
-                writers: Writers::default(),
-                dead: Tally::default(),
-                meter: Meter::new(start.room / ROOM_SHARE),
-                heat: Heat::default(),
+                tally: Tally::default(),
+                room: Room::new(start.room / ROOM_SHARE),
             },
             tolerance,
-            silent: Tally::default(),
+            lists: Lists::default(),
             is_skimmed: start.role == Role::Skimmed,
         };
         for (&id, shared) in known.shared.iter().filter(|(_, shared)| !shared.is_empty()) {
@@ -129,9 +126,17 @@ impl<'a> Stores<'a> {
         self.desk.post.take(owner)
     }
 
+    pub fn counts_size(&self) -> usize {
+        self.desk.tally.size()
+    }
+
+    pub fn take_counts(&mut self, findings: &mut Findings) {
+        findings.pairs.extend(self.desk.tally.take());
+    }
+
     /// Logs all that the owners lack.
-    pub fn finish(&mut self, findings: &mut Findings) {
-        self.hand_in();
+    pub fn finish(&mut self) {
+        self.spaces.values_mut().for_each(|recent| recent.hand_in(pages::ALL, &mut self.desk));
         for (space, overlaps) in take(&mut self.overlaps) {
             for (thread, contested) in overlaps.into_contested() {
                 tell_contested(&mut self.desk.post, space, thread, contested);
@@ -140,18 +145,21 @@ impl<'a> Stores<'a> {
         if self.is_skimmed {
             self.desk.post.broadcast(SpaceId(0), Op::Skim);
         }
-        findings
-            .pairs
-            .extend(self.desk.writers.pairs(take(&mut self.desk.dead), take(&mut self.silent)));
     }
 
-    fn hand_in(&mut self) {
-        self.spaces.values_mut().for_each(|recent| recent.hand_in(pages::ALL, &mut self.desk));
+    fn make_room(&mut self) {
+        while let Some((id, number)) = self.desk.room.next_to_go() {
+            if let Some(recent) = self.spaces.get_mut(&id) {
+                recent.hand_in(number..number + 1, &mut self.desk);
+            }
+        }
     }
 
     /// Drops all that is known of a space.
     fn forget(&mut self, id: SpaceId) {
-        self.spaces.remove(&id);
+        if let Some(mut recent) = self.spaces.remove(&id) {
+            recent.drop_pages(pages::ALL, &mut self.desk);
+        }
         self.overlaps.remove(&id);
         self.desk.post.broadcast(id, Op::Unmap(pages::ALL));
     }
@@ -190,9 +198,7 @@ impl<'a> Stores<'a> {
         for part in parts::of(interval) {
             match part {
                 Part::Accesses(mut range) => {
-                    if self.desk.meter.overflows() {
-                        self.hand_in();
-                    }
+                    self.make_room();
                     while !range.is_empty() {
                         self.touch(batch, &mut touches, |touch| touch.access <= range.start, None);
                         let next_touch = touches.first().map_or(range.end, |touch| touch.access);
@@ -217,7 +223,7 @@ impl<'a> Stores<'a> {
     fn remap(&mut self, id: SpaceId, event: &Event) {
         let recent = space(&mut self.spaces, id);
         if let Some(bytes) = event.remapped() {
-            recent.unmap(&bytes, &mut self.desk.post);
+            recent.unmap(&bytes, &mut self.desk);
         }
         if let Event::Map(mapping) = event {
             surroundings::note_sharing(&mut recent.shared, mapping);
@@ -234,9 +240,9 @@ impl<'a> Stores<'a> {
             let start = &self.trace.threads()[batch.thread.index()].start;
             Stack::new(start.stack_low..start.stack_high)
         });
-        let Self { desk, tolerance, silent, .. } = self;
-        let mut target = Target { recent, stack, in_doubt, tolerance: *tolerance, silent };
-        follow_stores(&mut target, desk, batch, range.start..end);
+        let Self { desk, tolerance, lists, .. } = self;
+        let mut target = Target { recent, stack, in_doubt, tolerance: *tolerance, desk };
+        stretch::follow_stores(&mut target, lists, batch, range.start..end);
         end
     }
 
@@ -277,11 +283,5 @@ fn tell_contested(post: &mut Post, space: SpaceId, thread: ThreadId, contested: 
     post.broadcast(space, Op::Overlap { thread, is_contested: !contested.is_empty() });
     for (group, bytes) in contested {
         post.send(space, group * GROUP, Op::Contest { thread, group, bytes });
-    }
-}
-
-host::tuned! {
-    fn follow_stores(target: &mut Target, desk: &mut Desk, batch: &Batch, range: Range<usize>) {
-        target.take(desk, batch, range);
     }
 }

@@ -1,36 +1,29 @@
 //! An owner's shadow: the last store to each byte of its zones.
 
-use std::{io, mem::take, ops::Range};
+use std::{io, ops::Range};
 
 use rewake_formats::trace::{SpaceId, ThreadId};
 use rustc_hash::FxHashMap;
 
 use super::{
-    bytes::{GROUP, PAGE_GROUPS, Piece},
-    op::{Op, Progress, Unread},
+    op::{Op, Progress, Store, Sweep, Unread},
     overlap::Bytes,
-    page::{Earlier, Page, Store},
-    silent,
-    writers::{Who, Writer, Writers},
+    page::{Page, Stored},
+    silent::{self, Earlier},
+    writers::{Who, Writers},
 };
 use crate::{
     analyses::redundancy::{
         findings::{Amount, Pair, Tally},
+        pieces::{GROUP, PAGE_GROUPS, Piece},
         room::Meter,
     },
+    host,
     maps::{
-        Spill,
-        pages::{self, PAGE, Pages},
+        BoundedPages,
+        pages::{self, PAGE},
     },
 };
-
-#[derive(Default)]
-struct Space {
-    /// A page exists once the program has stored to it.
-    shadow: Pages<Page>,
-    /// How often everything has been read at once.
-    epoch: u64,
-}
 
 /// What workers have told of a thread's open interval.
 #[derive(Default)]
@@ -44,79 +37,88 @@ struct Doubts {
 }
 
 pub struct LastStores {
-    /// The space that ops are about, and its state if it has any. That is then not among the others.
+    /// The space that ops are about.
     id: SpaceId,
-    space: Option<Space>,
-    others: FxHashMap<SpaceId, Space>,
-    spill: Spill<SpaceId>,
+    /// A page exists once the program has stored to it.
+    shadow: BoundedPages<SpaceId, Page<u32>>,
+    /// What the pages have grown by since the shadow was last told.
     meter: Meter,
+    /// How often each space has been read all at once, and how often all of them have.
+    full_reads: FxHashMap<SpaceId, u64>,
+    skims: u64,
+    /// The sum of those two for the current space.
+    epoch: u64,
     doubts: FxHashMap<ThreadId, Doubts>,
     deferred: Option<(ThreadId, Progress, Doubts)>,
     writers: Writers,
-    dead: Tally,
-    silent: Tally,
+    tally: Tally,
+}
+
+host::tuned! {
+    fn join_stores(last: &mut LastStores, ops: Vec<Op>) -> io::Result<()> {
+        last.apply(ops)
+    }
 }
 
 impl LastStores {
-    pub fn new(room: u64) -> Self {
+    pub fn new(room: Option<u64>) -> Self {
         Self {
             id: SpaceId(0),
-            space: None,
-            others: FxHashMap::default(),
-            spill: Spill::default(),
-            meter: Meter::new(room),
+            shadow: BoundedPages::new(room),
+            meter: Meter::default(),
+            full_reads: FxHashMap::default(),
+            skims: 0,
+            epoch: 0,
             doubts: FxHashMap::default(),
             deferred: None,
             writers: Writers::default(),
-            dead: Tally::default(),
-            silent: Tally::default(),
+            tally: Tally::default(),
         }
     }
 
     pub fn take_pairs(&mut self) -> impl Iterator<Item = (Pair, Amount)> {
-        self.writers.pairs(take(&mut self.dead), take(&mut self.silent))
+        self.tally.take()
     }
 
     pub fn join(&mut self, ops: Vec<Op>) -> io::Result<()> {
+        join_stores(self, ops)?;
+        self.shadow.make_room()
+    }
+
+    #[inline(always)]
+    fn apply(&mut self, ops: Vec<Op>) -> io::Result<()> {
         for op in ops {
             match op {
                 Op::Space(id) => {
-                    self.others.extend(self.space.take().map(|space| (self.id, space)));
-                    (self.id, self.space) = (id, self.others.remove(&id));
+                    self.id = id;
+                    self.note_epoch();
                 }
                 Op::Silent { address, size, who, likeness, is_retired } => {
-                    let page = self.page(address / PAGE)?;
-                    let earlier = page.map(|page| page.last_store(address)).unwrap_or_default();
-                    let earlier =
-                        Earlier { is_retired: earlier.is_retired | is_retired, ..earlier };
-                    silent::count(self.writers.of(who), likeness, earlier, size, &mut self.silent);
+                    let earlier = self.shadow.get(self.id, address / PAGE)?.and_then(|page| {
+                        let point = self.writers.get(page.writer(address)?)?.point;
+                        Some(Earlier { point, is_retired: is_retired | page.is_retired(address) })
+                    });
+                    silent::count(who, likeness, earlier, size, &mut self.tally);
                 }
-                Op::Store { address, size, who, is_rest, kills, unread } => {
-                    self.store(Piece { address, size: size.into() }, who, is_rest, kills, unread)?;
-                }
+                Op::Stores(sweep) => self.store(sweep)?,
                 Op::Read { group, bytes } => self.read(group, bytes)?,
-                Op::Flag { group, counted, retired } => {
-                    if let Some(page) = self.page(group * GROUP / PAGE)? {
-                        let group = &mut page.groups[group as usize % PAGE_GROUPS];
-                        group.counted |= counted;
-                        group.retired |= retired;
+                Op::Retired { group, bytes } => {
+                    if let Some(page) = self.shadow.get(self.id, group * GROUP / PAGE)? {
+                        page.retired[group as usize % PAGE_GROUPS] |= bytes;
                     }
                 }
                 Op::ReadRange(range) => self.read_range(range)?,
                 Op::Retire(range) => {
-                    self.visit(&range, |page, number, _, _| page.retire(number, &range))?
+                    let numbers = pages::numbers(&range);
+                    self.shadow
+                        .visit(self.id, numbers, |number, page| page.retire(number, &range))?
                 }
-                Op::Unmap(numbers) => {
-                    self.space.take_if(|_| numbers == pages::ALL);
-                    self.space.iter_mut().for_each(|space| space.shadow.remove(numbers.clone()));
-                    self.spill.remove(self.id, numbers);
-                }
+                Op::Unmap(numbers) => self.unmap(numbers),
                 Op::Overwrite(range, by) => self.overwrite(range, by)?,
-                Op::Skim => self
-                    .others
-                    .values_mut()
-                    .chain(&mut self.space)
-                    .for_each(|space| space.epoch += 1),
+                Op::Skim => {
+                    self.skims += 1;
+                    self.note_epoch();
+                }
                 Op::Overlap { thread, is_contested } => {
                     let doubts = self.doubts.entry(thread).or_default();
                     doubts.is_overlapped = true;
@@ -139,44 +141,41 @@ impl LastStores {
         Ok(())
     }
 
+    fn note_epoch(&mut self) {
+        self.epoch = self.skims + self.full_reads.get(&self.id).unwrap_or(&0);
+    }
+
     #[inline(always)]
-    fn store(
-        &mut self,
-        piece: Piece,
-        who: Who,
-        is_rest: bool,
-        mut kills: u64,
-        unread: Unread,
-    ) -> io::Result<()> {
-        if self.page(piece.page())?.is_none() {
-            self.make_room()?;
-            let space = self.space.get_or_insert_default();
-            space.shadow.put(piece.page(), self.meter.allocate(|| Page::new(0, space.epoch)));
-        }
-        let mut dead = &mut self.dead;
-        match &mut self.deferred {
-            Some((_, Progress::Last, doubts)) => {
-                kills &= !doubts.contested.get(&piece.group()).unwrap_or(&0)
-            }
-            Some((_, _, doubts)) => dead = doubts.held.get_or_insert_default(),
-            None => {}
-        }
-        let unread = match unread {
-            Unread::None => 0,
-            Unread::Certain => kills,
-            Unread::All => piece.mask(),
+    fn store(&mut self, sweep: Sweep) -> io::Result<()> {
+        let writer = self.writers.number(sweep.who);
+        let (tally, contested) = match &mut self.deferred {
+            Some((_, Progress::Last, doubts)) => (&mut self.tally, Some(&doubts.contested)),
+            Some((_, _, doubts)) => (doubts.held.get_or_insert_default(), None),
+            None => (&mut self.tally, None),
         };
-        let Space { shadow, epoch } = self.space.get_or_insert_default();
-        let page = shadow.get(piece.page()).expect("it has just been made");
-        page.refresh(*epoch);
-        let writer = self.writers.of(who);
-        page.store(Store { piece, writer, is_rest, kills, unread }, &mut self.meter, dead);
+        for Store { piece, who, is_counted, kills, unread } in sweep.pieces() {
+            let kills = kills & !contested.and_then(|all| all.get(&piece.group())).unwrap_or(&0);
+            let left_unread = match unread {
+                Unread::None => 0,
+                Unread::Certain => kills,
+                Unread::All => piece.mask(),
+            };
+            let new = || Box::new(Page::new(0, self.epoch));
+            let page = self.shadow.get_or_insert_with(self.id, piece.page(), new)?;
+            page.refresh(self.epoch);
+            let unread = &mut page.unread[piece.index()];
+            let dead = *unread & kills;
+            *unread = *unread & !piece.mask() | left_unread;
+            page.kill(piece.group(), dead, charge(&self.writers, Some(who), tally));
+            page.assign(piece, Stored::new(writer, is_counted, false), &mut self.meter);
+        }
+        self.shadow.grew(self.meter.take());
         Ok(())
     }
 
     #[inline(always)]
     fn read(&mut self, group: u64, bytes: u64) -> io::Result<()> {
-        if let Some(page) = self.page(group * GROUP / PAGE)? {
+        if let Some(page) = self.shadow.get(self.id, group * GROUP / PAGE)? {
             page.unread[group as usize % PAGE_GROUPS] &= !bytes;
         }
         Ok(())
@@ -184,10 +183,19 @@ impl LastStores {
 
     fn read_range(&mut self, range: Range<u64>) -> io::Result<()> {
         if range == (0..u64::MAX) {
-            self.space.iter_mut().for_each(|space| space.epoch += 1);
+            *self.full_reads.entry(self.id).or_default() += 1;
+            self.note_epoch();
             return Ok(());
         }
-        self.visit(&range, |page, number, _, _| page.read(number, &range))
+        self.shadow.visit(self.id, pages::numbers(&range), |number, page| page.read(number, &range))
+    }
+
+    fn unmap(&mut self, numbers: Range<u64>) {
+        if numbers == pages::ALL {
+            self.full_reads.remove(&self.id);
+            self.note_epoch();
+        }
+        self.shadow.remove(self.id, numbers);
     }
 
     /// It only reads, if another thread ran meanwhile.
@@ -197,21 +205,29 @@ impl LastStores {
         {
             return self.read_range(range);
         }
-        let by = by.map_or(Writer::NONE, |who| self.writers.of(who));
-        let epoch = self.space.as_ref().map_or(0, |space| space.epoch);
-        self.visit(&range, |page, number, meter, dead| {
-            page.refresh(epoch);
-            Piece::within(&range, number * PAGE, PAGE)
-                .for_each(|piece| page.erase(piece, by, meter, dead));
-        })
+        self.shadow.visit(self.id, pages::numbers(&range), |number, page| {
+            page.refresh(self.epoch);
+            for piece in Piece::within(&range, number * PAGE, PAGE) {
+                let dead = page.unread[piece.index()] & piece.mask();
+                page.unread[piece.index()] ^= dead;
+                page.kill(piece.group(), dead, charge(&self.writers, by, &mut self.tally));
+                page.stores.clear(piece, &mut self.meter);
+            }
+        })?;
+        self.shadow.grew(self.meter.take());
+        Ok(())
     }
 
     fn resume(&mut self, is_watched: bool) -> io::Result<()> {
         match self.deferred.take() {
-            Some((_, Progress::Last, Doubts { is_contested, contested, held: Some(held), .. })) => {
+            Some((
+                _,
+                Progress::Last,
+                Doubts { is_contested, contested, held: Some(mut held), .. },
+            )) => {
                 contested.into_iter().try_for_each(|(group, bytes)| self.read(group, bytes))?;
                 if !is_contested && !is_watched {
-                    held.into_entries().for_each(|(key, amount)| self.dead.add(key, amount));
+                    held.take().for_each(|(pair, amount)| self.tally.add(pair, amount));
                 }
             }
             Some((thread, Progress::Early { .. }, doubts)) => {
@@ -221,56 +237,14 @@ impl LastStores {
         }
         Ok(())
     }
+}
 
-    /// Visits the pages that it has of a range, each with its number.
-    fn visit(
-        &mut self,
-        range: &Range<u64>,
-        mut visit: impl FnMut(&mut Page, u64, &mut Meter, &mut Tally),
-    ) -> io::Result<()> {
-        let Some(space) = &mut self.space else { return Ok(()) };
-        let (meter, dead) = (&mut self.meter, &mut self.dead);
-        space.shadow.visit(pages::numbers(range), |number, page| visit(page, number, meter, dead));
-        for number in self.spill.numbers(self.id, pages::numbers(range)) {
-            let Some(mut page) = self.spill.take(self.id, number)? else { continue };
-            visit(&mut page, number, meter, dead);
-            self.spill.put(self.id, number, &page)?;
+/// Counts dead bytes, given their writer's number.
+#[inline(always)]
+fn charge(writers: &Writers, by: Option<Who>, tally: &mut Tally) -> impl FnMut(u64, Amount) {
+    move |writer, amount| {
+        if let Some(who) = writers.get(writer) {
+            tally.add(who.killed_by(by.map(|by| by.point)), amount);
         }
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn page(&mut self, number: u64) -> io::Result<Option<&mut Page>> {
-        if !self.spill.is_empty() {
-            self.recall(number)?;
-        }
-        Ok(self.space.as_mut().and_then(|space| space.shadow.get(number)))
-    }
-
-    #[inline(never)]
-    fn recall(&mut self, number: u64) -> io::Result<()> {
-        if let Some(page) = self.spill.take::<Box<Page>>(self.id, number)? {
-            self.make_room()?;
-            self.meter.add(page.size());
-            self.space.get_or_insert_default().shadow.put(number, page);
-        }
-        Ok(())
-    }
-
-    /// Puts all pages on disk, if they take too much memory.
-    fn make_room(&mut self) -> io::Result<()> {
-        let mut outcome = Ok(());
-        if self.meter.overflows() {
-            for (&id, space) in
-                self.others.iter_mut().chain(self.space.as_mut().map(|it| (&self.id, it)))
-            {
-                space.shadow.drain(pages::ALL, |number, page| {
-                    if outcome.is_ok() {
-                        outcome = self.spill.put(id, number, &page);
-                    }
-                });
-            }
-        }
-        outcome
     }
 }

@@ -1,10 +1,10 @@
 //! Dead stores, which nothing reads, and silent stores, which change nothing.
 
-mod bytes;
 mod footprint;
 mod intervals;
 mod last;
 mod op;
+mod outline;
 mod outsiders;
 mod overlap;
 mod page;

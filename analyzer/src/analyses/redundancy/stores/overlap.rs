@@ -8,7 +8,7 @@ use std::sync::Arc;
 use rewake_formats::trace::ThreadId;
 use rustc_hash::FxHashMap;
 
-use super::footprint::Footprint;
+use super::{footprint::Footprint, outline::Outline};
 use crate::{events::Interval, outside::Touch};
 
 /// Bit masks of bytes, by group.
@@ -19,6 +19,8 @@ struct Open {
     /// The part that is not in the footprint yet. A lone interval never needs one.
     unseen: Option<(Interval, Arc<[Touch]>)>,
     footprint: Footprint,
+    /// None until it is needed.
+    outline: Option<Box<Outline>>,
     /// None until another interval overlaps it.
     contested: Option<Bytes>,
     /// Whether owners have part of what is known of it: it is older than the worker, or in pieces.
@@ -34,6 +36,23 @@ pub struct Verdict {
 }
 
 impl Open {
+    /// None if it has several pieces, or the kernel touches memory in it.
+    fn outline(&mut self) -> Option<&Outline> {
+        if let Some((interval, touches)) = &self.unseen
+            && touches.is_empty()
+            && !self.is_deferred
+        {
+            self.outline.get_or_insert_with(|| Outline::of(interval));
+        }
+        self.outline.as_deref()
+    }
+
+    /// Whether it is sure that neither writes what the other reads.
+    fn is_apart(&mut self, other: &mut Self) -> bool {
+        let both = self.outline().and_then(|own| Some((own, other.outline()?)));
+        both.is_some_and(|(own, theirs)| !own.may_contest(theirs) && !theirs.may_contest(own))
+    }
+
     fn complete(&mut self) {
         if let Some((interval, touches)) = self.unseen.take() {
             self.footprint.add(&interval, &touches);
@@ -53,15 +72,22 @@ impl Overlaps {
             thread,
             unseen: None,
             footprint: Footprint::default(),
+            outline: None,
             contested: None,
             is_deferred: false,
         });
         new.is_deferred |= interval.continues;
         new.unseen = Some((interval.clone(), touches.clone()));
-        if interval.continues || !self.0.is_empty() {
+        if interval.continues {
             new.complete();
         }
         for other in &mut self.0 {
+            if new.is_apart(other) {
+                new.contested.get_or_insert_default();
+                other.contested.get_or_insert_default();
+                continue;
+            }
+            new.complete();
             other.complete();
             new.footprint.contest(&other.footprint, new.contested.get_or_insert_default());
             other.footprint.contest(&new.footprint, other.contested.get_or_insert_default());
@@ -76,7 +102,14 @@ impl Overlaps {
         unseen: Option<(Interval, Arc<[Touch]>)>,
         footprint: Footprint,
     ) {
-        self.0.push(Open { thread, unseen, footprint, contested: None, is_deferred: true });
+        self.0.push(Open {
+            thread,
+            unseen,
+            footprint,
+            outline: None,
+            contested: None,
+            is_deferred: true,
+        });
     }
 
     /// Ends a whole interval.

@@ -8,42 +8,36 @@ use std::ops::Range;
 use rewake_formats::trace::SpaceId;
 
 use super::{
-    bytes::{self, GROUP, PAGE_GROUPS, Piece},
-    op::{Op, Post, Unread},
-    page::{Earlier, Group, Page, Store},
-    silent::Likeness,
-    writers::{Who, Writer, Writers},
+    op::{Op, Post, Store, Unread},
+    page::{Page, Stored},
+    silent::{self, Earlier, Likeness},
+    writers::Who,
 };
 use crate::{
     analyses::redundancy::{
         findings::Tally,
-        room::{Heat, Meter},
+        pieces::{GROUP, PAGE_GROUPS, Piece},
+        room::Room,
     },
+    host,
     maps::pages::{self, PAGE, Pages},
 };
 
-struct Kept {
-    page: Page,
-    is_shared: bool,
-    /// By group.
-    news: [News; PAGE_GROUPS],
-}
-
-#[derive(Clone, Copy)]
-struct News {
-    inherited: u64,
-    /// The bytes of stores that replaced one of the worker's own.
-    rewritten: u64,
+#[repr(C)]
+pub struct Kept {
+    /// The bytes of each group that no other process can read: all or none.
+    pub private: u64,
+    /// Whether the owner does not know some store as it is now. A page that is swept once has none.
+    pub has_changes: bool,
+    /// The bytes that no store covers are the inherited ones.
+    pub page: Page<u64>,
 }
 
 /// What all of a worker's spaces have in common.
 pub struct Desk {
     pub post: Post,
-    pub writers: Writers,
-    /// By the two writers.
-    pub dead: Tally,
-    pub meter: Meter,
-    pub heat: Heat,
+    pub tally: Tally,
+    pub room: Room<SpaceId>,
 }
 
 /// One piece of a store, before the shadow has had its say.
@@ -51,19 +45,20 @@ pub struct Desk {
 pub struct Attempt {
     pub piece: Piece,
     pub who: Who,
-    pub writer: Writer,
     pub is_rest: bool,
     /// The bytes of its group that another thread may have read just before or after it.
     pub contested: u64,
+    /// If it has been marked: the bytes that it kills.
+    pub dead: Option<u64>,
     /// If it is the first piece of a silent store: how, and that store's size.
     pub silent: Option<(Likeness, u16)>,
 }
 
 pub struct Recent {
     space: SpaceId,
-    shadow: Pages<Kept>,
+    pub shadow: Pages<Kept>,
     /// How often everything has been read at once.
-    epoch: u64,
+    pub epoch: u64,
     /// The mappings that other processes have too.
     pub shared: Vec<Range<u64>>,
     /// Whether another process may be reading any byte just now.
@@ -87,23 +82,9 @@ impl Recent {
         }
     }
 
+    /// Takes any load.
     #[inline(always)]
     pub fn read(&mut self, address: u64, size: u64, desk: &mut Desk) {
-        let (index, offset) = ((address / GROUP) as usize, address % GROUP);
-        match self.shadow.get(address / PAGE) {
-            Some(Kept { page, .. }) if offset + size <= GROUP => {
-                page.unread[index % PAGE_GROUPS] &= !Piece { address, size }.mask();
-            }
-            Some(Kept { page, .. }) if size <= GROUP && address % PAGE + size <= PAGE => {
-                page.unread[index % PAGE_GROUPS] &= !(u64::MAX << offset);
-                page.unread[(index + 1) % PAGE_GROUPS] &= u64::MAX << (offset + size - GROUP);
-            }
-            _ => self.read_in_pieces(address, size, desk),
-        }
-    }
-
-    #[inline(never)]
-    fn read_in_pieces(&mut self, address: u64, size: u64, desk: &mut Desk) {
         let space = self.space;
         for piece in Piece::all(address, size) {
             match self.admit(piece.page(), desk) {
@@ -117,53 +98,48 @@ impl Recent {
         }
     }
 
-    /// Counts what a store kills. Returns the last store to its first byte, unless that is inherited.
+    /// Takes a piece of any store.
     #[inline(always)]
-    pub fn store(&mut self, attempt: Attempt, desk: &mut Desk) -> Option<Earlier> {
-        let (index, mask) = (attempt.piece.index(), attempt.piece.mask());
-        match self.shadow.get(attempt.piece.page()) {
-            Some(kept)
-                if kept.page.epoch == self.epoch && kept.news[index].inherited & mask == 0 =>
-            {
-                kept.news[index].rewritten |= mask;
-                let certain = attempt.certain(kept.is_shared | self.is_watched);
-                let store = attempt.store(certain, if self.is_shown { 0 } else { certain });
-                Some(kept.page.store(store, &mut desk.meter, &mut desk.dead))
-            }
-            _ => self.store_first(attempt, desk),
-        }
-    }
-
-    #[inline(never)]
-    fn store_first(&mut self, attempt: Attempt, desk: &mut Desk) -> Option<Earlier> {
-        let Self { space, epoch, is_watched, is_shown, .. } = *self;
-        let piece = attempt.piece;
-        let Some(kept) = self.admit(piece.page(), desk) else {
-            let certain = attempt.certain(is_watched || self.is_shared(piece.page()));
+    pub fn store(&mut self, attempt: Attempt, desk: &mut Desk) {
+        let Self { space, is_watched, is_shown, .. } = *self;
+        let Attempt { piece, who, is_rest, .. } = attempt;
+        let (index, mask) = (piece.index(), piece.mask());
+        let certain = if is_watched { 0 } else { mask & !attempt.contested };
+        let Some(Kept { page, private, has_changes }) = self.admit(piece.page(), desk) else {
+            let kills = if self.is_shared(piece.page()) { 0 } else { certain };
             let unread = if is_shown { Unread::None } else { Unread::Certain };
             attempt.send_silent(space, false, &mut desk.post);
-            attempt.send(space, certain, unread, &mut desk.post);
-            return None;
+            return desk
+                .post
+                .store(space, Store { piece, who, is_counted: is_rest, kills, unread });
         };
-        kept.page.refresh(epoch);
-        let (index, mask) = (piece.index(), piece.mask());
-        let certain = attempt.certain(kept.is_shared | is_watched);
-        let news = &mut kept.news[index];
-        let inherited = news.inherited & mask;
-        news.inherited &= !mask;
-        news.rewritten |= if inherited == mask { 0 } else { mask };
-        let first_byte = 1 << piece.offset();
-        if inherited & first_byte != 0 {
-            let is_retired = kept.page.groups[index].retired & first_byte != 0;
-            attempt.send_silent(space, is_retired, &mut desk.post);
+        let dead = mask
+            & attempt.dead.unwrap_or_else(|| {
+                let left_unread = if is_shown { 0 } else { certain & *private };
+                exchange(&mut page.unread[index], mask, left_unread) & certain
+            });
+        if let Some((likeness, size)) = attempt.silent {
+            let is_retired = page.is_retired(piece.address);
+            match page.writer(piece.address).map(Who::unpacked) {
+                Some(Who { point, .. }) => {
+                    let earlier = Earlier { point, is_retired };
+                    silent::count(who, likeness, Some(earlier), size, &mut desk.tally);
+                }
+                None => attempt.send_silent(space, is_retired, &mut desk.post),
+            }
         }
+        let inherited = mask & !page.stores.covered(index);
+        *has_changes |= inherited != mask;
         if inherited != 0 {
-            let kills = certain & inherited & kept.page.unread[index];
-            attempt.send(space, kills, Unread::All, &mut desk.post);
+            let kills = dead & inherited;
+            let store = Store { piece, who, is_counted: is_rest, kills, unread: Unread::All };
+            desk.post.store(space, store);
         }
-        let store = attempt.store(certain & !inherited, if is_shown { 0 } else { certain });
-        let earlier = kept.page.store(store, &mut desk.meter, &mut desk.dead);
-        (inherited & first_byte == 0).then_some(earlier)
+        page.kill(piece.group(), dead, |writer, amount| {
+            desk.tally.add(Who::unpacked(writer).killed_by(Some(who.point)), amount);
+        });
+        let stored = Stored::new(who.packed(), is_rest, inherited != mask);
+        page.assign(piece, stored, &mut desk.room.meter);
     }
 
     /// A read by something else than an instruction.
@@ -184,9 +160,13 @@ impl Recent {
         }
     }
 
-    pub fn unmap(&mut self, bytes: &Range<u64>, post: &mut Post) {
-        self.shadow.remove(pages::numbers(bytes));
-        post.spread(self.space, bytes, Op::Unmap(pages::numbers(bytes)));
+    pub fn unmap(&mut self, bytes: &Range<u64>, desk: &mut Desk) {
+        self.drop_pages(pages::numbers(bytes), desk);
+        desk.post.spread(self.space, bytes, Op::Unmap(pages::numbers(bytes)));
+    }
+
+    pub fn drop_pages(&mut self, numbers: Range<u64>, desk: &mut Desk) {
+        self.shadow.drain(numbers, |_, kept| desk.room.release(&kept.page));
     }
 
     /// A write by the kernel, for the system call `by`.
@@ -200,14 +180,18 @@ impl Recent {
         let Self { space, epoch, .. } = *self;
         self.shadow.drain(numbers, |number, mut kept| {
             kept.page.refresh(epoch);
-            let send = &mut |op| desk.post.send(space, number * PAGE, op);
-            kept.tell(number, &desk.writers, send);
+            desk.room.release(&kept.page);
+            tell_owner(&mut kept, space, number, &mut desk.post);
         });
     }
 
     /// Visits the pages that it has of a range. Says whether that is all of them.
     #[inline(always)]
-    fn for_pages(&mut self, range: &Range<u64>, mut visit: impl FnMut(&mut Page, u64)) -> bool {
+    fn for_pages(
+        &mut self,
+        range: &Range<u64>,
+        mut visit: impl FnMut(&mut Page<u64>, u64),
+    ) -> bool {
         let numbers = pages::numbers(range);
         if numbers.end == numbers.start + 1 {
             return self
@@ -228,83 +212,40 @@ impl Recent {
         self.shared.iter().any(|range| range.contains(&(number * PAGE)))
     }
 
-    /// A page that it has, or that this touch makes busy.
+    /// A page that it has, or that this touch makes busy. Its masks are up to date.
     #[inline(always)]
     fn admit(&mut self, number: u64, desk: &mut Desk) -> Option<&mut Kept> {
         if self.shadow.get(number).is_none() {
-            let is_swept =
-                self.shadow.get(number.wrapping_sub(1)).is_some_and(|it| it.has_touched_end());
-            if self.is_deferring || !(is_swept || desk.heat.touch(self.space.0, number)) {
-                return None;
-            }
-            let kept = desk.meter.allocate(|| Kept {
-                page: Page::new(u64::MAX, self.epoch),
-                is_shared: self.is_shared(number),
-                news: [News { inherited: u64::MAX, rewritten: 0 }; _],
-            });
-            self.shadow.put(number, kept);
+            self.consider(number, &mut desk.room);
         }
-        self.shadow.get(number)
+        let kept = self.shadow.get(number)?;
+        kept.page.refresh(self.epoch);
+        Some(kept)
+    }
+
+    #[inline(never)]
+    fn consider(&mut self, number: u64, room: &mut Room<SpaceId>) {
+        let is_swept =
+            self.shadow.get(number.wrapping_sub(1)).is_some_and(|it| it.has_touched_end());
+        if self.is_deferring || !(is_swept || room.touch(self.space.0, number)) {
+            return;
+        }
+        let private = if self.is_shared(number) { 0 } else { u64::MAX };
+        let kept =
+            Box::new(Kept { private, has_changes: false, page: Page::new(private, self.epoch) });
+        room.admit(self.space, number, &kept.page);
+        self.shadow.put(number, kept);
     }
 }
 
 impl Kept {
     fn has_touched_end(&self) -> bool {
-        self.page.unread[PAGE_GROUPS - 1] & self.news[PAGE_GROUPS - 1].inherited != u64::MAX
-    }
-
-    fn tell(&mut self, number: u64, writers: &Writers, send: &mut impl FnMut(Op)) {
-        let start = number * PAGE;
-        let is_all_read = self.page.unread == [0; _];
-        for (index, group) in (start / GROUP..).take(PAGE_GROUPS).enumerate() {
-            let Group { starts, counted, retired, .. } = self.page.groups[index];
-            let mut left = self.news[index].rewritten;
-            while left != 0 {
-                let first = left.trailing_zeros() as usize;
-                let stretch = bytes::stretch(starts, first);
-                if let Some(who) = writers.get(self.page.writer(index, first)) {
-                    let (address, size) =
-                        (group * GROUP + first as u64, stretch.count_ones() as u8);
-                    send(Op::Store {
-                        address,
-                        size,
-                        who,
-                        is_rest: false,
-                        kills: 0,
-                        unread: Unread::All,
-                    });
-                }
-                left &= !stretch;
-            }
-            if counted | retired != 0 {
-                send(Op::Flag { group, counted, retired });
-            }
-            if !is_all_read && self.page.unread[index] != u64::MAX {
-                send(Op::Read { group, bytes: !self.page.unread[index] });
-            }
-        }
-        if is_all_read {
-            send(Op::ReadRange(start..start.saturating_add(PAGE)));
-        }
+        const LAST: usize = PAGE_GROUPS - 1;
+        self.page.unread[LAST] != self.private || self.page.stores.covered(LAST) != 0
     }
 }
 
 impl Attempt {
-    /// The bytes that nothing else may have read just before or after it.
-    #[inline(always)]
-    fn certain(self, is_unsure: bool) -> u64 {
-        if is_unsure | (self.writer == Writer::NONE) {
-            0
-        } else {
-            self.piece.mask() & !self.contested
-        }
-    }
-
-    #[inline(always)]
-    fn store(self, kills: u64, unread: u64) -> Store {
-        Store { piece: self.piece, writer: self.writer, is_rest: self.is_rest, kills, unread }
-    }
-
     #[inline(always)]
     fn send_silent(self, space: SpaceId, is_retired: bool, post: &mut Post) {
         let Self { piece: Piece { address, .. }, who, .. } = self;
@@ -312,14 +253,43 @@ impl Attempt {
             post.send(space, address, Op::Silent { address, size, who, likeness, is_retired });
         }
     }
+}
 
-    #[inline(always)]
-    fn send(self, space: SpaceId, kills: u64, unread: Unread, post: &mut Post) {
-        let Self { piece: Piece { address, size }, who, is_rest, .. } = self;
-        post.send(
-            space,
-            address,
-            Op::Store { address, size: size as u8, who, is_rest, kills, unread },
-        );
+/// Gives some bits of a mask the values of `new`, and returns their old ones.
+#[inline(always)]
+pub fn exchange(mask: &mut u64, bits: u64, new: u64) -> u64 {
+    let old = *mask & bits;
+    *mask = *mask ^ old | new & bits;
+    old
+}
+
+host::tuned! {
+    /// Sends what the owner of a page does not know yet.
+    fn tell_owner(kept: &mut Kept, space: SpaceId, number: u64, post: &mut Post) {
+        let Kept { page, has_changes, .. } = kept;
+        let start = number * PAGE;
+        let groups = (start / GROUP..).take(PAGE_GROUPS);
+        for group in groups.clone().take_while(|_| *has_changes) {
+            page.stores.visit(group, u64::MAX, #[inline(always)] |piece, cell| {
+                let stored = Stored(*cell);
+                if stored.is_changed() {
+                    let who = Who::unpacked(stored.writer());
+                    let is_counted = stored.is_counted();
+                    post.store(space, Store { piece, who, is_counted, kills: 0, unread: Unread::All });
+                }
+            });
+        }
+        let is_all_read = page.unread == [0; _];
+        for ((group, &retired), &unread) in groups.zip(&page.retired).zip(&page.unread) {
+            if retired != 0 {
+                post.send(space, start, Op::Retired { group, bytes: retired });
+            }
+            if !is_all_read && unread != u64::MAX {
+                post.send(space, start, Op::Read { group, bytes: !unread });
+            }
+        }
+        if is_all_read {
+            post.send(space, start, Op::ReadRange(start..start.saturating_add(PAGE)));
+        }
     }
 }

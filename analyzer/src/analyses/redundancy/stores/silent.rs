@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{page::Earlier, writers::Writer};
+use super::writers::Who;
 use crate::{
-    analyses::redundancy::findings::{Amount, Tally, Traits},
-    events::{Access, Batch},
+    analyses::redundancy::findings::{Amount, Kind, Pair, Tally, Trait},
+    events::{Access, Batch, PointKey},
     facts::tolerance::Tolerance,
 };
 
@@ -17,29 +17,39 @@ pub enum Likeness {
     Near,
 }
 
+/// The last store to a silent one's first byte.
+#[derive(Clone, Copy)]
+pub struct Earlier {
+    pub point: PointKey,
+    pub is_retired: bool,
+}
+
 /// None unless the store is silent.
 #[inline(always)]
 pub fn check(batch: &Batch, access: &Access, tolerance: &Tolerance) -> Option<Likeness> {
+    let near = || tolerance.applies(access.site) && is_near(batch, access, tolerance);
+    check_exactly(batch, access).or_else(|| near().then_some(Likeness::Near))
+}
+
+/// The same where near matches do not count.
+#[inline(always)]
+pub fn check_exactly(batch: &Batch, access: &Access) -> Option<Likeness> {
     let (is_same, is_zero) = match usize::from(access.size) {
         ..=Access::NARROW => (access.old == access.value, access.value == 0),
         _ => compare_wide(batch, access),
     };
-    if is_same {
-        return Some(if is_zero { Likeness::Zeros } else { Likeness::Same });
-    }
-    (tolerance.applies(access.site) && is_near(batch, access, tolerance)).then_some(Likeness::Near)
+    is_same.then_some(if is_zero { Likeness::Zeros } else { Likeness::Same })
 }
 
-/// Counts a silent store by its writer, and by the last writer and its traits.
+/// Counts a silent store.
 #[inline(always)]
-pub fn count(writer: Writer, likeness: Likeness, earlier: Earlier, size: u16, tally: &mut Tally) {
-    let has_writer = earlier.writer != Writer::NONE;
-    let reused = Traits::REUSED * u8::from(earlier.is_retired & has_writer);
-    let fresh = Traits::FRESH * u8::from((likeness == Likeness::Zeros) & !has_writer);
-    let near = Traits::NEAR * u8::from(likeness == Likeness::Near);
-    let key =
-        (writer.0.into(), u64::from(earlier.writer.0) << 8 | u64::from(reused | fresh | near));
-    tally.add_if(writer != Writer::NONE, key, Amount { count: 1, bytes: size.into() });
+pub fn count(who: Who, likeness: Likeness, earlier: Option<Earlier>, size: u16, tally: &mut Tally) {
+    let pair = Pair::new(Kind::SilentStore, who.point, who.object)
+        .with_other(earlier.map(|earlier| earlier.point))
+        .with_trait(Trait::Reused, earlier.is_some_and(|earlier| earlier.is_retired))
+        .with_trait(Trait::Fresh, likeness == Likeness::Zeros && earlier.is_none())
+        .with_trait(Trait::Near, likeness == Likeness::Near);
+    tally.add(pair, Amount { count: 1, bytes: size.into() });
 }
 
 /// Whether the new bytes equal the old, and whether they are all zero too.

@@ -1,12 +1,13 @@
-//! Short numbers for who stored: a point, and the object that it stored to.
+//! Who stored: a point, and the object that it stored to.
 //!
 //! A dead store is found when it is overwritten. Its block may belong to another object by then.
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+use super::page::Stored;
 use crate::{
-    analyses::redundancy::findings::{Amount, Kind, Pair, Tally, Traits},
+    analyses::redundancy::findings::{Kind, Pair},
     events::{ObjectKey, PointKey},
     maps::DenseMap,
 };
@@ -17,73 +18,74 @@ pub struct Who {
     pub object: ObjectKey,
 }
 
-/// A number below 2^24, so that the shadow holds it in 3 bytes.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub struct Writer(pub u32);
+impl Who {
+    const POINT_BITS: u32 = 24;
 
-impl Writer {
-    pub const NONE: Self = Self(0);
-    const LIMIT: usize = 1 << 24;
+    /// A worker's shadow has room for all of it, which saves a look-up for each store.
+    #[inline(always)]
+    pub fn packed(self) -> u64 {
+        u64::from(self.point.0) | u64::from(self.object.0) << Self::POINT_BITS
+    }
+
+    #[inline(always)]
+    pub fn unpacked(bits: u64) -> Self {
+        let point = PointKey(bits as u32 % (1 << Self::POINT_BITS));
+        Self { point, object: ObjectKey((bits >> Self::POINT_BITS) as u32) }
+    }
+
+    /// The finding that its store is dead, with the point that stored next.
+    #[inline(always)]
+    pub fn killed_by(self, other: Option<PointKey>) -> Pair {
+        Pair::new(Kind::DeadStore, self.point, self.object).with_other(other)
+    }
 }
 
-/// Each worker and each owner has its own numbers.
+/// The number of nobody.
+const NONE: u32 = 0;
+/// An owner's shadow holds a number in the bits that a cell of 4 bytes has left.
+const LIMIT: usize = 1 << (u32::BITS - Stored::WRITER);
+
+/// An owner's own short numbers for who stored.
 #[derive(Default)]
 pub struct Writers {
     /// By point: the object that it last stored to.
-    last: DenseMap<(ObjectKey, Writer)>,
+    last: DenseMap<(ObjectKey, u32)>,
     /// Those of points that stored to several.
-    others: FxHashMap<Who, Writer>,
+    others: FxHashMap<Who, u32>,
     /// By number, less one.
     all: Vec<Who>,
 }
 
 impl Writers {
-    /// None once the numbers have run out.
+    /// That of nobody, once the numbers have run out.
     #[inline(always)]
-    pub fn of(&mut self, who: Who) -> Writer {
+    pub fn number(&mut self, who: Who) -> u64 {
         match self.last.existing(who.point.0) {
-            Some(&mut (object, writer)) if object == who.object && writer != Writer::NONE => writer,
-            _ => self.find(who),
+            Some(&mut (object, number)) if object == who.object && number != NONE => number.into(),
+            _ => self.find(who).into(),
         }
     }
 
-    pub fn get(&self, writer: Writer) -> Option<Who> {
-        Some(self.all[writer.0.checked_sub(1)? as usize])
-    }
-
-    /// `dead` is by the two writers, and `silent` by writer, and by last writer and traits.
-    pub fn pairs(&self, dead: Tally, silent: Tally) -> impl Iterator<Item = (Pair, Amount)> {
-        let dead = dead
-            .into_entries()
-            .map(|((writer, other), amount)| (Kind::DeadStore, writer, other << 8, amount));
-        let silent = silent
-            .into_entries()
-            .map(|((writer, rest), amount)| (Kind::SilentStore, writer, rest, amount));
-        dead.chain(silent).filter_map(|(kind, writer, rest, amount)| {
-            let Who { point, object } = self.get(Writer(writer as u32))?;
-            let other = self.get(Writer((rest >> 8) as u32)).map(|who| who.point);
-            Some((
-                Pair { other, traits: Traits(rest as u8), ..Pair::new(kind, point, object) },
-                amount,
-            ))
-        })
+    #[inline(always)]
+    pub fn get(&self, number: u64) -> Option<Who> {
+        Some(self.all[number.checked_sub(1)? as usize])
     }
 
     #[inline(never)]
-    fn find(&mut self, who: Who) -> Writer {
+    fn find(&mut self, who: Who) -> u32 {
         let last = self.last.entry(who.point.0);
-        let writer = self.others.get(&who).copied().unwrap_or_else(|| {
-            if self.all.len() + 1 == Writer::LIMIT {
-                return Writer::NONE;
+        let number = self.others.get(&who).copied().unwrap_or_else(|| {
+            if self.all.len() + 1 == LIMIT {
+                return NONE;
             }
             self.all.push(who);
-            let writer = Writer(self.all.len() as u32);
-            if last.1 != Writer::NONE {
-                self.others.extend([(Who { object: last.0, ..who }, last.1), (who, writer)]);
+            let number = self.all.len() as u32;
+            if last.1 != NONE {
+                self.others.extend([(Who { object: last.0, ..who }, last.1), (who, number)]);
             }
-            writer
+            number
         });
-        *last = (who.object, writer);
-        writer
+        *last = (who.object, number);
+        number
     }
 }

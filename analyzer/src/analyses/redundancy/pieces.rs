@@ -17,12 +17,6 @@ pub struct Piece {
 }
 
 impl Piece {
-    /// A range that is one piece.
-    #[inline(always)]
-    pub fn whole(address: u64, size: u64) -> Option<Self> {
-        (size.wrapping_sub(1) < GROUP - address % GROUP).then_some(Self { address, size })
-    }
-
     /// All pieces of a range.
     #[inline(always)]
     pub fn all(mut address: u64, mut left: u64) -> impl Iterator<Item = Self> {
@@ -68,18 +62,4 @@ impl Piece {
     pub fn index(self) -> usize {
         self.group() as usize % PAGE_GROUPS
     }
-}
-
-/// The first byte of the *stretch*, what is left of one store, that holds a byte. `starts` has a bit
-/// for each stretch but the first.
-#[inline(always)]
-pub fn stretch_start(starts: u64, byte: usize) -> usize {
-    (starts & u64::MAX >> (63 - byte) | 1).ilog2() as usize
-}
-
-/// A bit for each byte of the stretch that starts at a byte.
-#[inline(always)]
-pub fn stretch(starts: u64, start: usize) -> u64 {
-    let later = starts & (u64::MAX << 1 << start);
-    (later & later.wrapping_neg()).wrapping_sub(1) & u64::MAX << start
 }
