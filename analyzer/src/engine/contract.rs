@@ -56,7 +56,7 @@ pub trait Sliced: Sync {
 /// should do little.
 pub trait Lookout<'a, C, E>: Send {
     /// Takes the next steps. Their batches are [skimmed](crate::events::Batch::is_skimmed), except
-    /// for those that a [`Start`] will hold.
+    /// for those that a [`Start`] will hold, and they may have no runs.
     fn feed(&mut self, _steps: &Steps) {}
 
     /// A worker that goes on from here.

@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use super::{order::Order, plan::LEAD_IN, reader::Filled, stage::Stage, stream::Stream};
 use crate::{
     calls, contexts,
-    events::{Batch, Carried, Interval, ProbeFinder, SourceError, Step, Steps},
+    events::{Batch, Carried, Interval, ProbeFinder, Role, SourceError, Step, Steps},
     objects::Tracker,
     regions::{self, Habits},
 };
@@ -181,7 +181,8 @@ impl<'a> Playhead<'a> {
         self.work += self.stage.plan.work(&batch);
         self.threads.entry(batch.thread).or_default().remember(batch.clone());
         self.spare.push_back(batch.clone());
-        let mut steps = Steps { role, ..self.order.supply(batch)? };
+        let has_workers = !self.is_scout || role == Role::Skimmed;
+        let mut steps = Steps { role, ..self.order.supply(batch, has_workers)? };
         self.objects.iter_mut().for_each(|objects| objects.follow(&mut steps));
         self.note_intervals(&steps);
         Ok(Some(steps))

@@ -47,11 +47,12 @@ impl<'t> Order<'t> {
         }
     }
 
-    /// Takes the batch that was needed, and merges until it needs another.
-    pub fn supply(&mut self, batch: Arc<Batch>) -> Result<Steps, TraceError> {
+    /// Takes the batch that was needed, and merges until it needs another. The steps may lack their runs
+    /// unless those are `wanted`.
+    pub fn supply(&mut self, batch: Arc<Batch>, wanted: bool) -> Result<Steps, TraceError> {
         match self {
             Self::Recorded(merger) => merger.supply(batch),
-            Self::Uniform(merger) => merger.supply(batch),
+            Self::Uniform(merger) => merger.supply(batch, wanted),
         }
     }
 

@@ -63,7 +63,7 @@ impl<'t> RoundRobin<'t> {
             slice: Steps::default(),
         };
         roots.into_iter().for_each(|thread| merger.start(thread));
-        merger.advance();
+        merger.advance(false);
         merger
     }
 
@@ -73,12 +73,12 @@ impl<'t> RoundRobin<'t> {
     }
 
     /// Takes the batch that was needed, and merges until it needs another.
-    pub fn supply(&mut self, batch: Arc<Batch>) -> Result<Steps, TraceError> {
+    pub fn supply(&mut self, batch: Arc<Batch>, with_runs: bool) -> Result<Steps, TraceError> {
         let timed = &self.segments[self.needs().expect("a batch was needed")];
         self.slice.steps.extend(self.spaces.open_window(timed)?);
         self.slice.joined = Some(batch.clone());
         self.lanes[batch.thread.index()].load(timed, batch);
-        self.advance();
+        self.advance(with_runs);
         Ok(std::mem::take(&mut self.slice))
     }
 
@@ -95,7 +95,7 @@ impl<'t> RoundRobin<'t> {
         self.moving.push_back(thread);
     }
 
-    fn advance(&mut self) {
+    fn advance(&mut self, with_runs: bool) {
         loop {
             while let Some(&thread) = self.moving.front() {
                 if !self.settle(thread) {
@@ -109,7 +109,7 @@ impl<'t> RoundRobin<'t> {
             } else if self.running.is_empty() {
                 return;
             } else {
-                self.take_turns();
+                self.take_turns(with_runs);
             }
         }
     }
@@ -161,14 +161,23 @@ impl<'t> RoundRobin<'t> {
     }
 
     /// Lets the running threads take turns until one of them must stop.
-    fn take_turns(&mut self) {
+    fn take_turns(&mut self, with_runs: bool) {
         let turns_left = |thread: &ThreadId| self.lanes[thread.index()].turns_left();
         let turns = self.running.iter().map(turns_left).min().unwrap_or(0);
         let round: Vec<Run> = (self.running.iter())
             .map(|thread| self.lanes[thread.index()].take_turns(turns, &mut self.slice))
             .collect();
+        if with_runs {
+            self.list_runs(&round, turns);
+        }
+        let has_stopped = |thread: &ThreadId| self.lanes[thread.index()].turns_left() == 0;
+        self.moving.extend(self.running.extract_if(.., has_stopped));
+    }
+
+    /// `round` has each running thread's accesses.
+    fn list_runs(&mut self, round: &[Run], turns: u32) {
         let first = self.slice.runs.len();
-        if let [alone] = round[..] {
+        if let &[alone] = round {
             self.slice.runs.push(alone);
         } else {
             for turn in 0..turns {
@@ -178,8 +187,6 @@ impl<'t> RoundRobin<'t> {
             }
         }
         self.slice.steps.push(Step::Runs(first..self.slice.runs.len()));
-        let has_stopped = |thread: &ThreadId| self.lanes[thread.index()].turns_left() == 0;
-        self.moving.extend(self.running.extract_if(.., has_stopped));
     }
 }
 
