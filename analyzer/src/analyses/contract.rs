@@ -13,7 +13,7 @@ use crate::{
 pub const EVERYTHING: &str = "all";
 
 /// One question about a run: slices to counts and edges, edges to counts, and counts to rows.
-pub trait Analysis: Sliced + Sized + 'static {
+pub trait Analysis: Sliced + Send + Sized + 'static {
     /// Its name for `--only`.
     const NAME: &'static str;
     /// The names of the parts that can be chosen one by one.
@@ -45,7 +45,7 @@ pub trait Analysis: Sliced + Sized + 'static {
 }
 
 /// Any analysis, with the total of its counts.
-pub trait Chosen: Job {
+pub trait Chosen: Job + Send {
     /// As [`Analysis::FINDS_ORIGINS`].
     fn finds_origins(&self) -> bool;
 

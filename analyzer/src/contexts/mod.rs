@@ -22,6 +22,7 @@ use rewake_formats::{
     trace::{Segment, SiteId, TraceError},
 };
 pub use saved::Paths;
+use tracker::Memos;
 pub use tracker::Tracker;
 use tree::{Step, Tree};
 use windows::ReturnAddresses;
@@ -34,6 +35,8 @@ pub struct Contexts<'a> {
     regions: Regions,
     return_addresses: ReturnAddresses<'a>,
     tree: Mutex<Tree>,
+    /// Those of trackers that have ended, so that the next need not ask the tree all over again.
+    spare_memos: Mutex<Vec<Memos>>,
 }
 
 impl<'a> Contexts<'a> {
@@ -41,7 +44,7 @@ impl<'a> Contexts<'a> {
     pub fn new(subject: &'a Subject, regions: Regions) -> Self {
         let tree = Mutex::new(Tree::new(Runtimes::new(subject).in_openmp()));
         let return_addresses = ReturnAddresses::new(subject);
-        Self { subject, regions, return_addresses, tree }
+        Self { subject, regions, return_addresses, tree, spare_memos: Mutex::default() }
     }
 
     /// The context at the end of each path of return addresses, which a window has opened with. Without

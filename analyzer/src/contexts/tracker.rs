@@ -17,6 +17,9 @@ use crate::{
     maps::Memo,
 };
 
+/// Memos with more answers are not used again, since each core would keep as many.
+const MOST_KEPT: usize = 1 << 18;
+
 const TOO_MANY: &str = "the program has too many calling contexts; pass --no-contexts";
 
 /// The contexts of all threads' frames.
@@ -26,9 +29,22 @@ pub struct Tracker<'a> {
     threads: FxHashMap<ThreadId, Thread<'a>>,
     /// The frames that forked children will start with.
     inherited: FxHashMap<ThreadId, Vec<Frame>>,
-    /// The tree's answers, so that it is seldom locked. There are no points unless they are wanted.
+    /// None until its first batch, since many trackers only wait.
+    memos: Option<Memos>,
+}
+
+/// The tree's answers, so that it is seldom locked.
+#[derive(Default)]
+pub struct Memos {
     callees: Memo,
-    points: Option<Memo>,
+    points: Memo,
+}
+
+impl Drop for Tracker<'_> {
+    fn drop(&mut self) {
+        let is_small = |memos: &Memos| memos.callees.len() + memos.points.len() <= MOST_KEPT;
+        self.contexts.spare_memos.lock().extend(self.memos.take().filter(is_small));
+    }
 }
 
 #[derive(Clone)]
@@ -53,28 +69,38 @@ impl<'a> Tracker<'a> {
             wants,
             threads: FxHashMap::default(),
             inherited: FxHashMap::default(),
-            callees: Memo::default(),
-            points: wants.points.then(Memo::default),
+            memos: None,
         }
     }
 
     /// A copy that goes on from here.
     pub fn fork(&self) -> Self {
-        let empty = Self::new(self.contexts, self.wants);
-        Self { threads: self.threads.clone(), inherited: self.inherited.clone(), ..empty }
+        let Self { contexts, wants, .. } = *self;
+        let (threads, inherited) = (self.threads.clone(), self.inherited.clone());
+        Self { contexts, wants, threads, inherited, memos: None }
     }
 
     /// Fills the contexts of a thread's next batch, which has its stack and its probed blocks.
     pub fn follow(&mut self, segment: &Segment, batch: &mut Batch) -> Result<(), SourceError> {
+        let spare = || self.contexts.spare_memos.lock().pop().unwrap_or_default();
+        let mut memos = self.memos.take().unwrap_or_else(spare);
         match self.contexts.subject.options.contexts {
-            true => self.fill_spans(segment, batch)?,
+            true => self.fill_spans(segment, batch, &mut memos.callees)?,
             false => batch.spans.push(Span::default()),
         }
-        self.fill_points(batch);
+        if self.wants.points {
+            self.fill_points(batch, &mut memos.points);
+        }
+        self.memos = Some(memos);
         if self.contexts.tree.lock().is_too_large() { Err(TOO_MANY.into()) } else { Ok(()) }
     }
 
-    fn fill_spans(&mut self, segment: &Segment, batch: &mut Batch) -> Result<(), SourceError> {
+    fn fill_spans(
+        &mut self,
+        segment: &Segment,
+        batch: &mut Batch,
+        callees: &mut Memo,
+    ) -> Result<(), SourceError> {
         let Self { contexts, wants, .. } = *self;
         let trace = contexts.subject.trace;
         let thread = self.threads.entry(batch.thread).or_insert_with(|| Thread {
@@ -87,7 +113,7 @@ impl<'a> Tracker<'a> {
             segment,
             batch,
             thread,
-            callees: &mut self.callees,
+            callees,
             window: window_steps(contexts, segment, batch)?,
             calls: &batch.calls,
         };
@@ -121,8 +147,7 @@ impl<'a> Tracker<'a> {
         Ok(())
     }
 
-    fn fill_points(&mut self, batch: &mut Batch) {
-        let Some(memo) = &mut self.points else { return };
+    fn fill_points(&self, batch: &mut Batch, memo: &mut Memo) {
         let tree = &self.contexts.tree;
         let point = |memo: &mut Memo, context: ContextKey, site: SiteId| {
             PointKey(memo.get(context.0, site, move || tree.lock().point(context, site).0))

@@ -8,7 +8,7 @@ use rewake_formats::{
 use crate::{
     Options,
     analyses::{ALL, Analysis, Chosen, EVERYTHING, Phases, Totals, hierarchies},
-    engine::Running,
+    engine::{Crew, Running, Timings},
     subject::Subject,
 };
 
@@ -31,8 +31,8 @@ impl Options {
 }
 
 /// Starts the analyses that were asked for and can run, and notes which those are.
-pub fn choose(subject: &Subject, info: &mut RunInfo) -> Vec<Box<dyn Chosen>> {
-    let mut jobs: Vec<Box<dyn Chosen>> = vec![Box::new(Running::new(Totals))];
+pub fn choose(subject: &Subject, info: &mut RunInfo, timings: &Timings) -> Vec<Box<dyn Chosen>> {
+    let mut wanted = Vec::new();
     let is_estimate = subject.options.representatives;
     // An estimate has its phases already.
     for listing in ALL.iter().filter(|listing| !is_estimate || listing.name != Phases::NAME) {
@@ -50,9 +50,12 @@ pub fn choose(subject: &Subject, info: &mut RunInfo) -> Vec<Box<dyn Chosen>> {
         }
         if !kinds.is_empty() {
             info.analyses.extend(kinds.iter().map(|kind| kind.to_string()));
-            jobs.push((listing.start)(subject, &kinds));
+            wanted.push((listing.start, kinds));
         }
     }
+    let mut crew = Crew::new(timings, subject.options.jobs);
+    let mut jobs = crew.map("prepare", wanted, |(start, kinds)| start(subject, &kinds));
+    jobs.insert(0, Box::new(Running::new(Totals)));
     jobs
 }
 

@@ -95,7 +95,7 @@ pub fn analyze(
     let program = timings.serial("prepare", || Program::new(trace.code().sites()));
     let subject = Subject::new(trace, &program, options, source.has_values());
 
-    let chosen = timings.serial("prepare", || choose(&subject, &mut info));
+    let chosen = choose(&subject, &mut info, timings);
     let sampled = options.representatives.then(|| sample(&subject, source, &mut info, watchers));
     let (phases, sampling) = sampled.transpose()?.unzip();
     let sampled_instructions = sampling.as_ref().map(Sampling::instructions);

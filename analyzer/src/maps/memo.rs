@@ -30,6 +30,11 @@ impl Default for Memo {
 }
 
 impl Memo {
+    /// How many pairs it knows.
+    pub fn len(&self) -> usize {
+        self.all.len()
+    }
+
     /// The number of a pair, which `ask` gives the first time.
     #[inline(always)]
     pub fn get(&mut self, key: u32, site: SiteId, ask: impl FnOnce() -> u32) -> u32 {

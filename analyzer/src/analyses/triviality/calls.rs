@@ -67,6 +67,10 @@ impl Calls {
         self.cost = 0;
     }
 
+    pub fn is_running(&self) -> bool {
+        self.watch.is_running()
+    }
+
     /// Whether a trivial call is running.
     #[inline]
     pub fn is_trivial(&self) -> bool {

@@ -14,6 +14,7 @@ mod plan;
 mod rows;
 mod rule;
 mod shortcuts;
+mod survey;
 mod worker;
 
 use findings::Findings;

@@ -3,6 +3,7 @@
 use std::{cell::Cell, ops::Range};
 
 use rewake_formats::trace::SiteId;
+use rustc_hash::FxHashMap;
 
 use super::{
     Triviality,
@@ -30,71 +31,86 @@ pub enum Test<'a> {
     Lanes(Box<Lanes<'a>>),
 }
 
-/// What to do for a block of one length.
+/// What to check in a block of one length.
 pub struct Plan<'a> {
     pub block: Block,
-    /// The number of the plan for another length, since stamps and faults cut blocks short.
-    other: u32,
-    /// How many words its probes read.
-    pub words: u32,
     steps: Range<u32>,
     /// If a math function starts here, the test of its arguments.
     pub entry: Option<Box<Lanes<'a>>>,
     pub last: SiteId,
     pub cost: u64,
-    /// The numbers of the last two plans that followed it.
-    pub successors: [u32; 2],
+}
+
+/// All that matters of a block without checks, as most are.
+#[derive(Clone, Copy, Default)]
+#[repr(align(32))]
+pub struct Outline {
+    /// 0 if it stands for no block.
+    length: u32,
+    /// That of its plan.
+    pub number: u32,
+    /// How many words its probes read.
+    pub words: u32,
+    pub last: SiteId,
+    pub cost: u64,
+    pub has_steps: bool,
+    pub is_entry: bool,
 }
 
 /// The plans of one segment. They lie in the order in which they first ran, which the CPU's prefetcher
-/// can follow, and are numbered from 1.
+/// can follow.
 pub struct Plans<'a> {
     planner: Planner<'a>,
-    by_first_site: DenseMap<u32>,
+    /// For the length that a block last had, since stamps and faults cut blocks short.
+    by_first_site: DenseMap<Outline>,
+    outlines: FxHashMap<Block, Outline>,
     plans: Vec<Plan<'a>>,
     steps: Vec<Step<'a>>,
 }
 
 impl<'a> Plans<'a> {
     pub fn new(analysis: &'a Triviality, subject: &'a Subject, wants: &'a Wants) -> Self {
-        let (by_first_site, plans, steps) = Default::default();
-        Self { planner: Planner { analysis, subject, wants }, by_first_site, plans, steps }
-    }
-
-    /// The number of a block's plan.
-    #[inline(always)]
-    pub fn find(&mut self, block: Block) -> u32 {
-        let number = *self.by_first_site.entry(block.first.0);
-        match self.plans.get((number as usize).wrapping_sub(1)) {
-            Some(plan) if plan.block.length == block.length => number,
-            _ => self.find_other(block, number),
+        Self {
+            planner: Planner { analysis, subject, wants },
+            by_first_site: DenseMap::default(),
+            outlines: FxHashMap::default(),
+            plans: Vec::new(),
+            steps: Vec::new(),
         }
     }
 
+    /// A block's outline, if it is at hand.
     #[inline(always)]
-    pub fn get(&mut self, number: u32) -> (&mut Plan<'a>, &[Step<'a>]) {
-        let plan = &mut self.plans[number as usize - 1];
-        let steps = &self.steps[plan.steps.start as usize..plan.steps.end as usize];
-        (plan, steps)
+    pub fn recall(&mut self, block: Block) -> Option<&Outline> {
+        let outline = &*self.by_first_site.existing(block.first.0)?;
+        (outline.length == block.length).then_some(outline)
     }
 
-    /// Finds or makes the plan, and puts it first among those of its site.
+    /// Puts that at hand.
     #[cold]
-    #[inline(never)]
-    fn find_other(&mut self, block: Block, first: u32) -> u32 {
-        let (mut before, mut number) = (0, first);
-        while number != 0 && self.get(number).0.block != block {
-            (before, number) = (number, self.get(number).0.other);
-        }
-        if number == 0 {
-            self.plans.push(self.planner.plan(block, &mut self.steps));
-            number = self.plans.len() as u32;
-        } else {
-            self.get(before).0.other = self.get(number).0.other;
-        }
-        self.get(number).0.other = first;
-        *self.by_first_site.entry(block.first.0) = number;
-        number
+    pub fn prepare(&mut self, block: Block) -> Outline {
+        let outline = *self.outlines.entry(block).or_insert_with(|| {
+            let (plan, words) = self.planner.plan(block, &mut self.steps);
+            let outline = Outline {
+                length: block.length,
+                number: self.plans.len() as u32,
+                words,
+                last: plan.last,
+                cost: plan.cost,
+                has_steps: !plan.steps.is_empty(),
+                is_entry: plan.entry.is_some(),
+            };
+            self.plans.push(plan);
+            outline
+        });
+        *self.by_first_site.entry(block.first.0) = outline;
+        outline
+    }
+
+    #[inline(always)]
+    pub fn get(&self, number: u32) -> (&Plan<'a>, &[Step<'a>]) {
+        let plan = &self.plans[number as usize];
+        (plan, &self.steps[plan.steps.start as usize..plan.steps.end as usize])
     }
 }
 
@@ -107,7 +123,8 @@ struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
-    fn plan(self, block: Block, steps: &mut Vec<Step<'a>>) -> Plan<'a> {
+    /// With the number of words that the block's probes read.
+    fn plan(self, block: Block, steps: &mut Vec<Step<'a>>) -> (Plan<'a>, u32) {
         let Self { analysis, subject, wants } = self;
         let lanes = |rule, site| Lanes::new(rule, wants.probe(site), subject.options.abs_tolerance);
         let (mut words, start, mut cost, mut last) = (0, steps.len() as u32, 0, block.first);
@@ -122,7 +139,6 @@ impl<'a> Planner<'a> {
             (cost, last) = (cost + analysis.costs[site.index()], site);
         }
         let entry = analysis.entries.get(&block.first).map(|rule| lanes(rule, block.first).into());
-        let (steps, successors) = (start..steps.len() as u32, [0; 2]);
-        Plan { block, other: 0, words, steps, entry, last, cost, successors }
+        (Plan { block, steps: start..steps.len() as u32, entry, last, cost }, words)
     }
 }

@@ -11,8 +11,9 @@ use super::{
     calls::Calls,
     check::Words,
     findings::{Cause, Findings, Scope, Set, Variant, add_all},
-    plan::{Plan, Plans, Step, Test},
+    plan::{Plans, Step, Test},
     rule::{Held, MAX_CONDITIONS},
+    survey::{Listed, Survey, Totals},
 };
 use crate::{
     dataflow::Locations,
@@ -26,17 +27,15 @@ use crate::{
 /// A long block can have a new set in every execution. One with more than this in a slice is
 /// marked at once, as if every register were live after it, so that memory stays bounded.
 const MAX_LONG_SETS: usize = 1 << 10;
-/// Entries in the table of transfers that were seen lately.
-const RECENT: usize = 1 << 13;
 
 pub struct Checker<'a> {
     plans: Plans<'a>,
     counter: Counter<'a>,
     /// None if the trace holds no math function.
     calls: Option<Calls>,
-    /// The number of the last plan that ran; 0 before the first.
-    last: u32,
-    recent: Box<[Option<(SiteId, SiteId)>; RECENT]>,
+    survey: Survey,
+    /// The last site of the last batch.
+    last: Option<SiteId>,
     /// A block that the end of a batch cut short. What held in it is in `held`.
     unfinished: Option<(Block, ContextKey)>,
     held: Vec<Held>,
@@ -49,12 +48,31 @@ struct Counter<'a> {
     analysis: &'a Triviality,
     subject: &'a Subject<'a>,
     thread: ThreadId,
-    /// By the number of the plan and the context, and by the set.
+    /// By [`Planned::key`].
     planned: Tally<u64>,
     /// The same for blocks that were put together or are long.
     short: FxHashMap<(Block, ContextKey, u64), u64>,
     long: FxHashMap<Block, LongSets>,
     findings: Findings,
+}
+
+/// How a block ran: the number of its plan, and what held.
+struct Planned {
+    number: u32,
+    context: ContextKey,
+    set: u64,
+}
+
+impl Planned {
+    /// It is never two zeros, which a [`Tally`] cannot hold.
+    #[inline(always)]
+    fn key(self) -> (u64, u64) {
+        (u64::from(self.number + 1) << 32 | u64::from(self.context.0), self.set)
+    }
+
+    fn of((place, set): (u64, u64)) -> Self {
+        Self { number: (place >> 32) as u32 - 1, context: ContextKey(place as u32), set }
+    }
 }
 
 #[derive(Default)]
@@ -83,8 +101,8 @@ impl<'a> Checker<'a> {
             counter: Counter::new(analysis, subject, thread),
             calls: (!analysis.entries.is_empty())
                 .then(|| Calls::new(subject.options.costs.heavy())),
-            last: 0,
-            recent: vec![None; RECENT].try_into().expect("the length is right"),
+            survey: Survey::new(),
+            last: None,
             unfinished: None,
             held: Vec::new(),
             cost: 0,
@@ -92,11 +110,10 @@ impl<'a> Checker<'a> {
     }
 
     #[inline(always)]
-    fn run(&mut self, block: Block, context: ContextKey, index: usize, input: &mut Operands) {
+    fn run(&mut self, number: u32, context: ContextKey, index: usize, input: &Operands) {
         let ends_batch = index + 1 == input.batch.blocks.len();
-        let number = self.plans.find(block);
-        let last = self.follow(number, block.first);
         let ((plan, steps), counter) = (self.plans.get(number), &mut self.counter);
+        let block = plan.block;
         let scope = (context, counter.thread);
         // All of a trivial call is dead already, so nothing in it counts again.
         let mut counted = Held::MAX;
@@ -115,7 +132,7 @@ impl<'a> Checker<'a> {
         }
         if steps.len() > Set::SHORT || ends_batch || self.unfinished.is_some() {
             let program = counter.subject.program;
-            let goes_on = last.is_some_and(|last| program.next(last) == Some(block.first));
+            let goes_on = self.last.is_some_and(|last| program.next(last) == Some(block.first));
             if let Some((start, context)) = self.unfinished.take_if(|_| !goes_on) {
                 counter.count(start, context, &mut self.held);
             }
@@ -133,42 +150,42 @@ impl<'a> Checker<'a> {
             for (index, step) in steps.iter().enumerate() {
                 set |= u64::from(counter.check(step, scope, input) & counted) << (8 * index);
             }
-            counter.planned.add((u64::from(number) << 32 | u64::from(context.0), set), 1);
+            counter.planned.add(Planned { number, context, set }.key(), 1);
         }
-        input.registers = &input.registers[plan.words as usize..];
-        self.cost += plan.cost;
-    }
-
-    /// Notes the transfer to a plan's first site, and returns the site that it came from.
-    #[inline(always)]
-    fn follow(&mut self, number: u32, first: SiteId) -> Option<SiteId> {
-        let earlier = std::mem::replace(&mut self.last, number);
-        let (&mut Plan { last, ref mut successors, .. }, _) =
-            (earlier != 0).then(|| self.plans.get(earlier))?;
-        if (successors[0] != number) & (successors[1] != number) {
-            *successors = [number, successors[0]];
-            let slot = (last.0.wrapping_mul(0x9e37_79b9) >> 16 ^ first.0) as usize % RECENT;
-            if self.recent[slot].replace((last, first)) != Some((last, first)) {
-                self.counter.findings.transfers.insert((last, first));
-            }
-        }
-        Some(last)
     }
 
     #[inline(always)]
     fn take(&mut self, batch: &Batch) {
-        let mut input = Operands { batch, registers: &batch.operands, accesses: &[] };
-        let (mut index, mut start) = (0, 0);
-        for (context, blocks) in batch.blocks_by_context() {
-            for &block in blocks {
-                let end = batch.block_ends[index] as usize;
-                input.accesses = &batch.accesses[std::mem::replace(&mut start, end)..end];
-                self.run(block, context, index, &mut input);
-                index += 1;
-            }
+        // A math function's cost is that of all its blocks.
+        let is_in_call = self.calls.as_ref().is_some_and(Calls::is_running);
+        let mut survey = |lists_all| {
+            self.survey.take(&mut self.plans, &batch.blocks, lists_all, Totals::after(self.last))
+        };
+        let mut totals = survey(is_in_call);
+        if totals.has_entry && !is_in_call {
+            totals = survey(true);
         }
-        let is_used_up = input.registers.is_empty();
+        let is_used_up = totals.words as usize == batch.operands.len();
         assert!(is_used_up, "a batch has operands of instructions that did not retire");
+        let mut spans = &batch.spans[..];
+        for at in 0..totals.listed {
+            let Listed { index, number, operands } = self.survey.listed[at];
+            while let [_, next, ..] = spans
+                && next.block <= index
+            {
+                spans = &spans[1..];
+            }
+            let context = spans.first().map_or(ContextKey::ROOT, |span| span.context);
+            let index = index as usize;
+            let start = batch.block_ends.get(index.wrapping_sub(1)).copied().unwrap_or(0);
+            let accesses = &batch.accesses[start as usize..batch.block_ends[index] as usize];
+            let registers = &batch.operands[operands as usize..];
+            self.run(number, context, index, &Operands { batch, registers, accesses });
+        }
+        self.cost += totals.cost;
+        if !batch.blocks.is_empty() {
+            self.last = Some(totals.last);
+        }
     }
 }
 
@@ -177,9 +194,7 @@ impl SegmentObserver<Findings> for Checker<'_> {
     fn lead_in(&mut self, earlier: &[Arc<Batch>]) {
         earlier.iter().for_each(|batch| self.feed(batch));
         let Counter { analysis, subject, thread, .. } = self.counter;
-        let early = std::mem::replace(&mut self.counter, Counter::new(analysis, subject, thread));
-        // They are noted only once.
-        self.counter.findings.transfers = early.findings.transfers;
+        self.counter = Counter::new(analysis, subject, thread);
         self.cost = 0;
     }
 
@@ -191,12 +206,13 @@ impl SegmentObserver<Findings> for Checker<'_> {
     }
 
     fn finish(self, ends_segment: bool) -> Findings {
-        let Self { mut plans, mut counter, calls, unfinished, mut held, cost, .. } = self;
+        let Self { plans, mut counter, survey, calls, unfinished, mut held, cost, .. } = self;
         let planned = std::mem::take(&mut counter.planned).into_entries();
         add_all(
             &mut counter.short,
-            planned.map(|((place, set), count)| {
-                ((plans.get((place >> 32) as u32).0.block, ContextKey(place as u32), set), count)
+            planned.map(|(key, count)| {
+                let Planned { number, context, set } = Planned::of(key);
+                ((plans.get(number).0.block, context, set), count)
             }),
         );
         if let Some((block, context)) = unfinished.filter(|_| ends_segment) {
@@ -205,6 +221,7 @@ impl SegmentObserver<Findings> for Checker<'_> {
         if let Some(mut calls) = calls.filter(|_| ends_segment) {
             calls.end(&mut counter.findings);
         }
+        counter.findings.transfers = survey.transfers;
         counter.findings.costs.insert(counter.thread, cost);
         counter.finish()
     }
@@ -224,7 +241,7 @@ impl<'a> Counter<'a> {
     }
 
     #[inline(always)]
-    fn check(&mut self, step: &Step, scope: Scope, input: &mut Operands) -> Held {
+    fn check(&mut self, step: &Step, scope: Scope, input: &Operands) -> Held {
         let (registers, mut access) = (&input.registers[step.offset as usize..], None);
         if let Some(guess) = &step.access {
             access = input.accesses.get(guess.get() as usize).filter(|a| a.site == step.site);

@@ -64,7 +64,7 @@ pub fn merge_shards(
     let tables = ResultWriter::create(output, &info.trace, force)?;
     let program = Program::new(trace.code().sites());
     let subject = Subject::new(trace, &program, options, source.has_values());
-    let chosen = choose(&subject, &mut info);
+    let chosen = choose(&subject, &mut info, Timings::NONE);
     // Shards keep no snapshots, so a scout makes them again.
     let (remembered, _) = passes::split_for_history(&subject, &chosen);
     let run = Run::new(&subject, source, &remembered, Watchers::NONE)?;

@@ -116,7 +116,7 @@ pub fn analyze_shard(
     let writer = Writer::create(&output.join(shard.file_name()), &manifest, options.force)?;
     let program = timings.serial("prepare", || Program::new(trace.code().sites()));
     let subject = Subject::new(trace, &program, options, source.has_values());
-    let chosen = timings.serial("prepare", || choose(&subject, &mut describe(trace, options)));
+    let chosen = choose(&subject, &mut describe(trace, options), timings);
     let jobs = Vec::from_iter(chosen.iter().map(|job| &**job as &dyn Job));
 
     let run = Run::new(&subject, source, &jobs, watchers)?;
