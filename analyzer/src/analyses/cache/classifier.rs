@@ -76,11 +76,10 @@ impl<'a> Classifier<'a> {
         }
     }
 
-    /// Makes the touches and edits of a round, in order.
+    /// Makes the touches and edits of a round, in order. Most families have one member, which is
+    /// compiled apart.
     #[inline(always)]
-    fn classify(&mut self, reports: &[Report], mut edits: &[(&Edit, &[User])]) {
-        self.sort_touches(reports);
-        let members = self.family.members.len();
+    fn classify(&mut self, members: usize, reports: &[Report], mut edits: &[(&Edit, &[User])]) {
         let is_shared = self.family.is_shared;
         let start = self.start;
         for word in 0..usize::from(reports[0].round).div_ceil(64) {
@@ -162,6 +161,10 @@ impl Owner<Counts, Letter> for Classifier<'_> {
 
 host::tuned! {
     fn classify(classifier: &mut Classifier, reports: &[Report], edits: &[(&Edit, &[User])]) {
-        classifier.classify(reports, edits);
+        classifier.sort_touches(reports);
+        match classifier.family.members.len() {
+            1 => classifier.classify(1, reports, edits),
+            members => classifier.classify(members, reports, edits),
+        }
     }
 }

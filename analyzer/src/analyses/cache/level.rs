@@ -64,16 +64,8 @@ impl Store {
     #[inline(always)]
     fn touch(&mut self, line: u64, last: u64, now: u64) -> bool {
         match self {
-            // Without an early end, the search and the shift take a few vector instructions each.
-            Self::Sets(sets) => unrolled!(sets.of(line), |set| {
-                let found = set.iter().fold(false, |found, &way| found | (way == last));
-                for way in (1..set.len()).rev() {
-                    set[way] = select_unpredictable(set[way - 1] > last, set[way - 1], set[way]);
-                }
-                set[0] = now;
-                found & (last >= FIRST_TIME)
-            }),
-            Self::Full(twin) => twin.touch(last, now),
+            Self::Sets(sets) => unrolled!(sets.of(line), |set| touch_set(set, last, now)),
+            Self::Full(twin) => touch_full(twin, last, now),
         }
     }
 
@@ -86,6 +78,29 @@ impl Store {
             Self::Full(twin) => twin.remove(time),
         }
     }
+}
+
+#[inline(always)]
+fn touch_set(set: &mut [u64], last: u64, now: u64) -> bool {
+    let oldest = set.len() - 1;
+    if last < set[oldest] {
+        set.copy_within(..oldest, 1);
+        set[0] = now;
+        return false;
+    }
+    // Without an early end, the search and the shift take a few vector instructions each.
+    let found = set.iter().fold(false, |found, &way| found | (way == last));
+    for way in (0..oldest).rev() {
+        set[way + 1] = select_unpredictable(set[way] > last, set[way], set[way + 1]);
+    }
+    set[0] = now;
+    found && last >= FIRST_TIME
+}
+
+/// Inlined, it would cost the loop registers even where no level is fully associative.
+#[inline(never)]
+fn touch_full(twin: &mut Twin, last: u64, now: u64) -> bool {
+    twin.touch(last, now)
 }
 
 struct Cache {

@@ -4,10 +4,12 @@ use rewake_formats::trace::ThreadId;
 use serde::{Deserialize, Serialize};
 
 use super::log::bytes;
-use crate::maps::Spillable;
+use crate::{host, maps::Spillable};
 
 /// How many of a part's lines a page has.
 pub const LINES: usize = 32;
+/// How many cells ahead are fetched, since most programs that miss much walk upwards.
+const AHEAD: usize = 16;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Page {
@@ -73,6 +75,7 @@ impl Seats {
     fn of_line(&mut self, index: usize, at: usize) -> &mut [u64] {
         let (holder, cells) = &mut self.0[index];
         let width = holder.width as usize;
+        cells.get(at * width + AHEAD).into_iter().for_each(host::prefetch);
         &mut cells[at * width..][..width]
     }
 

@@ -4,17 +4,22 @@ use rewake_formats::caches::Geometry;
 
 use crate::shared_memory::Homes;
 
-/// Compiles work on a set apart for the usual numbers of ways, so that its loops are unrolled.
+/// Compiles work on a set apart for the usual numbers of ways, so that its loops are unrolled. Each
+/// length must be a constant in its arm, or else the compiler makes one arm of them all.
 macro_rules! unrolled {
     ($ways:expr, |$set:ident| $work:expr) => {
-        match $ways {
-            $set if $set.len() == 8 => $work,
-            $set if $set.len() == 16 => $work,
-            $set if $set.len() == 4 => $work,
-            $set if $set.len() == 12 => $work,
-            $set => $work,
-        }
+        unrolled!($ways, |$set| $work, [4, 8, 12, 16])
     };
+    ($ways:expr, |$set:ident| $work:expr, [$($length:literal),*]) => {{
+        let $set = $ways;
+        match $set.len() {
+            $($length => {
+                let $set = &mut $set[..$length];
+                $work
+            })*
+            _ => $work,
+        }
+    }};
 }
 pub(super) use unrolled;
 
