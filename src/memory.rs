@@ -25,9 +25,9 @@ pub const EXHAUSTED: &str = "there is not enough memory";
 pub fn limit(bytes: u64) {
     #[cfg(unix)]
     {
-        let limit = libc::rlimit { rlim_cur: bytes as _, rlim_max: bytes as _ };
-        // SAFETY: the call only reads the structure. It fails if the limit is lower already.
-        unsafe { libc::setrlimit(libc::RLIMIT_DATA, &limit) };
+        use nix::sys::resource::{Resource, setrlimit};
+        // It fails if the limit is lower already.
+        let _ = setrlimit(Resource::RLIMIT_DATA, bytes as _, bytes as _);
     }
 }
 

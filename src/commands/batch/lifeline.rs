@@ -9,6 +9,12 @@ use std::{
     thread,
 };
 
+#[cfg(unix)]
+use nix::{
+    sys::signal::{SigHandler, SigSet, Signal::SIGTERM, kill, signal},
+    unistd::getpid,
+};
+
 /// The watching thread's stack counts towards the task's memory.
 const STACK_SIZE: usize = 64 << 10;
 
@@ -21,11 +27,8 @@ pub fn tie(task: &mut Command) -> io::Result<PipeWriter> {
     unsafe {
         std::os::unix::process::CommandExt::pre_exec(task, || {
             // The batch may have been started with the signal ignored or blocked.
-            let mut signals = std::mem::zeroed();
-            libc::sigemptyset(&mut signals);
-            libc::sigaddset(&mut signals, libc::SIGTERM);
-            libc::sigprocmask(libc::SIG_UNBLOCK, &signals, std::ptr::null_mut());
-            libc::signal(libc::SIGTERM, libc::SIG_DFL);
+            SigSet::from(SIGTERM).thread_unblock()?;
+            signal(SIGTERM, SigHandler::SigDfl)?;
             Ok(())
         });
     }
@@ -44,8 +47,7 @@ pub fn watch() -> io::Result<()> {
 /// By a signal, so that unfinished files are removed as after any other interruption.
 #[cfg(unix)]
 fn terminate() {
-    // SAFETY: neither call takes a pointer.
-    unsafe { libc::kill(libc::getpid(), libc::SIGTERM) };
+    let _ = kill(getpid(), SIGTERM);
 }
 
 #[cfg(not(unix))]

@@ -4,7 +4,6 @@ use std::{
     arch::x86_64::{__cpuid_count, __rdtscp},
     ffi::CString,
     fs,
-    mem::MaybeUninit,
     os::unix::ffi::OsStrExt,
     path::Path,
     ptr,
@@ -12,6 +11,13 @@ use std::{
     time::SystemTime,
 };
 
+use nix::{
+    sys::{
+        resource::{Resource, getrlimit, setrlimit},
+        statvfs::{FsFlags, statvfs},
+    },
+    unistd::{SysconfVar, geteuid, sysconf},
+};
 use rewake_formats::trace::{ClockTie, Cpu, CpuCache};
 
 use super::cgroup;
@@ -88,8 +94,8 @@ fn describe_cache(index: u32) -> Option<CpuCache> {
 
 /// The memory that this process may use: the machine's, or its control group's if that is less.
 pub fn memory_size() -> u64 {
-    // SAFETY: the call takes a plain number.
-    let physical = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) } as u64 * 4096;
+    let pages = sysconf(SysconfVar::_PHYS_PAGES).ok().flatten();
+    let physical = pages.map_or(u64::MAX, |pages| pages as u64 * 4096);
     cgroup::memory_limit().map_or(physical, |limit| limit.min(physical))
 }
 
@@ -104,19 +110,12 @@ pub fn has_capabilities(file: &Path) -> bool {
 
 /// Whether the file is on a mount that ignores set-uid bits and capabilities.
 pub fn ignores_rights(file: &Path) -> bool {
-    let Ok(path) = CString::new(file.as_os_str().as_bytes()) else { return false };
-    let mut disk = MaybeUninit::<libc::statvfs>::zeroed();
-    // SAFETY: the string ends in a zero, and `disk` is plain data that the call fills in.
-    unsafe {
-        libc::statvfs(path.as_ptr(), disk.as_mut_ptr()) == 0
-            && disk.assume_init().f_flag & libc::ST_NOSUID != 0
-    }
+    statvfs(file).is_ok_and(|disk| disk.flags().contains(FsFlags::ST_NOSUID))
 }
 
 /// The user that this process acts as.
 pub fn effective_user() -> u32 {
-    // SAFETY: the call has no arguments and cannot fail.
-    unsafe { libc::geteuid() }
+    geteuid().as_raw()
 }
 
 /// Under a tight limit on address space, keeps glibc from reserving 64 MiB for each thread's heap.
@@ -133,12 +132,7 @@ pub fn share_heap_if_confined() {
 
 /// Lets this process open as many files as it may: it holds two for each address space.
 pub fn raise_file_limit() {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: `limit` is valid for both calls.
-    unsafe {
-        if libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) == 0 {
-            limit.rlim_cur = limit.rlim_max;
-            libc::setrlimit(libc::RLIMIT_NOFILE, &limit);
-        }
+    if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
     }
 }

@@ -1,8 +1,15 @@
 //! ptrace requests and wait statuses.
+//!
+//! nix's `Signal` and `WaitStatus` cannot hold a real-time signal, so whatever carries one of the
+//! program's signals goes to libc. So do the requests that nix lacks.
 
 use std::{fs, io, mem::MaybeUninit, ptr};
 
 use libc::{c_int, c_uint, c_void};
+use nix::{
+    sys::ptrace::{self, Options},
+    unistd::Pid,
+};
 
 use super::check;
 
@@ -85,6 +92,10 @@ pub fn wait(thread: Option<Tid>) -> io::Result<(Tid, Status)> {
 }
 
 impl Tid {
+    fn pid(self) -> Pid {
+        Pid::from_raw(self.0)
+    }
+
     /// A request whose arguments are plain numbers.
     fn command(self, request: c_uint, data: c_int) -> io::Result<()> {
         // SAFETY: callers pass only requests that read and write none of our memory.
@@ -108,18 +119,18 @@ impl Tid {
 
     /// Traces the thread and all that it starts. They die if the recorder does.
     pub fn seize(self) -> io::Result<()> {
-        let options = libc::PTRACE_O_TRACESYSGOOD
-            | libc::PTRACE_O_TRACECLONE
-            | libc::PTRACE_O_TRACEFORK
-            | libc::PTRACE_O_TRACEVFORK
-            | libc::PTRACE_O_TRACEEXEC
-            | libc::PTRACE_O_TRACEEXIT
-            | libc::PTRACE_O_EXITKILL;
-        self.command(libc::PTRACE_SEIZE, options)
+        let options = Options::PTRACE_O_TRACESYSGOOD
+            | Options::PTRACE_O_TRACECLONE
+            | Options::PTRACE_O_TRACEFORK
+            | Options::PTRACE_O_TRACEVFORK
+            | Options::PTRACE_O_TRACEEXEC
+            | Options::PTRACE_O_TRACEEXIT
+            | Options::PTRACE_O_EXITKILL;
+        Ok(ptrace::seize(self.pid(), options)?)
     }
 
     pub fn resume(self) -> io::Result<()> {
-        self.resume_with(0)
+        Ok(ptrace::cont(self.pid(), None)?)
     }
 
     /// Resumes a thread that is about to receive a signal, with this one in its place.
@@ -129,11 +140,11 @@ impl Tid {
 
     /// Resumes until the next entry to or exit from a system call.
     pub fn resume_to_syscall(self) -> io::Result<()> {
-        self.command(libc::PTRACE_SYSCALL, 0)
+        Ok(ptrace::syscall(self.pid(), None)?)
     }
 
     pub fn step(self) -> io::Result<()> {
-        self.command(libc::PTRACE_SINGLESTEP, 0)
+        Ok(ptrace::step(self.pid(), None)?)
     }
 
     /// Leaves the thread in its group stop, to report again when it is continued.
@@ -143,11 +154,11 @@ impl Tid {
 
     /// Makes the thread report before it runs another instruction.
     pub fn interrupt(self) -> io::Result<()> {
-        self.command(libc::PTRACE_INTERRUPT, 0)
+        Ok(ptrace::interrupt(self.pid())?)
     }
 
     pub fn detach(self) -> io::Result<()> {
-        self.command(libc::PTRACE_DETACH, 0)
+        Ok(ptrace::detach(self.pid(), None)?)
     }
 
     /// Sends the thread alone a signal.
@@ -157,11 +168,11 @@ impl Tid {
     }
 
     pub fn registers(self) -> io::Result<KernelRegisters> {
-        self.get(libc::PTRACE_GETREGS, 0)
+        Ok(ptrace::getregs(self.pid())?)
     }
 
     pub fn set_registers(self, registers: &KernelRegisters) -> io::Result<()> {
-        self.set(libc::PTRACE_SETREGS, 0, registers)
+        Ok(ptrace::setregs(self.pid(), *registers)?)
     }
 
     pub fn signal(self) -> io::Result<Signal> {
@@ -195,7 +206,7 @@ impl Tid {
 
     /// After `Cloned`, the new thread; after `Execed`, the id that the thread had before.
     pub fn related(self) -> io::Result<Tid> {
-        self.get::<u64>(libc::PTRACE_GETEVENTMSG, 0).map(|tid| Tid(tid as i32))
+        Ok(Tid(ptrace::getevent(self.pid())? as i32))
     }
 
     /// Reads or writes the `xsave` image in `buffer`, and returns its size.

@@ -1,13 +1,21 @@
 //! Signals sent to the recorder itself.
 
-use std::{mem::MaybeUninit, ptr, time::Duration};
+use std::{mem::MaybeUninit, time::Duration};
+
+use nix::{
+    sys::signal::{
+        self, SaFlags, SigAction, SigHandler, SigSet, SigmaskHow,
+        Signal::{self, SIGBUS, SIGCHLD, SIGFPE, SIGILL, SIGSEGV},
+    },
+    unistd::{Pid, getpid, gettid},
+};
 
 /// Interrupts the recorder's wait for its threads. By default it is ignored.
-const WAKE: i32 = libc::SIGURG;
+const WAKE: Signal = Signal::SIGURG;
 
-/// A set of signals, as the C library has it.
+/// A set of signals, which may be real-time ones.
 #[derive(Clone, Copy)]
-pub struct SignalSet(pub(super) libc::sigset_t);
+pub struct SignalSet(pub(super) SigSet);
 
 /// Blocks every signal that is not a fault, in this thread and those it starts, until dropped.
 pub struct BlockedSignals {
@@ -17,18 +25,14 @@ pub struct BlockedSignals {
 
 impl BlockedSignals {
     pub fn new() -> Self {
-        // SAFETY: both sets are plain data, filled in by the calls before they are used.
-        unsafe {
-            let (mut blocked, mut before) = (std::mem::zeroed(), std::mem::zeroed());
-            libc::sigfillset(&mut blocked);
-            for signal in
-                [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGCHLD, WAKE]
-            {
-                libc::sigdelset(&mut blocked, signal);
-            }
-            libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, &mut before);
-            Self { blocked: SignalSet(blocked), before: SignalSet(before) }
+        // Only removal keeps the real-time signals: nix's unions and iterators skip them.
+        let mut blocked = SigSet::all();
+        for signal in [SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGCHLD, WAKE] {
+            blocked.remove(signal);
         }
+        let before =
+            blocked.thread_swap_mask(SigmaskHow::SIG_BLOCK).expect("any set can be blocked");
+        Self { blocked: SignalSet(blocked), before: SignalSet(before) }
     }
 }
 
@@ -36,8 +40,7 @@ impl Drop for BlockedSignals {
     fn drop(&mut self) {
         // Signals that came for the program at its very end must not kill the recorder now.
         while self.blocked.wait(Duration::ZERO).is_some() {}
-        // SAFETY: the set is valid.
-        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.before.0, ptr::null_mut()) };
+        let _ = self.before.0.thread_set_mask();
     }
 }
 
@@ -58,7 +61,7 @@ impl SignalSet {
         let mut details = MaybeUninit::<libc::siginfo_t>::zeroed();
         // SAFETY: all pointers are valid, and zeroed details are valid details.
         unsafe {
-            let number = libc::sigtimedwait(&self.0, details.as_mut_ptr(), &timeout);
+            let number = libc::sigtimedwait(self.0.as_ref(), details.as_mut_ptr(), &timeout);
             let details = details.assume_init();
             let sender = (details.si_code <= 0).then(|| details.si_pid());
             (number > 0).then_some(Received { number, sender })
@@ -66,42 +69,37 @@ impl SignalSet {
     }
 }
 
-/// Sends a process a signal. It may be gone already.
+/// Sends a process a signal, which may be a real-time one. The process may be gone already.
 pub fn kill(process: i32, signal: i32) {
     // SAFETY: the call takes plain numbers.
     unsafe { libc::kill(process, signal) };
 }
 
 /// Stops this process by a job-control signal that it has blocked, and returns when it is continued.
-pub fn suspend(signal: i32) {
-    // SAFETY: the set is plain data, filled in before it is used.
-    unsafe {
-        let mut set = std::mem::zeroed();
-        libc::sigemptyset(&mut set);
-        libc::sigaddset(&mut set, signal);
-        libc::raise(signal);
-        libc::pthread_sigmask(libc::SIG_UNBLOCK, &set, ptr::null_mut());
-        libc::pthread_sigmask(libc::SIG_BLOCK, &set, ptr::null_mut());
-    }
+pub fn suspend(number: i32) {
+    let Ok(stop) = Signal::try_from(number) else { return };
+    let set = SigSet::from(stop);
+    let _ = signal::raise(stop);
+    let _ = set.thread_unblock();
+    let _ = set.thread_block();
 }
 
 /// Lets other threads interrupt the blocking calls of the thread that made it.
-pub struct Waker(i32);
+pub struct Waker(Pid);
 
 impl Waker {
     pub fn new() -> Self {
         extern "C" fn do_nothing(_: i32) {}
-        // SAFETY: the action is plain data, and its handler does nothing.
-        unsafe {
-            let mut action: libc::sigaction = std::mem::zeroed();
-            action.sa_sigaction = do_nothing as *const () as usize;
-            libc::sigaction(WAKE, &action, ptr::null_mut());
-            Self(libc::gettid())
-        }
+        // signal-hook would set `SA_RESTART`, and the call would then go on.
+        let action =
+            SigAction::new(SigHandler::Handler(do_nothing), SaFlags::empty(), SigSet::empty());
+        // SAFETY: the handler does nothing, and the one that it replaces is not used.
+        let _ = unsafe { signal::sigaction(WAKE, &action) };
+        Self(gettid())
     }
 
     pub fn wake(&self) {
         // SAFETY: the call takes plain numbers.
-        unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), self.0, WAKE) };
+        unsafe { libc::syscall(libc::SYS_tgkill, getpid().as_raw(), self.0.as_raw(), WAKE as i32) };
     }
 }

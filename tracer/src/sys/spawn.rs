@@ -98,6 +98,6 @@ fn restore_inherited_state(mask: &SignalSet) {
                 libc::close(descriptor);
             }
         }
-        libc::sigprocmask(libc::SIG_SETMASK, &mask.0, ptr::null_mut());
     }
+    let _ = mask.0.thread_set_mask();
 }

@@ -4,10 +4,16 @@
 use std::{
     io,
     mem::MaybeUninit,
-    os::fd::{AsRawFd, BorrowedFd},
+    os::fd::BorrowedFd,
     process::Child,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::Duration,
+};
+
+use nix::{
+    poll::{PollFd, PollFlags, PollTimeout, poll},
+    sys::signal::{SigHandler, Signal, killpg, signal},
+    unistd::Pid,
 };
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
@@ -18,11 +24,11 @@ pub fn catch_interrupts() {
     extern "C" fn remember(_: libc::c_int) {
         INTERRUPTED.store(true, Relaxed);
     }
-    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
+    for ending in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP] {
         // SAFETY: the handler only stores to an atomic. What `nohup` ignores is ignored again.
         unsafe {
-            if libc::signal(signal, remember as *const () as usize) == libc::SIG_IGN {
-                libc::signal(signal, libc::SIG_IGN);
+            if let Ok(SigHandler::SigIgn) = signal(ending, SigHandler::Handler(remember)) {
+                let _ = signal(ending, SigHandler::SigIgn);
             }
         }
     }
@@ -34,11 +40,11 @@ pub fn interrupted() -> bool {
 
 /// Kills the process group that `leader` started.
 pub fn kill_group(leader: &Child) {
-    // SAFETY: it takes no pointers. The leader is not reaped yet, so its number is still its own.
-    unsafe { libc::killpg(leader.id() as libc::pid_t, libc::SIGKILL) };
+    // The leader is not reaped yet, so its number is still its own.
+    let _ = killpg(Pid::from_raw(leader.id() as i32), Signal::SIGKILL);
 }
 
-/// Waits until the child has ended, and leaves it to be reaped.
+/// Waits until the child has ended, and leaves it to be reaped. nix has this call on only some systems.
 pub fn await_end(child: &Child) {
     let mut info = MaybeUninit::uninit();
     let options = libc::WEXITED | libc::WNOWAIT;
@@ -50,10 +56,9 @@ pub fn await_end(child: &Child) {
 
 /// Sleeps until one of the files has something to read, or for `most`. It says which have.
 pub fn await_input(files: [Option<BorrowedFd>; 2], most: Duration) -> [bool; 2] {
-    let number = |file: Option<BorrowedFd>| file.map_or(-1, |file| file.as_raw_fd());
-    let mut wanted =
-        files.map(|file| libc::pollfd { fd: number(file), events: libc::POLLIN, revents: 0 });
-    // SAFETY: the pointer is to two `pollfd`, as the count says.
-    unsafe { libc::poll(wanted.as_mut_ptr(), 2, most.as_millis() as libc::c_int) };
-    wanted.map(|file| file.revents != 0)
+    let watch = |file| PollFd::new(file, PollFlags::POLLIN);
+    let mut watched: Vec<_> = files.into_iter().flatten().map(watch).collect();
+    let _ = poll(&mut watched, PollTimeout::try_from(most).unwrap_or(PollTimeout::MAX));
+    let mut are_ready = watched.iter().map(|file| file.any().unwrap_or(true));
+    files.map(|file| file.is_some() && are_ready.next() == Some(true))
 }
