@@ -134,5 +134,7 @@ impl Owner<(), Whole> for &Visit<'_> {
 
     fn harvest(&mut self) {}
 
-    fn finish(self: Box<Self>) {}
+    fn finish(self: Box<Self>) -> io::Result<()> {
+        Ok(())
+    }
 }

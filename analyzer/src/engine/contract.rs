@@ -118,7 +118,7 @@ pub trait Owner<C, E>: Send {
     fn harvest(&mut self) -> C;
 
     /// Ends the run. An estimate does not scale these counts.
-    fn finish(self: Box<Self>) -> C;
+    fn finish(self: Box<Self>) -> io::Result<C>;
 }
 
 /// All owners of a computation.

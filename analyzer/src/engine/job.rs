@@ -56,7 +56,7 @@ pub trait AnyOwner: Send {
     /// Adds what it forwards to `letters`.
     fn join(&mut self, edges: Parcel, letters: &mut Vec<Letter>) -> io::Result<()>;
     fn harvest(&mut self) -> Parcel;
-    fn finish(self: Box<Self>) -> Parcel;
+    fn finish(self: Box<Self>) -> io::Result<Parcel>;
 }
 
 /// The [`Job`] of a computation.
@@ -198,7 +198,7 @@ impl<C: Counts, E: Edges> AnyOwner for Box<dyn Owner<C, E> + '_> {
         Box::new(Owner::harvest(&mut **self))
     }
 
-    fn finish(self: Box<Self>) -> Parcel {
-        Box::new(Owner::finish(*self))
+    fn finish(self: Box<Self>) -> io::Result<Parcel> {
+        Ok(Box::new(Owner::finish(*self)?))
     }
 }

@@ -154,8 +154,8 @@ impl Owner<Counts, Letter> for Classifier<'_> {
         Counts::of(Some(self.tree), &mut self.tally)
     }
 
-    fn finish(mut self: Box<Self>) -> Counts {
-        self.harvest()
+    fn finish(mut self: Box<Self>) -> io::Result<Counts> {
+        Ok(self.harvest())
     }
 }
 

@@ -230,8 +230,8 @@ impl Owner<Counts, Letter> for Part<'_> {
         Counts::of(Some(self.tree.index), &mut self.findings.tally)
     }
 
-    fn finish(mut self: Box<Self>) -> Counts {
-        self.harvest()
+    fn finish(mut self: Box<Self>) -> io::Result<Counts> {
+        Ok(self.harvest())
     }
 }
 

@@ -172,7 +172,7 @@ impl Owner<Usages, Edges> for Keeper {
         std::mem::take(&mut self.usages)
     }
 
-    fn finish(self: Box<Self>) -> Usages {
-        self.usages
+    fn finish(self: Box<Self>) -> io::Result<Usages> {
+        Ok(self.usages)
     }
 }

@@ -269,7 +269,7 @@ impl Owner<Findings, Log> for Ledger {
         Findings::default()
     }
 
-    fn finish(self: Box<Self>) -> Findings {
-        Findings { functions: self.functions.into_iter().collect(), ..Findings::default() }
+    fn finish(self: Box<Self>) -> io::Result<Findings> {
+        Ok(Findings { functions: self.functions.into_iter().collect(), ..Findings::default() })
     }
 }

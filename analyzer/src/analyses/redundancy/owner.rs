@@ -67,8 +67,8 @@ impl Owner<Findings, Edges> for Zones<'_> {
         Findings::default()
     }
 
-    fn finish(mut self: Box<Self>) -> Findings {
+    fn finish(mut self: Box<Self>) -> io::Result<Findings> {
         self.add_own();
-        Findings { pairs: self.pairs.into_iter().collect(), ..Findings::default() }
+        Ok(Findings { pairs: self.pairs.into_iter().collect(), ..Findings::default() })
     }
 }

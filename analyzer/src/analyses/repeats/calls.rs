@@ -259,8 +259,8 @@ impl Owner<Findings, Edges> for LastCalls<'_> {
         mem::take(&mut self.findings)
     }
 
-    fn finish(self: Box<Self>) -> Findings {
-        self.findings
+    fn finish(self: Box<Self>) -> io::Result<Findings> {
+        Ok(self.findings)
     }
 }
 

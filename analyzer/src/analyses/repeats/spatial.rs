@@ -365,7 +365,7 @@ impl Owner<Findings, Edges> for LastLoads<'_> {
         mem::take(&mut self.matches.findings)
     }
 
-    fn finish(self: Box<Self>) -> Findings {
-        self.matches.findings
+    fn finish(self: Box<Self>) -> io::Result<Findings> {
+        Ok(self.matches.findings)
     }
 }

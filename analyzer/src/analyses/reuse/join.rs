@@ -311,8 +311,8 @@ impl Owner<Profiles, Edges> for Joiner<'_> {
         std::mem::take(&mut self.found)
     }
 
-    fn finish(self: Box<Self>) -> Profiles {
-        self.found
+    fn finish(self: Box<Self>) -> io::Result<Profiles> {
+        Ok(self.found)
     }
 }
 

@@ -132,10 +132,10 @@ impl Owner<Profiles, Edges> for CoreCounter<'_> {
         Profiles::default()
     }
 
-    fn finish(mut self: Box<Self>) -> Profiles {
+    fn finish(mut self: Box<Self>) -> io::Result<Profiles> {
         for start in self.trace.threads().iter().map(|thread| &thread.start) {
             self.found.note_cores(start.process, self.spaces[start.space.index()].1);
         }
-        self.found
+        Ok(self.found)
     }
 }

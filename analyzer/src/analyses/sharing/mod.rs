@@ -117,7 +117,7 @@ impl Owner<Found, Letter> for SharingOwner {
         std::mem::take(&mut self.found)
     }
 
-    fn finish(self: Box<Self>) -> Found {
+    fn finish(self: Box<Self>) -> io::Result<Found> {
         self.pages.finish(self.found)
     }
 }

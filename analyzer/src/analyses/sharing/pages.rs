@@ -272,11 +272,10 @@ impl FirstTouches {
         Ok(())
     }
 
-    pub fn finish(mut self, mut found: Found) -> Found {
+    pub fn finish(mut self, mut found: Found) -> io::Result<Found> {
         for &id in self.spaces.keys() {
-            let added = self.pages.drain(id, ALL_PAGES, |page| page.add_up(&mut found));
-            added.expect("what was written to a file of its own can be read");
+            self.pages.drain(id, ALL_PAGES, |page| page.add_up(&mut found))?;
         }
-        found
+        Ok(found)
     }
 }

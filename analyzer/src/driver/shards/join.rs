@@ -111,8 +111,7 @@ fn join_edges(
         let own = shard.labels[first..].iter().take_while(|it| (it.job, it.owner) == address);
         shard.deliver(job, own, &mut *owner)?;
     }
-    finish(job, owner);
-    Ok(())
+    finish(job, owner)
 }
 
 /// Runs all owners of a job side by side, so that few of the edges that they forward wait at a time.
@@ -142,13 +141,13 @@ fn join_in_step(
             }
         }
     }
-    owners.into_iter().for_each(|owner| finish(job, owner));
-    Ok(())
+    owners.into_iter().try_for_each(|owner| finish(job, owner))
 }
 
-fn finish(job: &dyn Job, mut owner: Box<dyn AnyOwner + '_>) {
+fn finish(job: &dyn Job, mut owner: Box<dyn AnyOwner + '_>) -> Result<(), AnalyzeError> {
     job.add(owner.harvest(), 1);
-    job.add(owner.finish(), 1);
+    job.add(owner.finish().map_err(AnalyzeError::Spill)?, 1);
+    Ok(())
 }
 
 impl<'a> Opened<'a> {

@@ -240,7 +240,7 @@ impl<'a> OwnerRun<'a> {
                 let counts = self.owner.harvest();
                 (Some(self), Some((counts, weight)))
             }
-            Then::Finish => (None, Some((self.owner.finish(), 1))),
+            Then::Finish => (None, Some((self.owner.finish().map_err(Failure::Disk)?, 1))),
         })
     }
 }
