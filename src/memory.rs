@@ -31,13 +31,15 @@ pub fn limit(bytes: u64) {
     }
 }
 
-/// Keeps freed memory for the next slice. Otherwise the C library returns it, and each page faults again.
-pub fn keep_freed() {
+/// Has the C library return large blocks when they are freed. By default it learns to keep them, and
+/// each thread's heap then stays as large as it has ever been.
+pub fn return_freed() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: the calls only set two of the allocator's numbers.
+    // SAFETY: the calls only set three of the allocator's numbers.
     unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 128 << 20);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 256 << 10);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
+        libc::mallopt(libc::M_TOP_PAD, 1 << 20);
     }
 }
 

@@ -173,7 +173,7 @@ fn with_trace<R>(
     timings: &Timings,
     work: impl FnOnce(&Trace, Watchers) -> Result<R, AnalyzeError>,
 ) -> Result<R> {
-    memory::keep_freed();
+    memory::return_freed();
     let trace = timings.serial("open", || super::open_trace(file))?;
     let progress = Progress::new("Analyzing");
     let watchers = Watchers { progress: &|done, all| progress.set(done, all), timings };

@@ -13,7 +13,7 @@ use rewake_formats::{
     trace::Trace,
 };
 
-use crate::{messages, units};
+use crate::{memory, messages, units};
 
 /// Finish the shards of a trace, or stack the results of several traces into one dataset
 #[derive(clap::Args)]
@@ -86,6 +86,7 @@ pub fn finish(
     output: &Path,
     options: MergeOptions,
 ) -> Result<RunInfo> {
+    memory::return_freed();
     let mut found = None;
     for path in moved {
         found = found

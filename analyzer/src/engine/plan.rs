@@ -261,7 +261,9 @@ impl Planner<'_> {
     fn cut(&mut self, thread: ThreadId, place: Place, end: u64, instructions: u64, role: Role) {
         for (&id, lane) in &self.lanes {
             let pauses = &mut self.plan.pauses[lane.segment];
-            let zone = lane.starts[0]..if id == thread { place } else { lane.to };
+            let end = if id == thread { place } else { lane.to };
+            let start = lane.starts.iter().rfind(|start| start.position + LEAD_IN <= end.position);
+            let zone = *start.unwrap_or(&lane.starts[0])..end;
             // No batch may bring the work to the cut before this interval opens.
             pauses.stops.extend((id == thread).then_some(lane.from));
             if pauses.detailed.last() != Some(&zone) {

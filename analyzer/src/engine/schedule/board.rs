@@ -1,12 +1,9 @@
 //! Which turn comes next.
 //!
-//! Memory is bounded in two ways. The scout stays only a few tasks ahead of the slowest owner, and a
-//! task rests while too many of its edges wait. Owners can always take the earliest task's.
+//! Memory is bounded in two ways. The scout stays only a few tasks ahead of the slowest owner, and
+//! tasks rest while too many of their edges wait. Owners can always take the earliest task's.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    mem::take,
-};
+use std::{collections::BTreeMap, mem::take};
 
 use super::{
     Escort, Failure, Pass,
@@ -28,6 +25,8 @@ pub struct Board<'a> {
     started: usize,
     /// Those that have not ended, or whose edges some owner has yet to take.
     tasks: BTreeMap<usize, Task<'a>>,
+    /// How many bytes of edges the task that ended last has sent.
+    last_sent: u64,
     /// The owners of all jobs, and the index of each job's first.
     seats: Vec<Seat<'a>>,
     first_seats: Vec<usize>,
@@ -48,9 +47,8 @@ struct Task<'a> {
     mail: Vec<Mail>,
     /// The size of all that, and of what owners are taking in.
     queued: usize,
-    /// The turns that have taken in its edges and that none of its own waits for, each with their size.
-    joins: VecDeque<(TaskId, usize)>,
-    joined: usize,
+    /// The size of all that it has sent.
+    sent: usize,
     last_turn: Option<TaskId>,
 }
 
@@ -122,6 +120,7 @@ impl<'a> Board<'a> {
             ahead: Some(Ahead::default()),
             started: 0,
             tasks: BTreeMap::new(),
+            last_sent: 0,
             seats,
             first_seats,
             piles: pass.jobs.iter().map(|_| Pile::default()).collect(),
@@ -247,18 +246,14 @@ impl<'a> Board<'a> {
 
     fn slice_turn(&mut self) -> Option<Turn<'a>> {
         let room = self.pass.budget.queue;
-        let mut tasks = self.tasks.iter_mut().filter(|(_, task)| task.queued as u64 <= room);
-        let (&index, task) = tasks.find(|(_, task)| task.run.is_some())?;
-        let mut run = task.run.take()?;
-        run.after.extend(task.last_turn);
-        // On any number of cores, it would rest until these had made room.
-        while (task.queued + task.joined) as u64 > room
-            && let Some((join, size)) = task.joins.pop_front()
-        {
-            task.joined -= size;
-            run.after.push(join);
-        }
-        Some(Turn::Slice(run, index))
+        let all_room = room.saturating_mul(self.pass.threads() as u64);
+        let is_full = self.tasks.values().map(|task| task.queued as u64).sum::<u64>() > all_room;
+        // A task under way holds half of its edges, on average. More tasks would all rest half done.
+        let width = if is_full { 1 } else { (2 * all_room / self.last_sent.max(1)).max(2) };
+        let mut tasks = self.tasks.iter_mut().take(width as usize);
+        let (&index, task) = tasks
+            .find(|(_, task)| task.run.is_some() && (!is_full || task.queued as u64 <= room))?;
+        Some(Turn::Slice { run: task.run.take()?, task: index, last_turn: task.last_turn })
     }
 
     /// Takes what a turn of a task has made. Without a `run`, the task has ended.
@@ -274,13 +269,16 @@ impl<'a> Board<'a> {
             has_ended: false,
             mail: self.seats.iter().map(|_| Mail::default()).collect(),
             queued: 0,
-            joins: VecDeque::new(),
-            joined: 0,
+            sent: 0,
             last_turn: None,
         });
         task.has_ended = run.is_none();
         task.run = run;
         task.last_turn = Some(turn);
+        task.sent += made.letters.iter().flatten().map(|letter| letter.size).sum::<usize>();
+        if task.has_ended {
+            self.last_sent = task.sent as u64;
+        }
         for (&first_seat, letters) in self.first_seats.iter().zip(made.letters) {
             task.post(first_seat, letters, turn);
         }
@@ -320,8 +318,6 @@ impl<'a> Board<'a> {
                     && let Some(task) = self.tasks.get_mut(&index)
                 {
                     task.queued -= size;
-                    task.joined += size;
-                    task.joins.push_back((turn, size));
                     task.post(self.first_seats[job], letters, turn);
                 }
                 self.piles[job].harvests.extend(harvest);

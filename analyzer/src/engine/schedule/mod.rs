@@ -16,7 +16,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use super::{Job, Playhead, Stage, Timings};
 use crate::events::{Batch, Progress, SourceError, Steps};
 
-/// What a slice task keeps for addresses, and how many of its edges may wait for their owners.
+/// What a slice task keeps for addresses, and how many bytes of edges may wait for each thread.
 const TASK_ROOM: u64 = 96 << 20;
 const QUEUE_ROOM: u64 = 96 << 20;
 

@@ -144,7 +144,7 @@ impl<'a> Scout<'a> {
             self.skimming = Some((workers, made));
             return None;
         }
-        let run = SliceRun { playhead: self.playhead.fork(), workers, after: Vec::new() };
+        let run = SliceRun { playhead: self.playhead.fork(), workers };
         Some((Some(run.into()), Yield::default()))
     }
 }

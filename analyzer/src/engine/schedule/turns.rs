@@ -25,8 +25,6 @@ pub struct SliceRun<'a> {
     pub playhead: Playhead<'a>,
     /// By job.
     pub workers: Vec<Box<dyn AnyWorker + 'a>>,
-    /// What its next turn waits for.
-    pub after: Vec<TaskId>,
 }
 
 /// An owner of a job.
@@ -65,7 +63,11 @@ pub enum Turn<'a> {
     Replay(Runner<'a>),
     /// Goes towards the start of the slice task with an index.
     Scout(Box<Scout<'a>>, usize),
-    Slice(Box<SliceRun<'a>>, usize),
+    Slice {
+        run: Box<SliceRun<'a>>,
+        task: usize,
+        last_turn: Option<TaskId>,
+    },
     /// With the turns that sent the last edges.
     Join {
         seat: usize,
@@ -129,9 +131,8 @@ impl<'a> Turn<'a> {
                 scout.iter_mut().for_each(|scout| scout.last_turn = Some(turn));
                 Outcome::Scouted { scout, report, turn }
             }
-            Self::Slice(mut run, task) => {
-                let after = std::mem::take(&mut run.after);
-                let (turn, result) = timings.task("slice", after, || run.go_on(team, task));
+            Self::Slice { run, task, last_turn } => {
+                let (turn, result) = timings.task("slice", last_turn, || run.go_on(team, task));
                 let (run, made) = result?;
                 Outcome::Sliced { task, run, made, turn }
             }
