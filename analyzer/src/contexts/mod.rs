@@ -24,7 +24,7 @@ use rewake_formats::{
 pub use saved::Paths;
 use tracker::Memos;
 pub use tracker::Tracker;
-use tree::{Step, Tree};
+use tree::{CallStep, Tree};
 use windows::ReturnAddresses;
 
 use crate::{events::ContextKey, names::Names, regions::Runtimes, subject::Subject};
@@ -58,7 +58,7 @@ impl<'a> Contexts<'a> {
         let mut rest = &steps[..];
         let context = |path: &Vec<u64>| match rest.split_off(..path.len()).unwrap_or_default() {
             path if self.subject.options.contexts => (self.tree.lock().follow(path), None),
-            &[.., Step::Call(site)] => (ContextKey::ROOT, Some(site)),
+            &[.., CallStep::Call(site)] => (ContextKey::ROOT, Some(site)),
             _ => (ContextKey::ROOT, None),
         };
         Ok(paths.iter().map(context).collect())

@@ -7,7 +7,7 @@ use rewake_formats::{
     trace::{ModuleId, SiteId, Trace},
 };
 
-use super::tree::{Step, Tree};
+use super::tree::{CallStep, Tree};
 use crate::{
     events::{ContextKey, PointKey},
     facts::cycles::cycles,
@@ -21,20 +21,20 @@ pub struct Numbering {
     /// By point key.
     points: Vec<(ContextKey, SiteId)>,
     /// By id: the parent, and the step from there unless that is an inlined call.
-    links: Vec<(Option<i64>, Option<Step>)>,
+    links: Vec<(Option<i64>, Option<CallStep>)>,
 }
 
 /// What tells a context from its siblings, and orders them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Label<'n> {
     /// A step, and whether it lies on a cycle.
-    Step(Step, bool),
+    CallStep(CallStep, bool),
     Inlined(SiteName<'n>),
 }
 
 impl Label<'_> {
-    fn step(self) -> Option<Step> {
-        if let Self::Step(step, _) = self { Some(step) } else { None }
+    fn step(self) -> Option<CallStep> {
+        if let Self::CallStep(step, _) = self { Some(step) } else { None }
     }
 }
 
@@ -114,7 +114,7 @@ fn fold<'n>(tree: &Tree, trace: &Trace, names: &'n Names) -> (Vec<Folded>, Child
                 parent => parent.index,
             };
             let labels = inlined[step].iter().copied().map(Label::Inlined);
-            let labels = labels.chain([Label::Step(tree.steps[step], cycles[step].is_some())]);
+            let labels = labels.chain([Label::CallStep(tree.steps[step], cycles[step].is_some())]);
             let index = labels.fold(from, |parent, label| children.child(parent, label));
             Folded { index, cycle: cycles[step].map(|cycle| (cycle, from)) }
         }));
@@ -125,20 +125,21 @@ fn fold<'n>(tree: &Tree, trace: &Trace, names: &'n Names) -> (Vec<Folded>, Child
 /// A call: its site, if the trace has its code, and its module and address.
 pub type Caller = (Option<SiteId>, Option<ModuleId>, u64);
 
-pub(super) fn caller(step: Step, trace: &Trace) -> Option<Caller> {
-    let site = if let Step::Call(site) | Step::TailCall(site) = step { Some(site) } else { None };
+pub(super) fn caller(step: CallStep, trace: &Trace) -> Option<Caller> {
+    let site =
+        if let CallStep::Call(site) | CallStep::TailCall(site) = step { Some(site) } else { None };
     place(step, trace).map(|(module, address)| (site, module, address))
 }
 
 /// A step's module and its address there.
-fn place(step: Step, trace: &Trace) -> Option<(Option<ModuleId>, u64)> {
+fn place(step: CallStep, trace: &Trace) -> Option<(Option<ModuleId>, u64)> {
     match step {
-        Step::Call(site) | Step::TailCall(site) => {
+        CallStep::Call(site) | CallStep::TailCall(site) => {
             let site = &trace.code().sites()[site.index()];
             Some((site.module, site.address))
         }
-        Step::Unrecorded(module, address) => Some((module, address)),
-        Step::Signal(_) => None,
+        CallStep::Unrecorded(module, address) => Some((module, address)),
+        CallStep::Signal(_) => None,
     }
 }
 
@@ -147,13 +148,13 @@ fn describe(label: Option<Label>, trace: &Trace, names: &Names) -> ContextRow {
     let (step, recursive) = match label {
         None => return row("root", SiteColumns::default()),
         Some(Label::Inlined(name)) => return row("inlined", name.columns(None)),
-        Some(Label::Step(step, recursive)) => (step, recursive),
+        Some(Label::CallStep(step, recursive)) => (step, recursive),
     };
     let (kind, site, signal) = match step {
-        Step::Call(site) => ("call", Some(site), None),
-        Step::TailCall(site) => ("tail_call", Some(site), None),
-        Step::Unrecorded(..) => ("call", None, None),
-        Step::Signal(number) => ("signal", None, Some(number.into())),
+        CallStep::Call(site) => ("call", Some(site), None),
+        CallStep::TailCall(site) => ("tail_call", Some(site), None),
+        CallStep::Unrecorded(..) => ("call", None, None),
+        CallStep::Signal(number) => ("signal", None, Some(number.into())),
     };
     let place = place(step, trace);
     let by_address = || place.map(|(module, address)| names.at(module, address));

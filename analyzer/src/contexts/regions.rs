@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use rewake_formats::trace::{Segment, SiteId, SymbolKind, ThreadId, Trace};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Contexts, tree::Step};
+use super::{Contexts, tree::CallStep};
 use crate::{
     events::{Batch, ContextKey, Event, Probe, Probed, Wants},
     subject::Subject,
@@ -129,7 +129,7 @@ type Timelines = FxHashMap<u64, Vec<(u64, usize)>>;
 #[derive(Default)]
 pub struct Regions {
     by_thread: FxHashMap<ThreadId, Timelines>,
-    paths: Vec<Vec<Step>>,
+    paths: Vec<Vec<CallStep>>,
 }
 
 impl Regions {
@@ -173,7 +173,7 @@ impl Regions {
 pub struct Openers<'a> {
     parents: &'a Timelines,
     own: Option<&'a Timelines>,
-    paths: &'a [Vec<Step>],
+    paths: &'a [Vec<CallStep>],
     keys: FxHashMap<usize, ContextKey>,
 }
 
@@ -184,7 +184,7 @@ impl Openers<'_> {
         &mut self,
         target: u64,
         time: impl FnOnce() -> u64,
-        follow: impl FnOnce(&[Step]) -> ContextKey,
+        follow: impl FnOnce(&[CallStep]) -> ContextKey,
     ) -> Option<ContextKey> {
         let timeline = self.parents.get(&target)?;
         if self.own.is_some_and(|own| own.contains_key(&target)) {

@@ -3,16 +3,16 @@
 use rewake_formats::trace::SiteId;
 use serde::{Deserialize, Serialize};
 
-use super::{Contexts, tree::Step};
+use super::{Contexts, tree::CallStep};
 use crate::events::{ContextKey, PointKey};
 
 /// What a run's keys of contexts and points mean.
 #[derive(Serialize, Deserialize)]
 pub struct Paths {
     /// By key, from the one after the root's: its parent and its step. Parents come first.
-    links: Vec<(ContextKey, Step)>,
+    links: Vec<(ContextKey, CallStep)>,
     /// Every step that was taken from each. Recursion hides some from the links.
-    moves: Vec<(ContextKey, Step)>,
+    moves: Vec<(ContextKey, CallStep)>,
     points: Vec<(ContextKey, SiteId)>,
 }
 

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::{
     Contexts,
     regions::{self, Openers},
-    tree::Step,
+    tree::CallStep,
 };
 use crate::{
     calls,
@@ -189,7 +189,7 @@ fn window_steps(
     contexts: &Contexts,
     segment: &Segment,
     batch: &Batch,
-) -> Result<Vec<Step>, SourceError> {
+) -> Result<Vec<CallStep>, SourceError> {
     for mark in &batch.marks {
         if let Event::OpenCalls(calls) = &mark.event {
             let addresses = calls.iter().map(|call| call.return_address);
@@ -206,7 +206,7 @@ struct Reader<'r, 'a> {
     batch: &'r Batch,
     thread: &'r mut Thread<'a>,
     callees: &'r mut Memo,
-    window: Vec<Step>,
+    window: Vec<CallStep>,
     /// The batch's calls, from the last on whose target was asked for.
     calls: &'r [Call],
 }
@@ -246,7 +246,8 @@ impl Reader<'_, '_> {
         let region = if self.thread.openers.is_some() { self.region(change.block) } else { None };
         let from = region.unwrap_or(caller);
         let enter = || {
-            let step = if change.kind == ChangeKind::Call { Step::Call } else { Step::TailCall };
+            let step =
+                if change.kind == ChangeKind::Call { CallStep::Call } else { CallStep::TailCall };
             self.contexts.tree.lock().enter(from, step(change.site)).0
         };
         Frame { context: ContextKey(self.callees.get(from.0, change.site, enter)), caller }
@@ -268,7 +269,7 @@ impl Reader<'_, '_> {
         let frames = &self.thread.frames;
         let Some(outer) = (change.depth as usize).checked_sub(1) else { return Frame::default() };
         let step = match change.kind {
-            ChangeKind::Signal(signal) => Some(Step::Signal(signal)),
+            ChangeKind::Signal(signal) => Some(CallStep::Signal(signal)),
             ChangeKind::Inherited => return frames[outer + 1],
             _ => self.window.get(outer).copied(),
         };

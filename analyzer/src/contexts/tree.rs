@@ -14,7 +14,7 @@ const MAX_CONTEXTS: usize = 1 << 23;
 
 /// One step of a call path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub enum Step {
+pub enum CallStep {
     Call(SiteId),
     TailCall(SiteId),
     /// A call from before a window, in code that the trace lacks. It has the last byte of the call.
@@ -30,9 +30,9 @@ pub struct Tree {
     nodes: Vec<Option<Link>>,
     /// Where each step from each context leads. With recursion, that need not be a child.
     moves: FxHashMap<Link, ContextKey>,
-    pub steps: Vec<Step>,
+    pub steps: Vec<CallStep>,
     /// By step and owner.
-    step_indices: FxHashMap<(Step, Option<usize>), usize>,
+    step_indices: FxHashMap<(CallStep, Option<usize>), usize>,
     /// By step. Each call into an OpenMP runtime *owns* its own copies of the steps within that, or else
     /// a region within another would look like a recursion. Other steps own themselves.
     owners: Vec<Option<usize>>,
@@ -59,8 +59,8 @@ impl Tree {
     }
 
     /// The context that a step leads to.
-    pub fn enter(&mut self, from: ContextKey, step: Step) -> ContextKey {
-        let is_owned = matches!(step, Step::Call(site) | Step::TailCall(site) if self.in_runtime.get(site.index()) == Some(&true));
+    pub fn enter(&mut self, from: ContextKey, step: CallStep) -> ContextKey {
+        let is_owned = matches!(step, CallStep::Call(site) | CallStep::TailCall(site) if self.in_runtime.get(site.index()) == Some(&true));
         let owner =
             self.links(from).next().filter(|_| is_owned).and_then(|link| self.owners[link.1]);
         let index = *self.step_indices.entry((step, owner)).or_insert_with(|| {
@@ -73,7 +73,7 @@ impl Tree {
             return known;
         }
         let parent = match step {
-            Step::Signal(_) => self.without_nested_handler(from),
+            CallStep::Signal(_) => self.without_nested_handler(from),
             _ => self.without_cycle(from, index),
         };
         let key = self.moves.get(&(parent, index)).copied().unwrap_or_else(|| {
@@ -85,7 +85,7 @@ impl Tree {
     }
 
     /// The context at the end of a path from the root.
-    pub fn follow(&mut self, path: &[Step]) -> ContextKey {
+    pub fn follow(&mut self, path: &[CallStep]) -> ContextKey {
         path.iter().fold(ContextKey::ROOT, |from, &step| self.enter(from, step))
     }
 
@@ -110,7 +110,7 @@ impl Tree {
     }
 
     /// The steps from the root to a context.
-    pub fn path(&self, key: ContextKey) -> Vec<Step> {
+    pub fn path(&self, key: ContextKey) -> Vec<CallStep> {
         let mut steps: Vec<_> = self.links(key).map(|(_, step)| self.steps[step]).collect();
         steps.reverse();
         steps
@@ -129,7 +129,7 @@ impl Tree {
     }
 
     fn is_signal(&self, step: usize) -> bool {
-        matches!(self.steps[step], Step::Signal(_))
+        matches!(self.steps[step], CallStep::Signal(_))
     }
 
     /// A path keeps only its outermost and innermost handlers.

@@ -6,7 +6,7 @@ use iced_x86::Mnemonic;
 use rewake_formats::trace::{ModuleId, Segment, SiteId, TraceError};
 use rustc_hash::FxHashMap;
 
-use super::tree::Step;
+use super::tree::CallStep;
 use crate::subject::Subject;
 
 pub struct ReturnAddresses<'a> {
@@ -25,7 +25,7 @@ impl<'a> ReturnAddresses<'a> {
         &self,
         segment: &Segment,
         addresses: impl Iterator<Item = u64>,
-    ) -> Result<Vec<Step>, TraceError> {
+    ) -> Result<Vec<CallStep>, TraceError> {
         let Subject { trace, program, .. } = self.subject;
         let calls = self.calls.get_or_init(|| {
             let calls = program.instructions().filter(|(_, i)| i.mnemonic() == Mnemonic::Call);
@@ -45,8 +45,8 @@ impl<'a> ReturnAddresses<'a> {
                 }
                 _ => (None, address),
             };
-            let unrecorded = Step::Unrecorded(module, address.wrapping_sub(1));
-            calls.get(&(module, address)).map_or(unrecorded, |&site| Step::Call(site))
+            let unrecorded = CallStep::Unrecorded(module, address.wrapping_sub(1));
+            calls.get(&(module, address)).map_or(unrecorded, |&site| CallStep::Call(site))
         };
         Ok(addresses.map(step).collect())
     }

@@ -9,7 +9,7 @@ const NEARBY: usize = 1 << 14;
 const NEARBY_GRAIN: u32 = 5;
 
 #[derive(Clone, Copy, Default)]
-pub struct Block {
+pub struct LiveBlock {
     pub start: u64,
     /// 0 in a slot that holds no block.
     pub size: u64,
@@ -22,7 +22,7 @@ pub struct Block {
     pub copied: u64,
 }
 
-impl Block {
+impl LiveBlock {
     fn end(&self) -> u64 {
         self.start + self.size
     }
@@ -37,7 +37,7 @@ impl Block {
 /// and no cache of guesses needs to hear of a change.
 #[derive(Clone, Default)]
 pub struct Blocks {
-    slots: Vec<Block>,
+    slots: Vec<LiveBlock>,
     free_slots: Vec<u32>,
     by_start: BTreeMap<u64, u32>,
     /// Guesses by address; empty until the first search.
@@ -57,20 +57,20 @@ impl Blocks {
 
     /// About how many bytes it takes.
     pub fn size(&self) -> u64 {
-        (self.by_start.len() * 2 * size_of::<Block>()) as u64
+        (self.by_start.len() * 2 * size_of::<LiveBlock>()) as u64
     }
 
-    pub fn all(&self) -> impl Iterator<Item = Block> {
+    pub fn all(&self) -> impl Iterator<Item = LiveBlock> {
         self.by_start.values().map(|&slot| self.slots[slot as usize])
     }
 
-    pub fn starting_at(&self, start: u64) -> Option<Block> {
+    pub fn starting_at(&self, start: u64) -> Option<LiveBlock> {
         Some(self.slots[*self.by_start.get(&start)? as usize])
     }
 
     /// The block that holds an address. `guess` is the slot to try first, and learns the right one.
     #[inline(always)]
-    pub fn find(&mut self, address: u64, guess: &mut u32) -> Option<&Block> {
+    pub fn find(&mut self, address: u64, guess: &mut u32) -> Option<&LiveBlock> {
         if !self.holds(*guess, address) {
             *guess = self.search(address)?;
         }
@@ -89,7 +89,7 @@ impl Blocks {
     }
 
     /// Adds a block in place of whatever it overlaps.
-    pub fn add(&mut self, mut block: Block, has_past: bool) {
+    pub fn add(&mut self, mut block: LiveBlock, has_past: bool) {
         block.size = block.size.min(u64::MAX - block.start);
         if block.size > 0 && block.object != ObjectKey::NONE {
             self.clear(block.start..block.end(), |_| true);
@@ -98,7 +98,7 @@ impl Blocks {
     }
 
     /// Ends the block that starts at an address.
-    pub fn remove(&mut self, start: u64) -> Option<Block> {
+    pub fn remove(&mut self, start: u64) -> Option<LiveBlock> {
         let slot = self.by_start.remove(&start)?;
         let block = std::mem::take(&mut self.slots[slot as usize]);
         self.free_slots.push(slot);
@@ -107,7 +107,7 @@ impl Blocks {
     }
 
     /// Ends the block that holds an address, if it is `chosen`, though its memory stays in use.
-    pub fn hand_over(&mut self, address: u64, chosen: impl FnOnce(&Block) -> bool) {
+    pub fn hand_over(&mut self, address: u64, chosen: impl FnOnce(&LiveBlock) -> bool) {
         let below = self.by_start.range(..=address).next_back();
         let Some(block) = below.map(|(_, &slot)| self.slots[slot as usize]) else { return };
         if address < block.end() && chosen(&block) {
@@ -118,7 +118,7 @@ impl Blocks {
     }
 
     /// Takes a range away from the blocks that are `chosen`.
-    pub fn clear(&mut self, range: Range<u64>, chosen: impl Fn(&Block) -> bool) {
+    pub fn clear(&mut self, range: Range<u64>, chosen: impl Fn(&LiveBlock) -> bool) {
         let mut below = range.end;
         while !range.is_empty()
             && let Some((_, &slot)) = self.by_start.range(..below).next_back()
@@ -132,13 +132,13 @@ impl Blocks {
             self.remove(block.start);
             for Range { start, end } in [block.start..range.start, range.end..block.end()] {
                 if block.is_divisible && start < end {
-                    self.insert(Block { start, size: end - start, ..block }, true);
+                    self.insert(LiveBlock { start, size: end - start, ..block }, true);
                 }
             }
         }
     }
 
-    fn insert(&mut self, block: Block, has_past: bool) {
+    fn insert(&mut self, block: LiveBlock, has_past: bool) {
         let slot = self.free_slots.pop().unwrap_or_else(|| {
             self.slots.push(block);
             self.slots.len() as u32 - 1
@@ -195,7 +195,7 @@ mod tests {
             let (start, size) = (random.u64(..256), random.u64(..40));
             let range = start as usize..(start + size) as usize;
             let block =
-                Block { start, size, object, is_divisible: random.bool(), ..<_>::default() };
+                LiveBlock { start, size, object, is_divisible: random.bool(), ..<_>::default() };
             let action = random.u8(..3);
             match action {
                 0 => blocks.add(block, false),

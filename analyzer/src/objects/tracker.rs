@@ -17,7 +17,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     Allocators, Catalog, Description, Family, Known,
-    blocks::{Block, Blocks},
+    blocks::{Blocks, LiveBlock},
     images::{self, Part},
     scanner::{Change, Placed, Scan, Scanner},
 };
@@ -56,7 +56,7 @@ struct Thread {
     /// Where its stack and thread-local variables start.
     own: Vec<u64>,
     /// The block that it freed last.
-    freed: Option<Block>,
+    freed: Option<LiveBlock>,
     /// Those of its open interval.
     lives: Arc<[Life]>,
 }
@@ -70,7 +70,7 @@ struct Space {
     /// Fixed once a thread has a thread pointer.
     thread_locals: Option<Arc<[Part]>>,
     /// The large blocks that were freed last, the latest first, each with the thread that freed it.
-    freed: VecDeque<(ThreadId, Block)>,
+    freed: VecDeque<(ThreadId, LiveBlock)>,
     /// Whether the program ran unrecorded before now.
     has_past: bool,
 }
@@ -220,7 +220,7 @@ fn place(space: &mut Space, guesses: &mut [u32], batch: &Batch, range: Range<usi
         index += batch.placements.fill(index, accesses[index..].iter().map_while(guessed));
         drop(guess);
         let Some(access) = accesses.get(index) else { return };
-        let holds = |block: &Block| access.address.wrapping_sub(block.start) < block.size;
+        let holds = |block: &LiveBlock| access.address.wrapping_sub(block.start) < block.size;
         let freed = || space.freed.iter().find(|(by, block)| *by != batch.thread && holds(block));
         let live = space.blocks.find(access.address, &mut guesses[access.site.index()]);
         match live.or_else(|| Some(&freed()?.1)) {
@@ -231,18 +231,18 @@ fn place(space: &mut Space, guesses: &mut [u32], batch: &Batch, range: Range<usi
     }
 }
 
-fn block(catalog: &mut Known, range: Range<u64>, what: Description) -> Block {
+fn block(catalog: &mut Known, range: Range<u64>, what: Description) -> LiveBlock {
     let is_divisible = match what {
         Description::Allocation { family, .. } => family == Family::Mmap,
         Description::Variable(..) => false,
         Description::Section(..) | Description::Stack(_) | Description::Break => true,
     };
     let (start, size, object) = (range.start, range.end - range.start, catalog.key(what));
-    Block { start, size, object, kind: what.kind(), is_divisible, filled: true, copied: 0 }
+    LiveBlock { start, size, object, kind: what.kind(), is_divisible, filled: true, copied: 0 }
 }
 
 /// Whether an allocator has cut a block out of memory that the program gave it to manage.
-fn is_host(host: &Block, block: &Block, is_pooled: bool) -> bool {
+fn is_host(host: &LiveBlock, block: &LiveBlock, is_pooled: bool) -> bool {
     host.size > block.size
         && match host.kind {
             ObjectKind::Stack => false,
@@ -301,7 +301,7 @@ impl Space {
                     self.pools.set(new.start, new.pool);
                 }
                 self.blocks.hand_over(new.start, |host| is_host(host, &block, new.pool.is_some()));
-                self.blocks.add(Block { filled, copied, ..block }, false);
+                self.blocks.add(LiveBlock { filled, copied, ..block }, false);
             }
             Change::Inherit(range, description) => self.add(catalog, range, description, true),
             Change::Free(start) => by.freed = self.free(start),
@@ -335,7 +335,7 @@ impl Space {
         }
     }
 
-    fn free(&mut self, start: u64) -> Option<Block> {
+    fn free(&mut self, start: u64) -> Option<LiveBlock> {
         let block = self.blocks.starting_at(start)?;
         (block.kind == ObjectKind::Heap && !block.is_divisible)
             .then(|| self.blocks.remove(start))?

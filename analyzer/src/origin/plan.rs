@@ -69,7 +69,7 @@ pub enum Action {
     Vote(usize, bool),
 }
 
-pub struct Step<'a> {
+pub struct TagStep<'a> {
     pub site: SiteId,
     /// The function that has the site.
     pub function: Option<&'a str>,
@@ -82,9 +82,9 @@ pub struct Step<'a> {
     pub action: Action,
 }
 
-pub struct Plan<'a> {
+pub struct TagPlan<'a> {
     length: u32,
-    pub steps: Vec<Step<'a>>,
+    pub steps: Vec<TagStep<'a>>,
     /// How many words its probes read.
     pub words: usize,
     /// As in [`Move::written`].
@@ -94,7 +94,7 @@ pub struct Plan<'a> {
     other: Slot<'a>,
 }
 
-type Slot<'a> = OnceLock<Box<Plan<'a>>>;
+type Slot<'a> = OnceLock<Box<TagPlan<'a>>>;
 
 /// The plans for some queries.
 pub struct Plans<'a> {
@@ -119,7 +119,7 @@ impl<'a> Plans<'a> {
     }
 
     #[inline]
-    pub fn of(&self, block: Block) -> &Plan<'a> {
+    pub fn of(&self, block: Block) -> &TagPlan<'a> {
         let mut slot = &self.made[block.first.index()];
         loop {
             let plan = slot.get_or_init(|| self.make(block).into());
@@ -131,7 +131,7 @@ impl<'a> Plans<'a> {
     }
 
     #[cold]
-    fn make(&self, block: Block) -> Plan<'a> {
+    fn make(&self, block: Block) -> TagPlan<'a> {
         let mut factory = InstructionInfoFactory::new();
         let mut steps = Vec::new();
         let mut words = 0;
@@ -147,7 +147,7 @@ impl<'a> Plans<'a> {
             let instruction = self.tags.program.instruction(site);
             let function = self.tags.function(site);
             let is_push = instruction.mnemonic() == Mnemonic::Push;
-            let step = |word, result_word, action| Step {
+            let step = |word, result_word, action| TagStep {
                 site,
                 function,
                 is_push,
@@ -171,6 +171,6 @@ impl<'a> Plans<'a> {
             words = end;
         }
         let outline = Outline::of(block, &self.tags);
-        Plan { length: block.length, steps, words, written, outline, other: Slot::new() }
+        TagPlan { length: block.length, steps, words, written, outline, other: Slot::new() }
     }
 }

@@ -10,7 +10,7 @@ use super::{
     flow::{LOADED, Move, RAX, VECTORS, WIDEST, place},
     heritage::Heritage,
     memory::Memory,
-    plan::{Action, Plans, Step},
+    plan::{Action, Plans, TagStep},
     poll::Poll,
     registers::{Holder, Registers},
     shuffles::{Control, Steering},
@@ -45,7 +45,7 @@ impl<'r> Run<'r, '_> {
 
     /// `made` is the tag of what the instruction makes, and `words` are the block's probed values.
     #[inline(always)]
-    pub fn step(&mut self, thread: &mut Thread, step: &Step, made: Tag, words: &[u64]) {
+    pub fn step(&mut self, thread: &mut Thread, step: &TagStep, made: Tag, words: &[u64]) {
         let Registers { file, loaded, .. } = &mut thread.registers;
         let site = step.site;
         match step.action {
@@ -94,7 +94,7 @@ impl<'r> Run<'r, '_> {
     fn rare_move(
         &mut self,
         Registers { file, loaded, saved, .. }: &mut Registers,
-        step: &Step,
+        step: &TagStep,
         rare: &Move,
         made: Tag,
         words: &[u64],
@@ -166,7 +166,7 @@ impl<'r> Run<'r, '_> {
     fn vote(
         &mut self,
         thread: &Thread,
-        step: &Step,
+        step: &TagStep,
         index: usize,
         literal: Option<Tag>,
         words: &[u64],
@@ -281,7 +281,7 @@ fn followed(access: &Access) -> Range<usize> {
 }
 
 /// The value of the register that a step reads. Bytes past its size are arbitrary.
-fn probed(register: Register, step: &Step, words: &[u64]) -> Control {
+fn probed(register: Register, step: &TagStep, words: &[u64]) -> Control {
     let (mut bytes, start) = ([[0; 8]; 4], place(register).unwrap_or(0) % 8);
     for (to, word) in bytes.iter_mut().zip(&words[step.word as usize..]) {
         *to = (word >> (8 * start)).to_le_bytes();

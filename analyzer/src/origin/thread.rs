@@ -8,7 +8,7 @@ use super::{
     flow::{Move, RAX},
     heritage::Heritage,
     memory::Memory,
-    plan::{Action, Step},
+    plan::{Action, TagStep},
     registers::Registers,
     run::Run,
     tags::{Tag, Tags},
@@ -86,7 +86,7 @@ impl Thread {
             let left = run.accesses;
             run.accesses = &left[..left.len() - later];
             match plan.steps.last() {
-                Some(step @ Step { action: Action::Move(Move::Repeat { .. }), .. }) => {
+                Some(step @ TagStep { action: Action::Move(Move::Repeat { .. }), .. }) => {
                     run.step(self, step, made, &[]);
                 }
                 _ => run.pass(access.site, 1, made),

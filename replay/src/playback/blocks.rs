@@ -13,7 +13,7 @@ use super::compiled::{Heat, Units};
 const RECENT: usize = 1 << 14;
 
 /// What an observer needs of the blocks.
-pub struct Plan<'a> {
+pub struct ReplayPlan<'a> {
     /// Whether accesses are logged.
     pub logs_accesses: bool,
     /// Whether wide ones may lack their values.
@@ -32,7 +32,7 @@ pub struct Plan<'a> {
     pub announces: Box<dyn Fn(SiteId) -> bool + Send + 'a>,
 }
 
-impl<'a> Plan<'a> {
+impl<'a> ReplayPlan<'a> {
     /// For an observer that looks at nothing. Where nothing is compiled, blocks run on through jumps.
     pub fn fastest(units: Option<&'a Units>) -> Self {
         Self {
@@ -72,7 +72,7 @@ pub struct Blocks<'t> {
     pub(super) space: SpaceId,
     pub(super) version: u32,
     pub(super) linked: Option<Linked>,
-    pub plan: Plan<'t>,
+    pub plan: ReplayPlan<'t>,
     pub all: Vec<Block>,
     pub(super) by_address: FxHashMap<u64, u32>,
     /// It names only blocks that are valid in the current version.
@@ -89,7 +89,7 @@ fn recent_slot(ip: u64) -> usize {
 }
 
 impl<'t> Blocks<'t> {
-    pub fn new(code: &'t Code, space: SpaceId, version: u32, plan: Plan<'t>) -> Self {
+    pub fn new(code: &'t Code, space: SpaceId, version: u32, plan: ReplayPlan<'t>) -> Self {
         let recent = vec![u32::MAX; RECENT].try_into().expect("the length is right");
         Self {
             code,
@@ -104,7 +104,7 @@ impl<'t> Blocks<'t> {
     }
 
     /// None yet, for the same code and another plan.
-    pub fn with_plan(&self, plan: Plan<'t>) -> Self {
+    pub fn with_plan(&self, plan: ReplayPlan<'t>) -> Self {
         Self::new(self.code, self.space, self.version, plan)
     }
 

@@ -8,7 +8,7 @@ use rewake_isa::{Machine, Probe};
 
 use super::{
     ReplayError,
-    blocks::{Block, Plan},
+    blocks::{Block, ReplayPlan},
     player::{Observer, Player},
 };
 use crate::{
@@ -78,10 +78,15 @@ pub fn dump(
         if !is_chosen || segment.end <= options.skip || lister.left == 0 {
             continue;
         }
-        let mut player = Player::new(trace, segment, Plan::fastest(None))?;
+        let mut player = Player::new(trace, segment, ReplayPlan::fastest(None))?;
         let mut more = player.play(options.skip, &mut ())?;
         let (joins, probe) = (Box::new(|_, _| false), Box::new(|_| ALL_REGISTERS));
-        player.replan(Plan { logs_accesses: true, joins, probe, ..Plan::fastest(None) });
+        player.replan(ReplayPlan {
+            logs_accesses: true,
+            joins,
+            probe,
+            ..ReplayPlan::fastest(None)
+        });
         (lister.thread, lister.position) = (segment.thread, player.position);
         let end = player.position.saturating_add(lister.left);
         while more && player.position < end {

@@ -13,7 +13,7 @@ use rewake_isa::Machine;
 use rustc_hash::FxHashMap;
 
 use super::{
-    blocks::{Block, Body, Plan},
+    blocks::{Block, Body, ReplayPlan},
     compiled::Units,
     player::{Observer, Player},
     records::registers,
@@ -60,7 +60,7 @@ impl<'a> Excerpts<'a> {
         let trace = self.walks.trace;
         let mut copier = Copier::new(trace, segment)?;
         let (mut player, mut skipped) =
-            (Player::new(trace, segment, Plan::fastest(None))?, Captures(0));
+            (Player::new(trace, segment, ReplayPlan::fastest(None))?, Captures(0));
         for part in parts {
             let Range { start, end } = part.positions;
             let mut out = Output { encoder: ChunkEncoder::new(part.thread), writer };
@@ -72,14 +72,17 @@ impl<'a> Excerpts<'a> {
                 let (reason, digest) = copier.copy(part, 0..u64::MAX, true, &mut out)?.end;
                 return out.end(part, reason, digest, segment.captured);
             }
-            player.replan(Plan::fastest(Some(&self.walks.shortcuts.0)));
+            player.replan(ReplayPlan::fastest(Some(&self.walks.shortcuts.0)));
             player.play(start, &mut skipped)?;
             key_frame.code_version = player.blocks.version;
             key_frame.registers = registers(&mut player.machine);
             let (first_capture, captured) = (skipped.0, player.captured);
 
             let mut watcher = self.watcher(&mut player.machine, key_frame.mirror_bits, skipped);
-            player.replan(Plan { logs_accesses: true, ..Plan::fastest(Some(&self.units)) });
+            player.replan(ReplayPlan {
+                logs_accesses: true,
+                ..ReplayPlan::fastest(Some(&self.units))
+            });
             player.play(if reaches_end { u64::MAX } else { end }, &mut watcher)?;
             watcher.has_enough(&mut player.machine);
             skipped = watcher.captures;

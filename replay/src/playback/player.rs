@@ -8,7 +8,7 @@ use rewake_isa::{MODEL_REVISION, Machine, MachineSnapshot, Progress};
 
 use super::{
     Mismatch, ReplayError,
-    blocks::{Block, Blocks, Body, Plan},
+    blocks::{Block, Blocks, Body, ReplayPlan},
     records::{registers, set_registers},
 };
 use crate::events;
@@ -115,7 +115,7 @@ impl<'t> Player<'t> {
     pub fn new(
         trace: &'t Trace,
         segment: &'t Segment,
-        plan: Plan<'t>,
+        plan: ReplayPlan<'t>,
     ) -> Result<Self, ReplayError> {
         let revision = trace.header().model_revision;
         if revision > MODEL_REVISION {
@@ -148,7 +148,7 @@ impl<'t> Player<'t> {
     }
 
     /// Goes on with another plan.
-    pub fn replan(&mut self, plan: Plan<'t>) {
+    pub fn replan(&mut self, plan: ReplayPlan<'t>) {
         self.exchange_blocks(self.blocks.with_plan(plan));
     }
 

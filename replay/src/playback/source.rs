@@ -8,7 +8,7 @@ use rewake_isa::{Log, Machine, Progress};
 use rustc_hash::FxHashMap;
 
 use super::{
-    blocks::{self, Blocks, Plan},
+    blocks::{self, Blocks, ReplayPlan},
     clues,
     columns::exchange,
     compiled::Units,
@@ -114,10 +114,10 @@ impl<'a> Planner<'a> {
         self.wants.blocks || self.wants.calls
     }
 
-    fn plan(self, skims: bool) -> Plan<'a> {
+    fn plan(self, skims: bool) -> ReplayPlan<'a> {
         let (Self { units, program, wants, transfers, mpi }, follows_blocks) =
             (self, self.follows_blocks());
-        Plan {
+        ReplayPlan {
             logs_accesses: (wants.accesses || wants.values) && !skims,
             omits_wide: !wants.values,
             joins: Box::new(move |site, next| !follows_blocks || program.next(site) == Some(next)),

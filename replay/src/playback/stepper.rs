@@ -7,7 +7,7 @@ use rewake_isa::{Machine, Probe};
 
 use super::{
     ReplayError,
-    blocks::{Block, Plan},
+    blocks::{Block, ReplayPlan},
     compiled::Units,
     player::{Observer, Player},
     source::{Calls, access_kind},
@@ -39,12 +39,12 @@ impl Shortcuts {
     }
 }
 
-fn plan<'a>(walks: &'a Walks) -> Plan<'a> {
-    Plan {
+fn plan<'a>(walks: &'a Walks) -> ReplayPlan<'a> {
+    ReplayPlan {
         logs_accesses: true,
         joins: Box::new(|site, next| walks.program.next(site) == Some(next)),
         probe: Box::new(|_| Probe::default()),
-        ..Plan::fastest(None)
+        ..ReplayPlan::fastest(None)
     }
 }
 
@@ -58,7 +58,7 @@ impl<'a> Stepper<'a> {
     /// Moves on to a position, and gives the code version there.
     pub fn skip_to(&mut self, position: u64) -> Result<u32, ReplayError> {
         if self.player.position < position {
-            self.player.replan(Plan::fastest(Some(&self.walks.shortcuts.0)));
+            self.player.replan(ReplayPlan::fastest(Some(&self.walks.shortcuts.0)));
             self.is_skipping = true;
             self.player.play(position, &mut ())?;
         }
@@ -72,7 +72,7 @@ impl<'a> Stepper<'a> {
         let (walks, calls) = (self.walks, &mut self.calls);
         let (site, result) = (SiteId::default(), Ok(()));
         let mut teller =
-            Teller { walks, calls, sink, site, held_at: 0, is_diverted: false, result };
+            StepReporter { walks, calls, sink, site, held_at: 0, is_diverted: false, result };
         let played = self.player.play(until, &mut teller);
         teller.tell_held(&mut self.player.machine);
         teller.result?;
@@ -80,7 +80,7 @@ impl<'a> Stepper<'a> {
     }
 }
 
-struct Teller<'a, 'w, 's> {
+struct StepReporter<'a, 'w, 's> {
     walks: &'w Walks<'w>,
     calls: &'a mut Calls<'w>,
     sink: Sink<'s>,
@@ -91,7 +91,7 @@ struct Teller<'a, 'w, 's> {
     result: io::Result<()>,
 }
 
-impl Teller<'_, '_, '_> {
+impl StepReporter<'_, '_, '_> {
     #[inline]
     fn tell_with(&mut self, step: &AddressStep, old: &[u8], new: &[u8]) {
         if self.result.is_ok() {
@@ -127,7 +127,7 @@ impl Teller<'_, '_, '_> {
     }
 }
 
-impl Observer for Teller<'_, '_, '_> {
+impl Observer for StepReporter<'_, '_, '_> {
     fn retired(&mut self, machine: &mut Machine, block: &Block, sites: &[SiteId]) {
         let all = self.walks.trace.code().sites();
         let bias = block.ip.wrapping_sub(all[block.sites[0].index()].address);

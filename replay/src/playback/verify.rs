@@ -8,7 +8,7 @@ use std::{
 use rayon::prelude::*;
 use rewake_formats::trace::{Segment, Trace};
 
-use super::{ReplayError, blocks::Plan, compiled::Units, player::Player};
+use super::{ReplayError, blocks::ReplayPlan, compiled::Units, player::Player};
 
 /// Instructions between two reports of progress.
 const STRIDE: u64 = 1 << 22;
@@ -31,7 +31,7 @@ pub fn verify(
             progress(done.fetch_add(count, Ordering::Relaxed) + count);
             return Ok(());
         }
-        let mut player = Player::new(trace, segment, Plan::fastest(Some(&units)))?;
+        let mut player = Player::new(trace, segment, ReplayPlan::fastest(Some(&units)))?;
         loop {
             let start = player.position;
             let more = player.play(start + STRIDE, &mut ())?;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rewake_formats::trace::{Mapping, OpenCall, SiteId, Thread, Trace};
 
-use super::plan::{MAX_WINDOWS, Plan};
+use super::plan::{MAX_WINDOWS, SlicePlan};
 use crate::{
     events::{Batch, Call, CallKind, Event, Source, Wants},
     names::entries,
@@ -98,7 +98,7 @@ fn follow(
 /// By thread: the positions of the function's outermost calls that a plan keeps something of.
 pub fn find_function(
     walks: &Walks,
-    plan: &Plan,
+    plan: &SlicePlan,
     name: &str,
 ) -> Result<Vec<Vec<Range<u64>>>, ConvertError> {
     if walks.trace.modules().is_empty() {
@@ -142,7 +142,7 @@ pub fn find_function(
 }
 
 /// Fills in the open calls of the pieces that follow a gap.
-pub fn find_open_calls(walks: &Walks, plan: &mut Plan) -> Result<(), ConvertError> {
+pub fn find_open_calls(walks: &Walks, plan: &mut SlicePlan) -> Result<(), ConvertError> {
     let (trace, source) = (walks.trace, source(walks.trace));
     for (thread, pieces) in trace.threads().iter().zip(&mut plan.pieces) {
         let last = pieces.iter().rfind(|piece| piece.follows_gap);

@@ -13,7 +13,7 @@ mod suspects;
 
 use std::{io::Write, ops::Range};
 
-use plan::{Piece, Plan};
+use plan::{Piece, SlicePlan};
 use rewake_formats::trace::{
     AddressStep, AddressWriter, Derivation, EndReason, Gap, Metadata, Note, Parent, ProcessId,
     ThreadId, ThreadStart, Trace, TraceWriter,
@@ -51,10 +51,10 @@ pub fn slice(
     progress: Progress,
 ) -> Result<u64, ConvertError> {
     let (walks, chosen) = (Walks::new(trace), chosen_threads(trace, &options.threads)?);
-    let mut plan = Plan::new(trace, &chosen, &options.ranges, None)?;
+    let mut plan = SlicePlan::new(trace, &chosen, &options.ranges, None)?;
     if let Some(name) = &options.function {
         let within = calls::find_function(&walks, &plan, name)?;
-        plan = Plan::new(trace, &chosen, &options.ranges, Some(&within))?;
+        plan = SlicePlan::new(trace, &chosen, &options.ranges, Some(&within))?;
     }
     calls::find_open_calls(&walks, &mut plan)?;
     let addresses_only = options.addresses_only || trace.derivation().addresses_only;
@@ -87,7 +87,7 @@ pub fn slice(
 /// Writes all but the chunks, and gives each kept thread's new id.
 fn write_metadata<'w>(
     walks: &Walks,
-    plan: &Plan,
+    plan: &SlicePlan,
     chosen: &[bool],
     addresses_only: bool,
     out: &'w mut dyn Write,

@@ -48,7 +48,7 @@ impl Piece<'_> {
 }
 
 #[derive(Default)]
-pub struct Plan<'t> {
+pub struct SlicePlan<'t> {
     /// By thread, in order.
     pub pieces: Vec<Vec<Piece<'t>>>,
     /// The mappings at the start of each window.
@@ -99,7 +99,7 @@ struct Planner<'t, 'a> {
     count: u64,
     processes: Vec<Process>,
     spaces: Vec<Space>,
-    plan: Plan<'t>,
+    plan: SlicePlan<'t>,
 }
 
 /// Whether a number is in one of some ranges, and how long that stays so.
@@ -127,7 +127,7 @@ fn united(ranges: &[Range<u64>]) -> Vec<Range<u64>> {
     ranges
 }
 
-impl<'t> Plan<'t> {
+impl<'t> SlicePlan<'t> {
     pub fn new(
         trace: &'t Trace,
         chosen: &[bool],

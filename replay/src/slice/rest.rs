@@ -2,11 +2,11 @@
 
 use rewake_formats::trace::{Coverage, Gap, GapReason, ProcessId, Trace};
 
-use super::plan::Plan;
+use super::plan::SlicePlan;
 
 /// Gaps for what neither the slice's pieces nor its `gaps` stand for: whatever comes after its last
 /// piece, and the threads and processes that it drops. They lie after all else in time.
-pub fn unaccounted(trace: &Trace, plan: &Plan, gaps: &[Gap]) -> Vec<Gap> {
+pub fn unaccounted(trace: &Trace, plan: &SlicePlan, gaps: &[Gap]) -> Vec<Gap> {
     let whole = Coverage::of(trace);
     let pieces = plan.pieces.iter().flatten();
     let kept = pieces.map(|piece| piece.positions.end - piece.positions.start);

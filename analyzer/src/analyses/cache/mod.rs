@@ -32,7 +32,7 @@ use filter::Filter;
 use log::Log;
 use part::Part;
 pub use plan::hierarchies;
-use plan::{Plan, Tree};
+use plan::{Forest, Tree};
 use report::Report;
 use rewake_formats::{tables::TableError, trace::SiteId};
 use rustc_hash::FxHashMap;
@@ -52,7 +52,7 @@ use crate::{
 /// The most that a worker keeps for lines. More would save few edges.
 const WORKER_ROOM: u64 = 16 << 20;
 
-pub struct Cache(Plan);
+pub struct Cache(Forest);
 
 /// The counters of a site and object in each tree. Under no tree are those of the [`Counter`].
 #[derive(Default, Serialize, Deserialize)]
@@ -163,7 +163,7 @@ impl Sliced for Cache {
 }
 
 struct CacheLookout<'a> {
-    plan: &'a Plan,
+    plan: &'a Forest,
     memory: SharedMemory<'a>,
 }
 
@@ -228,7 +228,7 @@ impl Analysis for Cache {
     }
 
     fn new(subject: &Subject, _: &[&str]) -> Self {
-        Self(Plan::new(subject))
+        Self(Forest::new(subject))
     }
 
     fn write(&self, counts: Counts, output: &mut Output) -> Result<(), TableError> {

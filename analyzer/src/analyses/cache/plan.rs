@@ -24,7 +24,7 @@ const MOST_MEMBERS: usize = u32::BITS as usize;
 
 /// One first level, and all the caches below it.
 pub struct Tree {
-    /// In [`Plan::trees`].
+    /// In [`Forest::trees`].
     pub index: usize,
     pub line_bits: u32,
     /// What decides the set of a line that processes share.
@@ -155,14 +155,14 @@ pub struct Config {
     pub name: String,
     /// Who chose it.
     pub source: &'static str,
-    /// An index into [`Plan::trees`].
+    /// An index into [`Forest::trees`].
     pub tree: usize,
     /// Each level's number in that tree, and its shape.
     pub levels: Vec<(usize, Geometry)>,
 }
 
 #[derive(Default)]
-pub struct Plan {
+pub struct Forest {
     pub trees: Vec<Tree>,
     pub configs: Vec<Config>,
 }
@@ -177,7 +177,7 @@ pub fn hierarchies(trace: &Trace, options: &Options) -> (Vec<Hierarchy>, &'stati
     }
 }
 
-impl Plan {
+impl Forest {
     pub fn new(subject: &Subject) -> Self {
         let (mut plan, options) = (Self::default(), subject.options);
         let has_threads = subject.trace.threads().len() > 1;

@@ -9,7 +9,7 @@ use rewake_formats::{
 
 use super::{
     Counts, add,
-    plan::{Config, Plan, Unit},
+    plan::{Config, Forest, Unit},
     tally::{Class, counter},
 };
 use crate::analyses::Output;
@@ -17,7 +17,7 @@ use crate::analyses::Output;
 /// The counters of one site and object: first of its accesses, then in each tree.
 type Counters = Vec<Vec<u64>>;
 
-pub fn write(plan: &Plan, counts: Counts, output: &mut Output) -> Result<(), TableError> {
+pub fn write(plan: &Forest, counts: Counts, output: &mut Output) -> Result<(), TableError> {
     let (columns, objects) = (output.site_columns(), output.objects);
     let empty = || vec![Vec::new(); plan.trees.len() + 1];
     let (mut pairs, mut whole) = (BTreeMap::<(SiteId, Option<&str>), Counters>::new(), empty());

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// The check of one instruction in one block.
-pub struct Step<'a> {
+pub struct Check<'a> {
     pub site: SiteId,
     /// Where its probe's words are among the block's.
     pub offset: u32,
@@ -32,7 +32,7 @@ pub enum Test<'a> {
 }
 
 /// What to check in a block of one length.
-pub struct Plan<'a> {
+pub struct Checklist<'a> {
     pub block: Block,
     steps: Range<u32>,
     /// If a math function starts here, the test of its arguments.
@@ -64,8 +64,8 @@ pub struct Plans<'a> {
     /// For the length that a block last had, since stamps and faults cut blocks short.
     by_first_site: DenseMap<Outline>,
     outlines: FxHashMap<Block, Outline>,
-    plans: Vec<Plan<'a>>,
-    steps: Vec<Step<'a>>,
+    plans: Vec<Checklist<'a>>,
+    steps: Vec<Check<'a>>,
 }
 
 impl<'a> Plans<'a> {
@@ -108,7 +108,7 @@ impl<'a> Plans<'a> {
     }
 
     #[inline(always)]
-    pub fn get(&self, number: u32) -> (&Plan<'a>, &[Step<'a>]) {
+    pub fn get(&self, number: u32) -> (&Checklist<'a>, &[Check<'a>]) {
         let plan = &self.plans[number as usize];
         (plan, &self.steps[plan.steps.start as usize..plan.steps.end as usize])
     }
@@ -124,7 +124,7 @@ struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     /// With the number of words that the block's probes read.
-    fn plan(self, block: Block, steps: &mut Vec<Step<'a>>) -> (Plan<'a>, u32) {
+    fn plan(self, block: Block, steps: &mut Vec<Check<'a>>) -> (Checklist<'a>, u32) {
         let Self { analysis, subject, wants } = self;
         let lanes = |rule, site| Lanes::new(rule, wants.probe(site), subject.options.abs_tolerance);
         let (mut words, start, mut cost, mut last) = (0, steps.len() as u32, 0, block.first);
@@ -133,12 +133,12 @@ impl<'a> Planner<'a> {
                 let test = Scalar::new(rule, wants.probe(site))
                     .map_or_else(|| Test::Lanes(lanes(rule, site).into()), Test::Scalar);
                 let access = rule.operands.contains(&Operand::Memory).then(Cell::default);
-                steps.push(Step { site, offset: words, access, test });
+                steps.push(Check { site, offset: words, access, test });
             }
             words += wants.probe(site).words() as u32;
             (cost, last) = (cost + analysis.costs[site.index()], site);
         }
         let entry = analysis.entries.get(&block.first).map(|rule| lanes(rule, block.first).into());
-        (Plan { block, steps: start..steps.len() as u32, entry, last, cost }, words)
+        (Checklist { block, steps: start..steps.len() as u32, entry, last, cost }, words)
     }
 }

@@ -11,7 +11,7 @@ use super::{
     calls::Calls,
     check::Words,
     findings::{Cause, Findings, Scope, Set, Variant, add_all},
-    plan::{Plans, Step, Test},
+    plan::{Check, Plans, Test},
     rule::{Held, MAX_CONDITIONS},
     survey::{Listed, Survey, Totals},
 };
@@ -241,7 +241,7 @@ impl<'a> Counter<'a> {
     }
 
     #[inline(always)]
-    fn check(&mut self, step: &Step, scope: Scope, input: &Operands) -> Held {
+    fn check(&mut self, step: &Check, scope: Scope, input: &Operands) -> Held {
         let (registers, mut access) = (&input.registers[step.offset as usize..], None);
         if let Some(guess) = &step.access {
             access = input.accesses.get(guess.get() as usize).filter(|a| a.site == step.site);
