@@ -40,6 +40,8 @@ fn check(source: &str, flags: &[&str], arguments: &[&str]) {
             assert!(a.accesses == b.accesses && a.wide == b.wide, "the accesses differ");
             assert!(a.operands == b.operands, "the operands differ");
             assert!(a.calls == b.calls && a.marks == b.marks, "the calls or marks differ");
+            let ends_right = |&block| program.sites(block).last() == Some(program.last(block));
+            assert!(a.blocks.iter().all(ends_right), "a block has another last site");
             if !more {
                 break;
             }

@@ -32,7 +32,7 @@ pub struct Outline {
 impl Outline {
     pub fn of(block: Block, tags: &Tags) -> Self {
         let first = block.first;
-        let last = tags.program.sites(block).last().unwrap_or(first);
+        let last = tags.program.last(block);
         let returns = tags.program.instruction(last).flow_control() == FlowControl::Return;
         Self { role: tags.roles.of(first), first, last, returns }
     }

@@ -11,6 +11,8 @@ use super::Block;
 pub struct Program {
     instructions: Vec<Instruction>,
     next: Vec<Option<SiteId>>,
+    /// By site: how many of the sites that continue its block have the next ids, as far as that fits.
+    straight: Vec<u8>,
 }
 
 impl Program {
@@ -31,8 +33,14 @@ impl Program {
             let neighbour = sites.get(index + 1).is_some_and(|next| place(next) == after);
             Some(SiteId(if neighbour { index + 1 } else { *earliest.get(&after)? } as u32))
         };
-        let next = sites.iter().enumerate().map(next).collect();
-        Self { instructions, next }
+        let next = Vec::from_iter(sites.iter().enumerate().map(next));
+        let mut straight = vec![0u8; sites.len()];
+        for index in (1..sites.len()).rev() {
+            if next[index - 1] == Some(SiteId(index as u32)) {
+                straight[index - 1] = straight[index].saturating_add(1);
+            }
+        }
+        Self { instructions, next, straight }
     }
 
     /// How many sites there are.
@@ -56,6 +64,17 @@ impl Program {
     #[inline]
     pub fn next(&self, site: SiteId) -> Option<SiteId> {
         self.next[site.index()]
+    }
+
+    /// The last of a block's [`sites`](Self::sites).
+    #[inline]
+    pub fn last(&self, block: Block) -> SiteId {
+        match block.length.saturating_sub(1) {
+            steps if steps <= self.straight[block.first.index()].into() => {
+                SiteId(block.first.0 + steps)
+            }
+            _ => self.sites(block).last().unwrap_or(block.first),
+        }
     }
 
     /// The sites that retired in one execution of a block.
