@@ -22,6 +22,8 @@ use crate::{
 /// A slice is this part of what is left of the run. Its task takes about as many times as long as
 /// the scout does, so on a large machine all end together.
 const PART: u64 = 16;
+/// It is also at most this part of what came before it.
+const START_PART: u64 = 4;
 /// Shorter slices cost too much for their edges, and longer ones too much memory.
 const LEAST_LENGTH: u64 = 4 << 20;
 pub const MOST_LENGTH: u64 = 16 << 20;
@@ -251,7 +253,9 @@ impl Planner<'_> {
         self.work += length + extra_work;
         let last_end = self.plan.slices.last().map_or(0, |slice| slice.end);
         let left = self.total.saturating_sub(self.cut_at);
-        let length = self.length.unwrap_or((left / PART).clamp(LEAST_LENGTH, MOST_LENGTH));
+        // Start-up code takes long for its few instructions, since all of it is new.
+        let fitting = (left / PART).min(self.cut_at / START_PART);
+        let length = self.length.unwrap_or(fitting.clamp(LEAST_LENGTH, MOST_LENGTH));
         if self.work - last_end >= length {
             self.cut(thread, to, self.work, self.instructions, Role::Exact);
         }

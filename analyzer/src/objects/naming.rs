@@ -33,6 +33,7 @@ const RUNTIME_MODULES: [&str; 14] = [
     "libtcmalloc",
     "libtbb",
 ];
+const OPENMP_MODULES: [&str; 3] = ["libgomp", "libomp", "libiomp"];
 const RUNTIME_FILES: [&str; 4] = ["/usr/include/", "/usr/lib/", "/rustc/", "/rust/deps/"];
 const RUNTIME_FUNCTIONS: [&str; 8] = [
     "std::",
@@ -54,8 +55,8 @@ const MAX_CALLS: usize = 64;
 pub struct Object {
     /// No other object has the same.
     pub name: String,
-    /// How much of that it would have if no other began alike.
-    stem: usize,
+    /// If it is allocated in an OpenMP region: how much of that names its line.
+    stem: Option<usize>,
     pub description: Description,
     /// The id of the context that allocated it.
     pub context_id: Option<i64>,
@@ -117,12 +118,12 @@ impl ObjectNames {
     }
 
     /// The name of an object, but only that of its line if one of some `others` was allocated there too,
-    /// as by the threads of a parallel region.
+    /// in an OpenMP region. The thread that opens one has another context there than its workers.
     pub fn name_among(&self, key: ObjectKey, others: &[ObjectKey]) -> Option<&str> {
         let own = self.id(key)?;
         let line = |id: usize| {
-            let Object { name, stem, context_id, .. } = &self.objects[id];
-            context_id.map(|_| &name[..*stem])
+            let Object { name, stem, .. } = &self.objects[id];
+            stem.map(|stem| &name[..stem])
         };
         let mut others = others.iter().filter_map(|&other| self.id(other));
         let shared = others.find(|&other| other != own && line(other) == line(own));
@@ -188,8 +189,10 @@ impl<'a> Namer<'a> {
                 (format!("{}{by} in {}", family.name(), place(&frame)), caller.unwrap_or_default())
             }
         };
+        let is_openmp =
+            |call: &Caller| starts(self.names.at(call.1, call.2).module, &OPENMP_MODULES);
         Object {
-            stem: name.len(),
+            stem: calls.iter().any(is_openmp).then_some(name.len()),
             name: self.unique(name, &detail),
             description,
             context_id: None,

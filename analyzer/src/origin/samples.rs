@@ -15,6 +15,10 @@ use crate::{engine::Crew, events::SourceError};
 /// The weight of a vote that stands for no other.
 pub const UNIT: u64 = 256;
 
+/// A sample after the first is at most this part of all that may be sampled. Where there are fewer,
+/// longer ones would only see more of the same loops, and hold up the search.
+const LEAST_PARTS: u64 = 16;
+
 /// Which executions vote.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Coverage {
@@ -53,10 +57,11 @@ pub fn poll<'a>(
         let end = Moment::cut(next.copied().unwrap_or(history.slices()));
         let all = history.position(start)..history.position(end);
         let length = length.min((all.end - all.start) / 2);
+        let later = length.min(history.scale.sampled / LEAST_PARTS);
         let planned = match coverage {
             Coverage::Whole => all.start..u64::MAX,
             _ if start.slice == 0 => 0..2 * length,
-            _ => all.start + length..all.start + 2 * length,
+            _ => all.start + later..all.start + 2 * later,
         };
         let advance = |tagging: &mut Tagging, position| {
             while history.position(tagging.now) < position && tagging.next(end)?.is_some() {}
