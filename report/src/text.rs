@@ -45,8 +45,8 @@ fn scaled(value: u64, step: f64, units: [&str; 7]) -> String {
     let mut value = value as f64;
     let mut unit = 0;
     while value.round() >= step {
-        value = value / step;
-        unit = unit + 1;
+        value /= step;
+        unit += 1;
     }
     let decimals = usize::from(value < 100.0) + usize::from(value < 10.0);
     let rounded: f64 = format!("{value:.decimals$}").parse().unwrap_or(value);

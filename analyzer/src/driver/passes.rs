@@ -35,7 +35,7 @@ impl Portion<'_> {
         Portion { tasks: &|count| (0..count).map(|slice| slice..slice + 1).collect(), store: None };
     /// A pass over this is hardly more than its scout.
     pub const LAST: Portion<'static> =
-        Portion { tasks: &|count| vec![count - 1..count], store: None };
+        Portion { tasks: &|count| std::iter::once(count - 1..count).collect(), store: None };
 }
 
 fn wants_of(jobs: &[&dyn Job]) -> Wants {

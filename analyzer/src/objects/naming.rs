@@ -12,6 +12,7 @@ use crate::{
     contexts::{Caller, Numbering},
     events::ObjectKey,
     names::{self, Names, SiteName},
+    regions::OPENMP_LIBRARIES,
 };
 
 /// A longer name of a function is shortened.
@@ -33,7 +34,6 @@ const RUNTIME_MODULES: [&str; 14] = [
     "libtcmalloc",
     "libtbb",
 ];
-const OPENMP_MODULES: [&str; 3] = ["libgomp", "libomp", "libiomp"];
 const RUNTIME_FILES: [&str; 4] = ["/usr/include/", "/usr/lib/", "/rustc/", "/rust/deps/"];
 const RUNTIME_FUNCTIONS: [&str; 8] = [
     "std::",
@@ -190,7 +190,7 @@ impl<'a> Namer<'a> {
             }
         };
         let is_openmp =
-            |call: &Caller| starts(self.names.at(call.1, call.2).module, &OPENMP_MODULES);
+            |call: &Caller| starts(self.names.at(call.1, call.2).module, &OPENMP_LIBRARIES);
         Object {
             stem: calls.iter().any(is_openmp).then_some(name.len()),
             name: self.unique(name, &detail),

@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{events::Block, subject::Subject};
 
-const OPENMP_LIBRARIES: [&str; 3] = ["libgomp", "libomp", "libiomp"];
+pub const OPENMP_LIBRARIES: [&str; 3] = ["libgomp", "libomp", "libiomp"];
 const C_LIBRARIES: [&str; 6] = ["libc.", "libc-", "libpthread", "ld-", "ld.", "[vdso]"];
 /// These find a runtime that is linked statically.
 const OPENMP_PREFIXES: [&str; 3] = ["GOMP_", "gomp_", "__kmp"];

@@ -38,8 +38,15 @@ pub type Content = Vec<Value>;
 #[derive(Clone, Default)]
 pub struct Checked {
     windows: Vec<Window>,
-    /// A base, an index and a scale, with their sum.
-    sums: Vec<((Option<Value>, Value, u32), Value)>,
+    sums: Vec<(Indexing, Value)>,
+}
+
+/// The registers of an address that has an index.
+#[derive(Clone, Copy, PartialEq)]
+struct Indexing {
+    base: Option<Value>,
+    index: Value,
+    scale: u32,
 }
 
 /// So many bytes from the address `root + start` on lie at `host`.
@@ -69,7 +76,7 @@ impl Emitter<'_> {
     }
 
     fn indexed(&mut self, base: Option<Value>, index: Value, scale: u32) -> Value {
-        let parts = (base, index, scale);
+        let parts = Indexing { base, index, scale };
         if let Some(&(_, sum)) = self.path.checked.sums.iter().find(|known| known.0 == parts) {
             return sum;
         }

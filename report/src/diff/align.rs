@@ -210,8 +210,8 @@ fn best<'r>(old: &[Token<'r>], new: &[Token<'r>]) -> Option<Vec<Pair<'r>>> {
         let gain = score(&old[i], &new[j]);
         if gain > 0 && rest[i][j] == rest[i + 1][j + 1] + gain {
             pairs.push((old[i].row, new[j].row));
-            i = i + 1;
-            j = j + 1;
+            i += 1;
+            j += 1;
         } else if rest[i][j] == rest[i + 1][j] {
             i += 1;
         } else {

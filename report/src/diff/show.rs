@@ -70,7 +70,7 @@ impl<'r> Diff<'r> {
                 if is_over(change.amounts()) || (is_wanted && room > 0) {
                     self.list(&mut page, kind, change, mark(change.amounts()));
                     room = room.saturating_sub(1);
-                    listed = listed + 1;
+                    listed += 1;
                 } else if is_wanted && change.is_worthwhile() {
                     unlisted += 1;
                 }

@@ -118,7 +118,7 @@ impl Thread {
         }
         if open {
             self.log_gap(Some(host::now()), output);
-            window.count = window.count + 1;
+            window.count += 1;
             window.closed = None;
         } else {
             window.closed = Some((host::now(), self.retired_in_space()));

@@ -247,7 +247,7 @@ impl<'w> Builder<'w> {
             let part = size.min(MAX_ACCESS as u64);
             self.small_access(index, kind, address, part as u16)?;
             address = address.wrapping_add(part);
-            size = size - part;
+            size -= part;
         }
         Ok(())
     }
@@ -382,7 +382,7 @@ impl<'w> Builder<'w> {
         // A tick waits while a store may complete a load, but not after a switch of threads.
         let is_due = self.since_tick > if thread.load.is_some() { 2 * TICK } else { TICK };
         if thread.time.is_none() || is_due && !self.is_timed {
-            self.clock = self.clock + 1;
+            self.clock += 1;
             self.since_tick = 0;
             self.jump(index, self.clock)?;
         }

@@ -60,8 +60,8 @@ impl Splitter {
             let text = &mut self.text[self.size..];
             let ends = &mut self.ends[self.count..];
             let (result, _, size, count) = self.reader.read_record(part, text, ends);
-            self.size = self.size + size;
-            self.count = self.count + count;
+            self.size += size;
+            self.count += count;
             self.is_whole = result == ReadRecordResult::Record;
             if !self.is_whole && result != ReadRecordResult::InputEmpty {
                 return refuse(format!("its row has over {MAX_LINE} bytes; close the open quote"));
