@@ -12,7 +12,7 @@ use crate::{
     contexts::{Caller, Numbering},
     events::ObjectKey,
     names::{self, Names, SiteName},
-    regions::OPENMP_LIBRARIES,
+    regions::{OPENMP_LIBRARIES, OPENMP_PREFIXES},
 };
 
 /// A longer name of a function is shortened.
@@ -189,8 +189,10 @@ impl<'a> Namer<'a> {
                 (format!("{}{by} in {}", family.name(), place(&frame)), caller.unwrap_or_default())
             }
         };
-        let is_openmp =
-            |call: &Caller| starts(self.names.at(call.1, call.2).module, &OPENMP_LIBRARIES);
+        let is_openmp = |&(_, module, address): &Caller| {
+            let name = self.names.at(module, address);
+            starts(name.module, &OPENMP_LIBRARIES) || starts(name.function, &OPENMP_PREFIXES)
+        };
         Object {
             stem: calls.iter().any(is_openmp).then_some(name.len()),
             name: self.unique(name, &detail),

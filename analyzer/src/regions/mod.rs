@@ -8,7 +8,7 @@ mod runtimes;
 
 pub use follower::{Follower, Habits};
 use rewake_formats::trace::Trace;
-pub use runtimes::{OPENMP_LIBRARIES, Runtimes};
+pub use runtimes::{OPENMP_LIBRARIES, OPENMP_PREFIXES, Runtimes};
 
 use crate::{events::Region, names::Names};
 

@@ -9,7 +9,7 @@ use crate::{events::Block, subject::Subject};
 pub const OPENMP_LIBRARIES: [&str; 3] = ["libgomp", "libomp", "libiomp"];
 const C_LIBRARIES: [&str; 6] = ["libc.", "libc-", "libpthread", "ld-", "ld.", "[vdso]"];
 /// These find a runtime that is linked statically.
-const OPENMP_PREFIXES: [&str; 3] = ["GOMP_", "gomp_", "__kmp"];
+pub const OPENMP_PREFIXES: [&str; 3] = ["GOMP_", "gomp_", "__kmp"];
 
 /// Whose code a site is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
