@@ -175,8 +175,15 @@ impl Tid {
         Ok(ptrace::setregs(self.pid(), *registers)?)
     }
 
+    /// The signal that it has stopped for. SIGKILL may have moved it on to the stop before its exit
+    /// since. That stop is yet to be reported, so until then the thread counts as gone.
     pub fn signal(self) -> io::Result<Signal> {
-        self.get(libc::PTRACE_GETSIGINFO, 0)
+        const AT_EXIT: i32 = libc::PTRACE_EVENT_EXIT << 8 | libc::SIGTRAP;
+        let signal: Signal = self.get(libc::PTRACE_GETSIGINFO, 0)?;
+        match (signal.number, signal.code) {
+            (libc::SIGTRAP, AT_EXIT) => Err(io::Error::from_raw_os_error(libc::ESRCH)),
+            _ => Ok(signal),
+        }
     }
 
     pub fn set_signal(self, signal: &Signal) -> io::Result<()> {
@@ -224,4 +231,29 @@ pub fn general(r: &mut KernelRegisters) -> [&mut u64; 16] {
     let KernelRegisters { rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, .. } = r;
     let KernelRegisters { r8, r9, r10, r11, r12, r13, r14, r15, .. } = r;
     [rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15]
+}
+
+#[cfg(test)]
+mod tests {
+    use nix::sys::wait::waitpid;
+
+    use super::*;
+
+    #[test]
+    fn a_thread_that_is_killed_at_a_signal_is_gone() {
+        let mut child = std::process::Command::new("sleep").arg("60").spawn().unwrap();
+        let tid = Tid(child.id() as i32);
+        tid.seize().unwrap();
+        tid.send(libc::SIGUSR1).unwrap();
+        // The end of its `exec` may still be reported first.
+        while waitpid(tid.pid(), None).is_ok() && tid.signal().unwrap().number != libc::SIGUSR1 {
+            tid.resume().unwrap();
+        }
+        child.kill().unwrap();
+        waitpid(tid.pid(), None).unwrap();
+        let error = tid.signal().err().and_then(|error| error.raw_os_error());
+        tid.resume().unwrap();
+        child.wait().unwrap();
+        assert_eq!(error, Some(libc::ESRCH));
+    }
 }
