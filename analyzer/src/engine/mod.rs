@@ -13,6 +13,7 @@
 
 mod contract;
 mod crew;
+pub mod in_bulk;
 mod job;
 mod observers;
 mod order;

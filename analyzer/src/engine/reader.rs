@@ -53,15 +53,19 @@ impl<'a> Reader<'a> {
         Anchor { snapshot: self.batches.snapshot(), place: self.place }
     }
 
-    /// Fills the next batch. If it `may_skim`, it does so unless a slice will need the batch.
+    /// Whether the next batch is skimmed. If it `may_skim`, it does so unless a slice will need the batch.
+    pub fn skims(&self, pauses: &Pauses, may_skim: bool) -> bool {
+        may_skim && !pauses.is_detailed(self.place)
+    }
+
+    /// Fills the next batch.
     pub fn fill(
         &mut self,
         batch: &mut Batch,
         pauses: &Pauses,
         may_skim: bool,
     ) -> Result<(), SourceError> {
-        let skims = may_skim && !pauses.is_detailed(self.place);
-        self.fill_until(batch, pauses.next_stop(self.place), skims)
+        self.fill_until(batch, pauses.next_stop(self.place), self.skims(pauses, may_skim))
     }
 
     /// The same for the scout, which may want to go on from the batch's end when the reader is far ahead.

@@ -158,7 +158,7 @@ impl<T: Copy> Array<T> {
     }
 
     fn heap_size(&self) -> u64 {
-        (self.heap.capacity() * size_of::<T>()) as u64
+        super::capacity_bytes(&self.heap) as u64
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod array;
 mod bounded;
+mod cell;
 mod dense;
 mod memo;
 mod mix;
@@ -12,6 +13,7 @@ mod tally;
 
 pub use array::{Allowance, Array};
 pub use bounded::{BoundedPages, Spillable};
+pub use cell::Cell;
 pub use dense::DenseMap;
 pub use memo::Memo;
 pub use mix::mix;

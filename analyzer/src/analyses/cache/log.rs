@@ -5,11 +5,12 @@
 
 use std::mem;
 
+use bytemuck::{Pod, Zeroable};
 use rewake_formats::trace::{SiteId, SpaceId, ThreadId};
 use serde::{Deserialize, Serialize};
 
 use super::plan::Tree;
-use crate::{coherence::Change, engine::Keys, events::ObjectKey};
+use crate::{coherence::Change, engine::{Keys, in_bulk}, events::ObjectKey, maps::capacity_bytes};
 
 /// The most entries of a round, so that its owners find it in the cache.
 pub const ROUND: usize = if cfg!(test) { 1 << 7 } else { 1 << 15 };
@@ -22,6 +23,7 @@ pub struct Log {
     pub round: u16,
     /// In the order of their first references.
     pub sources: Vec<Source>,
+    #[serde(with = "in_bulk")]
     pub references: Vec<Reference>,
     /// For each reference that is in doubt: how many lines the worker's twin has after it.
     pub twin_fills: Vec<u64>,
@@ -42,7 +44,8 @@ pub struct Source {
 }
 
 /// One that may miss the first level, or that concerns other threads.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, packed)]
 pub struct Reference {
     /// Its line, counted from that of its source.
     pub offset: i32,
@@ -50,11 +53,11 @@ pub struct Reference {
     pub order: u16,
     /// An index into [`Log::sources`].
     pub source: u16,
-    pub outcome: Outcome,
+    pub outcome: PackedOutcome,
 }
 
 /// What a worker's first level, which has only the lines that it saw, makes of a reference.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy)]
 pub enum Outcome {
     Hit,
     Capacity,
@@ -73,6 +76,47 @@ pub enum Outcome {
     },
 }
 
+/// An [`Outcome`] in two bytes: its kind, with its fields above that.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct PackedOutcome(u16);
+
+impl PackedOutcome {
+    const HIT: u16 = 0;
+    const CAPACITY: u16 = 1;
+    const CONFLICT: u16 = 2;
+    const ABSENT: u16 = 3;
+    const HELD: u16 = 4;
+    const FLAG: u16 = 8;
+    /// The bits from here on hold a number, which is at most that of a set's ways.
+    const NUMBER: u16 = 16;
+
+    #[inline(always)]
+    fn new(outcome: Outcome) -> Self {
+        let fields = |flag: bool, number: u16| u16::from(flag) * Self::FLAG + number * Self::NUMBER;
+        Self(match outcome {
+            Outcome::Hit => Self::HIT,
+            Outcome::Capacity => Self::CAPACITY,
+            Outcome::Conflict => Self::CONFLICT,
+            Outcome::Absent { set_fill, is_in_doubt } => Self::ABSENT + fields(is_in_doubt, set_fill),
+            Outcome::Held { in_set, in_twin } => Self::HELD + fields(in_set, in_twin.into()),
+        })
+    }
+
+    #[inline(always)]
+    pub fn unpack(self) -> Outcome {
+        let flag = self.0 & Self::FLAG != 0;
+        let number = self.0 / Self::NUMBER;
+        match self.0 % Self::FLAG {
+            Self::HIT => Outcome::Hit,
+            Self::CAPACITY => Outcome::Capacity,
+            Self::CONFLICT => Outcome::Conflict,
+            Self::ABSENT => Outcome::Absent { set_fill: number, is_in_doubt: flag },
+            _ => Outcome::Held { in_set: flag, in_twin: number != 0 },
+        }
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Note {
     /// The worker sees the first access of a thread.
@@ -89,20 +133,15 @@ pub enum Note {
 impl Log {
     pub fn size(&self) -> usize {
         size_of::<Self>()
-            + bytes(&self.sources)
-            + bytes(&self.references)
-            + bytes(&self.twin_fills)
-            + bytes(&self.notes)
+            + capacity_bytes(&self.sources)
+            + capacity_bytes(&self.references)
+            + capacity_bytes(&self.twin_fills)
+            + capacity_bytes(&self.notes)
     }
 
     pub fn translate(&mut self, keys: &Keys) {
         self.sources.iter_mut().for_each(|source| source.object = keys.object(source.object));
     }
-}
-
-/// What a vector has allocated.
-pub fn bytes<T>(items: &Vec<T>) -> usize {
-    items.capacity() * size_of::<T>()
 }
 
 /// Takes a vector, and leaves one that has room for a few more items than that had.
@@ -140,6 +179,7 @@ impl Writer {
         let order = self.length;
         let draft = self.draft(source.line);
         let (index, offset) = draft.place(source);
+        let outcome = PackedOutcome::new(outcome);
         draft.log.references.push(Reference { offset, order, source: index, outcome });
         self.advance();
     }

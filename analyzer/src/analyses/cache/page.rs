@@ -3,8 +3,10 @@
 use rewake_formats::trace::ThreadId;
 use serde::{Deserialize, Serialize};
 
-use super::log::bytes;
-use crate::{host, maps::Spillable};
+use crate::{
+    host,
+    maps::{Spillable, capacity_bytes},
+};
 
 /// How many of a part's lines a page has.
 pub const LINES: usize = 32;
@@ -97,6 +99,7 @@ impl Seats {
     }
 
     fn size(&self) -> usize {
-        bytes(&self.0) + self.0.iter().map(|(_, cells)| size_of_val(&**cells)).sum::<usize>()
+        capacity_bytes(&self.0)
+            + self.0.iter().map(|(_, cells)| size_of_val(&**cells)).sum::<usize>()
     }
 }

@@ -109,6 +109,7 @@ impl<'a> Part<'a> {
             let &Origin { source, position, space, new, row } = &reading.origins[usize::from(user)];
             let line = source.line.wrapping_add_signed(offset.into());
             let visit = Visit { line, now: self.start + u64::from(order), order, user, row, new };
+            let outcome = outcome.unpack();
             let twin_fill = match outcome {
                 Outcome::Absent { is_in_doubt: true, .. } => reading.twin_fills.next(),
                 _ => None,

@@ -7,8 +7,7 @@ use std::sync::Arc;
 
 use rewake_formats::trace::SiteId;
 
-use super::log::bytes;
-use crate::events::ObjectKey;
+use crate::{events::ObjectKey, maps::capacity_bytes};
 
 /// The time of the first entry. No cache holds a line with an earlier one.
 pub const FIRST_TIME: u64 = 3;
@@ -73,13 +72,13 @@ pub enum Action {
 impl Report {
     pub fn size(&self) -> usize {
         let lists = self.edits.iter().map(|edit| match &edit.action {
-            Action::RemoveAll(times) => bytes(times),
+            Action::RemoveAll(times) => capacity_bytes(times),
             _ => 0,
         });
         size_of::<Self>()
             + size_of_val(&*self.users) / Arc::strong_count(&self.users).max(1)
-            + bytes(&self.touches)
-            + bytes(&self.edits)
+            + capacity_bytes(&self.touches)
+            + capacity_bytes(&self.edits)
             + lists.sum::<usize>()
     }
 }

@@ -8,7 +8,10 @@ use super::{
     findings::{Amount, Pair},
     loads, stores,
 };
-use crate::engine::{self, Keys};
+use crate::{
+    engine::{self, Keys},
+    maps::capacity_bytes,
+};
 
 pub const OWNERS: usize = if cfg!(test) { 3 } else { 32 };
 
@@ -39,7 +42,7 @@ pub struct Edges {
 
 impl engine::Edges for Edges {
     fn size(&self) -> usize {
-        capacity_size(&self.stores) + self.loads.size() + capacity_size(&self.pairs)
+        capacity_bytes(&self.stores) + self.loads.size() + capacity_bytes(&self.pairs)
     }
 
     fn translate(&mut self, keys: &Keys) {
@@ -49,16 +52,11 @@ impl engine::Edges for Edges {
     }
 }
 
-/// The bytes that a vector holds on to.
-pub fn capacity_size<T>(items: &Vec<T>) -> usize {
-    items.capacity() * size_of::<T>()
-}
-
 /// Empties a log into a vector without spare room. A short log keeps its memory, so it need not grow again.
 pub fn take_log<T>(log: &mut Vec<T>) -> Vec<T> {
     const KEPT_SIZE: usize = 64 << 10;
     let mut taken = Vec::new();
-    if capacity_size(log) <= KEPT_SIZE {
+    if capacity_bytes(log) <= KEPT_SIZE {
         taken.reserve_exact(log.len());
         taken.append(log);
     } else {

@@ -4,40 +4,18 @@
 //! which holds its size and what the caller wants to know of it. So an access in the same shape as the
 //! one before, which is the usual case, exchanges one cell and touches nothing else.
 
-use serde::{
-    Deserialize, Deserializer, Serialize, Serializer,
-    de::{DeserializeOwned, Error},
-};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use serde_big_array::Array;
 
 use super::{
     pieces::{GROUP, PAGE_GROUPS, Piece},
     room::Meter,
 };
-use crate::maps::pages::PAGE;
+use crate::maps::{Cell, pages::PAGE};
 
 /// The bits of a cell that hold the size. The others are the caller's.
 pub const SIZE: u64 = 0x7f;
 const WORDS: usize = PAGE as usize / 8;
-
-/// The integer that holds a cell.
-pub trait Cell: Copy + Default + Into<u64> + Serialize + DeserializeOwned {
-    fn of(bits: u64) -> Self;
-}
-
-impl Cell for u32 {
-    #[inline(always)]
-    fn of(bits: u64) -> Self {
-        bits as Self
-    }
-}
-
-impl Cell for u64 {
-    #[inline(always)]
-    fn of(bits: u64) -> Self {
-        bits
-    }
-}
 
 /// No remnant runs past the end of its group. Only the low bits of an address matter here.
 #[derive(Clone)]

@@ -2,8 +2,11 @@
 
 use std::ops::Range;
 
+use bytemuck::{Pod, Zeroable};
 use rewake_formats::trace::{SpaceId, ThreadId};
 use serde::{Deserialize, Serialize};
+
+use crate::engine::in_bulk;
 
 /// Something that is frequent enough to be packed.
 #[derive(Clone, Copy)]
@@ -59,7 +62,8 @@ pub enum Notice {
 }
 
 /// An [`Arrival`] in 8 bytes, since streaming code has one for each line of each slice.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
 struct Packed {
     /// A line, a thread or an index.
     subject: u32,
@@ -123,6 +127,7 @@ impl Packed {
 /// Arrivals in their order.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Arrivals {
+    #[serde(with = "in_bulk")]
     packed: Vec<Packed>,
     notices: Vec<Notice>,
     /// The turn that was told last.

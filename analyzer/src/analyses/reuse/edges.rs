@@ -6,6 +6,7 @@
 //! on top (PARDA, after Niu et al.). A private stack needs two more things: each line's first write,
 //! and each miss that finds no hole of the slice, since that fills an older one.
 
+use bytemuck::{Pod, Zeroable};
 use rewake_formats::trace::{SiteId, ThreadId, Trace};
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +16,7 @@ use super::{
     rounds::Census,
 };
 use crate::{
-    engine::{self, Keys, Outbox},
+    engine::{self, Keys, Outbox, in_bulk},
     events::{ObjectKey, Region},
     maps::capacity_bytes,
 };
@@ -61,13 +62,15 @@ pub struct Legend {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Held {
     /// From the bottom up.
+    #[serde(with = "in_bulk")]
     pub layers: Vec<Layer>,
     /// The lines that it has lost to other threads.
     pub invalidated: Vec<u32>,
 }
 
 /// One entry of a stack.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
+#[repr(transparent)]
 pub struct Layer(u32);
 
 impl Layer {

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     host,
-    maps::{Allowance, Array},
+    maps::{Allowance, Array, Cell},
 };
 
 // What a line's cell can hold.
@@ -23,29 +23,10 @@ pub const ABOVE: u64 = 16;
 const IN_STACK: u64 = 32;
 const FORGOTTEN: u64 = 1;
 
-/// Holds the state of one line. A worker has few lines, and so can have narrow cells.
-pub trait Cell: Copy + Default + Into<u64> {
-    fn of(state: u64) -> Self;
-}
-
-impl Cell for u32 {
-    #[inline(always)]
-    fn of(state: u64) -> Self {
-        state as u32
-    }
-}
-
-impl Cell for u64 {
-    #[inline(always)]
-    fn of(state: u64) -> Self {
-        state
-    }
-}
-
 /// The lower part of an LRU stack. Its user keeps the upper part, and says how many entries that has.
 #[derive(Clone)]
 pub struct Pile<C: Cell> {
-    /// By line.
+    /// By line. A worker has few lines, and so can have narrow cells.
     cells: Array<C>,
     stack: Stack,
     /// The slots of invalidated lines. They count toward depth, and the topmost is the greatest.

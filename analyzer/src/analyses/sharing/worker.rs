@@ -20,8 +20,10 @@ use crate::{
     subject::Subject,
 };
 
-/// The most that a worker keeps for lines and pages. Its last edges take about as much again.
-const WORKER_ROOM: u64 = 10 << 20;
+/// The part of a task's room that is for lines and pages. Its last edges take about as much again.
+const ROOM_SHARE: u64 = 10;
+/// With less than this, the owners would get nearly every touch.
+const LEAST_ROOM: u64 = if cfg!(test) { 0 } else { 1 << 20 };
 
 pub struct SharingLookout<'a> {
     /// None if there is only one thread, which has no coherence misses.
@@ -50,7 +52,7 @@ impl<'a> Lookout<'a, Found, Letter> for SharingLookout<'a> {
     }
 
     fn worker(&mut self, start: &Start) -> Box<dyn Worker<Found, Letter> + 'a> {
-        let room = start.room.min(WORKER_ROOM);
+        let room = (start.room / ROOM_SHARE).max(LEAST_ROOM);
         let has_company = start.lone_thread.is_none();
         Box::new(SharingWorker {
             memory: self.memory.clone(),

@@ -173,8 +173,12 @@ impl<'a> Opened<'a> {
         labels: impl Iterator<Item = &'l Label>,
         owner: &mut dyn AnyOwner,
     ) -> Result<Vec<Letter>, AnalyzeError> {
-        let mut reader = self.file.reader()?;
+        let mut labels = labels.peekable();
         let mut letters = Vec::new();
+        if labels.peek().is_none() {
+            return Ok(letters);
+        }
+        let mut reader = self.file.reader()?;
         for label in labels {
             let edges = job.load_edges(&reader.section_at(label.offset)?, &self.keys);
             let edges = edges.map_err(|_| self.damaged())?;

@@ -4,15 +4,13 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use parking_lot::Mutex;
-
-use super::Pass;
+use super::{Pass, pool::Pool};
 use crate::{
     engine::{
         TaskId,
         reader::{Filled, Reader},
     },
-    events::{Batch, SourceError},
+    events::SourceError,
 };
 
 /// The bytes of batches in a turn of a reader or the scout: few enough for a shared cache.
@@ -53,9 +51,15 @@ struct Lane<'a> {
     /// None while a thread runs it, and after the segment's end.
     runner: Option<Runner<'a>>,
     has_ended: bool,
-    waiting: usize,
     /// For each load that may be made now, beyond the first few: the scout's turn that made room.
     room: VecDeque<Option<TaskId>>,
+}
+
+impl Lane<'_> {
+    /// How many of its loads the scout has yet to use up.
+    fn waiting(&self) -> usize {
+        DEPTH - self.room.len()
+    }
 }
 
 impl<'a> Ahead<'a> {
@@ -68,10 +72,9 @@ impl<'a> Ahead<'a> {
     pub fn note_use(&mut self, used: &[usize], needed: Option<usize>, turn: TaskId) {
         for segment in used {
             let lane = self.lanes.get_mut(segment).expect("a load keeps its lane");
-            lane.waiting -= 1;
             lane.room.push_back(Some(turn));
             self.waiting -= 1;
-            if lane.has_ended && lane.waiting == 0 {
+            if lane.has_ended && lane.waiting() == 0 {
                 self.lanes.remove(segment);
             }
         }
@@ -80,7 +83,6 @@ impl<'a> Ahead<'a> {
             self.lanes.entry(segment).or_insert_with(|| Lane {
                 runner: Some(Runner { segment, reader: None, after: vec![turn], size: 0 }),
                 has_ended: false,
-                waiting: 0,
                 room: [None; DEPTH].into(),
             });
         }
@@ -91,19 +93,18 @@ impl<'a> Ahead<'a> {
     pub fn take_runner(&mut self, threads: usize) -> Option<Runner<'a>> {
         let has_room = self.waiting < DEPTH * threads;
         let is_ready = |lane: &Lane| lane.runner.is_some() && !lane.room.is_empty();
-        let starves = |lane: &Lane| is_ready(lane) && lane.waiting == 0;
+        let starves = |lane: &Lane| is_ready(lane) && lane.waiting() == 0;
         let lane = match self.needed.filter(|needed| self.lanes.get(needed).is_some_and(starves)) {
             Some(needed) => self.lanes.get_mut(&needed)?,
             None if has_room => {
                 let ready = self.lanes.values_mut().filter(|lane| is_ready(lane));
-                ready.min_by_key(|lane| lane.waiting)?
+                ready.min_by_key(|lane| lane.waiting())?
             }
             None => return None,
         };
         let mut runner = lane.runner.take()?;
         runner.after.extend(lane.room.pop_front().flatten());
         runner.size = if has_room { LOAD } else { 0 };
-        lane.waiting += 1;
         self.waiting += 1;
         Some(runner)
     }
@@ -118,14 +119,13 @@ impl<'a> Ahead<'a> {
 
 impl<'a> Runner<'a> {
     /// Replays a load into some of the `free` batches. The runner is gone after the segment's end.
-    pub fn run(mut self, pass: &Pass<'a>, free: &Mutex<Vec<Batch>>) -> (Option<Self>, Load<'a>) {
+    pub fn run(mut self, pass: &Pass<'a>, free: &Pool) -> (Option<Self>, Load<'a>) {
         let (segment, after) = (self.segment, std::mem::take(&mut self.after));
         let mut batches = VecDeque::new();
         let (turn, runner) = pass.timings.task("replay", after, || {
             let mut size = 0;
             loop {
-                let batch = free.lock().pop().unwrap_or_default();
-                let filled = self.fill(pass, batch);
+                let filled = self.fill(pass, free);
                 size += filled.as_ref().map_or(0, |filled| filled.batch.size());
                 let goes_on = filled.as_ref().is_ok_and(|filled| !filled.batch.ends_segment);
                 batches.push_back(filled);
@@ -138,10 +138,12 @@ impl<'a> Runner<'a> {
         (runner, Load { segment, batches, turn })
     }
 
-    fn fill(&mut self, pass: &Pass<'a>, batch: Batch) -> Result<Filled<'a>, SourceError> {
+    fn fill(&mut self, pass: &Pass<'a>, free: &Pool) -> Result<Filled<'a>, SourceError> {
         let stage = pass.stage;
         let reader = self.reader.take().map_or_else(|| stage.open(self.segment), Ok)?;
         let pauses = &stage.plan.pauses[self.segment];
-        self.reader.insert(reader).fill_ahead(batch, pauses, !stage.wants.scouts_accesses)
+        let may_skim = !stage.wants.scouts_accesses;
+        let batch = free.take(reader.skims(pauses, may_skim));
+        self.reader.insert(reader).fill_ahead(batch, pauses, may_skim)
     }
 }

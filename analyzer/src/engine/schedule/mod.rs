@@ -5,6 +5,7 @@
 
 mod ahead;
 mod board;
+mod pool;
 mod scout;
 mod turns;
 
@@ -12,9 +13,10 @@ use std::{io, ops::Range, sync::atomic::AtomicU64, thread};
 
 use board::Board;
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use pool::Pool;
 
 use super::{Job, Playhead, Stage, Timings};
-use crate::events::{Batch, Progress, SourceError, Steps};
+use crate::events::{Progress, SourceError, Steps};
 
 /// What a slice task keeps for addresses, and how many bytes of edges may wait for each thread.
 const TASK_ROOM: u64 = 96 << 20;
@@ -91,7 +93,7 @@ impl<'a> Pass<'a> {
             pass: self,
             board: Mutex::new(board),
             changed: Condvar::new(),
-            free_batches: Mutex::default(),
+            free_batches: Pool::default(),
             done: AtomicU64::new(0),
             instructions: slices.map(|slice| slice.instructions).sum(),
         };
@@ -117,8 +119,7 @@ struct Team<'a> {
     pass: &'a Pass<'a>,
     board: Mutex<Board<'a>>,
     changed: Condvar,
-    /// Those that the scout is done with.
-    free_batches: Mutex<Vec<Batch>>,
+    free_batches: Pool,
     /// How many of the pass's instructions are done.
     done: AtomicU64,
     instructions: u64,

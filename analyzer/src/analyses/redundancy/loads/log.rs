@@ -13,10 +13,10 @@ use super::{
     nest::OpenLoop,
 };
 use crate::{
-    analyses::redundancy::edges::{OWNERS, capacity_size, owner_of, owners_of, take_log},
+    analyses::redundancy::edges::{OWNERS, owner_of, owners_of, take_log},
     engine::Keys,
     events::ObjectKey,
-    maps::{Spillable, pages::PAGE},
+    maps::{Spillable, capacity_bytes, pages::PAGE},
 };
 
 /// The size of the widest access.
@@ -116,7 +116,7 @@ pub struct Log {
 
 impl Log {
     pub fn size(&self) -> usize {
-        capacity_size(&self.ops) + capacity_size(&self.bytes) + self.pages
+        capacity_bytes(&self.ops) + capacity_bytes(&self.bytes) + self.pages
     }
 
     pub fn translate(&mut self, keys: &Keys) {

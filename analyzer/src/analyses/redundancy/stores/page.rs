@@ -9,10 +9,10 @@ use crate::{
     analyses::redundancy::{
         findings::Amount,
         pieces::{PAGE_GROUPS, Piece},
-        remnants::{Cell, Remnants, SIZE},
+        remnants::{Remnants, SIZE},
         room::Meter,
     },
-    maps::{Spillable, pages::PAGE},
+    maps::{Cell, Spillable, pages::PAGE},
 };
 
 /// The cell of what is left of a store.
