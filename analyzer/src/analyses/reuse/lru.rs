@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{host, maps::Allowance};
 
-pub const WAYS: u32 = 16;
+const WAYS: u32 = 16;
 const EACH_NIBBLE: u64 = u64::MAX / 15;
 
 /// Where a line was when it was touched.
@@ -22,6 +22,16 @@ pub enum Found {
     Near(u32),
     /// A line that was never touched has [`Bin::OPEN`].
     Far { bin: Bin, had_hole: bool },
+}
+
+impl Found {
+    #[inline(always)]
+    pub fn bin(self) -> Bin {
+        match self {
+            Self::Near(depth) => Bin::near(depth),
+            Self::Far { bin, .. } => bin,
+        }
+    }
 }
 
 #[derive(Clone)]

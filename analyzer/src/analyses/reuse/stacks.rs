@@ -368,17 +368,13 @@ impl Stacks {
     fn take_alone(&mut self, thread: ThreadId) {
         let Gathered { lines, rows, count, maker, .. } = &self.gathered;
         let turn = Turn { thread, region: maker.region };
-        let tally = self.regions.of(maker.region);
-        let sites = &mut self.sites.concurrent;
+        let mut bins = [Bin::COLD; GATHERED];
         self.concurrent.touch_all(
             lines[..*count].iter().map(|&line| line as usize),
             #[inline(always)]
-            |at, found| match found {
-                Found::Near(distance) => {
-                    sites.add_near(rows[at], distance);
-                    tally.at(Bin::near(distance)).alone += 1;
-                }
-                Found::Far { bin: Bin::OPEN, .. } => {
+            |at, found| {
+                bins[at] = found.bin();
+                if let Found::Far { bin: Bin::OPEN, .. } = found {
                     let touch = FirstTouch {
                         line: lines[at],
                         row: rows[at],
@@ -389,32 +385,23 @@ impl Stacks {
                     };
                     self.arrivals.add(turn, Arrival::Touch(touch));
                 }
-                Found::Far { bin, .. } => {
-                    sites.add(rows[at], bin);
-                    tally.at(bin).alone += 1;
-                }
             },
         );
+        let bins = &bins[..*count];
+        self.sites.concurrent.add_all(rows, bins);
+        let tally = self.regions.of(maker.region);
+        bins.iter().for_each(|&bin| tally.at(bin).alone += 1);
     }
 
     #[inline(always)]
     fn take_concurrent(&mut self, bins: &mut [Bin; GATHERED]) {
         let Gathered { lines, rows, count, .. } = &self.gathered;
-        let sites = &mut self.sites.concurrent;
         self.concurrent.touch_all(
             lines[..*count].iter().map(|&line| line as usize),
             #[inline(always)]
-            |at, found| match found {
-                Found::Near(distance) => {
-                    sites.add_near(rows[at], distance);
-                    bins[at] = Bin::near(distance);
-                }
-                Found::Far { bin, .. } => {
-                    sites.add(rows[at], bin);
-                    bins[at] = bin;
-                }
-            },
+            |at, found| bins[at] = found.bin(),
         );
+        self.sites.concurrent.add_all(&rows[..*count], bins);
     }
 
     /// Takes each turn through its thread's cache, and logs it.
@@ -422,7 +409,6 @@ impl Stacks {
     fn take_private(&mut self, concurrent: &[Bin; GATHERED]) {
         let Self { gathered, caches, uses, arrivals, common_ledger, .. } = self;
         let Gathered { lines, rows, kinds, turns, .. } = &*gathered;
-        let sites = self.sites.private();
         caches.cover(self.concurrent.extent());
         uses.cover(self.concurrent.extent());
         let own_ledger = self.ledgers.entry(self.space).or_insert_with(|| Ledger::new(false, uses));
@@ -444,7 +430,6 @@ impl Stacks {
                     let (bin, had_hole) = match found {
                         Found::Far { bin, had_hole } => (bin, had_hole),
                         Found::Near(distance) => {
-                            sites.add_near(rows[at], distance);
                             private[at] = Bin::near(distance);
                             if writes & !caches.is_sole_writer(seat, line as usize)
                                 && caches.acquire(seat, line as usize, true)
@@ -454,7 +439,6 @@ impl Stacks {
                             return;
                         }
                     };
-                    sites.add(rows[at], bin);
                     private[at] = bin;
                     let is_first_write =
                         writes | !bin.is_reuse() && caches.acquire(seat, line as usize, writes);
@@ -492,6 +476,7 @@ impl Stacks {
             }
             caches.give_back(seat, cache);
         }
+        self.sites.private().add_all(&rows[..gathered.count], &private);
         own_ledger.shorten(uses, &mut self.regions, arrivals);
         common_ledger.shorten(uses, &mut self.regions, arrivals);
     }

@@ -9,10 +9,7 @@ use rewake_formats::trace::{ProcessId, SiteId, ThreadId};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    bins::{Bin, COARSE_BINS},
-    lru::WAYS,
-};
+use super::bins::{Bin, COARSE_BINS};
 use crate::{
     engine::{self, Keys},
     events::ObjectKey,
@@ -177,41 +174,34 @@ impl RegionTallies {
     }
 }
 
-/// A site's counts of the usual, near reuses, by distance. They share a cache line.
+/// A site's counts by coarse bin. The usual ones share a cache line.
 #[derive(Clone)]
 #[repr(align(64))]
-struct Near([u32; WAYS as usize]);
+struct Row([u32; COARSE_BINS]);
 
 /// One profile's counts, by row. It can take fewer than 2^32 references.
 #[derive(Clone, Default)]
-pub struct Rows {
-    near: Vec<Near>,
-    /// By coarse bin.
-    far: Vec<[u32; COARSE_BINS]>,
-}
+pub struct Rows(Vec<Row>);
 
 impl Rows {
     #[inline(always)]
-    pub fn add_near(&mut self, row: u32, distance: u32) {
-        self.near[row as usize].0[(distance % WAYS) as usize] += 1;
+    pub fn add(&mut self, row: u32, bin: Bin) {
+        self.0[row as usize].0[bin.coarse()] += 1;
     }
 
+    /// Counts a reference for each of some rows.
     #[inline(always)]
-    pub fn add(&mut self, row: u32, bin: Bin) {
-        self.far[row as usize][bin.coarse()] += 1;
+    pub fn add_all(&mut self, rows: &[u32], bins: &[Bin]) {
+        let all = &mut self.0[..];
+        rows.iter().zip(bins).for_each(|(&row, bin)| all[row as usize].0[bin.coarse()] += 1);
     }
 
     fn push(&mut self) {
-        self.near.push(Near([0; _]));
-        self.far.push([0; _]);
+        self.0.push(Row([0; _]));
     }
 
     fn of(&self, row: u32) -> [u64; COARSE_BINS] {
-        let mut counts = self.far[row as usize].map(u64::from);
-        for (distance, count) in (0..).zip(self.near[row as usize].0) {
-            counts[Bin::near(distance).coarse()] += u64::from(count);
-        }
-        counts
+        self.0[row as usize].0.map(u64::from)
     }
 }
 

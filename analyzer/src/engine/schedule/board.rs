@@ -246,7 +246,8 @@ impl<'a> Board<'a> {
 
     fn slice_turn(&mut self) -> Option<Turn<'a>> {
         let room = self.pass.budget.queue;
-        let all_room = room.saturating_mul(self.pass.threads() as u64);
+        // The earliest task's edges do not wait.
+        let all_room = room.saturating_mul(self.pass.threads() as u64 - 1);
         let is_full = self.tasks.values().map(|task| task.queued as u64).sum::<u64>() > all_room;
         // A task under way holds half of its edges, on average. More tasks would all rest half done.
         let width = if is_full { 1 } else { (2 * all_room / self.last_sent.max(1)).max(2) };

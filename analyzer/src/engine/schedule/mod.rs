@@ -18,7 +18,7 @@ use pool::Pool;
 use super::{Job, Playhead, Stage, Timings};
 use crate::events::{Progress, SourceError, Steps};
 
-/// What a slice task keeps for addresses, and how many bytes of edges may wait for each thread.
+/// What a slice task keeps for addresses, and how many bytes of edges may wait for each further thread.
 const TASK_ROOM: u64 = 96 << 20;
 const QUEUE_ROOM: u64 = 96 << 20;
 
@@ -97,15 +97,11 @@ impl<'a> Pass<'a> {
             done: AtomicU64::new(0),
             instructions: slices.map(|slice| slice.instructions).sum(),
         };
-        thread::scope(|scope| {
-            for _ in 1..threads {
-                if let Err(error) = thread::Builder::new().spawn_scoped(scope, || team.work()) {
-                    team.board.lock().fail(Failure::Threads(error));
-                    break;
-                }
-            }
+        if threads == 1 {
             team.work();
-        });
+        } else {
+            team.work_on(threads);
+        }
         self.timings.serial("release", || team.board.into_inner().outcome())
     }
 
@@ -126,6 +122,19 @@ struct Team<'a> {
 }
 
 impl Team<'_> {
+    /// The caller only waits. An allocator has a heap for each thread, so what the pass frees is then in
+    /// the heaps that later threads take over.
+    fn work_on(&self, threads: usize) {
+        thread::scope(|scope| {
+            for _ in 0..threads {
+                if let Err(error) = thread::Builder::new().spawn_scoped(scope, || self.work()) {
+                    self.board.lock().fail(Failure::Threads(error));
+                    break;
+                }
+            }
+        });
+    }
+
     /// Takes turns until there are none and none can come.
     fn work(&self) {
         let _stop = StopOthers(self);
