@@ -35,6 +35,8 @@ pub struct Lowering<'a> {
     pub accesses: u8,
     /// Whether [`ADDRESS`] holds the address of its memory operand.
     pub pinned: bool,
+    /// The index among `ops` of its first plain load or store.
+    pub plain_access: Option<usize>,
 }
 
 impl Lowering<'_> {
@@ -163,6 +165,7 @@ impl Lowering<'_> {
         let op = self.operand_access(run, slot, role);
         // The store of a read-modify-write is the same access.
         self.accesses = op.number + u8::from(role != Modify);
+        self.note_plain_access();
         self.last()
     }
 
@@ -170,7 +173,13 @@ impl Lowering<'_> {
     pub fn store(&mut self, slot: u8, role: AccessKind, file: File) -> &mut Op {
         let pick =
             if file == File::General { transfer::store_general } else { transfer::store_vector };
-        self.operand_access(pick(self.memory_size(), self.is_indexed(), self.watched), slot, role)
+        self.operand_access(pick(self.memory_size(), self.is_indexed(), self.watched), slot, role);
+        self.note_plain_access();
+        self.last()
+    }
+
+    fn note_plain_access(&mut self) {
+        self.plain_access.get_or_insert(self.ops.len() - 1);
     }
 
     /// The instruction's next access.

@@ -58,8 +58,17 @@ pub struct Routine {
     ops: Box<[Op]>,
     length: usize,
     end: u64,
-    /// If it is divisible: each instruction's first operation and address, and the same for its end.
-    starts: Box<[(usize, u64)]>,
+    /// If it is divisible: one for each instruction, and one for its end.
+    starts: Box<[Start]>,
+}
+
+#[derive(Clone, Copy)]
+struct Start {
+    address: u64,
+    /// The index of its first operation.
+    op: u32,
+    /// If the instruction begins with a plain load or store: that one's index, and its size.
+    access: Option<(u16, u8)>,
 }
 
 /// Where a routine goes on after a modelled instruction; nowhere if that depends on data.
@@ -87,7 +96,7 @@ impl Routine {
         let mut remaining = steps.iter().enumerate().peekable();
         while let Some((index, step)) = remaining.next() {
             let instruction = &step.instruction;
-            starts.extend(divisible.then_some((ops.len(), instruction.ip())));
+            let mut start = Start { address: instruction.ip(), op: ops.len() as u32, access: None };
             let (model, variant) = table::find(instruction).expect("the instruction has a model");
             let mut lowering = Lowering {
                 instruction,
@@ -99,8 +108,10 @@ impl Routine {
                 ops: &mut ops,
                 accesses: 0,
                 pinned: false,
+                plain_access: None,
             };
             lower_probe(&mut lowering, step.probe);
+            let first = lowering.ops.len();
             let compares = matches!(instruction.mnemonic(), Mnemonic::Cmp | Mnemonic::Test);
             let fuses = |(_, jump): &(usize, &Step)| {
                 jump.instruction.is_jcc_short_or_near() && jump.probe == Probe::default()
@@ -109,9 +120,17 @@ impl Routine {
                 Some((_, jump)) => table::compare_and_branch(&mut lowering, &jump.instruction),
                 None => model(&mut lowering),
             }
+            if lowering.plain_access == Some(first) {
+                start.access = Some((first as u16, instruction.memory_size().size() as u8));
+            }
+            starts.extend(divisible.then_some(start));
         }
         let end = successor(&steps[steps.len() - 1].instruction).unwrap_or_default();
-        starts.extend(divisible.then_some((ops.len(), end)));
+        starts.extend(divisible.then_some(Start {
+            address: end,
+            op: ops.len() as u32,
+            access: None,
+        }));
         Self { ops: ops.into(), length: steps.len(), end, starts: starts.into() }
     }
 
@@ -124,7 +143,7 @@ impl Routine {
     /// The address of an instruction of a [divisible](Style::Divisible) routine.
     #[inline]
     pub fn address(&self, index: usize) -> u64 {
-        self.starts[index].1
+        self.starts[index].address
     }
 }
 
@@ -140,10 +159,22 @@ impl Machine {
     /// Runs some instructions of a [divisible](Style::Divisible) routine, and says how many retired.
     #[inline]
     pub fn run_part(&mut self, routine: &Routine, part: Range<usize>) -> usize {
-        let ((first, _), (last, ip)) = (routine.starts[part.start], routine.starts[part.end]);
-        (self.ip, self.retired) = (ip, part.end);
-        next(self, routine.ops[first..last].iter());
+        let end = routine.starts[part.end];
+        self.ip = end.address;
+        self.retired = part.end;
+        next(self, routine.ops[routine.starts[part.start].op as usize..end.op as usize].iter());
         self.retired - part.start
+    }
+
+    /// Has the first access of the next instruction, which has an index in a divisible routine, find
+    /// some bytes. That costs far less than the [`Watch`](crate::Watch), but works only if the
+    /// instruction begins with a plain access of that size. Says whether it does.
+    #[inline]
+    pub fn take_miss(&mut self, routine: &Routine, index: usize, bytes: &[u8]) -> bool {
+        let fits = |&(_, size): &(u16, u8)| usize::from(size) == bytes.len();
+        let Some((op, _)) = routine.starts[index].access.filter(fits) else { return false };
+        self.mirror.write(self.address(&routine.ops[usize::from(op)], true), bytes);
+        true
     }
 
     /// Copies registers to the log.

@@ -30,6 +30,7 @@ const CASES: &[(&str, &str, Option<&str>, Option<&str>)] = &[
     ("readv", "computed", Some("subtract"), None),
     ("memset", "constant", Some("memset"), None),
     ("library", "library", Some("fdim"), Some("fdim")),
+    ("jump in a callback", "library", Some("lfind"), Some("lfind")),
     ("calloc", "library", Some("reused calloc"), Some("calloc")),
     ("large calloc", "fresh", Some("fresh calloc"), None),
     ("brk", "fresh", Some("sbrk"), Some("heap")),

@@ -85,6 +85,7 @@ fn trivial_operations_are_counted_exactly_and_controls_not_at_all() {
             ("call of sinf", "call of sinf", "functional", 256),
             ("call of pow", "call of pow", "identical", 128),
             ("tail call", "call of log", "functional", 128),
+            ("jump through a pointer", "call of cosh", "functional", 256),
         ];
         for (comment, operation, kind, lanes) in expected {
             let rows = at(comment, operation);

@@ -38,7 +38,10 @@ impl Needs {
     }
 
     pub fn want(&self, wants: &mut Wants) {
-        (wants.blocks, wants.accesses, wants.values) = (true, true, true);
+        wants.blocks = true;
+        wants.calls = true;
+        wants.accesses = true;
+        wants.values = true;
         Scouted::want(self.has_rings, wants);
         self.probes.iter().for_each(|&(site, probe)| wants.add_probe(site, probe));
     }

@@ -8,9 +8,12 @@ use super::{
     flow::{FILE, register_start},
     heritage::{Bank, File, Heritage, WORD},
     tags::Tag,
-    visits::{self, DEPTH},
 };
 use crate::events::ObjectKey;
+
+/// How deep signal handlers and saved registers are remembered. `longjmp` leaves entries behind, so the
+/// oldest must go.
+const DEPTH: usize = 16;
 
 /// Where a value was last loaded from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -84,7 +87,10 @@ pub struct Shelf {
 
 impl Shelf {
     pub fn push(&mut self, file: Box<File>) {
-        visits::push(&mut self.files, file);
+        if self.files.len() == DEPTH {
+            self.files.pop_front();
+        }
+        self.files.push_back(file);
     }
 
     pub fn pop(&mut self, heritage: &mut Heritage) -> Option<Box<File>> {

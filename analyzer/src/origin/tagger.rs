@@ -271,15 +271,18 @@ impl<'a> Tagger<'a> {
     fn bear(&mut self, birth: Birth) {
         let trace = self.tags.trace;
         let Some(id) = self.unborn.remove(&birth) else { return };
-        let Some(parent) = self.threads.get(&birth.parent).cloned() else { return };
+        let Some(mut parent) = self.threads.get(&birth.parent).cloned() else { return };
         let child = &trace.threads()[id.index()];
-        let parent_space = trace.threads()[birth.parent.index()].start.space;
-        if child.start.space != parent_space {
+        let parent_start = &trace.threads()[birth.parent.index()].start;
+        if child.start.process == parent_start.process {
+            parent.visits.start_thread();
+        }
+        if child.start.space != parent_start.space {
             let mut gaps = trace.gaps().iter().filter(|gap| gap.process == child.start.process);
             if gaps.any(|gap| gap.start_time < child.segments[0].start_time) {
                 return;
             }
-            if let Some(copy) = self.memories.get(&parent_space).map(Memory::copy) {
+            if let Some(copy) = self.memories.get(&parent_start.space).map(Memory::copy) {
                 self.add_memory(child.start.space, copy);
             }
         }
@@ -343,14 +346,15 @@ impl<'a> Tagger<'a> {
     fn run(&mut self, cursor: &mut Cursor, blocks: usize, accesses: usize) {
         let Self { tags, mode, threads, memories, heritage, calls, poll, changes, .. } = self;
         let batch = &*cursor.batch;
-        let due = &batch.blocks[std::mem::replace(&mut cursor.block, blocks)..blocks];
+        let due = std::mem::replace(&mut cursor.block, blocks)..blocks;
         let Some(thread) = threads.get_mut(&batch.thread) else { return };
         if let Mode::Glance(plans) = mode {
-            let written = due.iter().fold(0, |all, &block| all | plans.of(block).written);
+            let add = |all, &block| all | plans.of(block).written;
+            let written = batch.blocks[due.clone()].iter().fold(0, add);
             changes.push(Change::Registers(batch.thread, written));
         }
         let (Mode::Tag(plans), Some(memory)) = (&*mode, memories.get_mut(&batch.space)) else {
-            return thread.skim(due, tags);
+            return thread.skim(batch, due, tags);
         };
         let left = &batch.accesses[cursor.access..];
         let placed = cursor.closed;

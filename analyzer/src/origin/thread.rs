@@ -1,5 +1,7 @@
 //! One thread's tags, and how its blocks and events change them.
 
+use std::ops::Range;
+
 use rewake_formats::trace::SiteId;
 use rewake_isa::syscalls::{self, Effect};
 
@@ -15,7 +17,7 @@ use super::{
     visits::{Outline, Visits},
 };
 use crate::{
-    events::{Block, Event, Syscall},
+    events::{Batch, Block, Event, Syscall},
     outside::{Agent, Touch},
 };
 
@@ -44,28 +46,31 @@ impl Thread {
         Self { registers, visits: Visits::default(), input: tag, asked_at: None }
     }
 
-    /// Follows blocks only into and out of libraries.
-    pub fn skim(&mut self, mut blocks: &[Block], tags: &Tags) {
-        while let Some(&first) = blocks.first() {
-            let outline = Outline::of(first, tags);
-            self.visits.enter(&outline);
+    /// Follows some of a batch's blocks only into and out of libraries.
+    pub fn skim(&mut self, batch: &Batch, blocks: Range<usize>, tags: &Tags) {
+        let mut pass = |index: usize| {
+            let outline = Outline::of(batch.blocks[index], tags);
+            self.visits.enter(&outline, || batch.depth_at(index));
             self.visits.leave(&outline);
-            let others = tags.roles.count_leading(&blocks[1..], outline.role);
+            outline.role
+        };
+        let mut first = blocks.start;
+        while first < blocks.end {
+            let role = pass(first);
+            let others = tags.roles.count_leading(&batch.blocks[first + 1..blocks.end], role);
             if others > 0 {
-                let last = Outline::of(blocks[others], tags);
-                self.visits.enter(&last);
-                self.visits.leave(&last);
+                pass(first + others);
             }
-            blocks = &blocks[1 + others..];
+            first += 1 + others;
         }
     }
 
-    /// Tags blocks, and returns how many probed words they have.
-    pub fn run(&mut self, blocks: &[Block], all_words: &[u64], run: &mut Run) -> usize {
+    /// Tags some of the batch's blocks, and returns how many probed words they have.
+    pub fn run(&mut self, blocks: Range<usize>, all_words: &[u64], run: &mut Run) -> usize {
         let mut words = all_words;
-        for &block in blocks {
-            let plan = run.plans.of(block);
-            self.visits.enter(&plan.outline);
+        for index in blocks {
+            let plan = run.plans.of(run.batch.blocks[index]);
+            self.visits.enter(&plan.outline, || run.batch.depth_at(index));
             let library = self.visits.current(plan.outline.role).map(|visit| run.tag_of(visit));
             for step in &plan.steps {
                 run.step(self, step, library.unwrap_or(Tag::of(step.site)), words);

@@ -1,24 +1,10 @@
 //! Follows a thread into and out of libraries, so that what they make is put down to the program's call.
 
-use std::collections::VecDeque;
-
 use iced_x86::FlowControl;
 use rewake_formats::trace::SiteId;
 
 use super::{roles::Role, tags::Tags};
 use crate::events::Block;
-
-/// How deep signal handlers, saved registers and calls into libraries are remembered. `longjmp`
-/// leaves entries behind, so the oldest must go.
-pub const DEPTH: usize = 16;
-
-/// Adds to a stack that forgets its oldest entry.
-pub fn push<T>(stack: &mut VecDeque<T>, item: T) {
-    if stack.len() == DEPTH {
-        stack.pop_front();
-    }
-    stack.push_back(item);
-}
 
 /// What visits depend on of a block.
 #[derive(Clone, Copy)]
@@ -50,7 +36,8 @@ pub struct Visit {
 
 #[derive(Clone)]
 pub struct Visits {
-    stack: VecDeque<Visit>,
+    /// Each with the depth of its frame, outermost first.
+    open: Vec<(Visit, u32)>,
     /// The last block's role, and whether it ended with a return.
     role: Role,
     has_returned: bool,
@@ -60,29 +47,37 @@ pub struct Visits {
 
 impl Default for Visits {
     fn default() -> Self {
-        Self { stack: VecDeque::new(), role: Role::Linkage, has_returned: false, last: None }
+        Self { open: Vec::new(), role: Role::Linkage, has_returned: false, last: None }
     }
 }
 
 impl Visits {
-    /// Starts a block. Among blocks of one role in a row, only the first and the last matter.
+    /// Starts a block. Among blocks of one role in a row, only the first and the last matter. `depth`
+    /// gives that of the call stack.
     #[inline]
-    pub fn enter(&mut self, block: &Outline) {
+    pub fn enter(&mut self, block: &Outline, depth: impl FnOnce() -> u32) {
         let from = std::mem::replace(&mut self.role, block.role);
         let returned = std::mem::replace(&mut self.has_returned, block.returns);
+        if from != block.role || block.role != Role::Own && self.open.is_empty() {
+            self.cross(block, from == Role::Own && !returned, from == Role::Own, depth());
+        }
+    }
+
+    /// Goes from code of one role to that of another.
+    fn cross(&mut self, block: &Outline, is_call: bool, is_from_own: bool, depth: u32) {
+        // A tail call takes over the frame of a visit that has called back.
+        let kept = self.open.partition_point(|&(_, own)| own + u32::from(is_call) <= depth);
+        self.open.truncate(kept);
         if block.role == Role::Own {
             // A stub that leads to the program's own code was no visit.
-            if from != Role::Own && (returned || self.stack.back().is_some_and(|v| !v.has_entered))
-            {
-                self.stack.pop_back();
-            }
+            self.open.pop_if(|(visit, _)| !visit.has_entered);
             return;
         }
-        if from == Role::Own && !returned || self.stack.is_empty() {
-            let call = self.last.filter(|_| from == Role::Own);
-            push(&mut self.stack, Visit { call, entry: None, has_entered: false });
+        if is_call || self.open.is_empty() {
+            let call = self.last.filter(|_| is_from_own);
+            self.open.push((Visit { call, entry: None, has_entered: false }, depth));
         }
-        if let Some(visit) = self.stack.back_mut()
+        if let Some((visit, _)) = self.open.last_mut()
             && block.role == Role::Library
             && !visit.has_entered
         {
@@ -90,6 +85,11 @@ impl Visits {
             // Without a call, as in start-up and exit, the visit goes on through unrelated functions.
             visit.entry = visit.call.and(Some(block.first));
         }
+    }
+
+    /// Goes on in a new thread, which has no frames. All its life is within the call that started it.
+    pub fn start_thread(&mut self) {
+        self.open = Vec::from_iter(self.open.last().map(|&(visit, _)| (visit, 0)));
     }
 
     /// Ends a block.
@@ -103,7 +103,7 @@ impl Visits {
     /// The visit that code of a role runs in.
     #[inline]
     pub fn current(&self, role: Role) -> Option<Visit> {
-        self.stack.back().copied().filter(|_| role != Role::Own)
+        self.open.last().map(|&(visit, _)| visit).filter(|_| role != Role::Own)
     }
 
     /// The program's call of the library that the thread is in, or else a site of its own.

@@ -26,6 +26,7 @@ use cranelift_codegen::{
 };
 use emitter::Emitter;
 pub use flags::may_read_flags;
+use native::Appetite;
 pub(crate) use native::Frame;
 pub use native::{Entry, Linked, Progress};
 
@@ -80,6 +81,7 @@ pub struct Unit {
     ip: u64,
     /// It does nothing unless so many instructions may run.
     least_budget: u32,
+    appetite: Appetite,
     code: Box<[u8]>,
     stops: Vec<Stop>,
     /// The code holds their addresses, so they must not move.
@@ -167,6 +169,10 @@ impl Compiler {
             id,
             ip: blocks[0].ip(),
             least_budget: paths.prepaid(0),
+            appetite: Appetite {
+                logs_accesses: blocks.iter().any(|block| block.duties.log_accesses),
+                probed_words: steps().map(|step| step.probe.words()).max().unwrap_or(0),
+            },
             code: generate(&self.isa, function)?,
             stops,
             _interpreted: interpreted,

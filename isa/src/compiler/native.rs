@@ -81,11 +81,19 @@ impl Column {
     }
 }
 
+/// The most that one instruction of some units writes to the widest columns of the log.
+#[derive(Clone, Copy, Default)]
+pub struct Appetite {
+    pub logs_accesses: bool,
+    pub probed_words: usize,
+}
+
 /// The columns that the interpreter may fill on a unit's behalf.
 #[inline(always)]
-fn lend_accesses(log: &mut Log) -> [Column; 2] {
+fn lend_accesses(log: &mut Log, are_logged: bool) -> [Column; 2] {
+    let most = |rows: usize| if are_logged { rows } else { 0 };
     // At most, a compiled instruction makes two narrow accesses or stores 32 bytes.
-    [Column::lend(&mut log.accesses, 2), Column::lend(&mut log.wide, 64)]
+    [Column::lend(&mut log.accesses, most(2)), Column::lend(&mut log.wide, most(64))]
 }
 
 pub type Interpret = extern "C" fn(&mut Machine, &Routine);
@@ -103,7 +111,7 @@ pub extern "C" fn interpret_logged(machine: &mut Machine, routine: &Routine) {
         wide.take_back(&mut machine.log.wide);
     }
     machine.run(routine);
-    machine.frame.columns[..2].copy_from_slice(&lend_accesses(&mut machine.log));
+    machine.frame.columns[..2].copy_from_slice(&lend_accesses(&mut machine.log, true));
 }
 
 /// A unit's place in one [`Linked`].
@@ -131,6 +139,8 @@ pub struct Linked {
     by_id: BTreeMap<u32, u32>,
     /// How far each unit lies from `leave`, so that a table of zeros links nothing.
     links: Box<[usize]>,
+    /// That of all its units.
+    appetite: Appetite,
     /// Whether a chunk could not be made executable again.
     broken: bool,
 }
@@ -146,6 +156,7 @@ impl Linked {
             units: Vec::new(),
             by_id: BTreeMap::new(),
             links: vec![0; LINKS].into(),
+            appetite: Appetite::default(),
             broken: false,
         };
         (linked.enter, linked.leave) =
@@ -165,6 +176,8 @@ impl Linked {
             return Some(Entry(index));
         }
         let (address, index) = (self.copy(&unit.code)?, self.units.len() as u32);
+        self.appetite.logs_accesses |= unit.appetite.logs_accesses;
+        self.appetite.probed_words = self.appetite.probed_words.max(unit.appetite.probed_words);
         self.by_id.insert(unit.id, index);
         self.units.push((unit, address));
         Some(Entry(index))
@@ -185,8 +198,8 @@ impl Linked {
         }
         self.links[link_slot(unit.ip)] = address.wrapping_sub(self.leave);
         let (budget, log) = (most.min(BUDGET) as i64, &mut machine.log);
-        let [accesses, wide] = lend_accesses(log);
-        let operands = Column::lend(&mut log.operands, Unit::MAX_PROBE);
+        let [accesses, wide] = lend_accesses(log, self.appetite.logs_accesses);
+        let operands = Column::lend(&mut log.operands, self.appetite.probed_words);
         let blocks = Column::lend(&mut log.blocks, 1);
         let block_ends = Column::lend(&mut log.block_ends, 1);
         let transfers = Column::lend(&mut log.transfers, 1);

@@ -6,6 +6,7 @@
 mod batch;
 mod clue;
 mod context;
+mod frames;
 mod objects;
 mod operands;
 mod order;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 pub use batch::{Access, Batch, Block, Call, Event, Mark, Syscall};
 pub use clue::{Clue, MpiCall};
 pub use context::{ContextKey, PointKey, Span};
+pub use frames::{CallStack, Frame};
 pub use objects::{Life, ObjectKey, ObjectKind, Placements};
 pub use operands::Operands;
 pub use order::{Carried, Interval, Role, Run, Step, Steps, Window};

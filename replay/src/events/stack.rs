@@ -95,6 +95,11 @@ impl Batch {
         from + self.stack[from + 1..].iter().take_while(|change| change.block <= block).count()
     }
 
+    /// How many frames there are while a block runs.
+    pub fn depth_at(&self, block: usize) -> u32 {
+        self.stack[self.stack.partition_point(|change| change.block as usize <= block) - 1].depth
+    }
+
     /// The blocks between a change and the next.
     #[inline]
     pub fn blocks_after(&self, change: usize) -> Range<usize> {

@@ -179,12 +179,14 @@ impl<'t> Player<'t> {
         while self.position < until {
             let Some((at, record)) = self.reader.current() else { return Ok(false) };
             if self.position < at {
-                self.run_to(at.min(until), observer)?;
-            } else if !happens_during(&record) {
+                self.run_to(at.min(until), until, observer)?;
+            } else if !happens_during(&record) && self.last_miss.is_none() {
                 self.apply_record(observer)?;
             } else if at == self.segment.end && !self.segment.whole {
                 // The cut may have taken some of this instruction's records.
                 return Ok(false);
+            } else if matches!(record, Record::Miss { access: 0, .. }) {
+                self.run_through_misses(until, observer)?;
             } else {
                 self.run_one(observer)?;
             }
@@ -198,9 +200,14 @@ impl<'t> Player<'t> {
         Ok(self.reader.current().is_some())
     }
 
-    /// Runs some of the instructions before a position, none of which has a record.
+    /// Runs some of the instructions before `until`. Those before `limit` have no records.
     #[inline]
-    fn run_to(&mut self, limit: u64, observer: &mut impl Observer) -> Result<(), ReplayError> {
+    fn run_to(
+        &mut self,
+        limit: u64,
+        until: u64,
+        observer: &mut impl Observer,
+    ) -> Result<(), ReplayError> {
         if self.inside.is_none() {
             let (machine, mut left) = (&mut *self.machine, (limit - self.position) as usize);
             let mut has_enough = false;
@@ -230,17 +237,48 @@ impl<'t> Player<'t> {
             }
         }
         let (index, offset) = self.locate()?;
-        let (block, left) = (&self.blocks.all[index], (limit - self.position) as usize);
-        match &block.body {
+        let left = (limit - self.position) as usize;
+        match &self.blocks.all[index].body {
             // It is recent now, so the loop above takes it.
-            Body::Modelled(routine, _) if offset == 0 && routine.length() <= left => {}
-            Body::Modelled(_, cell) => {
-                let part = offset..block.sites.len().min(offset + left);
-                let retired = self.machine.run_part(self.blocks.divisible(block, cell), part);
-                self.retire(index, offset, retired, observer);
-            }
-            _ => self.run_one(observer)?,
+            Body::Modelled(routine, _) if offset == 0 && routine.length() <= left => Ok(()),
+            _ => self.run_through_misses(until, observer),
         }
+    }
+
+    /// Runs the rest of a block, as far as it lies before `until` and has only the usual misses: one for
+    /// an instruction's first access. It runs at least one instruction, with any records.
+    fn run_through_misses(
+        &mut self,
+        until: u64,
+        observer: &mut impl Observer,
+    ) -> Result<(), ReplayError> {
+        let (index, offset) = self.locate()?;
+        let block = &self.blocks.all[index];
+        let Body::Modelled(_, cell) = &block.body else { return self.run_one(observer) };
+        let routine = self.blocks.divisible(block, cell);
+        let start = self.position - offset as u64;
+        let place = |position: u64| (position - start).min(routine.length() as u64) as usize;
+        let end = place(until.min(self.segment.end));
+        let mut done = offset;
+        while let Some((at, record)) = self.reader.current() {
+            let stop = place(at).min(end);
+            if done < stop {
+                self.last_miss = None;
+                done += self.machine.run_part(routine, done..stop);
+            }
+            let Record::Miss { access: 0, bytes } = record else { break };
+            let is_due = done == stop && done < end && self.machine.ip == routine.address(done);
+            if !is_due || self.last_miss.is_some() || !self.machine.take_miss(routine, done, bytes)
+            {
+                break;
+            }
+            self.last_miss = Some(0);
+            self.reader.advance()?;
+        }
+        if done == offset {
+            return self.run_one(observer);
+        }
+        self.retire(index, offset, done - offset, observer);
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! Follows the threads' call stacks, to find a function's calls and the calls that a window opens in.
+//! Finds a function's calls, and the calls that a window opens in.
 
 use std::ops::Range;
 
@@ -6,57 +6,36 @@ use rewake_formats::trace::{Mapping, OpenCall, SiteId, Thread, Trace};
 
 use super::plan::{MAX_WINDOWS, SlicePlan};
 use crate::{
-    events::{Batch, Call, CallKind, Event, Source, Wants},
+    events::{Batch, CallStack, ChangeKind, Event, Source, StackChange, Wants},
     names::entries,
     playback::source,
     playback::walk::{ConvertError, Walks},
 };
 
-/// More frames than fit on a usual stack. A made-up trace could call without end.
-const MAX_DEPTH: usize = 1 << 19;
+/// The most calls that a window opens in. That is more than fit on a usual stack.
+const MAX_OPEN_CALLS: usize = 1 << 19;
 
+/// What began a frame.
 #[derive(Clone, Copy)]
 enum Frame {
     /// With its slot.
     Call(SiteId, u64),
     /// One from before the trace's own window.
     Open(OpenCall),
-    /// A handler may have a stack of its own, so its returns end no frame below this.
-    Signal,
+    /// A signal or a jump, which leave no return address.
+    Other,
 }
 
-#[derive(Default)]
-struct Stack(Vec<Frame>);
-
-impl Stack {
-    fn call(&mut self, &Call { kind, site, slot, .. }: &Call) {
-        let through = match kind {
-            CallKind::Call | CallKind::Return => slot,
-            CallKind::TailCall | CallKind::LongJump => slot.saturating_sub(1),
-        };
-        let ends = |frame: &mut Frame| match *frame {
-            Frame::Call(_, slot) | Frame::Open(OpenCall { stack_pointer: slot, .. }) => {
-                slot <= through
-            }
-            Frame::Signal => kind == CallKind::LongJump,
-        };
-        while self.0.pop_if(ends).is_some() {}
-        if kind == CallKind::Call && self.0.len() < MAX_DEPTH {
-            self.0.push(Frame::Call(site, slot));
-        }
-    }
-
-    fn mark(&mut self, event: &Event) {
-        match event {
-            Event::OpenCalls(calls) => self.0 = calls.iter().copied().map(Frame::Open).collect(),
-            Event::SignalEntry { .. } if self.0.len() < MAX_DEPTH => self.0.push(Frame::Signal),
-            Event::SignalReturn { .. } => {
-                let signal = self.0.iter().rposition(|frame| matches!(frame, Frame::Signal));
-                self.0.truncate(signal.unwrap_or(usize::MAX));
-            }
-            _ => {}
-        }
-    }
+/// Applies a change. `earlier` are the calls that the batch's window opens in, if it does.
+fn apply(frames: &mut Vec<Frame>, change: &StackChange, earlier: &[OpenCall]) {
+    let depth = change.depth as usize;
+    let new = match change.kind {
+        ChangeKind::Call => Frame::Call(change.site, change.slot),
+        ChangeKind::Earlier => earlier.get(depth - 1).copied().map_or(Frame::Other, Frame::Open),
+        ChangeKind::Jump | ChangeKind::Signal(_) | ChangeKind::Inherited => Frame::Other,
+        _ => return frames.truncate(depth),
+    };
+    frames.push(new);
 }
 
 /// Shows `visit` the positions, first site and stack of each of a thread's blocks, up to a position.
@@ -67,26 +46,29 @@ fn follow(
     until: u64,
     mut visit: impl FnMut(Range<u64>, SiteId, &[Frame]),
 ) -> Result<(), ConvertError> {
-    let (mut wants, mut batch, mut stack) = (Wants::default(), Batch::default(), Stack::default());
-    (wants.blocks, wants.calls) = (true, true);
+    let mut wants = Wants::default();
+    wants.blocks = true;
+    wants.calls = true;
+    let mut batch = Batch::default();
+    let mut stack = CallStack::default();
+    let mut frames = Vec::new();
     for segment in thread.segments.iter().take_while(|segment| segment.start < until) {
         let mut batches =
             source.open(segment, &walks.program, &wants).map_err(ConvertError::Input)?;
-        let (mut position, mut has_more) = (segment.start, true);
+        let mut position = segment.start;
+        let mut has_more = true;
         while has_more && position < until {
             batch.clear();
             has_more = batches.fill(&mut batch).map_err(ConvertError::Input)?;
-            let (mut calls, mut marks) =
-                (batch.calls.iter().peekable(), batch.marks.iter().peekable());
-            for (index, block) in (0..).zip(batch.blocks.iter().map(Some).chain([None])) {
-                while let Some(call) = calls.next_if(|call| call.block <= index) {
-                    stack.call(call);
-                }
-                while let Some(mark) = marks.next_if(|mark| mark.block <= index) {
-                    stack.mark(&mark.event);
-                }
-                if let Some(block) = block {
-                    visit(position..position + u64::from(block.length), block.first, &stack.0);
+            stack.follow(&mut batch, &[], &[]);
+            let earlier = batch.marks.iter().find_map(|mark| match &mark.event {
+                Event::OpenCalls(calls) => Some(&calls[..]),
+                _ => None,
+            });
+            for (index, change) in batch.stack.iter().enumerate() {
+                apply(&mut frames, change, earlier.unwrap_or_default());
+                for block in &batch.blocks[batch.blocks_after(index)] {
+                    visit(position..position + u64::from(block.length), block.first, &frames);
                     position += u64::from(block.length);
                 }
             }
@@ -152,7 +134,7 @@ pub fn find_open_calls(walks: &Walks, plan: &mut SlicePlan) -> Result<(), Conver
             while let Some(piece) = waiting.next_if(|piece| piece.positions.start < positions.end) {
                 let mappings = &plan.layouts[&(thread.start.space, piece.window)].mappings;
                 let calls = frames.iter().filter_map(|frame| open_call(trace, mappings, frame));
-                piece.open_calls = Some(calls.collect());
+                piece.open_calls = Some(calls.take(MAX_OPEN_CALLS).collect());
             }
         })?;
     }
@@ -163,7 +145,7 @@ fn open_call(trace: &Trace, mappings: &[Mapping], frame: &Frame) -> Option<OpenC
     let (site, stack_pointer) = match *frame {
         Frame::Call(site, slot) => (&trace.code().sites()[site.index()], slot),
         Frame::Open(call) => return Some(call),
-        Frame::Signal => return None,
+        Frame::Other => return None,
     };
     let mut loaded = mappings.iter().filter_map(|mapping| mapping.module);
     let bias = loaded.find(|&(module, _)| Some(module) == site.module).map_or(0, |(_, bias)| bias);

@@ -4,6 +4,8 @@
 #include <immintrin.h>
 #include <math.h>
 #include <pthread.h>
+#include <search.h>
+#include <setjmp.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -47,6 +49,13 @@ APART int remainder_of(int x) {
 APART void convert(double *values, int x) {
     for (int i = 0; i < N; i++)
         values[i] = (float)x;
+}
+
+APART int differs_after_a_jump(const void *key, const void *item) {
+    jmp_buf here;
+    if (setjmp(here) == 0)
+        longjmp(here, 1);
+    return key != item;
 }
 
 APART void truncate_fractions(double *values) {
@@ -151,6 +160,13 @@ int main(int argc, char **argv) {
     CASE("library") {
         for (int i = 0; i < N; i++)
             a[i] = fdim(three, three); // fdim
+        use(a);
+    }
+    CASE("jump in a callback") {
+        size_t count = 1;
+        void *found = lfind(a, b, &count, 8, differs_after_a_jump); // lfind
+        for (int i = 0; i < N; i++)
+            ((void *volatile *)a)[i] = found;
         use(a);
     }
     CASE("calloc") {

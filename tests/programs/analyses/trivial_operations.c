@@ -32,9 +32,16 @@ __attribute__((noinline)) double logarithm(double x) {
     return log(x); // tail call
 }
 
+double (*volatile function)(double) = cosh;
+
+__attribute__((noinline)) double apply(double x) {
+    return function(x); // jump through a pointer
+}
+
 KERNEL call(void) {
     EACH {
         out[i] = exp(sparse[i]);           // call of exp
+        out[i] += apply(sparse[i]);
         out[i] += sinf(sparse[i]);         // call of sinf
         out[i] += pow(dense[i], divisors[i]); // call of pow
         out[i] += logarithm(divisors[i]);

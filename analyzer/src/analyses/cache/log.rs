@@ -10,7 +10,12 @@ use rewake_formats::trace::{SiteId, SpaceId, ThreadId};
 use serde::{Deserialize, Serialize};
 
 use super::plan::Tree;
-use crate::{coherence::Change, engine::{Keys, in_bulk}, events::ObjectKey, maps::capacity_bytes};
+use crate::{
+    coherence::Change,
+    engine::{Keys, in_bulk},
+    events::ObjectKey,
+    maps::capacity_bytes,
+};
 
 /// The most entries of a round, so that its owners find it in the cache.
 pub const ROUND: usize = if cfg!(test) { 1 << 7 } else { 1 << 15 };
@@ -98,7 +103,9 @@ impl PackedOutcome {
             Outcome::Hit => Self::HIT,
             Outcome::Capacity => Self::CAPACITY,
             Outcome::Conflict => Self::CONFLICT,
-            Outcome::Absent { set_fill, is_in_doubt } => Self::ABSENT + fields(is_in_doubt, set_fill),
+            Outcome::Absent { set_fill, is_in_doubt } => {
+                Self::ABSENT + fields(is_in_doubt, set_fill)
+            }
             Outcome::Held { in_set, in_twin } => Self::HELD + fields(in_set, in_twin.into()),
         })
     }

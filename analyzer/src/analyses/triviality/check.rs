@@ -68,6 +68,35 @@ fn shift(register: Register) -> u32 {
     if (Register::AH..=Register::BH).contains(&register) { 8 } else { 0 }
 }
 
+/// Finds the floating-point lanes of a word that are 0 or 1, whatever their signs.
+#[derive(Clone, Copy)]
+struct Sieve {
+    /// The sign bit of each lane, its other bits, and what those are for 1.
+    signs: u64,
+    magnitudes: u64,
+    ones: u64,
+}
+
+impl Sieve {
+    const HALVES: u64 = 1 << 32 | 1;
+    const DOUBLE: Self = Self::new(1 << 63, 1_f64.to_bits(), 1);
+    const SINGLE: Self = Self::new(1 << 31, 1_f32.to_bits() as u64, 1);
+    const SINGLES: Self = Self::new(1 << 31, 1_f32.to_bits() as u64, Self::HALVES);
+
+    /// `lanes` has the lowest bit of each.
+    const fn new(sign: u64, one: u64, lanes: u64) -> Self {
+        Self { signs: sign * lanes, magnitudes: (sign - 1) * lanes, ones: one * lanes }
+    }
+
+    /// Sets the sign bit of each lane that is neither. Adding all ones carries into that unless the
+    /// lane is zero.
+    #[inline(always)]
+    fn others(self, word: u64) -> u64 {
+        let magnitudes = word & self.magnitudes;
+        (magnitudes + self.magnitudes) & ((magnitudes ^ self.ones) + self.magnitudes)
+    }
+}
+
 /// Any rule, lane by lane.
 pub struct Lanes<'a> {
     pub rule: &'a Rule,
@@ -76,9 +105,8 @@ pub struct Lanes<'a> {
     probe: Probe,
     /// The greatest difference at which a floating-point value still matches.
     tolerance: f64,
-    /// For each lane in a word: its bits but the sign, and what they are for 1. None unless only exact
-    /// floating-point values match.
-    exact: Option<[(u64, u64); 2]>,
+    /// None unless only exact floating-point values match.
+    exact: Option<Sieve>,
     /// Where the vectors lie among the probe's words.
     vectors: (u8, u8),
     test: fn(&Self, &[Words; 3]) -> [u32; MAX_CONDITIONS],
@@ -101,12 +129,11 @@ impl<'a> Lanes<'a> {
             (Lane::Integer(4), _) => Self::integers::<4, 8>,
             (Lane::Integer(_), _) => Self::integers::<8, 4>,
         };
-        let single = (u64::from(u32::MAX >> 1), u64::from(1_f32.to_bits()));
         let exact = match (rule.lane, rule.lanes) {
             _ if tolerance > 0.0 => None,
-            (Lane::Float(4), 1) => Some([single; 2]),
-            (Lane::Float(4), _) => Some([single, (single.0 << 32, single.1 << 32)]),
-            (Lane::Float(_), _) => Some([(u64::MAX >> 1, 1_f64.to_bits()); 2]),
+            (Lane::Float(4), 1) => Some(Sieve::SINGLE),
+            (Lane::Float(4), _) => Some(Sieve::SINGLES),
+            (Lane::Float(_), _) => Some(Sieve::DOUBLE),
             (Lane::Integer(_), _) => None,
         };
         let vectors = (probe.vector_offset(0) as u8, probe.words() as u8);
@@ -118,23 +145,22 @@ impl<'a> Lanes<'a> {
     /// the bytes of the operand in memory, if there is one.
     #[inline(always)]
     pub fn may_hold(&self, registers: &[u64], memory: &[u8]) -> bool {
-        let Some([low, high]) = self.exact else { return true };
-        let lane = |word: u64, (bits, one): (u64, u64)| (word & bits == 0) | (word & bits == one);
-        let has_one = |found: bool, word: u64| found | lane(word, low) | lane(word, high);
-        let (fours, rest) =
-            registers[self.vectors.0.into()..self.vectors.1.into()].as_chunks::<4>();
-        let found =
-            fours.iter().fold(false, |found, four| four.iter().copied().fold(found, has_one));
-        let found = rest.iter().copied().fold(found, has_one);
+        let Some(sieve) = self.exact else { return true };
+        let mut others = [u64::MAX; 4];
+        let mut sift =
+            |words: Words| others = std::array::from_fn(|at| others[at] & sieve.others(words[at]));
+        let (fours, rest) = registers[self.vectors.0.into()..self.vectors.1.into()].as_chunks();
+        fours.iter().for_each(|&four| sift(four));
+        rest.iter().for_each(|&word| sift([word; 4]));
         match memory.as_chunks() {
-            (&[a, b, c, d], []) => {
-                [a, b, c, d].map(u64::from_le_bytes).into_iter().fold(found, has_one)
+            (&[a, b, c, d], []) => sift([a, b, c, d].map(u64::from_le_bytes)),
+            (words, []) => words.iter().for_each(|&word| sift([u64::from_le_bytes(word); 4])),
+            (_, &[a, b, c, d]) => {
+                sift([u64::from(u32::from_le_bytes([a, b, c, d])) * Sieve::HALVES; 4])
             }
-            (words, []) => words.iter().copied().map(u64::from_le_bytes).fold(found, has_one),
-            (_, single) => {
-                single.try_into().map_or(true, |s| found | lane(u32::from_le_bytes(s).into(), low))
-            }
+            _ => return true,
         }
+        others.into_iter().fold(sieve.signs, |all, others| all & others) != sieve.signs
     }
 
     /// The lanes in which each condition holds.

@@ -19,6 +19,8 @@ use crate::{Options, contexts::Paths, objects::Description};
 
 pub const EXTENSION: &str = "shard";
 const MAGIC: &str = "rewake shard ";
+/// Few sections are longer than this.
+const USUAL_SECTION: u64 = 32 << 20;
 const RELEASE: &str = env!("CARGO_PKG_VERSION");
 
 /// Why shards cannot be saved or merged.
@@ -249,9 +251,11 @@ impl<'a> Reader<'a> {
     }
 
     fn section(&mut self) -> Result<Vec<u8>, ShardError> {
-        let (mut head, mut bytes) = ([[0; 8]; 2], Vec::new());
+        let mut head = [[0; 8]; 2];
         self.file.read_exact(head.as_flattened_mut()).map_err(|error| self.failure(error))?;
         let [length, checksum] = head.map(u64::from_le_bytes);
+        // The length is not believed yet.
+        let mut bytes = Vec::with_capacity(length.min(USUAL_SECTION) as usize);
         (&mut self.file)
             .take(length)
             .read_to_end(&mut bytes)

@@ -107,7 +107,9 @@ impl<'a> Scout<'a> {
             if loads.is_empty() {
                 self.loads.remove(&segment);
             }
-            while let Some(batch) = self.playhead.free_batch() { team.free_batches.put(batch); }
+            while let Some(batch) = self.playhead.free_batch() {
+                team.free_batches.put(batch);
+            }
         }
         let steps = self.playhead.next_with(end, filled).map_err(Failure::Replay)?;
         let Some(steps) = steps else { return Ok(Move::Arrival) };

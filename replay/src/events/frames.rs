@@ -1,13 +1,13 @@
-//! One thread's call stack, and the rules by which its frames begin and end.
+//! One thread's call stack, and the rules by which its frames begin and end. Nothing else decides that.
 //!
 //! Each frame knows where its return address lies. A frame ends when the stack pointer is seen above
 //! that, however it got there, so calls and returns need not match.
 
 use std::hint::select_unpredictable;
 
-use rewake_formats::trace::SiteId;
+use rewake_formats::trace::{SiteId, ThreadId};
 
-use crate::events::{Batch, Call, CallKind, Callers, ChangeKind, Event, Mark, StackChange};
+use super::{Batch, Call, CallKind, Callers, ChangeKind, Event, Mark, StackChange};
 
 /// A signal's frame must outlast the handler's `ret`, and the `rt_sigreturn` one word above that.
 const SIGNAL_SLOT: u64 = 16;
@@ -18,6 +18,7 @@ const MAX_DEPTH: usize = 1 << 22;
 /// How many places for frames are kept beyond the open ones.
 const SPARE_FRAMES: usize = 64;
 
+/// One that is open.
 #[derive(Clone, Copy)]
 pub struct Frame {
     slot: u64,
@@ -37,8 +38,9 @@ enum FrameKind {
 /// It stands for the code outside all frames.
 const OUTSIDE: Frame = Frame { slot: u64::MAX, opener: 0, kind: FrameKind::Call };
 
+/// Reads the calls and marks of one thread's batches, and writes [`Batch::stack`].
 #[derive(Clone)]
-pub struct Stack {
+pub struct CallStack {
     /// By depth. Those past `depth` have ended.
     frames: Vec<Frame>,
     depth: usize,
@@ -46,29 +48,62 @@ pub struct Stack {
     callers: Vec<Callers>,
 }
 
-impl Default for Stack {
+impl Default for CallStack {
     fn default() -> Self {
         Self { frames: vec![OUTSIDE], depth: 0, callers: vec![Callers::default()] }
     }
 }
 
-pub fn is_changed_by(event: &Event) -> bool {
+fn is_changed_by(event: &Event) -> bool {
     matches!(
         event,
         Event::SignalEntry { .. } | Event::SignalReturn { .. } | Event::OpenCalls(_) | Event::Gap
     )
 }
 
-impl Stack {
-    /// Starts on a batch, whose changes go to `changes`.
-    pub fn start<'w>(&'w mut self, changes: &'w mut Vec<StackChange>) -> Writer<'w> {
+impl CallStack {
+    /// Takes the thread's next batch. A child of `fork` starts with `inherited` frames.
+    ///
+    /// `forks` are the position and child of each fork in the batch, ascending. It returns the frames of
+    /// those children.
+    pub fn follow(
+        &mut self,
+        batch: &mut Batch,
+        inherited: &[Frame],
+        mut forks: &[(u64, ThreadId)],
+    ) -> Vec<(ThreadId, Vec<Frame>)> {
+        let changes = &mut batch.stack;
         let mut writer = Writer { stack: self, changes, block: 0, access: 0, site: SiteId(0) };
         writer.note(ChangeKind::Start);
-        writer
+        writer.inherit(inherited);
+        let mut children = Vec::new();
+        let mut calls = &batch.calls[..];
+        for mark in batch.marks.iter().map(Some).chain([None]) {
+            match mark.map(|mark| &mark.event) {
+                Some(Event::Syscall(_)) if !forks.is_empty() => {}
+                Some(event) if !is_changed_by(event) => continue,
+                _ => {}
+            }
+            let blocks = mark.map_or(batch.blocks.len(), |mark| mark.block as usize);
+            let due = calls.partition_point(|call| call.block as usize <= blocks);
+            writer.transfer_all(calls.split_off(..due).unwrap_or_default());
+            if !forks.is_empty() {
+                let lengths = batch.blocks[..blocks].iter().map(|block| u64::from(block.length));
+                let position = mark.map_or(u64::MAX, |_| batch.position + lengths.sum::<u64>());
+                let due = forks.partition_point(|fork| fork.0 < position);
+                for &(_, child) in forks.split_off(..due).unwrap_or_default() {
+                    children.push((child, writer.frames().to_vec()));
+                    batch.forks.push((writer.changes.len() - 1, child));
+                }
+            }
+            mark.into_iter().for_each(|mark| writer.mark(mark));
+        }
+        self.finish(batch);
+        children
     }
 
     /// Gives a batch the callers of the earlier frames that it ran in, and keeps those of its own.
-    pub fn finish(&mut self, batch: &mut Batch) {
+    fn finish(&mut self, batch: &mut Batch) {
         let last = batch.stack.len() - 1;
         let mut openers = Vec::new();
         batch.list_openers(0, last, &mut openers);
@@ -96,8 +131,8 @@ impl Stack {
 }
 
 /// Applies one batch to a stack.
-pub struct Writer<'w> {
-    stack: &'w mut Stack,
+struct Writer<'w> {
+    stack: &'w mut CallStack,
     changes: &'w mut Vec<StackChange>,
     /// The place and the instruction of what is being applied.
     block: u32,
@@ -107,19 +142,15 @@ pub struct Writer<'w> {
 
 impl Writer<'_> {
     /// The open ones, outermost first.
-    pub fn frames(&self) -> &[Frame] {
+    fn frames(&self) -> &[Frame] {
         &self.stack.frames[1..=self.stack.depth]
     }
 
-    pub fn last_change(&self) -> usize {
-        self.changes.len() - 1
-    }
-
-    pub fn inherit(&mut self, frames: &[Frame]) {
+    fn inherit(&mut self, frames: &[Frame]) {
         frames.iter().for_each(|frame| self.push(ChangeKind::Inherited, frame.slot, frame.kind));
     }
 
-    pub fn transfer_all(&mut self, mut calls: &[Call]) {
+    fn transfer_all(&mut self, mut calls: &[Call]) {
         loop {
             self.stack.make_room();
             let done = transfer_matching(self.stack, calls, self.changes);
@@ -129,7 +160,7 @@ impl Writer<'_> {
         }
     }
 
-    pub fn mark(&mut self, mark: &Mark) {
+    fn mark(&mut self, mark: &Mark) {
         self.block = mark.block;
         self.access = mark.access;
         match mark.event {
@@ -242,7 +273,11 @@ impl Writer<'_> {
 /// Takes calls that end no frame, and returns that end just their own, with no branch on which is
 /// which. Says how many came before the first other transfer.
 #[inline(never)]
-fn transfer_matching(stack: &mut Stack, calls: &[Call], changes: &mut Vec<StackChange>) -> usize {
+fn transfer_matching(
+    stack: &mut CallStack,
+    calls: &[Call],
+    changes: &mut Vec<StackChange>,
+) -> usize {
     let first = changes.len();
     let frames = &mut stack.frames[..];
     let mut depth = stack.depth;
