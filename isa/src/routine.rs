@@ -92,7 +92,8 @@ impl Routine {
         assert!((1..=Self::MAX_LENGTH).contains(&steps.len()));
         let divisible = style == Style::Divisible;
         let flags_live = live_flags(steps);
-        let (mut ops, mut starts) = (Vec::with_capacity(2 * steps.len()), Vec::new());
+        let mut ops = Vec::with_capacity(2 * steps.len());
+        let mut starts = Vec::new();
         let mut remaining = steps.iter().enumerate().peekable();
         while let Some((index, step)) = remaining.next() {
             let instruction = &step.instruction;
@@ -151,7 +152,8 @@ impl Machine {
     /// Runs a routine, and says how many instructions retired: none if a string instruction paused.
     #[inline]
     pub fn run(&mut self, routine: &Routine) -> usize {
-        (self.ip, self.retired) = (routine.end, routine.length);
+        self.ip = routine.end;
+        self.retired = routine.length;
         next(self, routine.ops.iter());
         self.retired
     }
@@ -207,7 +209,8 @@ fn lower_probe(lowering: &mut Lowering, probe: Probe) {
                 vector_words: op.scale,
             })
         }));
-        (op.wide, op.imm) = (probe.general.into(), probe.vectors.into());
+        op.wide = probe.general.into();
+        op.imm = probe.vectors.into();
         op.scale = probe.vector_words;
     }
 }
@@ -215,7 +218,8 @@ fn lower_probe(lowering: &mut Lowering, probe: Probe) {
 /// For each instruction, whether a flag that it writes may be read before it is written again.
 fn live_flags(steps: &[Step]) -> [bool; Routine::MAX_LENGTH] {
     const ALL: u32 = !RflagsBits::NONE;
-    let (mut result, mut live) = ([false; _], ALL);
+    let mut result = [false; _];
+    let mut live = ALL;
     for (index, Step { instruction, .. }) in steps.iter().enumerate().rev() {
         result[index] = instruction.rflags_modified() & table::STATUS_FLAGS & live != 0;
         if instruction.flow_control() == FlowControl::ConditionalBranch {

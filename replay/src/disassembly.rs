@@ -35,7 +35,8 @@ impl Disassembler {
         let decoded = self.0.disasm_count(bytes, address, 1).ok();
         match decoded.as_ref().and_then(|all| all.first()).filter(|one| one.len() == bytes.len()) {
             Some(one) => {
-                let (mnemonic, operands) = (one.mnemonic(), one.op_str());
+                let mnemonic = one.mnemonic();
+                let operands = one.op_str();
                 let text = format!("{} {}", mnemonic.unwrap_or(""), operands.unwrap_or(""));
                 text.trim_end().to_owned()
             }

@@ -22,7 +22,8 @@ pub struct Export<'t> {
 impl<'t> Export<'t> {
     /// Decodes the trace's code.
     pub fn new(trace: &'t Trace) -> Self {
-        let (walks, mut uses) = (Walks::new(trace), InstructionInfoFactory::new());
+        let walks = Walks::new(trace);
+        let mut uses = InstructionInfoFactory::new();
         let sites = trace.code().sites().iter().zip(walks.program.instructions());
         let facts = sites.map(|(site, (_, decoded))| facts(site, decoded, &mut uses)).collect();
         let mut gap_starts = vec![Vec::new(); trace.process_count()];
@@ -69,11 +70,12 @@ impl<'t> Export<'t> {
                     }
                 }
                 let mut version = 0;
-                let (mut position, mut reported) = (segment.start, segment.start);
+                let mut position = segment.start;
+                let mut reported = segment.start;
                 let mut sink = |Seen { step, site, old, new }: Seen| match *step {
                     AddressStep::Instruction(ip) | AddressStep::At(ip) => {
-                        let (retires, facts) =
-                            (*step != AddressStep::At(ip), &self.facts[site.index()]);
+                        let retires = *step != AddressStep::At(ip);
+                        let facts = &self.facts[site.index()];
                         let traits = trace.traits(thread.start.space, ip, version);
                         let executed = Executed { ip, position, retires, facts, traits };
                         position += u64::from(retires);

@@ -124,7 +124,8 @@ impl Analysis for Totals {
                 newer_than_module: newer,
             },
         ))?;
-        let (columns, names) = (output.site_columns(), output.names);
+        let columns = output.site_columns();
+        let names = output.names;
         let disassembler = Disassembler::new(Syntax::default());
         let sites = (0..).map(SiteId).zip(trace.code().sites()).zip(executions);
         // A trace that lists only accesses has no site that did not run, and an estimate cannot tell.
@@ -173,7 +174,8 @@ impl Observer<Counts> for Counter {
         }
         // A batch is small enough for a count and its bytes to share a word. With one sum for each
         // kind, every addition would wait for the last.
-        let (mut sums, (fours, rest)) = ([[0; 3]; 4], batch.accesses.as_chunks::<4>());
+        let mut sums = [[0; 3]; 4];
+        let (fours, rest) = batch.accesses.as_chunks::<4>();
         let mut add = |accesses: &[Access]| {
             for (sums, access) in sums.iter_mut().zip(accesses) {
                 sums[access.kind as usize] += 1 << 40 | u64::from(access.size);

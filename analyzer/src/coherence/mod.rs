@@ -138,7 +138,9 @@ impl<P: Private> Directory<P> {
         mut other: impl FnMut(&mut P, usize),
     ) {
         let Link { group, seat, .. } = self.core(thread).view.link(local);
-        let (group, at, own) = (&mut self.groups[group], local % GROUP, 1 << (seat % 64));
+        let group = &mut self.groups[group];
+        let at = local % GROUP;
+        let own = 1 << (seat % 64);
         let holders = group.holders[at];
         group.holders[at] = if writes { own } else { holders | own };
         let mut left = if writes || holders.is_power_of_two() { holders } else { 0 };
@@ -207,7 +209,8 @@ impl<P: Private> Directory<P> {
         for (number, index) in
             Vec::from_iter(groups.iter(numbers).map(|(number, &at)| (number, at)))
         {
-            let (group, start) = (&mut self.groups[index], number * size);
+            let group = &mut self.groups[index];
+            let start = number * size;
             let within = |line: u64| line.saturating_sub(start).min(size) as usize;
             let part = lines.as_ref().map_or(0..GROUP, |l| within(l.start)..within(l.end));
             let is_whole = part.len() == GROUP;

@@ -67,11 +67,14 @@ impl Numbering {
     ) -> Result<Self, TableError> {
         let (folded, children) = fold(tree, trace, names);
         let mut ids = vec![0; children.0.len() + 1];
-        let (mut open, mut next, mut links) = (vec![(None, 0, None)], 0, Vec::new());
+        let mut open = vec![(None, 0, None)];
+        let mut next = 0;
+        let mut links = Vec::new();
         tables.write(std::iter::from_fn(|| {
             let (parent_id, index, label) = open.pop()?;
             let context_id = next;
-            (ids[index], next) = (context_id, next + 1);
+            ids[index] = context_id;
+            next += 1;
             links.push((parent_id, label.and_then(Label::step)));
             let below = children.0.range((index, None)..(index + 1, None)).rev();
             open.extend(below.map(|(&(_, label), &child)| (Some(context_id), child, label)));
@@ -105,7 +108,8 @@ fn fold<'n>(tree: &Tree, trace: &Trace, names: &'n Names) -> (Vec<Folded>, Child
     let cycles = cycles(tree.steps.len(), tree.call_graph());
     let inlined = |&step| place(step, trace).map(|(module, at)| names.inlined_into(module, at));
     let inlined: Vec<_> = tree.steps.iter().map(|step| inlined(step).unwrap_or_default()).collect();
-    let (mut folded, mut children) = (Vec::<Folded>::new(), Children::default());
+    let mut folded = Vec::<Folded>::new();
+    let mut children = Children::default();
     for key in tree.keys() {
         let link = tree.links(key).next();
         folded.push(link.map_or_else(Folded::default, |(parent, step)| {

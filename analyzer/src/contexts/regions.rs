@@ -82,7 +82,8 @@ impl<'a> Openings<'a> {
         let mut chosen = FxHashSet::default();
         for (id, thread) in threads.iter().enumerate().rev().filter(|_| !self.entries.is_empty()) {
             let Some(parent) = thread.start.parent.map(|parent| parent.thread) else { continue };
-            let (own, parents) = (&thread.start, &threads[parent.index()].start);
+            let own = &thread.start;
+            let parents = &threads[parent.index()].start;
             let is_sibling = (own.process, own.space) == (parents.process, parents.space);
             if is_sibling || chosen.contains(&ThreadId(id as u32)) {
                 chosen.insert(parent);
@@ -135,7 +136,8 @@ pub struct Regions {
 impl Regions {
     /// `contexts` is what gave the openings their keys.
     pub fn new(openings: Openings, contexts: &Contexts) -> Self {
-        let (mut regions, mut indices) = (Self::default(), FxHashMap::default());
+        let mut regions = Self::default();
+        let mut indices = FxHashMap::default();
         let tree = contexts.tree.lock();
         for ((thread, code, time, _), key) in openings.opened {
             let path = *indices.entry(key).or_insert_with(|| {
@@ -158,7 +160,8 @@ impl Regions {
         let start = &trace.threads()[thread.index()].start;
         let parent = start.parent?.thread;
         let parents = self.by_thread.get(&parent)?;
-        let (own, keys) = (self.by_thread.get(&thread), FxHashMap::default());
+        let own = self.by_thread.get(&thread);
+        let keys = FxHashMap::default();
         (trace.threads()[parent.index()].start.space == start.space).then_some(Openers {
             parents,
             own,

@@ -76,7 +76,8 @@ impl<'a> Tracker<'a> {
     /// A copy that goes on from here.
     pub fn fork(&self) -> Self {
         let Self { contexts, wants, .. } = *self;
-        let (threads, inherited) = (self.threads.clone(), self.inherited.clone());
+        let threads = self.threads.clone();
+        let inherited = self.inherited.clone();
         Self { contexts, wants, threads, inherited, memos: None }
     }
 
@@ -124,7 +125,8 @@ impl<'a> Tracker<'a> {
         stops.sort();
         stops.dedup();
         spans.push(reader.span(&batch.stack[0]));
-        let (mut done, mut openers) = (0, Vec::new());
+        let mut done = 0;
+        let mut openers = Vec::new();
         for stop in stops {
             if is_sparse {
                 batch.list_openers(done, stop, &mut openers);
@@ -153,7 +155,8 @@ impl<'a> Tracker<'a> {
             PointKey(memo.get(context.0, site, move || tree.lock().point(context, site).0))
         };
         batch.points.resize(batch.accesses.len(), PointKey(0));
-        let (mut spans, mut done) = (&batch.spans[..], 0);
+        let mut spans = &batch.spans[..];
+        let mut done = 0;
         while done < batch.accesses.len() {
             (spans, done) = recall_points(memo, spans, &batch.accesses, &mut batch.points, done);
             let Some(span) = spans.first() else { break };
@@ -293,7 +296,8 @@ fn recall_points<'s>(
         let end = later.first().map_or(accesses.len(), |next| next.access as usize);
         for (access, point) in accesses[done..end].iter().zip(&mut points[done..end]) {
             let Some(key) = memo.recall(span.context.0, access.site) else { return (spans, done) };
-            (*point, done) = (PointKey(key), done + 1);
+            *point = PointKey(key);
+            done += 1;
         }
         spans = later;
     }

@@ -67,7 +67,8 @@ impl FromStr for Costs {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (mut rows, defaults) = (rows(text)?, Self::default());
+        let mut rows = rows(text)?;
+        let defaults = Self::default();
         if rows.is_empty() {
             return Err("it lists no costs".into());
         }

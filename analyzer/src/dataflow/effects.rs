@@ -51,7 +51,8 @@ impl Effects {
         let mut in_address = [instruction.memory_base(), instruction.memory_index()];
         let mut merged = merged(instruction);
         for used in info.used_registers() {
-            let (register, access) = (used.register(), used.access());
+            let register = used.register();
+            let access = used.access();
             let places = Locations::of(register);
             if is_read(access) {
                 match in_address.iter_mut().find(|r| **r == register && access == OpAccess::Read) {

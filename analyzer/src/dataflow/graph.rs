@@ -110,7 +110,8 @@ struct Builder {
 
 impl Builder {
     fn add(&mut self, index: usize, instruction: &Instruction, effects: Effects) -> Node {
-        let (cell, mut uses) = (self.cell(instruction), Vec::new());
+        let cell = self.cell(instruction);
+        let mut uses = Vec::new();
         for (places, is_address) in [(effects.reads, false), (effects.address, true)] {
             for (number, place) in places.each() {
                 let (value, producer) = match place {
@@ -171,7 +172,8 @@ impl Builder {
             segment @ (Register::FS | Register::GS) => segment,
             _ => Register::None,
         };
-        let (base, index) = (value(instruction.memory_base()), value(instruction.memory_index()));
+        let base = value(instruction.memory_base());
+        let index = value(instruction.memory_index());
         let anchor = (segment, base, index, instruction.memory_index_scale());
         is_plain.then_some(Cell { anchor, offset: instruction.memory_displacement64(), size })
     }

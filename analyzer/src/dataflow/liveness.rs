@@ -90,7 +90,8 @@ fn link(
     let mut factory = InstructionInfoFactory::new();
     let vertex = |(site, instruction)| {
         let Effects { reads, address, writes, .. } = Effects::of(instruction, &mut factory);
-        let (reads, successors) = ((reads | address) - Locations::MEMORY, program.next(site));
+        let reads = (reads | address) - Locations::MEMORY;
+        let successors = program.next(site);
         Vertex { reads, writes, successors: Vec::from_iter(successors), ..Vertex::default() }
     };
     let mut vertices: Vec<_> = program.instructions().map(vertex).collect();
@@ -116,7 +117,8 @@ fn link(
 fn future_after(program: &Program, site: SiteId, vertices: &[Vertex]) -> Future {
     let Vertex { successors, resumes_at, .. } = &vertices[site.index()];
     let next = successors.iter().map(|next| vertices[next.index()].before).reduce(Future::or);
-    let (all, preserved) = (Locations::REGISTERS, Locations::of_all(PRESERVED));
+    let all = Locations::REGISTERS;
+    let preserved = Locations::of_all(PRESERVED);
     match (program.instruction(site).mnemonic(), next) {
         // A function also reads the registers that it saves, which is no use of their values.
         (Mnemonic::Call, Some(callee)) => {

@@ -236,7 +236,8 @@ impl Facts {
 fn slice(graph: &Graph, skips: &[Option<Skip>], live: Locations) -> Vec<Dead> {
     // For each node: whether something needs its result, and the roots that took its readers away.
     let mut demand = vec![(false, Roots::default()); skips.len()];
-    let (mut dead, mut relied_on) = (Vec::new(), Roots::default());
+    let mut dead = Vec::new();
+    let mut relied_on = Roots::default();
     for (index, (node, skip)) in graph.nodes.iter().zip(skips).enumerate().rev() {
         let (is_read, freed_by) = demand[index];
         let must_store = node.effects.has_side_effect && !skip.is_some_and(|s| s.stores_back);

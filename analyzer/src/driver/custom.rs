@@ -63,7 +63,9 @@ impl<S: Default + Send> Sliced for Fold<'_, S> {
     type Edges = ();
 
     fn want(&self, wants: &mut Wants) {
-        (wants.blocks, wants.accesses, wants.values) = (true, true, true);
+        wants.blocks = true;
+        wants.accesses = true;
+        wants.values = true;
     }
 
     fn lookout<'a>(&'a self, _: &Subject, _: &Wants) -> Box<dyn Lookout<'a, (), ()> + 'a> {
@@ -88,7 +90,9 @@ impl Sliced for Visit<'_> {
     type Edges = Whole;
 
     fn want(&self, wants: &mut Wants) {
-        (wants.runs, wants.accesses, wants.values) = (true, true, true);
+        wants.runs = true;
+        wants.accesses = true;
+        wants.values = true;
     }
 
     fn lookout<'a>(&'a self, _: &Subject, _: &Wants) -> Box<dyn Lookout<'a, (), Whole> + 'a> {

@@ -125,7 +125,8 @@ pub fn split_for_history<'j>(
     chosen: &'j [Box<dyn Chosen>],
 ) -> (Vec<&'j dyn Job>, Vec<&'j dyn Job>) {
     let jobs = Vec::from_iter(chosen.iter().map(|job| &**job as &dyn Job));
-    let (mut own, mut others) = (Vec::new(), Vec::new());
+    let mut own = Vec::new();
+    let mut others = Vec::new();
     for (_, indices) in by_order(subject, &jobs) {
         let finds_origins = indices.iter().any(|&index| chosen[index].finds_origins());
         let part = if finds_origins { &mut own } else { &mut others };

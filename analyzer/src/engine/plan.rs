@@ -186,7 +186,8 @@ struct Planner<'t> {
 impl Planner<'_> {
     fn walk(&mut self) {
         for (index, timed) in self.segments.iter().enumerate() {
-            let (segment, thread) = (timed.segment, timed.segment.thread);
+            let segment = timed.segment;
+            let thread = timed.segment.thread;
             self.close_until((timed.start, thread));
             let start = Place { stamps: 0, position: segment.start };
             let marks = Marks::new(self.trace, segment).ok();

@@ -72,7 +72,8 @@ impl Thread {
 impl<'a> Playhead<'a> {
     /// One at the start of the run that skims where it can.
     pub fn scout(stage: &'a Stage<'a>) -> Self {
-        let (shared, wants) = (stage.shared, &stage.wants);
+        let shared = stage.shared;
+        let wants = &stage.wants;
         let tracker = |allocators| {
             Tracker::new(shared.subject, &shared.contexts, (allocators, wants), &shared.catalog)
         };
@@ -201,8 +202,8 @@ impl<'a> Playhead<'a> {
 
     /// Fills the columns that depend on the thread's past.
     fn follow(&mut self, index: usize, batch: &mut Batch) -> Result<(), SourceError> {
-        let (trace, segment) =
-            (self.stage.shared.subject.trace, self.stage.segments[index].segment);
+        let trace = self.stage.shared.subject.trace;
+        let segment = self.stage.segments[index].segment;
         batch.thread = segment.thread;
         batch.space = trace.threads()[segment.thread.index()].start.space;
         if let Some(calls) = &mut self.calls {

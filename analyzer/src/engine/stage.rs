@@ -58,7 +58,8 @@ impl<'a> Stage<'a> {
 
     /// A reader at the start of the segment with an index.
     pub(super) fn open(&'a self, index: usize) -> Result<Reader<'a>, SourceError> {
-        let (Shared { source, subject, .. }, segment) = (self.shared, self.segments[index].segment);
+        let Shared { source, subject, .. } = self.shared;
+        let segment = self.segments[index].segment;
         Ok(Reader::new(segment, source.open(segment, subject.program, &self.wants)?))
     }
 

@@ -94,7 +94,8 @@ fn canary_on_stack(subject: &Subject, first: SiteId) -> Option<SiteId> {
     if load.mnemonic() != Mnemonic::Mov || load.op1_kind() != OpKind::Memory {
         return None;
     }
-    let (register, is_canary) = (load.op0_register(), |i| control_block_offset(i) == Some(CANARY));
+    let register = load.op0_register();
+    let is_canary = |i| control_block_offset(i) == Some(CANARY);
     let uses = |site: &SiteId| {
         let instruction = program.instruction(*site);
         [instruction.op0_register(), instruction.op1_register()].contains(&register)
@@ -122,10 +123,12 @@ fn spin_loop(
     let module = subject.trace.code().sites()[pause.index()].module;
     // The fewest steps from one site to each that is near. A cycle gives the start a distance too.
     let distances = |from: SiteId| {
-        let (mut found, mut queue) = (FxHashMap::default(), VecDeque::from([(from, 0)]));
+        let mut found = FxHashMap::default();
+        let mut queue = VecDeque::from([(from, 0)]);
         while let Some((site, steps)) = queue.pop_front().filter(|(_, steps)| *steps < SPIN_LOOP) {
             let instruction = subject.program.instruction(site);
-            let (next, target) = (instruction.next_ip(), instruction.near_branch_target());
+            let next = instruction.next_ip();
+            let target = instruction.near_branch_target();
             let successors = match instruction.flow_control() {
                 FlowControl::Next => vec![next],
                 FlowControl::ConditionalBranch => vec![next, target],

@@ -29,7 +29,8 @@ pub fn entries<T>(subject: &Subject, describe: impl Fn(&str) -> Option<T>) -> Fx
 pub fn bodies(subject: &Subject, entries: impl Iterator<Item = SiteId>) -> Vec<bool> {
     let sites = subject.trace.code().sites();
     let body = |entry: SiteId| {
-        let (module, address) = (sites[entry.index()].module?, sites[entry.index()].address);
+        let module = sites[entry.index()].module?;
+        let address = sites[entry.index()].address;
         let mut bounds = subject.trace.modules()[module.index()].functions.iter();
         Some((module, *bounds.find(|(start, size)| address.wrapping_sub(*start) < *size)?))
     };

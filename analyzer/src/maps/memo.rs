@@ -63,7 +63,8 @@ impl Memo {
         self.recent[slot] = Entry(pair, number);
         self.misses += 1;
         if self.misses > PATIENCE * self.recent.len() && self.recent.len() < RECENT.1 {
-            (self.recent, self.misses) = (vec![FREE; 2 * self.recent.len()], 0);
+            self.recent = vec![FREE; 2 * self.recent.len()];
+            self.misses = 0;
         }
         number
     }

@@ -283,11 +283,13 @@ mod tests {
     #[test]
     fn it_holds_what_an_ordered_map_holds() {
         let mut random = fastrand::Rng::with_seed(1);
-        let (mut pages, mut expected) = (Pages::<u32>::default(), BTreeMap::new());
+        let mut pages = Pages::<u32>::default();
+        let mut expected = BTreeMap::new();
         for value in 0..20_000 {
             let number = random.u64(..4) * CHUNK + random.u64(CHUNK - 6..CHUNK + 6);
             let length = if random.bool() { random.u64(..5) } else { random.u64(..2 * CHUNK) };
-            let (range, mut visited) = (number..number + length, Vec::new());
+            let range = number..number + length;
+            let mut visited = Vec::new();
             match random.u8(..8) {
                 0 => {
                     pages.remove(range.clone());

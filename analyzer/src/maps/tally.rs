@@ -30,7 +30,8 @@ struct Entry<V> {
 
 impl<V: Copy + Default> Default for Tally<V> {
     fn default() -> Self {
-        let (entries, pending) = (vec![Entry::default(); 1 << FIRST_BITS], [Entry::default(); _]);
+        let entries = vec![Entry::default(); 1 << FIRST_BITS];
+        let pending = [Entry::default(); _];
         Self { entries, shift: 64 - FIRST_BITS, used: 0, pending: Box::new(pending), waiting: 0 }
     }
 }
@@ -85,7 +86,8 @@ impl<V: Copy + Default + AddAssign> Tally<V> {
 
     #[inline(never)]
     fn search(&mut self, key: Key, amount: V) {
-        let (home, last) = (self.home(key), self.entries.len() - 1);
+        let home = self.home(key);
+        let last = self.entries.len() - 1;
         let mut at = home;
         while self.entries[at].key != key && self.entries[at].key != (0, 0) {
             at = (at + 1) & last;
@@ -98,7 +100,8 @@ impl<V: Copy + Default + AddAssign> Tally<V> {
         if self.used > last / 2 {
             let entries = vec![Entry::default(); 2 * self.entries.len()];
             let old = std::mem::replace(&mut self.entries, entries);
-            (self.shift, self.used) = (self.shift - 1, 0);
+            self.shift -= 1;
+            self.used = 0;
             for entry in old.into_iter().filter(|entry| entry.key != (0, 0)) {
                 self.search(entry.key, entry.amount);
             }

@@ -165,7 +165,8 @@ impl Allocators {
 
     /// Asks for what the scanner reads. That does not include accesses.
     pub fn want(&self, wants: &mut Wants) {
-        (wants.contexts, wants.calls) = (true, true);
+        wants.contexts = true;
+        wants.calls = true;
         let mut probe = |site, registers: &[usize]| {
             let general = registers.iter().fold(0, |mask, register| mask | 1 << register);
             wants.add_scouted_probe(site, Probe { general, ..Probe::default() });

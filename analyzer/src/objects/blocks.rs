@@ -190,9 +190,11 @@ mod tests {
     #[test]
     fn any_guess_finds_the_block_that_the_news_tell_of() {
         let mut random = fastrand::Rng::with_seed(1);
-        let (mut blocks, mut owners) = (Blocks::default(), [None; 300]);
+        let mut blocks = Blocks::default();
+        let mut owners = [None; 300];
         for object in (1..3000).map(ObjectKey) {
-            let (start, size) = (random.u64(..256), random.u64(..40));
+            let start = random.u64(..256);
+            let size = random.u64(..40);
             let range = start as usize..(start + size) as usize;
             let block =
                 LiveBlock { start, size, object, is_divisible: random.bool(), ..<_>::default() };

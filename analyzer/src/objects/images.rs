@@ -26,12 +26,14 @@ impl Part {
 pub fn statics(trace: &Trace, id: ModuleId) -> Vec<Part> {
     let module = &trace.modules()[id.index()];
     let mut parts = variables(module, id, SymbolKind::Data);
-    let (mut rests, mut covered) = (Vec::new(), 0);
+    let mut rests = Vec::new();
+    let mut covered = 0;
     let mut sections: Vec<_> = (0..).zip(&module.sections).collect();
     sections.retain(|(_, (name, ..))| DATA_SECTIONS.iter().any(|data| name.starts_with(data)));
     sections.sort_by_key(|(_, section)| section.1);
     for (index, &(_, start, size)) in sections {
-        let (mut offset, end) = (start.max(covered), start.saturating_add(size));
+        let mut offset = start.max(covered);
+        let end = start.saturating_add(size);
         let inside = parts[parts.partition_point(|part| part.end() <= offset)..].iter();
         let taken = inside.take_while(|part| part.offset < end).map(|p| (p.offset, p.end()));
         for (from, to) in taken.chain([(end, end)]) {
@@ -54,7 +56,9 @@ pub fn statics(trace: &Trace, id: ModuleId) -> Vec<Part> {
 ///
 /// Each module's block lies below the last, or in the padding that an earlier one left, as in glibc.
 pub fn thread_locals(trace: &Trace, modules: impl Iterator<Item = ModuleId>) -> Vec<Part> {
-    let (mut parts, mut depth, mut padding) = (Vec::new(), 0u64, 0..0u64);
+    let mut parts = Vec::new();
+    let mut depth = 0u64;
+    let mut padding = 0..0u64;
     for id in modules {
         let module = &trace.modules()[id.index()];
         let Some((size, alignment)) = thread_local_block(module) else { continue };

@@ -84,7 +84,8 @@ impl ObjectNames {
         let mut order: Vec<_> = (0..identities.len()).collect();
         order.sort_by_key(|&index| identities[index]);
         let mut namer = Namer::new(trace, names);
-        let (mut ids, mut objects) = (vec![0; order.len()], Vec::new());
+        let mut ids = vec![0; order.len()];
+        let mut objects = Vec::new();
         // A block from before a window does not say its family, and takes that of its context.
         let is_same = |&a: &usize, &b: &usize| {
             let [a, b] = [a, b].map(|index| identities[index]);
@@ -92,7 +93,8 @@ impl ObjectNames {
         };
         for same in order.chunk_by(is_same) {
             same.iter().for_each(|&index| ids[index] = objects.len());
-            let (description, context_id) = (catalog.descriptions[same[0]], identities[same[0]].0);
+            let description = catalog.descriptions[same[0]];
+            let context_id = identities[same[0]].0;
             let calls = Vec::from_iter(context_id.iter().flat_map(|&id| path(contexts, id, trace)));
             objects.push(Object { context_id, ..namer.object(description, &calls) });
         }

@@ -170,7 +170,8 @@ impl<'a> Tracker<'a> {
 
     fn open_interval(&mut self, interval: &mut Interval) {
         let batch = &*interval.batch;
-        let (Range { start: mut done, end }, mut lives) = (interval.accesses.clone(), Vec::new());
+        let Range { start: mut done, end } = interval.accesses.clone();
+        let mut lives = Vec::new();
         loop {
             let next = self.next(batch, |next| next.mark <= interval.marks.end);
             let space = self.spaces.entry(batch.space).or_default();
@@ -213,7 +214,8 @@ impl<'a> Tracker<'a> {
 
 #[inline(never)]
 fn place(space: &mut Space, guesses: &mut [u32], batch: &Batch, range: Range<usize>) {
-    let (mut index, accesses) = (range.start, &batch.accesses[..range.end]);
+    let mut index = range.start;
+    let accesses = &batch.accesses[..range.end];
     loop {
         let guess = space.blocks.guesser();
         let guessed = |access: &Access| guess(access.address, *guesses.get(access.site.index())?);
@@ -237,7 +239,9 @@ fn block(catalog: &mut Known, range: Range<u64>, what: Description) -> LiveBlock
         Description::Variable(..) => false,
         Description::Section(..) | Description::Stack(_) | Description::Break => true,
     };
-    let (start, size, object) = (range.start, range.end - range.start, catalog.key(what));
+    let start = range.start;
+    let size = range.end - range.start;
+    let object = catalog.key(what);
     LiveBlock { start, size, object, kind: what.kind(), is_divisible, filled: true, copied: 0 }
 }
 
@@ -269,7 +273,8 @@ fn inherited(
 
 impl Space {
     fn copy(&self) -> Self {
-        let (modules, thread_locals) = (self.modules.clone(), self.thread_locals.clone());
+        let modules = self.modules.clone();
+        let thread_locals = self.thread_locals.clone();
         Self {
             blocks: self.blocks.copy(),
             pools: self.pools.clone(),

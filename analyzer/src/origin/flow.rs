@@ -169,7 +169,8 @@ pub fn moves(
     } else if let Some(special) = special(instruction) {
         return special;
     } else if let Some((register, lane, mask)) = masked(instruction) {
-        let (to, size) = (place(register).unwrap_or(STORED), register.size());
+        let to = place(register).unwrap_or(STORED);
+        let size = register.size();
         if instruction.op0_kind() == OpKind::Register && !instruction.is_vsib() {
             moves.push(Move::Make { to, size });
         }
@@ -221,7 +222,8 @@ fn is_followed(instruction: &Instruction) -> bool {
 /// Instructions whose operands are implied, or that have two results.
 fn special(instruction: &Instruction) -> Option<Vec<Move>> {
     use Mnemonic::*;
-    let (first, second) = (instruction.op0_register(), instruction.op1_register());
+    let first = instruction.op0_register();
+    let second = instruction.op1_register();
     let through = || vec![Move::Load { to: LOADED }, Move::Store { from: LOADED }];
     let repeats = instruction.has_rep_prefix() || instruction.has_repne_prefix();
     let repeat = |stores_rax| vec![Move::Make { to: RCX, size: 8 }, Move::Repeat { stores_rax }];
@@ -243,7 +245,8 @@ fn special(instruction: &Instruction) -> Option<Vec<Move>> {
         Cwde => widen(2),
         Cdqe => widen(4),
         Xchg => {
-            let (b, size) = (place(second)?, second.size());
+            let b = place(second)?;
+            let size = second.size();
             let copy = |(to, from)| Move::Copy { to, from, size };
             let swap = match place(first) {
                 Some(a) => [(STORED, a), (a, b), (b, STORED)].map(copy).into(),
@@ -283,7 +286,8 @@ fn scalar(instruction: &Instruction) -> Option<Pick> {
 
 /// Turns a fixed choice of bytes into a few copies, if that is the same.
 fn in_runs(start: usize, size: usize, pick: Pick, moves: &mut Vec<Move>) {
-    let (mut runs, mut overwritten) = (Vec::new(), false);
+    let mut runs = Vec::new();
+    let mut overwritten = false;
     for to in start..start + size {
         let source = pick(to - start, &[0; _]);
         overwritten |= source.is_some_and(|from| (start..to).contains(&from));
@@ -341,7 +345,8 @@ fn made(instruction: &Instruction, factory: &mut InstructionInfoFactory) -> Vec<
     use OpAccess::*;
     let info = factory.info(instruction);
     let written = info.used_registers().iter().filter_map(|used| {
-        let (register, writes) = (used.register(), !matches!(used.access(), Read | CondRead));
+        let register = used.register();
+        let writes = !matches!(used.access(), Read | CondRead);
         // iced names the whole zmm register for any VEX write.
         let is_wider = register.is_zmm() && !instruction.op0_register().is_zmm();
         let size = if is_wider { 32 } else { register.size() };

@@ -205,15 +205,17 @@ impl<'a> Memory<'a> {
     /// Fills `into` with the tags of the bytes that a load found.
     #[inline]
     pub fn load(&mut self, address: u64, found: &[u8], into: &mut [Tag], heritage: &mut Heritage) {
-        let (start, size) = (address as usize % PAGE, found.len());
+        let start = address as usize % PAGE;
+        let size = found.len();
         if start + size > PAGE {
-            let ((low, high), (first, second)) =
-                (found.split_at(PAGE - start), into.split_at_mut(PAGE - start));
+            let (low, high) = found.split_at(PAGE - start);
+            let (first, second) = into.split_at_mut(PAGE - start);
             self.load(address, low, first, heritage);
             return self.load(address.wrapping_add(low.len() as u64), high, second, heritage);
         }
         let page = self.page(address, heritage);
-        let (held, bytes) = (&mut page.tags[start..][..size], &mut page.bytes[start..][..size]);
+        let held = &mut page.tags[start..][..size];
+        let bytes = &mut page.bytes[start..][..size];
         if bytes.iter().zip(found).fold(0, |any, (old, &new)| any | old ^ Seen::from(new)) != 0 {
             accept_change(held, bytes, found, heritage);
         }
@@ -233,8 +235,8 @@ impl<'a> Memory<'a> {
         while done < bytes.len() {
             let address = address.wrapping_add(done as u64);
             let start = address as usize % PAGE;
-            let (page, size) =
-                (self.page(address, heritage), (bytes.len() - done).min(PAGE - start));
+            let page = self.page(address, heritage);
+            let size = (bytes.len() - done).min(PAGE - start);
             note(&mut page.bytes[start..][..size], &bytes[done..][..size]);
             fill(&mut page.tags[start..][..size], done);
             done += size;
@@ -322,8 +324,8 @@ fn name_module((module, bias): (ModuleId, u64), number: u64, page: &mut Page, ta
     };
     let mapped = page.tags;
     for (section, start, size) in module.sections.iter().filter(|s| !s.0.starts_with(".tbss")) {
-        let (kind, whole) =
-            (if section.ends_with("bss") { Kind::Fresh } else { Kind::Data }, part(*start, *size));
+        let kind = if section.ends_with("bss") { Kind::Fresh } else { Kind::Data };
+        let whole = part(*start, *size);
         if whole.is_empty() {
             continue;
         }

@@ -140,7 +140,8 @@ impl<'a> Plans<'a> {
         let mut words = 0;
         let mut written = 0;
         let word = |site, start: usize, register: Register| {
-            let (probe, number) = (self.wants.probe(site), register.full_register().number() % 16);
+            let probe = self.wants.probe(site);
+            let number = register.full_register().number() % 16;
             let offset =
                 if register.is_gpr() { Probe::general_offset } else { Probe::vector_offset };
             (start + offset(probe, number)) as u32
@@ -159,7 +160,8 @@ impl<'a> Plans<'a> {
                 action,
             };
             let literal = self.tags.roles.loads_literal(site, instruction);
-            let (start, end) = (words, words + self.wants.probe(site).words());
+            let start = words;
+            let end = words + self.wants.probe(site).words();
             for (index, query) in self.queries.iter().enumerate().filter(|(_, q)| q.site == site) {
                 let word = query.register.map_or(0, |register| word(site, start, register));
                 steps.push(step(word, None, Action::Vote(index, literal)));

@@ -125,7 +125,8 @@ impl<'r> Run<'r, '_> {
                 }
             }
             Move::Select { result, from } => {
-                let (to, size) = (place(result).unwrap_or(LOADED), result.size());
+                let to = place(result).unwrap_or(LOADED);
+                let size = result.size();
                 let change = |after: u32| words[after as usize] ^ words[step.word as usize];
                 match step.result_word.map(|after| change(after) << (64 - 8 * size)) {
                     Some(0) => {}
@@ -267,7 +268,8 @@ impl<'r> Run<'r, '_> {
     }
 
     fn found(&self, access: &Access) -> Control {
-        let (mut control, buffer) = ([0; _], &mut [0; 8]);
+        let mut control = [0; _];
+        let buffer = &mut [0; 8];
         let bytes = self.batch.old_bytes(access, buffer);
         control.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
         control
@@ -282,7 +284,8 @@ fn followed(access: &Access) -> Range<usize> {
 
 /// The value of the register that a step reads. Bytes past its size are arbitrary.
 fn probed(register: Register, step: &TagStep, words: &[u64]) -> Control {
-    let (mut bytes, start) = ([[0; 8]; 4], place(register).unwrap_or(0) % 8);
+    let mut bytes = [[0; 8]; 4];
+    let start = place(register).unwrap_or(0) % 8;
     for (to, word) in bytes.iter_mut().zip(&words[step.word as usize..]) {
         *to = (word >> (8 * start)).to_le_bytes();
     }

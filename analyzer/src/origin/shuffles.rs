@@ -101,8 +101,10 @@ pub fn pick(instruction: &Instruction) -> Option<Pick> {
     let has_mask = matches!(mnemonic, Vblendvps | Vblendvpd | Vpblendvb);
     let last = last.checked_sub((has_immediate || has_mask).into())?;
     // The last two sources. In a two-operand form, the first of them is also the result.
-    let ((a, _), (b, size)) = (operand(last.saturating_sub(1))?, operand(last)?);
-    let (stores, width) = (instruction.op0_kind() == OpKind::Memory, operand(0)?.1);
+    let (a, _) = operand(last.saturating_sub(1))?;
+    let (b, size) = operand(last)?;
+    let stores = instruction.op0_kind() == OpKind::Memory;
+    let width = operand(0)?.1;
     let element = instruction.memory_size().size().max(1);
     let half = |i: usize| i & !15;
     let either = move |second: bool| if second { b } else { a };
@@ -265,7 +267,8 @@ mod tests {
 
     #[test]
     fn each_carried_byte_is_the_one_that_replay_moves() {
-        let (mut random, mut machine) = (fastrand::Rng::with_seed(1), Machine::default());
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut machine = Machine::default();
         let mut mnemonics = HashSet::new();
         machine.mirror.reset(12);
         for _ in 0..400_000 {
@@ -288,7 +291,8 @@ mod tests {
             let before = file(&mut machine);
             let step = Step { instruction, tag: 0, probe: Probe::default() };
             machine.run(&Routine::new(&[step], Style::Divisible));
-            let (after, result) = (file(&mut machine), instruction.op0_register());
+            let after = file(&mut machine);
+            let result = instruction.op0_register();
             let in_memory = (LOADED, instruction.memory_size().size());
             let (to, size) = place(result).map_or(in_memory, |to| (to, result.size()));
             let control = match steering(&instruction) {

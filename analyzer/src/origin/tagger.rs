@@ -239,7 +239,8 @@ impl<'a> Tagger<'a> {
     /// The order leaves out intervals without accesses or events, but their blocks move registers.
     fn finish_batch(&mut self, thread: ThreadId) {
         if let Some(mut cursor) = self.cursors.remove(&thread) {
-            let (blocks, accesses) = (cursor.batch.blocks.len(), cursor.batch.accesses.len());
+            let blocks = cursor.batch.blocks.len();
+            let accesses = cursor.batch.accesses.len();
             self.run(&mut cursor, blocks, accesses);
         }
     }

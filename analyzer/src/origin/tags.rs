@@ -63,7 +63,8 @@ impl Tag {
     #[inline]
     pub fn heirloom(self) -> Option<Heirloom> {
         let number = self.0 as usize % (1 << STORE_SHIFT);
-        let (source, offset) = (number >> SOURCE_SHIFT, number % (1 << SOURCE_SHIFT));
+        let source = number >> SOURCE_SHIFT;
+        let offset = number % (1 << SOURCE_SHIFT);
         (self.0 & INHERITED != 0).then_some(Heirloom { source, offset })
     }
 

@@ -134,7 +134,8 @@ impl<'a> Follower<'a> {
             for life in lives.split_off(..due).unwrap_or_default() {
                 space.exposed.live(life);
                 let effect = space.rank.live(life, &mut space.exposed);
-                let (access, space) = (stretch.start, batch.space);
+                let access = stretch.start;
+                let space = batch.space;
                 touches.extend(effect.map(|effect| Touch {
                     access,
                     mark,
@@ -168,7 +169,8 @@ impl<'a> Follower<'a> {
             // A trace of addresses only has no arguments.
             Event::Syscall(ref call) if !self.has_values && call.result.is_none() => {}
             Event::Syscall(ref call) => {
-                let (number, arguments) = (call.number, &call.arguments);
+                let number = call.number;
+                let arguments = &call.arguments;
                 own(Agent::Peer, exposed.synchronize());
                 own(Agent::Ring, rings.syscall(call));
                 own(Agent::Syscall(call.site), syscalls::effects(number, arguments, call.result));

@@ -22,7 +22,8 @@ pub fn profile_accuracy(profiles: [&[ReuseRow]; 2], profile: &str) -> f64 {
 /// One less the mean relative error of the misses, over the capacities that matter to the measured.
 pub fn performance_accuracy(predicted: &Curve, measured: &Curve) -> f64 {
     let error = |lines| {
-        let (predicted, measured) = (predicted.misses(lines), measured.misses(lines));
+        let predicted = predicted.misses(lines);
+        let measured = measured.misses(lines);
         predicted.abs_diff(measured) as f64 / measured.max(1) as f64
     };
     let errors: Vec<_> = Curve::capacities(measured.reach()).map(error).collect();

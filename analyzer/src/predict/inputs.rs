@@ -59,7 +59,8 @@ impl<'p> Measured<'p> {
         };
         // A build for another size has other constants.
         let code = own_code(&results, size.is_none())?;
-        let (cores, line_size) = (first.cores as u64, metric(metric::LINE_SIZE) as u64);
+        let cores = first.cores as u64;
+        let line_size = metric(metric::LINE_SIZE) as u64;
         Ok(Self { path, info, cores, size, line_size, profile, code })
     }
 
@@ -75,7 +76,8 @@ impl<'p> Measured<'p> {
 
     /// What a user should know of it alone.
     pub fn warnings(&self) -> Vec<String> {
-        let (path, mut warnings) = (self.path, Vec::new());
+        let path = self.path;
+        let mut warnings = Vec::new();
         if self.cores > 1 {
             warnings.extend(self.info.warnings.iter().cloned());
         }

@@ -156,7 +156,8 @@ pub fn predict(
         warnings.extend(earlier.compare(later)?);
     }
     let model = Model::new(&measured)?;
-    let (first, size) = (model.0[0][0], prediction.sizes.as_ref().map(|sizes| sizes.1));
+    let first = model.0[0][0];
+    let size = prediction.sizes.as_ref().map(|sizes| sizes.1);
 
     let mut targets = prediction.cores.clone();
     if targets.is_empty() {
@@ -205,8 +206,8 @@ pub fn predict(
 }
 
 fn accuracies(predicted: &Profile, run: &Measured) -> [ReuseAccuracyRow; 2] {
-    let (rows, cores) =
-        ([predicted, &run.profile].map(|profile| profile.rows(run.cores)), run.cores as i64);
+    let rows = [predicted, &run.profile].map(|profile| profile.rows(run.cores));
+    let cores = run.cores as i64;
     let [predicted, measured] =
         rows.each_ref().map(|rows| Curves::new(rows, cores, run.line_size).curves);
     [0, 1].map(|index| ReuseAccuracyRow {

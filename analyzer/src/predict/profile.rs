@@ -88,8 +88,9 @@ impl Profile {
                 for (sharing, part) in SHARINGS.into_iter().zip(&parts[index]) {
                     rows.extend(bins(part).into_iter().map(|(bin, count)| {
                         let (outcome, distance_min, distance_max) = bin.columns(false);
-                        let (profile, region, sharing) =
-                            (profile.into(), region.clone(), sharing.into());
+                        let profile = profile.into();
+                        let region = region.clone();
+                        let sharing = sharing.into();
                         let cores = cores as i64;
                         ReuseRow {
                             profile,
@@ -112,7 +113,9 @@ impl Profile {
 fn bins(part: &Part) -> Vec<(Bin, i64)> {
     let bin = |distance: f64| Bin::of(distance.round().min(MAX_DISTANCE) as u64);
     let reuses = part.reuses.iter().map(|&(distance, count)| (bin(distance), count));
-    let (mut bins, mut sum, mut given) = (Vec::<(Bin, i64)>::new(), 0.0, 0);
+    let mut bins = Vec::<(Bin, i64)>::new();
+    let mut sum = 0.0;
+    let mut given = 0;
     for (bin, count) in reuses.chain((0..).map(Bin).zip(part.misses)) {
         sum += count;
         let more = (sum.round() as i64).max(given) - given;

@@ -140,7 +140,8 @@ impl Scale {
             let rest = measured.map(|all| &all[all.partition_point(|reuse| reuse.0 == 0.0)..]);
             let shares = [0, 1].map(|run| count(rest[run]) / count(measured[run]));
             if 0.0 < shares[1] && shares[1] < shares[0] {
-                (spread, measured) = (self.leaders(shares), rest);
+                spread = self.leaders(shares);
+                measured = rest;
             }
         }
         let moved = groups(measured).into_iter().map(|(distances, share)| {
@@ -176,16 +177,20 @@ impl Scale {
 /// groups would differ. Each has its two distances and its share.
 fn groups([first, second]: [&[(f64, f64)]; 2]) -> Vec<([f64; 2], f64)> {
     let ranks = |reuses: &[(f64, f64)]| {
-        let (all, mut sum) = (count(reuses), 0.0);
+        let all = count(reuses);
+        let mut sum = 0.0;
         let rank = |&(distance, count): &(f64, f64)| {
             sum += count;
             (distance, sum / all)
         };
         Vec::from_iter(reuses.iter().filter(|reuse| reuse.1 > 0.0).map(rank))
     };
-    let (first, second) = (ranks(first), ranks(second));
+    let first = ranks(first);
+    let second = ranks(second);
     let first = if first.is_empty() { &second } else { &first };
-    let (mut groups, mut done, mut at) = (Vec::new(), 0.0, [0, 0]);
+    let mut groups = Vec::new();
+    let mut done = 0.0;
+    let mut at = [0, 0];
     while let (Some(earlier), Some(later)) = (first.get(at[0]), second.get(at[1])) {
         let end = earlier.1.min(later.1);
         groups.push(([earlier.0, later.0], end - done));

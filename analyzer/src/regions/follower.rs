@@ -131,9 +131,11 @@ impl Follower {
         self.fork = None;
         let blocks = &batch.blocks[..];
         // The first block that has not been looked at, and the first near a runtime as last found.
-        let (mut next, mut near) = (0, None);
+        let mut next = 0;
+        let mut near = None;
         let mut change = 0;
-        let (mut counted, mut instructions) = (0, 0);
+        let mut counted = 0;
+        let mut instructions = 0;
         loop {
             let index = match self.activities.last() {
                 _ if self.is_unsettled() => next,

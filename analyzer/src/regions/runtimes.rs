@@ -169,7 +169,8 @@ impl ModuleRoles {
         } else {
             Zone::Program
         };
-        let (mut linked, mut purposes) = (Vec::new(), FxHashMap::default());
+        let mut linked = Vec::new();
+        let mut purposes = FxHashMap::default();
         for symbol in module.symbols.iter().filter(|symbol| symbol.kind == SymbolKind::Function) {
             purposes.extend(Purpose::of(&symbol.name).map(|purpose| (symbol.address, purpose)));
             let has_prefix = OPENMP_PREFIXES.iter().any(|prefix| symbol.name.starts_with(prefix));

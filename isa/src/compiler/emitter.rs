@@ -204,11 +204,13 @@ impl<'a> Emitter<'a> {
 
     /// Writes as instructions do: 32 bits clear the rest of the register, and fewer leave it.
     pub fn set_register(&mut self, register: Register, value: Value) {
-        let (number, mut value) = (register.full_register().number(), self.resized(value, I64));
+        let number = register.full_register().number();
+        let mut value = self.resized(value, I64);
         if register.size() < 4 {
             let mut mask = (1 << (8 * register.size())) - 1;
             if is_high_byte(register) {
-                (value, mask) = (self.shifted_left(value, 8), mask << 8);
+                value = self.shifted_left(value, 8);
+                mask <<= 8;
             }
             let old = self.general(number);
             let kept = self.masked(old, !mask);
@@ -219,7 +221,8 @@ impl<'a> Emitter<'a> {
 
     /// Half of a vector register, as two words.
     pub fn half(&mut self, number: usize, half: usize) -> Value {
-        let (known, offset) = (self.path.vectors[number][half], vector_offset(number, half));
+        let known = self.path.vectors[number][half];
+        let offset = vector_offset(number, half);
         let value = known.unwrap_or_else(|| self.field(I64X2, offset));
         *self.path.vectors[number][half].insert(value)
     }

@@ -68,7 +68,8 @@ impl Emitter<'_> {
     /// Writes pending flags to the machine. They stay pending, as this may be on a side path.
     pub fn store_flags(&mut self) {
         if let Some(result) = self.result() {
-            let (result, carry) = (self.sign_extended(result, I64), self.carry());
+            let result = self.sign_extended(result, I64);
+            let carry = self.carry();
             let overflow = self.overflow();
             self.store_each_flag([result, result, carry, overflow]);
         }
@@ -121,7 +122,8 @@ impl Emitter<'_> {
                 self.at.ins().bor(below, equal)
             }
             C::l => {
-                let (sign, overflow) = (self.condition(C::s), self.overflow());
+                let sign = self.condition(C::s);
+                let overflow = self.overflow();
                 self.at.ins().bxor(sign, overflow)
             }
             C::no => self.unless(C::o),

@@ -106,7 +106,8 @@ impl Emitter<'_> {
     /// Emits a block, and the rest of its tree.
     fn block(&mut self, number: usize) {
         let block = &self.paths.blocks[number];
-        (self.steps, self.duties) = (&block.steps, block.duties);
+        self.steps = &block.steps;
+        self.duties = block.duties;
         let leaves_flags = self.duties.flags_at_next || self.duties.flags_at_target;
         let mut live = vec![if leaves_flags { STATUS_FLAGS } else { 0 }; self.steps.len() + 1];
         for (index, step) in self.steps.iter().enumerate().rev() {
@@ -116,8 +117,11 @@ impl Emitter<'_> {
         let mut slot = None;
         for (index, step) in self.steps.iter().enumerate() {
             assert!(matches!(exit, Exit::Next), "only the last instruction of a block may jump");
-            (self.index, self.live_before, self.live_after) = (index, live[index], live[index + 1]);
-            (self.stop, self.logged_before) = (None, self.path.logged);
+            self.index = index;
+            self.live_before = live[index];
+            self.live_after = live[index + 1];
+            self.stop = None;
+            self.logged_before = self.path.logged;
             if index == 0 {
                 self.check_budget(number);
             }
@@ -136,7 +140,8 @@ impl Emitter<'_> {
     fn check_address(&mut self) {
         let entry = self.at.current_block().expect("the function has begun");
         let wanted = self.at.func.dfg.block_params(entry)[1];
-        let (other, head) = (self.new_block(), self.heads[0].expect("the first block is a head"));
+        let other = self.new_block();
+        let head = self.heads[0].expect("the first block is a head");
         let own = self.constant(I64, self.steps[0].instruction.ip());
         let is_own = self.at.ins().icmp(IntCC::Equal, wanted, own);
         self.at.ins().brif(is_own, head, &[], other, &[]);
@@ -164,7 +169,8 @@ impl Emitter<'_> {
     /// Stops before the current instruction if a value is zero. It must have changed nothing yet.
     pub fn stop_unless(&mut self, value: Value) {
         self.write_back();
-        let (here, next) = (self.at.position(), self.new_block());
+        let here = self.at.position();
+        let next = self.new_block();
         let stop = self.stop.unwrap_or_else(|| {
             let stop = self.new_block();
             self.at.func.layout.set_cold(stop);
@@ -267,12 +273,14 @@ impl Emitter<'_> {
         if self.duties.log_block {
             self.log_block();
         }
-        let (at_next, at_target) = (self.duties.flags_at_next, self.duties.flags_at_target);
+        let at_next = self.duties.flags_at_next;
+        let at_target = self.duties.flags_at_target;
         match exit {
             Exit::Next => unreachable!("it returned above"),
             Exit::Direct(target) => self.go_to(target, at_target),
             Exit::Conditional(is_taken, target) => {
-                let (passed, taken) = (self.new_block(), self.new_block());
+                let passed = self.new_block();
+                let taken = self.new_block();
                 self.at.ins().brif(is_taken, taken, &[], passed, &[]);
                 let fork = (self.steps, self.duties, self.index, self.path.clone());
                 self.at.goto_bottom(passed);

@@ -20,7 +20,8 @@ impl Emitter<'_> {
     pub fn integer(&mut self) -> Option<()> {
         use Mnemonic::*;
         let instruction = self.instruction();
-        let (mnemonic, needed) = (instruction.mnemonic(), self.needed_flags());
+        let mnemonic = instruction.mnemonic();
+        let needed = self.needed_flags();
         match mnemonic {
             Nop | Endbr64 | Pause | Prefetchnta | Prefetcht0 | Prefetcht1 | Prefetcht2
             | Prefetchw => {}
@@ -77,8 +78,8 @@ impl Emitter<'_> {
                 let one = e.like(a, 1);
                 let result = if mnemonic == Inc { e.sum(a, one) } else { e.difference(a, one) };
                 if let Some(carry) = carry.filter(|_| needed != 0) {
-                    let (wide, overflow) =
-                        (e.sign_extended(result, I64), e.condition(ConditionCode::o));
+                    let wide = e.sign_extended(result, I64);
+                    let overflow = e.condition(ConditionCode::o);
                     e.store_each_flag([wide, wide, carry, overflow]);
                     e.path.flags = Pending::Stored;
                 }
@@ -104,11 +105,13 @@ impl Emitter<'_> {
             }),
             Not => self.modify(|e, a| e.at.ins().bnot(a)),
             Cmp => {
-                let (a, b) = (self.read(0), self.read(1));
+                let a = self.read(0);
+                let b = self.read(1);
                 self.set_flags(Pending::Difference { a, b });
             }
             Test => {
-                let (a, b) = (self.read(0), self.read(1));
+                let a = self.read(0);
+                let b = self.read(1);
                 let is_same = instruction.op1_kind() == OpKind::Register
                     && instruction.op0_register() == instruction.op1_register();
                 let result = if is_same { a } else { self.at.ins().band(a, b) };
@@ -118,19 +121,22 @@ impl Emitter<'_> {
                 && needed == RflagsBits::CF
                 && self.live_after == needed =>
             {
-                let (a, index) = (self.read(0), self.read(1));
+                let a = self.read(0);
+                let index = self.read(1);
                 let shifted = self.at.ins().ushr(a, index);
-                let (zero, bit) = (self.like(a, 0), self.masked(shifted, 1));
+                let zero = self.like(a, 0);
+                let bit = self.masked(shifted, 1);
                 self.path.flags = Pending::Difference { a: zero, b: bit };
             }
             Imul if instruction.op_count() > 1 && needed == 0 => self.assign(|e, _| {
-                let (a, b) =
-                    (e.read(instruction.op_count() - 2), e.read(instruction.op_count() - 1));
+                let a = e.read(instruction.op_count() - 2);
+                let b = e.read(instruction.op_count() - 1);
                 e.at.ins().imul(a, b)
             }),
             Shl | Sal | Shr | Sar | Rol | Ror => return self.shift(),
             Shlx | Shrx | Sarx | Rorx => self.assign(|e, _| {
-                let (a, count) = (e.read(1), e.read(2));
+                let a = e.read(1);
+                let count = e.read(2);
                 e.shifted(a, count)
             }),
             Bswap => self.modify(|e, a| e.at.ins().bswap(a)),
@@ -147,7 +153,8 @@ impl Emitter<'_> {
     }
 
     fn shift(&mut self) -> Option<()> {
-        let (instruction, bits) = (self.instruction(), self.operand_type(0).bits());
+        let instruction = self.instruction();
+        let bits = self.operand_type(0).bits();
         let rotates = matches!(instruction.mnemonic(), Mnemonic::Rol | Mnemonic::Ror);
         // Cranelift takes a count modulo the size, which x86 does only from 32 bits on.
         let sets_result_flags = match instruction.try_immediate(1) {
@@ -212,7 +219,8 @@ impl Emitter<'_> {
     /// Loads from `top`, and puts the stack pointer `size` bytes above it.
     pub fn pop(&mut self, top: Value, size: u64) -> Value {
         let place = self.place(top, 8);
-        let (value, top) = (self.load(place)[0], self.plus(top, size));
+        let value = self.load(place)[0];
+        let top = self.plus(top, size);
         self.set_general(RSP.into(), top);
         value
     }

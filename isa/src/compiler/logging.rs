@@ -60,7 +60,8 @@ impl Emitter<'_> {
     }
 
     pub fn probe(&mut self, probe: Probe) {
-        let (mut fields, mut size) = (Vec::new(), 0);
+        let mut fields = Vec::new();
+        let mut size = 0;
         let mut push = |value, bytes| {
             fields.push((size, value));
             size += bytes;

@@ -65,7 +65,8 @@ impl Emitter<'_> {
         let mut part = |register: Register| {
             register.is_gpr().then(|| self.general(register.full_register().number()))
         };
-        let (base, index) = (part(instruction.memory_base()), part(instruction.memory_index()));
+        let base = part(instruction.memory_base());
+        let index = part(instruction.memory_index());
         let scale = instruction.memory_index_scale();
         let displacement = instruction.memory_displacement64();
         let address = match index.map(|index| self.indexed(base, index, scale)).or(base) {
@@ -89,7 +90,8 @@ impl Emitter<'_> {
     /// The place of the operand in memory.
     pub fn operand_place(&mut self) -> Place {
         let instruction = self.instruction();
-        let (mut address, size) = (self.effective_address(), instruction.memory_size().size());
+        let mut address = self.effective_address();
+        let size = instruction.memory_size().size();
         if instruction.memory_segment() == Register::FS {
             let base = self.field(I64, Machine::GENERAL + 8 * usize::from(FS_BASE));
             address = self.at.ins().iadd(address, base);

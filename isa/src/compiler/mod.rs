@@ -161,7 +161,8 @@ impl Compiler {
         assert!((1..=Unit::MAX_LENGTH).contains(&steps().count()) && steps().all(Unit::can_hold));
         let id =
             self.units.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |n| n.checked_add(1));
-        let (id, mut function) = (id.ok()?, flow::unit_function());
+        let id = id.ok()?;
+        let mut function = flow::unit_function();
         let mut emitter = Emitter::new(&mut function, &*self.isa, id, blocks);
         emitter.unit();
         let Emitter { stops, interpreted, paths, .. } = emitter;

@@ -175,7 +175,8 @@ impl Linked {
             assert!(Arc::ptr_eq(&unit, &self.units[index as usize].0), "two compilers were mixed");
             return Some(Entry(index));
         }
-        let (address, index) = (self.copy(&unit.code)?, self.units.len() as u32);
+        let address = self.copy(&unit.code)?;
+        let index = self.units.len() as u32;
         self.appetite.logs_accesses |= unit.appetite.logs_accesses;
         self.appetite.probed_words = self.appetite.probed_words.max(unit.appetite.probed_words);
         self.by_id.insert(unit.id, index);
@@ -197,19 +198,22 @@ impl Linked {
             return Progress { retired: 0, last_tag: None };
         }
         self.links[link_slot(unit.ip)] = address.wrapping_sub(self.leave);
-        let (budget, log) = (most.min(BUDGET) as i64, &mut machine.log);
+        let budget = most.min(BUDGET) as i64;
+        let log = &mut machine.log;
         let [accesses, wide] = lend_accesses(log, self.appetite.logs_accesses);
         let operands = Column::lend(&mut log.operands, self.appetite.probed_words);
         let blocks = Column::lend(&mut log.blocks, 1);
         let block_ends = Column::lend(&mut log.block_ends, 1);
         let transfers = Column::lend(&mut log.transfers, 1);
         let granules = machine.mirror.granules();
-        let (links, leave) = (self.links.as_ptr().expose_provenance(), self.leave);
+        let links = self.links.as_ptr().expose_provenance();
+        let leave = self.leave;
         let columns = [accesses, wide, operands, blocks, block_ends, transfers];
         machine.frame = Frame { budget, granules, links, leave, columns };
 
         type Enter = extern "C" fn(*mut Machine, u64, usize) -> u64;
-        let (code, ip) = (std::ptr::with_exposed_provenance::<()>(self.enter), machine.ip);
+        let code = std::ptr::with_exposed_provenance::<()>(self.enter);
+        let ip = machine.ip;
         // SAFETY: `enter` was compiled with this signature, and every link leads to `leave` or to a
         // unit in a chunk that is still mapped. Units touch only the machine's registers and frame,
         // the links, checked places in the mirror, and the room that was just reserved in the log.
@@ -219,7 +223,8 @@ impl Linked {
             let unit = &self.units[self.by_id[&((name >> 32) as u32)] as usize].0;
             unit.stops[name as u32 as usize]
         });
-        let (log, mut columns) = (&mut machine.log, machine.frame.columns);
+        let log = &mut machine.log;
+        let mut columns = machine.frame.columns;
         for (column, more) in columns.iter_mut().zip(stop.iter().flat_map(|stop| stop.logged)) {
             column.length += more as usize;
         }
@@ -264,7 +269,8 @@ impl Linked {
         let chunk = chunk.make_exec().ok()?;
         let address = chunk[start..].as_ptr().expose_provenance();
         self.chunks.push(chunk);
-        (self.used, self.broken) = ((start + code.len()).next_multiple_of(ALIGNMENT), false);
+        self.used = (start + code.len()).next_multiple_of(ALIGNMENT);
+        self.broken = false;
         Some(address)
     }
 }

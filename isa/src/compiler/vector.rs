@@ -125,7 +125,8 @@ impl Emitter<'_> {
     /// it is a NaN. A scalar result takes its other lanes from the first of those operands.
     fn arithmetic(&mut self, count: u32, compute: impl Fn(&mut Self, &[Value]) -> Value) {
         self.require_default_modes();
-        let (instruction, size) = (self.instruction(), self.instruction().memory_size());
+        let instruction = self.instruction();
+        let size = self.instruction().memory_size();
         let ty = if size.element_size() == 4 { F32X4 } else { F64X2 };
         let operands = instruction.op_count() - count..instruction.op_count();
         let sources: Vec<_> = operands.map(|operand| self.source(operand)).collect();
@@ -153,15 +154,18 @@ impl Emitter<'_> {
 
     fn compare(&mut self, ty: Type) {
         self.require_default_modes();
-        let (a, b) = (self.source(0)[0], self.source(1)[0]);
-        let (a, b) = (self.lowest(a, ty), self.lowest(b, ty));
+        let a = self.source(0)[0];
+        let b = self.source(1)[0];
+        let a = self.lowest(a, ty);
+        let b = self.lowest(b, ty);
         let mut holds = |how, ty| {
             let holds = self.at.ins().fcmp(how, a, b);
             self.resized(holds, ty)
         };
-        let (differ, ordered) =
-            (holds(FloatCC::OrderedNotEqual, I64), holds(FloatCC::Ordered, I64));
-        let (below, clear) = (holds(FloatCC::UnorderedOrLessThan, I8), self.constant(I8, 0));
+        let differ = holds(FloatCC::OrderedNotEqual, I64);
+        let ordered = holds(FloatCC::Ordered, I64);
+        let below = holds(FloatCC::UnorderedOrLessThan, I8);
+        let clear = self.constant(I8, 0);
         self.store_each_flag([differ, ordered, below, clear]);
         self.path.flags = Pending::Stored;
     }
@@ -178,9 +182,11 @@ impl Emitter<'_> {
     /// Each half of the result follows from the same half of the last two operands.
     fn lanes(&mut self, ty: Type, compute: impl Fn(&mut Self, Value, Value) -> Value) {
         let last = self.instruction().op_count() - 1;
-        let (a, b) = (self.source(last - 1), self.source(last));
+        let a = self.source(last - 1);
+        let b = self.source(last);
         let half = |(a, b)| {
-            let (a, b) = (self.cast(a, ty), self.cast(b, ty));
+            let a = self.cast(a, ty);
+            let b = self.cast(b, ty);
             compute(self, a, b)
         };
         let halves: Vec<_> = a.into_iter().zip(b).map(half).collect();

@@ -270,7 +270,8 @@ impl Batch {
 
     /// Appends an event after everything that the batch holds so far.
     pub fn push_mark(&mut self, event: Event) {
-        let (access, block) = (self.accesses.len() as u32, self.blocks.len() as u32);
+        let access = self.accesses.len() as u32;
+        let block = self.blocks.len() as u32;
         self.marks.push(Mark { access, block, event });
     }
 

@@ -50,11 +50,13 @@ impl Batch {
     /// a `ret` in the callee's.
     #[inline]
     pub fn blocks_by_context(&self) -> impl Iterator<Item = (ContextKey, &[Block])> {
-        let (mut start, mut context) = (0, ContextKey::ROOT);
+        let mut start = 0;
+        let mut context = ContextKey::ROOT;
         let end = Span { block: self.blocks.len() as u32, ..Span::default() };
         self.spans.iter().copied().chain([end]).filter_map(move |next| {
             let run = (context, &self.blocks[start..next.block as usize]);
-            (start, context) = (next.block as usize, next.context);
+            start = next.block as usize;
+            context = next.context;
             (!run.1.is_empty()).then_some(run)
         })
     }

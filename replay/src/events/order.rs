@@ -174,7 +174,8 @@ impl Steps {
 
     /// Some runs, joined into longer ones that keep only the order within each thread.
     pub fn by_thread(&self, runs: Range<usize>) -> Vec<Run> {
-        let (mut joined, mut last) = (Vec::<Run>::new(), vec![usize::MAX; self.batches.len()]);
+        let mut joined = Vec::<Run>::new();
+        let mut last = vec![usize::MAX; self.batches.len()];
         for &run in &self.runs[runs] {
             let last = &mut last[run.batch as usize];
             match joined.get_mut(*last) {

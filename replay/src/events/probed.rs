@@ -55,7 +55,8 @@ impl<'a> ProbeFinder<'a> {
         let Batch { blocks, operands, probed, is_skimmed, .. } = batch;
         let sizes = if *is_skimmed { &self.skimmed } else { &self.whole };
         // The blocks before `counted` have so many operands.
-        let (mut counted, mut words) = (0, 0);
+        let mut counted = 0;
+        let mut words = 0;
         for (start, chunk) in (0..).step_by(CHUNK).zip(blocks.chunks(CHUNK)) {
             if words == operands.len() {
                 break;
@@ -71,7 +72,8 @@ impl<'a> ProbeFinder<'a> {
                 }
                 let end = words + sizes.of_block(blocks[index]);
                 probed.push(Probed { block: index as u32, operands: words as u32..end as u32 });
-                (counted, words) = (index + 1, end);
+                counted = index + 1;
+                words = end;
             }
         }
     }

@@ -36,7 +36,8 @@ impl Transfers {
     /// Classifies a trace's sites.
     pub fn new(trace: &Trace, program: &Program) -> Self {
         let modules: Vec<_> = trace.modules().iter().map(Starts::new).collect();
-        let (restored, unknown) = (restored_pointers(program), Starts::default());
+        let restored = restored_pointers(program);
+        let unknown = Starts::default();
         let classify = |(id, instruction): (SiteId, &Instruction)| {
             let site = &trace.code().sites()[id.index()];
             let starts = site.module.map_or(&unknown, |module| &modules[module.index()]);
@@ -89,7 +90,8 @@ impl Starts {
             addresses.sort_unstable();
             addresses
         };
-        let (named, cold) = (addresses(false), addresses(true));
+        let named = addresses(false);
+        let cold = addresses(true);
         let bounds = module.functions.iter().map(|function| function.0);
         let mut all: Vec<_> = bounds.filter(|start| cold.binary_search(start).is_err()).collect();
         all.extend(&named);
@@ -104,7 +106,8 @@ impl Starts {
     }
 
     fn transfer(&self, instruction: &Instruction, restored: u8) -> Transfer {
-        let (address, target) = (instruction.ip(), instruction.near_branch_target());
+        let address = instruction.ip();
+        let target = instruction.near_branch_target();
         let leaves_for = |starts: &[u64]| {
             let own = self.all[..self.all.partition_point(|&start| start <= address)].last();
             self.in_stub(target) || own != Some(&target) && starts.binary_search(&target).is_ok()

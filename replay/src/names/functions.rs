@@ -67,7 +67,9 @@ pub fn obscurity(symbol: &Symbol) -> impl Ord {
 
 /// Cuts ranges, sorted by start, into numbered pieces. Where they overlap, the later one wins.
 fn flatten(ranges: impl Iterator<Item = Range<u64>>) -> Vec<(Range<u64>, usize)> {
-    let (mut pieces, mut open, mut position) = (Vec::new(), Vec::<(u64, usize)>::new(), 0);
+    let mut pieces = Vec::new();
+    let mut open = Vec::<(u64, usize)>::new();
+    let mut position = 0;
     for (index, range) in ranges.chain(std::iter::once(u64::MAX..u64::MAX)).enumerate() {
         while let Some(&(end, owner)) = open.last() {
             let stop = end.min(range.start);

@@ -128,7 +128,8 @@ impl<'t> Names<'t> {
         let function = |frame: Option<&InlineFrame>| known(frame?.function);
         let file = |frame: Option<&InlineFrame>| known(frame?.file).map(Name::raw);
         let line = |frame: Option<&InlineFrame>| Some(frame?.line).filter(|&line| line != 0);
-        let (inner, outer) = (frames.first(), frames.last());
+        let inner = frames.first();
+        let outer = frames.last();
 
         let outer_function = match (function(outer), module.functions.at(address)) {
             (Some(described), Some(symbol)) if !says_more(symbol, described) => Some(described),

@@ -155,7 +155,8 @@ impl<'t> Blocks<'t> {
     fn lower(&mut self, ip: u64, stale: Option<u32>) -> Result<u32, &'static str> {
         let placed =
             self.code.find(self.space, ip, self.version).ok_or("the trace has no code there")?;
-        let (first, mut versions) = (self.step(placed.site, ip), placed.versions);
+        let first = self.step(placed.site, ip);
+        let mut versions = placed.versions;
         let mut steps = vec![first];
         let body = if let Some(capture) = placed.capture {
             Body::Captured(Box::new((first.instruction, capture)))

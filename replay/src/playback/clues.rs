@@ -24,8 +24,9 @@ fn word(machine: &mut Machine, address: u64) -> u64 {
 
 /// The clues of a system call that has just returned.
 pub fn of_syscall(machine: &mut Machine, call: &Syscall) -> impl Iterator<Item = Clue> + use<> {
-    let (number, arguments, success) =
-        (call.number, &call.arguments, syscalls::success(call.result));
+    let number = call.number;
+    let arguments = &call.arguments;
+    let success = syscalls::success(call.result);
     let memory = &mut |address| word(machine, address);
     let pointed = pointers::effects(number, arguments, success, memory);
     let remote = pointers::remote(number, arguments, success, memory);

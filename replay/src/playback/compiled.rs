@@ -151,7 +151,8 @@ impl Blocks<'_> {
 
     #[cold]
     fn compile(&mut self, index: usize, mirror_bits: u8, is_hot: bool) -> Option<Entry> {
-        let (units, entry) = (self.plan.units?, &self.all[index]);
+        let units = self.plan.units?;
+        let entry = &self.all[index];
         if !matches!(entry.body, Body::Modelled(..)) {
             return None;
         }

@@ -80,14 +80,16 @@ pub fn dump(
         }
         let mut player = Player::new(trace, segment, ReplayPlan::fastest(None))?;
         let mut more = player.play(options.skip, &mut ())?;
-        let (joins, probe) = (Box::new(|_, _| false), Box::new(|_| ALL_REGISTERS));
+        let joins = Box::new(|_, _| false);
+        let probe = Box::new(|_| ALL_REGISTERS);
         player.replan(ReplayPlan {
             logs_accesses: true,
             joins,
             probe,
             ..ReplayPlan::fastest(None)
         });
-        (lister.thread, lister.position) = (segment.thread, player.position);
+        lister.thread = segment.thread;
+        lister.position = player.position;
         let end = player.position.saturating_add(lister.left);
         while more && player.position < end {
             let result = player.play(end, &mut lister);
@@ -196,14 +198,17 @@ impl Lister<'_> {
     }
 
     fn take_accesses(&mut self, machine: &mut Machine) {
-        let (log, (count, text)) = (&mut machine.log, &mut self.accesses);
+        let log = &mut machine.log;
+        let (count, text) = &mut self.accesses;
         for access in log.accesses.iter().take(SHOWN_ACCESSES.saturating_sub(*count) as usize) {
-            let (address, size) = (access.address, usize::from(access.size));
+            let address = access.address;
+            let size = usize::from(access.size);
             let value = |kept: u64| match size {
                 ..=8 => format!("{kept:#x}"),
                 _ => hexadecimal(&log.wide[kept as usize..][..size]),
             };
-            let (new, old) = (value(access.value), value(access.old));
+            let new = value(access.value);
+            let old = value(access.old);
             _ = match access.kind {
                 rewake_isa::AccessKind::Load => write!(text, "; load{size} [{address:#x}]={new}"),
                 rewake_isa::AccessKind::Store => {
@@ -232,12 +237,14 @@ impl Lister<'_> {
 impl Observer for Lister<'_> {
     fn retired(&mut self, machine: &mut Machine, block: &Block, sites: &[SiteId]) {
         self.write_heading(sites[0]);
-        let (bytes, ip) = (self.trace.code().sites()[sites[0].index()].bytes(), block.ip);
+        let bytes = self.trace.code().sites()[sites[0].index()].bytes();
+        let ip = block.ip;
         machine.probe(ALL_REGISTERS);
         let words = std::mem::take(&mut machine.log.operands);
         let (before, after) = words.split_at(words.len() / 2);
         let instruction = Decoder::new(64, bytes, DecoderOptions::NONE).decode();
-        let (mut read, mut written) = (Vec::new(), Vec::new());
+        let mut read = Vec::new();
+        let mut written = Vec::new();
         for used in self.uses.info(&instruction).used_registers() {
             use OpAccess::*;
             let reads = matches!(used.access(), Read | CondRead | ReadWrite | ReadCondWrite);
@@ -253,11 +260,12 @@ impl Observer for Lister<'_> {
             read.push(format!("-> {}", written.join(" ")));
         }
         let values = read.join(" ") + &self.finish_accesses(machine);
-        let (assembly, values) =
-            (self.disassembler.text(bytes, ip), values.trim_start_matches("; "));
+        let assembly = self.disassembler.text(bytes, ip);
+        let values = values.trim_start_matches("; ");
         let line = format!("{:>10} {ip:#14x}  {assembly:<36} {values}", self.position);
         _ = writeln!(self.text, "{}", line.trim_end());
-        (self.position, self.left) = (self.position + 1, self.left - 1);
+        self.position += 1;
+        self.left -= 1;
     }
 
     fn event(&mut self, _: &mut Machine, event: Event) {

@@ -59,8 +59,8 @@ impl<'a> Excerpts<'a> {
     ) -> Result<(), ConvertError> {
         let trace = self.walks.trace;
         let mut copier = Copier::new(trace, segment)?;
-        let (mut player, mut skipped) =
-            (Player::new(trace, segment, ReplayPlan::fastest(None))?, Captures(0));
+        let mut player = Player::new(trace, segment, ReplayPlan::fastest(None))?;
+        let mut skipped = Captures(0);
         for part in parts {
             let Range { start, end } = part.positions;
             let mut out = Output { encoder: ChunkEncoder::new(part.thread), writer };
@@ -76,7 +76,8 @@ impl<'a> Excerpts<'a> {
             player.play(start, &mut skipped)?;
             key_frame.code_version = player.blocks.version;
             key_frame.registers = registers(&mut player.machine);
-            let (first_capture, captured) = (skipped.0, player.captured);
+            let first_capture = skipped.0;
+            let captured = player.captured;
 
             let mut watcher = self.watcher(&mut player.machine, key_frame.mirror_bits, skipped);
             player.replan(ReplayPlan {
@@ -158,7 +159,9 @@ impl Watcher<'_> {
                 }
                 page.last[at] = new;
             }
-            (offset, old, new) = (offset + size as u64, &old[size..], &new[size..]);
+            offset += size as u64;
+            old = &old[size..];
+            new = &new[size..];
         }
     }
 
@@ -187,7 +190,8 @@ impl Watcher<'_> {
                 let mut used = bytes.iter().enumerate().filter(|(_, byte)| **byte != 0);
                 if let Some((first, _)) = used.next() {
                     let last = used.next_back().map_or(first, |(last, _)| last);
-                    let (address, bytes) = (address + first as u64, bytes[first..=last].into());
+                    let address = address + first as u64;
+                    let bytes = bytes[first..=last].into();
                     preload(Event::Preload { address, bytes })?;
                 }
             }
@@ -205,7 +209,8 @@ impl Observer for Watcher<'_> {
     fn has_enough(&mut self, machine: &mut Machine) -> bool {
         let log = &mut machine.log;
         for access in log.accesses.drain(..).filter(|access| !self.bypasses[access.tag as usize]) {
-            let (offset, size) = (access.address % self.size, usize::from(access.size));
+            let offset = access.address % self.size;
+            let size = usize::from(access.size);
             let kept = [access.old, access.value];
             let words = kept.map(u64::to_le_bytes);
             let [old, new] = match size {
@@ -291,7 +296,8 @@ impl<'t> Copier<'t> {
         out: &mut Output<impl Write>,
     ) -> Result<Copied, ConvertError> {
         let mut copied = Copied { end: (EndReason::Gap, None), can_be_checked: true };
-        let (reaches_end, mut last_miss) = (self.end == Some(part.positions.end), None);
+        let reaches_end = self.end == Some(part.positions.end);
+        let mut last_miss = None;
         loop {
             let size = (self.reader.captures_left() as u64).min(captures.end - self.captures);
             let before = captures.start.saturating_sub(self.captures).min(size);

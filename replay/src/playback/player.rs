@@ -209,7 +209,8 @@ impl<'t> Player<'t> {
         observer: &mut impl Observer,
     ) -> Result<(), ReplayError> {
         if self.inside.is_none() {
-            let (machine, mut left) = (&mut *self.machine, (limit - self.position) as usize);
+            let machine = &mut *self.machine;
+            let mut left = (limit - self.position) as usize;
             let mut has_enough = false;
             while !has_enough
                 && left > 0
@@ -292,8 +293,10 @@ impl<'t> Player<'t> {
         let (index, offset) = self.locate()?;
         let undo =
             interruption.map(|_| (registers(&mut self.machine), self.machine.log.operands.len()));
-        let (block, ip) = (&self.blocks.all[index], self.machine.ip);
-        let (site, mut syscall) = (block.sites[offset], None);
+        let block = &self.blocks.all[index];
+        let ip = self.machine.ip;
+        let site = block.sites[offset];
+        let mut syscall = None;
         if !matches!(block.body, Body::Modelled(..)) && self.machine.elements() == 0 {
             if (self.blocks.plan.announces)(site) {
                 observer.announce(&mut self.machine, site);
@@ -362,7 +365,8 @@ impl<'t> Player<'t> {
 
     #[inline]
     fn retire(&mut self, index: usize, offset: usize, count: usize, observer: &mut impl Observer) {
-        let (block, end) = (&self.blocks.all[index], offset + count);
+        let block = &self.blocks.all[index];
+        let end = offset + count;
         self.position += count as u64;
         observer.retired(&mut self.machine, block, &block.sites[offset..end]);
         let stays = match &block.body {
@@ -419,7 +423,8 @@ impl<'t> Player<'t> {
     fn abandon(&mut self) -> Result<(), ReplayError> {
         self.finish_instruction();
         self.held_operands.clear();
-        (self.inside, self.repeats) = (None, 0);
+        self.inside = None;
+        self.repeats = 0;
         self.reader.advance()?;
         match self.reader.current() {
             Some((at, Record::Event(Event::Registers { .. } | Event::End { .. })))
@@ -440,7 +445,9 @@ impl<'t> Player<'t> {
     #[cold]
     pub(super) fn mismatch(&self, what: impl Into<String>) -> ReplayError {
         let &Self { position, last_good, .. } = self;
-        let (thread, ip, what) = (self.segment.thread, self.machine.ip, what.into());
+        let thread = self.segment.thread;
+        let ip = self.machine.ip;
+        let what = what.into();
         ReplayError::Mismatch(Box::new(Mismatch { thread, position, last_good, ip, what }))
     }
 }

@@ -29,7 +29,8 @@ pub fn set_registers(machine: &mut Machine, registers: &Registers) {
     *machine.general() = registers.general;
     *machine.vectors() = registers.vectors;
     *machine.fs_base() = registers.fs_base;
-    (machine.ip, machine.mxcsr) = (registers.ip, registers.mxcsr);
+    machine.ip = registers.ip;
+    machine.mxcsr = registers.mxcsr;
     machine.set_rflags(registers.flags);
 }
 
@@ -63,8 +64,8 @@ impl Player<'_> {
                 Event::Registers { cause, ref registers } => {
                     let event = match cause {
                         RegistersCause::SignalEntry(signal) => {
-                            let (stack_pointer, interrupted) =
-                                (registers.general[RSP], machine.general()[RSP]);
+                            let stack_pointer = registers.general[RSP];
+                            let interrupted = machine.general()[RSP];
                             Some(events::Event::SignalEntry { signal, stack_pointer, interrupted })
                         }
                         RegistersCause::SignalReturn => Some(events::Event::SignalReturn {
@@ -133,7 +134,8 @@ impl Player<'_> {
                 return Err(self.mismatch("captured results are left over"));
             }
             if self.captured != self.segment.captured {
-                let (ran, listed) = (self.captured, self.segment.captured);
+                let ran = self.captured;
+                let listed = self.segment.captured;
                 return Err(self.mismatch(format!("{ran} captured instructions ran, not {listed}")));
             }
         }

@@ -115,8 +115,8 @@ impl<'a> Planner<'a> {
     }
 
     fn plan(self, skims: bool) -> ReplayPlan<'a> {
-        let (Self { units, program, wants, transfers, mpi }, follows_blocks) =
-            (self, self.follows_blocks());
+        let Self { units, program, wants, transfers, mpi } = self;
+        let follows_blocks = self.follows_blocks();
         ReplayPlan {
             logs_accesses: (wants.accesses || wants.values) && !skims,
             omits_wide: !wants.values,
@@ -332,7 +332,8 @@ impl Observer for Filler<'_, '_> {
         self.chain = progress.last_tag.and_then(|tag| self.program.next(SiteId(tag)));
         let Some(calls) = self.calls else { return };
         for &rewake_isa::Transfer { slot, target, tag, blocks } in &log.transfers {
-            let (site, block) = (SiteId(tag), blocks - u32::from(joined));
+            let site = SiteId(tag);
+            let block = blocks - u32::from(joined);
             if let Some(kind) = calls.kind(site, target) {
                 let access = log.block_ends[block as usize - 1];
                 self.batch.calls.push(Call { kind, site, block, access, slot, target });

@@ -69,8 +69,10 @@ impl<'a> Stepper<'a> {
         if std::mem::take(&mut self.is_skipping) {
             self.player.replan(plan(self.walks));
         }
-        let (walks, calls) = (self.walks, &mut self.calls);
-        let (site, result) = (SiteId::default(), Ok(()));
+        let walks = self.walks;
+        let calls = &mut self.calls;
+        let site = SiteId::default();
+        let result = Ok(());
         let mut teller =
             StepReporter { walks, calls, sink, site, held_at: 0, is_diverted: false, result };
         let played = self.player.play(until, &mut teller);
@@ -106,7 +108,8 @@ impl StepReporter<'_, '_, '_> {
 
     fn tell_access(&mut self, access: &rewake_isa::Access, wide: &[u8]) {
         let &rewake_isa::Access { address, value, old, size, kind, .. } = access;
-        let (words, length) = ([old, value].map(u64::to_le_bytes), usize::from(size));
+        let words = [old, value].map(u64::to_le_bytes);
+        let length = usize::from(size);
         let [old, new] = match length {
             ..=8 => [&words[0][..length], &words[1][..length]],
             _ => [old, value].map(|offset| &wide[offset as usize..][..length]),
@@ -141,7 +144,8 @@ impl Observer for StepReporter<'_, '_, '_> {
         }
         drop(accesses);
         machine.log.wide.clear();
-        let (stack_pointer, target) = (machine.general()[RSP], machine.ip);
+        let stack_pointer = machine.general()[RSP];
+        let target = machine.ip;
         if let Some(&last) = sites.last()
             && let Some(kind) = self.calls.kind(last, target)
         {

@@ -23,7 +23,8 @@ pub fn verify(
     progress: &(dyn Fn(u64) + Sync),
 ) -> Result<(), ReplayError> {
     trace.check_frames()?;
-    let (done, units) = (AtomicU64::new(0), Units::new());
+    let done = AtomicU64::new(0);
+    let units = Units::new();
     let replay = |segment: &Segment| {
         if trace.derivation().addresses_only {
             crate::playback::addresses::check(trace, segment)?;

@@ -90,7 +90,9 @@ pub fn find_function(
     let source = source(walks.trace);
     let mut all = Vec::new();
     for (thread, pieces) in walks.trace.threads().iter().zip(&plan.pieces) {
-        let (mut calls, mut depth, mut later) = (Vec::<Range<u64>>::new(), None, &pieces[..]);
+        let mut calls = Vec::<Range<u64>>::new();
+        let mut depth = None;
+        let mut later = &pieces[..];
         let until = pieces.last().map_or(0, |piece| piece.positions.end);
         follow(walks, &*source, thread, until, |positions, site, frames| {
             depth = depth.filter(|&depth| frames.len() >= depth);
@@ -125,7 +127,8 @@ pub fn find_function(
 
 /// Fills in the open calls of the pieces that follow a gap.
 pub fn find_open_calls(walks: &Walks, plan: &mut SlicePlan) -> Result<(), ConvertError> {
-    let (trace, source) = (walks.trace, source(walks.trace));
+    let trace = walks.trace;
+    let source = source(walks.trace);
     for (thread, pieces) in trace.threads().iter().zip(&mut plan.pieces) {
         let last = pieces.iter().rfind(|piece| piece.follows_gap);
         let until = last.map_or(0, |piece| piece.positions.start + 1);

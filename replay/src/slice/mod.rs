@@ -50,7 +50,8 @@ pub fn slice(
     out: &mut dyn Write,
     progress: Progress,
 ) -> Result<u64, ConvertError> {
-    let (walks, chosen) = (Walks::new(trace), chosen_threads(trace, &options.threads)?);
+    let walks = Walks::new(trace);
+    let chosen = chosen_threads(trace, &options.threads)?;
     let mut plan = SlicePlan::new(trace, &chosen, &options.ranges, None)?;
     if let Some(name) = &options.function {
         let within = calls::find_function(&walks, &plan, name)?;
@@ -61,7 +62,8 @@ pub fn slice(
     let (mut writer, ids) = write_metadata(&walks, &plan, &chosen, addresses_only, out)?;
 
     let size = |piece: &Piece| piece.positions.end - piece.positions.start;
-    let (total, mut done) = (plan.pieces.iter().flatten().map(size).sum(), 0);
+    let total = plan.pieces.iter().flatten().map(size).sum();
+    let mut done = 0;
     let same_segment = |a: &Piece, b: &Piece| std::ptr::eq(a.segment, b.segment);
     let groups = plan.pieces.iter().flat_map(|pieces| pieces.chunk_by(same_segment));
     let mut each_segment = |write: WriteSegment| {
@@ -93,7 +95,9 @@ fn write_metadata<'w>(
     out: &'w mut dyn Write,
 ) -> Result<(TraceWriter<&'w mut dyn Write>, NewIds), ConvertError> {
     let trace = walks.trace;
-    let (mut ids, mut processes, mut frames) = (Vec::new(), FxHashMap::default(), Vec::new());
+    let mut ids = Vec::new();
+    let mut processes = FxHashMap::default();
+    let mut frames = Vec::new();
     for (thread, pieces) in trace.threads().iter().zip(&plan.pieces) {
         let id = (!pieces.is_empty()).then_some(ThreadId(frames.len() as u32));
         if id.is_some() {

@@ -201,7 +201,8 @@ impl<'t> Planner<'t, '_> {
         time: u64,
     ) -> Result<Option<u64>, ConvertError> {
         let all = &self.trace.threads()[thread];
-        let (segment, process) = (&all.segments[lane.index], all.start.process);
+        let segment = &all.segments[lane.index];
+        let process = all.start.process;
         let space = &mut self.spaces[all.start.space.index()];
         let is_new = lane.marks.is_none();
         let marks = match &mut lane.marks {
@@ -210,13 +211,14 @@ impl<'t> Planner<'t, '_> {
                 if space.round < Some(segment.round)
                     && let Some(layout) = self.trace.layout(all.start.space, segment.round)?
                 {
-                    (space.mappings, space.round) =
-                        (Mappings::new(layout.mappings), Some(segment.round));
+                    space.mappings = Mappings::new(layout.mappings);
+                    space.round = Some(segment.round);
                 }
                 if space.gap_in.take_if(|round| *round < segment.round).is_some() {
                     self.processes[process.index()].window += 1;
                 }
-                (lane.position, lane.next) = (segment.start, (segment.start, time));
+                lane.position = segment.start;
+                lane.next = (segment.start, time);
                 lane.marks.insert(Marks::new(self.trace, segment)?)
             }
         };
@@ -245,7 +247,8 @@ impl<'t> Planner<'t, '_> {
         } else if !std::mem::take(&mut lane.is_ending) {
             return Ok(Some(lane.next.1));
         }
-        (lane.marks, lane.index) = (None, lane.index + 1);
+        lane.marks = None;
+        lane.index += 1;
         let next = all.segments.get(lane.index);
         if next.is_none() && lane.is_in_function {
             self.processes[process.index()].threads_in_function -= 1;
@@ -255,7 +258,8 @@ impl<'t> Planner<'t, '_> {
 
     /// Keeps or leaves out the thread's next instructions, as many as share that fate.
     fn take_stretch(&mut self, segment: &'t Segment, id: ProcessId, lane: &mut Lane, time: u64) {
-        let (thread, start) = (segment.thread.index(), lane.position);
+        let thread = segment.thread.index();
+        let start = lane.position;
         let process = &mut self.processes[id.index()];
         let (is_in_range, mut length) = locate(self.ranges, self.count);
         length = length.min(lane.next.0 - start);
@@ -263,9 +267,11 @@ impl<'t> Planner<'t, '_> {
             let (is_in, lasts) = locate(&within[thread], start);
             process.threads_in_function -= u32::from(lane.is_in_function);
             process.threads_in_function += u32::from(is_in);
-            (lane.is_in_function, length) = (is_in, length.min(lasts));
+            lane.is_in_function = is_in;
+            length = length.min(lasts);
         }
-        (lane.position, self.count) = (start + length, self.count + length);
+        lane.position = start + length;
+        self.count += length;
         let is_kept = is_in_range && (self.within.is_none() || process.threads_in_function > 0);
         // Where nothing can be left out, even a segment without instructions is kept.
         let keeps_all = self.within.is_none() && self.ranges.first() == Some(&(0..u64::MAX));
@@ -274,7 +280,8 @@ impl<'t> Planner<'t, '_> {
         }
         if !is_kept {
             let gap = *process.gap.get_or_insert_with(|| {
-                let (reason, instructions) = (GapReason::OutsideWindow, Some(0));
+                let reason = GapReason::OutsideWindow;
+                let instructions = Some(0);
                 let start_time = time.saturating_sub(1);
                 self.plan.gaps.push(Gap {
                     process: id,
@@ -295,7 +302,8 @@ impl<'t> Planner<'t, '_> {
             self.plan.gaps[gap].end_time = Some(time);
             process.window += 1;
         }
-        let (window, pieces) = (process.window, &mut self.plan.pieces[thread]);
+        let window = process.window;
+        let pieces = &mut self.plan.pieces[thread];
         let has_skipped = std::mem::take(&mut lane.has_skipped);
         let follows_gap = has_skipped || pieces.last().is_some_and(|last| last.window != window);
         match pieces.last_mut() {

@@ -85,7 +85,8 @@ impl FrameFilter {
             let bytes = run.bytes.get(offset..offset + usize::from(length)).filter(|_| !is_private);
             let bytes = bytes.unwrap_or_default();
             if parts.last().is_none_or(|last| last.bytes.is_empty() != bytes.is_empty()) {
-                let (address, version) = (moved(run.address), run.version);
+                let address = moved(run.address);
+                let version = run.version;
                 parts.push(CodeRun { address, version, module, ..CodeRun::default() });
             }
             if let Some(part) = parts.last_mut() {

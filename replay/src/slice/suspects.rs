@@ -53,7 +53,8 @@ impl Suspects {
     }
 
     fn follow(&mut self, walks: &Walks) -> Result<(), SourceError> {
-        let (trace, wants) = (walks.trace, Wants::default());
+        let trace = walks.trace;
+        let wants = Wants::default();
         let source = source(trace);
         let mut batch = Batch::default();
         for segment in trace.segments() {

@@ -125,7 +125,8 @@ impl<'a> Filter<'a> {
         let bits = if BITS == 0 { tree.line_bits } else { BITS };
         for run in runs {
             let batch = &*steps.batches[run.batch as usize];
-            let (mut next, end) = (run.start as usize, run.end as usize);
+            let mut next = run.start as usize;
+            let end = run.end as usize;
             while next < end {
                 let Core { view, private } = self.directory.enter(batch.thread, || {
                     self.log.note(Note::Thread(batch.thread));

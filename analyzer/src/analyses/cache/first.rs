@@ -58,7 +58,8 @@ impl First {
                 for (done, access) in accesses.iter().enumerate() {
                     let flags = Self::RESIDENT | (u64::from(access.kind.writes()) * exclusive);
                     let end = access.address.wrapping_add(access.size.into()).wrapping_sub(1);
-                    let (first, last) = (access.address >> bits, end >> bits);
+                    let first = access.address >> bits;
+                    let last = end >> bits;
                     let mut touch =
                         |line| view.recall(line).is_some_and(|id| hits.touch(id, flags));
                     if !(touch(first)

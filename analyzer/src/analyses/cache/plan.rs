@@ -179,7 +179,8 @@ pub fn hierarchies(trace: &Trace, options: &Options) -> (Vec<Hierarchy>, &'stati
 
 impl Forest {
     pub fn new(subject: &Subject) -> Self {
-        let (mut plan, options) = (Self::default(), subject.options);
+        let mut plan = Self::default();
+        let options = subject.options;
         let has_threads = subject.trace.threads().len() > 1;
         let (hierarchies, source) = hierarchies(subject.trace, options);
         let domains = match source {
@@ -217,7 +218,8 @@ impl Forest {
         let is_coherent = domains.is_some();
         let domains = domains.unwrap_or(Domains::ONE);
         let private = levels.len() - usize::from(is_coherent);
-        let (line_bits, first) = (line_size.ilog2(), levels[..private].first().copied());
+        let line_bits = line_size.ilog2();
+        let first = levels[..private].first().copied();
         let count = self.trees.len();
         let (index, tree) = find_or_add(
             &mut self.trees,

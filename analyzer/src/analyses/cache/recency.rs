@@ -38,7 +38,8 @@ impl Calendar {
                 continue;
             }
             day += later.trailing_zeros() as usize;
-            let (id, listed_at) = (self.ids[day], self.start + day as u64 * TICK);
+            let id = self.ids[day];
+            let listed_at = self.start + day as u64 * TICK;
             let time = cells[id] & !FLAGS;
             if time == listed_at {
                 return Some((time, id));
@@ -192,10 +193,12 @@ impl Recency {
     #[cold]
     fn compact(&mut self) {
         let mut from = self.oldest;
-        let (mut held, calendar) = (0, &mut self.calendar);
+        let mut held = 0;
+        let calendar = &mut self.calendar;
         // The ids are gathered in days that the search has passed.
         while let Some((time, id)) = calendar.next(from, &self.cells) {
-            (calendar.ids[held], from) = (id, time + TICK);
+            calendar.ids[held] = id;
+            from = time + TICK;
             held += 1;
         }
         let ids = &calendar.ids[..held];

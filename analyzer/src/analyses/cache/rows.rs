@@ -18,7 +18,8 @@ use crate::analyses::Output;
 type Counters = Vec<Vec<u64>>;
 
 pub fn write(plan: &Forest, counts: Counts, output: &mut Output) -> Result<(), TableError> {
-    let (columns, objects) = (output.site_columns(), output.objects);
+    let columns = output.site_columns();
+    let objects = output.objects;
     let empty = || vec![Vec::new(); plan.trees.len() + 1];
     let (mut pairs, mut whole) = (BTreeMap::<(SiteId, Option<&str>), Counters>::new(), empty());
     for ((tree, site, object), counters) in counts.0 {
@@ -28,7 +29,8 @@ pub fn write(plan: &Forest, counts: Counts, output: &mut Output) -> Result<(), T
     }
     for config in &plan.configs {
         for (index, &(_, geometry)) in config.levels.iter().enumerate() {
-            let (name, level) = (|| config.name.clone(), index as i64 + 1);
+            let name = || config.name.clone();
+            let level = index as i64 + 1;
             let is_cache = config.unit == Unit::Cache;
             output.tables.write([CacheLevelRow {
                 unit: if is_cache { "cache" } else { "tlb" }.into(),

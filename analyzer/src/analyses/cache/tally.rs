@@ -93,8 +93,11 @@ impl Counter {
     /// Counts accesses as long as their pairs are at hand, and says how many.
     #[inline(never)]
     fn count_known(&mut self, batch: &Batch, range: Range<usize>) -> usize {
-        let (numbers, counters) = (&self.tally.numbers, &mut self.tally.counters[..]);
-        let (width, line, mut done) = (self.tally.width, 1 << self.least_bits, 0);
+        let numbers = &self.tally.numbers;
+        let counters = &mut self.tally.counters[..];
+        let width = self.tally.width;
+        let line = 1 << self.least_bits;
+        let mut done = 0;
         for (access, object) in batch.accesses[range.clone()].iter().zip(batch.objects(range)) {
             let Some(number) = numbers.recall(object.0, access.site) else { break };
             let row = number as usize * width;
@@ -112,7 +115,8 @@ impl Counter {
 
     pub fn feed(&mut self, slice: &Steps) {
         for run in slice.by_thread(0..slice.runs.len()) {
-            let (batch, mut next) = (&*slice.batches[run.batch as usize], run.start as usize);
+            let batch = &*slice.batches[run.batch as usize];
+            let mut next = run.start as usize;
             loop {
                 next += self.count_known(batch, next..run.end as usize);
                 if next == run.end as usize {

@@ -11,7 +11,8 @@ use super::{
 use crate::{analyses::Output, objects::Description};
 
 pub fn write(usages: Usages, output: &mut Output) -> Result<(), TableError> {
-    let (objects, subject) = (output.objects, output.subject);
+    let objects = output.objects;
+    let subject = output.subject;
     let mut by_id = BTreeMap::<usize, Usage>::new();
     for (key, usage) in usages.0 {
         if let Some(id) = objects.id(key) {

@@ -39,7 +39,8 @@ impl Clusters {
         let chosen = scores.iter().position(|score| score - worst >= GOOD_ENOUGH * (best - worst));
         let centres = &fits[chosen.unwrap_or(0)].centres;
 
-        let (mut order, mut phases) = (Vec::new(), Vec::new());
+        let mut order = Vec::new();
+        let mut phases = Vec::new();
         for centre in points.iter().map(|point| nearest(centres, point).0) {
             phases.push(order.iter().position(|&known| known == centre).unwrap_or_else(|| {
                 order.push(centre);
@@ -106,8 +107,9 @@ fn is_transition(points: &[Point], index: usize) -> bool {
     let Some([before, own, after]) = points.get(index.wrapping_sub(1)..index + 2) else {
         return false;
     };
-    let (span, first, second) =
-        (distance(before, after), distance(before, own), distance(own, after));
+    let span = distance(before, after);
+    let first = distance(before, own);
+    let second = distance(own, after);
     // The foot of the perpendicular, as a share of the way.
     let along = (span + first - second) / (2.0 * span);
     span > NOISE / OFF_LINE
@@ -134,12 +136,14 @@ impl Fit {
     fn settle(points: &[Point], centres: Vec<Point>) -> Self {
         let mut fit = Self { centres, sizes: Vec::new(), error: f64::MAX };
         for _ in 0..STEPS {
-            let (mut sums, mut error) = (vec![(0, Point::default()); fit.centres.len()], 0.0);
+            let mut sums = vec![(0, Point::default()); fit.centres.len()];
+            let mut error = 0.0;
             for point in points {
                 let (centre, off) = nearest(&fit.centres, point);
                 let (size, sum) = &mut sums[centre];
                 sum.iter_mut().zip(point).for_each(|(sum, term)| *sum += term);
-                (*size, error) = (*size + 1, error + off);
+                *size += 1;
+                error += off;
             }
             if error >= fit.error {
                 break;
@@ -154,7 +158,8 @@ impl Fit {
 
     /// The criterion for spherical Gaussians of one variance, after Pelleg and Moore, less its constants.
     fn score(&self) -> f64 {
-        let (count, k) = (self.sizes.iter().sum::<usize>() as f64, self.sizes.len() as f64);
+        let count = self.sizes.iter().sum::<usize>() as f64;
+        let k = self.sizes.len() as f64;
         let variance = self.error / count + NOISE;
         let choices: f64 = self.sizes.iter().map(|&n| n as f64 * (n as f64 / count).ln()).sum();
         let dimensions = DIMENSIONS as f64;
@@ -166,7 +171,8 @@ impl Fit {
 
 /// The first centres, as k-means++ draws them: each by its squared distance from the earlier ones.
 fn spread(points: &[Point], k: usize, seed: u64) -> Vec<Point> {
-    let (mut centres, mut weights) = (Vec::new(), vec![1.0; points.len()]);
+    let mut centres = Vec::new();
+    let mut weights = vec![1.0; points.len()];
     for draw in 0..k as u64 {
         let mut rest = weights.iter().sum::<f64>() * (mix(seed, draw) as f64 / u64::MAX as f64);
         let drawn = weights.iter().position(|weight| {

@@ -21,9 +21,12 @@ pub fn write_phases(
     found: &Findings,
     output: &mut Output,
 ) -> Result<(), TableError> {
-    let (clusters, columns, mut rows) = (phases.clusters(found), output.site_columns(), Vec::new());
+    let clusters = phases.clusters(found);
+    let columns = output.site_columns();
+    let mut rows = Vec::new();
     for (&interval, summary) in &found.intervals {
-        let (phase, range) = (clusters.phases[interval], phases.timeline.range(interval));
+        let phase = clusters.phases[interval];
+        let range = phases.timeline.range(interval);
         let representative = clusters.representatives[phase] == interval;
         let share = clusters.size(phase) as f64 / clusters.phases.len() as f64;
         let weight = if representative { share / (range.end - range.start) as f64 } else { 0.0 };
@@ -48,7 +51,8 @@ fn busiest(summary: &Summary, names: &Names) -> Option<SiteId> {
     for (&site, &count) in &summary.blocks {
         let name = names.of(site);
         let (all, most) = functions.entry((name.module, name.outer_function)).or_default();
-        (*all, *most) = (*all + count, (count, site).max(*most));
+        *all += count;
+        *most = (count, site).max(*most);
     }
     functions.into_values().max().map(|(_, (_, site))| site)
 }
@@ -57,7 +61,8 @@ pub fn write_calls(
     mut functions: Vec<(SiteId, Function)>,
     output: &mut Output,
 ) -> Result<(), TableError> {
-    let (least, columns) = (output.subject.trace.instructions() / HOT, output.site_columns());
+    let least = output.subject.trace.instructions() / HOT;
+    let columns = output.site_columns();
     functions.retain(|(_, function)| function.instructions > least);
     functions.sort_by_key(|(site, function)| (Reverse(function.own_instructions), *site));
     output.tables.write(functions.into_iter().map(|(site, function)| {

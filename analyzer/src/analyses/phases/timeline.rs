@@ -25,7 +25,8 @@ impl Timeline {
         let total = trace.instructions();
         let count = (total / LEAST_LENGTH).clamp(1, wanted.into());
         let bound = |number| (u128::from(total) * u128::from(number) / u128::from(count)) as u64;
-        let (threads, bounds) = (trace.threads(), (0..=count).map(bound).collect());
+        let threads = trace.threads();
+        let bounds = (0..=count).map(bound).collect();
         let mut timeline = Self { bounds, cuts: vec![Vec::new(); threads.len()] };
 
         let mut lanes: Vec<_> = threads.iter().map(|thread| stretches(trace, thread)).collect();
@@ -44,7 +45,8 @@ impl Timeline {
                     cuts.push((position, number));
                 }
                 let length = left.min(end - position);
-                (position, done) = (position + length, done + length);
+                position += length;
+                done += length;
             }
             turns.extend(turn(thread));
         }
@@ -84,7 +86,8 @@ fn stretches<'t>(trace: &'t Trace, thread: &'t Thread) -> impl Iterator<Item = (
     thread.segments.iter().flat_map(move |segment: &Segment| {
         // Replay will report a segment that cannot be read.
         let mut marks = has_company.then(|| Marks::new(trace, segment).ok()).flatten();
-        let (mut position, mut time) = (segment.start, segment.start_time);
+        let mut position = segment.start;
+        let mut time = segment.start_time;
         std::iter::from_fn(move || {
             if position == segment.end {
                 return None;

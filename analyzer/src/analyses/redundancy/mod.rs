@@ -57,7 +57,10 @@ impl Sliced for Redundancy {
 
     fn want(&self, wants: &mut Wants) {
         let [dead, silent, redundant, zero] = self.chosen;
-        (wants.accesses, wants.contexts, wants.points, wants.objects) = (true, true, true, true);
+        wants.accesses = true;
+        wants.contexts = true;
+        wants.points = true;
+        wants.objects = true;
         wants.values |= silent || redundant || zero;
         wants.calls |= dead || silent || redundant;
         wants.blocks |= redundant;

@@ -18,7 +18,8 @@ pub enum Part {
 }
 
 pub fn of(interval: &Interval) -> impl Iterator<Item = Part> {
-    let (batch, mut rest) = (&*interval.batch, interval.accesses.clone());
+    let batch = &*interval.batch;
+    let mut rest = interval.accesses.clone();
     let blank =
         |index: usize| Some(&interval.lives[index]).filter(|_| is_blank(&interval.lives[index..]));
     let mut lives = (0..interval.lives.len()).filter_map(blank).peekable();

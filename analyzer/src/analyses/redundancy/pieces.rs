@@ -22,7 +22,8 @@ impl Piece {
     pub fn all(mut address: u64, mut left: u64) -> impl Iterator<Item = Self> {
         std::iter::from_fn(move || {
             let piece = Self { address, size: left.min(GROUP - address % GROUP) };
-            (address, left) = (address.wrapping_add(piece.size), left - piece.size);
+            address = address.wrapping_add(piece.size);
+            left -= piece.size;
             (piece.size > 0).then_some(piece)
         })
     }

@@ -161,7 +161,8 @@ impl<C: Cell> Remnants<C> {
     #[inline(always)]
     pub fn cover(&mut self, piece: Piece, breaks: u64, bits: u64, meter: &mut Meter) {
         self.clear(piece, meter);
-        let (index, end) = (piece.index(), piece.offset() + piece.size as usize);
+        let index = piece.index();
+        let end = piece.offset() + piece.size as usize;
         let mut starts = breaks & piece.mask() | 1 << piece.offset();
         self.groups[index].covered |= piece.mask();
         self.groups[index].starts |= starts;
@@ -217,7 +218,8 @@ impl<C: Cell> Remnants<C> {
     fn divide(&mut self, index: usize, byte: usize, meter: &mut Meter) {
         let start = self.groups[index].start_of(byte);
         let head = self.cell(index, start);
-        let (whole, head_size) = ((*head).into(), (byte - start) as u64);
+        let whole = (*head).into();
+        let head_size = (byte - start) as u64;
         *head = C::of(whole & !SIZE | head_size);
         *self.new_cell(index, byte, meter) = C::of(whole - head_size);
         self.groups[index].starts |= 1 << byte;

@@ -35,8 +35,11 @@ pub fn write(
     loops: Option<&Loops>,
     output: &mut Output,
 ) -> Result<(), TableError> {
-    let (columns, classes) = (output.site_columns(), class::of_sites(output.subject));
-    let (names, contexts, objects) = (output.names, output.contexts, output.objects);
+    let columns = output.site_columns();
+    let classes = class::of_sites(output.subject);
+    let names = output.names;
+    let contexts = output.contexts;
+    let objects = output.objects;
     let point_of = |key| {
         let (site, context_id) = contexts.point(key);
         (site, context_id as u32)

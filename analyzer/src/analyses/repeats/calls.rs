@@ -115,7 +115,8 @@ impl RepeatedCalls {
     }
 
     fn compare(&self, earlier: (Place, Visit), later: (Place, Visit), findings: &mut Findings) {
-        let (entry, function) = (later.1.entry, &self.entries[&later.1.entry]);
+        let entry = later.1.entry;
+        let function = &self.entries[&later.1.entry];
         let is_near = |(a, b): (u64, u64)| {
             let [x, y] = [a, b].map(|bits| function.number(bits));
             a == b || x.is_normal() && y.is_normal() && (x - y).abs() <= self.tolerance * x.abs()

@@ -107,14 +107,17 @@ struct Thread {
 impl Numbering<'_> {
     fn run(&mut self, batch: &Batch) {
         let thread = self.threads.entry(batch.thread).or_insert_with(|| Thread::new(self.bound));
-        let (mut index, mut start, mut marks) = (0, 0, &batch.marks[..]);
+        let mut index = 0;
+        let mut start = 0;
+        let mut marks = &batch.marks[..];
         for (context, blocks) in batch.blocks_by_context() {
             for &block in blocks {
                 thread.pass_marks(&mut marks, index, self.bound);
                 let end = batch.block_ends[index] as usize;
                 let mut accesses = &batch.accesses[std::mem::replace(&mut start, end)..end];
                 for site in self.program.sites(block) {
-                    let (operation, place) = (&self.operations[site.index()], (site, context));
+                    let operation = &self.operations[site.index()];
+                    let place = (site, context);
                     let access = take(&mut accesses, site).map(|access| (batch, access));
                     if let Some(earlier) = thread.run(operation, access, place) {
                         let amount = Amount { count: 1, bytes: operation.bytes, instructions: 1 };
@@ -246,10 +249,12 @@ impl Thread {
         operation: &Operation,
         access: Option<(&Batch, &Access)>,
     ) -> u64 {
-        let (mut hash, mut sources) = (opcode, &operation.sources[..]);
+        let mut hash = opcode;
+        let mut sources = &operation.sources[..];
         if let (true, &[first, second, ref rest @ ..]) = (operation.commutes, sources) {
             let [first, second] = [first, second].map(|source| self.read(source, access));
-            (hash, sources) = (first.max(second).after(first.min(second).after(hash)), rest);
+            hash = first.max(second).after(first.min(second).after(hash));
+            sources = rest;
         }
         sources.iter().fold(hash, |hash, &source| self.read(source, access).after(hash))
     }

@@ -62,7 +62,8 @@ impl Findings {
         describe: impl Fn(SiteId, Option<SiteId>) -> RedundancyRow,
         output: &mut Output,
     ) -> Result<(), TableError> {
-        let (contexts, objects) = (output.contexts, output.objects);
+        let contexts = output.contexts;
+        let objects = output.objects;
         let mut sums = BTreeMap::<_, Amount>::new();
         for (pair, amount) in self.pairs {
             let place = |(site, context): Place| (site, contexts.id(context));

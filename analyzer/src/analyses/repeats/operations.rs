@@ -117,15 +117,18 @@ impl Operation {
         effects: &Effects,
         factory: &mut InstructionInfoFactory,
     ) -> Self {
-        let (info, name) = (factory.info(instruction), plain_name(instruction.mnemonic()));
-        let (mut this, mut named) = (Self::default(), Locations::NONE);
+        let info = factory.info(instruction);
+        let name = plain_name(instruction.mnemonic());
+        let mut this = Self::default();
+        let mut named = Locations::NONE;
         let scalar = scalar_result(instruction, &name);
         // A scalar operation takes its other lanes from the first register that it reads.
         let rest =
             (0..instruction.op_count().saturating_sub(1)).find(|&n| is_read(info.op_access(n)));
         let rest = rest.filter(|_| scalar.is_some());
         for operand in 0..instruction.op_count() {
-            let (register, access) = (instruction.op_register(operand), info.op_access(operand));
+            let register = instruction.op_register(operand);
+            let access = info.op_access(operand);
             named |= Locations::of(register);
             let is_only_rest = rest == Some(operand) && has_one_source(&name);
             match instruction.op_kind(operand) {
@@ -206,7 +209,8 @@ impl Operation {
     }
 
     fn write(&mut self, register: Register, width: usize, rest: Option<Register>) {
-        let (index, rest) = (index(register), rest.filter(|rest| rest.is_vector_register()));
+        let index = index(register);
+        let rest = rest.filter(|rest| rest.is_vector_register());
         if is_high_byte(register) {
             self.clobbers |= 1 << index;
         } else if register.is_gpr() {
@@ -272,7 +276,8 @@ fn has_one_source(name: &str) -> bool {
 
 /// How many bytes of a register operand it reads.
 fn read_width(instruction: &Instruction, operand: u32, scalar: Option<usize>) -> usize {
-    let (register, size) = (instruction.op_register(operand), instruction.memory_size());
+    let register = instruction.op_register(operand);
+    let size = instruction.memory_size();
     let is_scalar = matches!(size, MemorySize::Float32 | MemorySize::Float64);
     let name = plain_name(instruction.mnemonic());
     match &*name {

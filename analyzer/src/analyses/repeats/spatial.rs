@@ -157,7 +157,8 @@ impl<'a> Matches<'a> {
 
     #[inline]
     fn compare(&mut self, last: &Load, load: &Load) {
-        let (earlier, bytes) = (last.bytes(), load.bytes());
+        let earlier = last.bytes();
+        let bytes = load.bytes();
         if last.address == load.address || earlier.len() != bytes.len() {
             return;
         }

@@ -84,7 +84,8 @@ impl Curves {
         base: Option<&Self>,
         tables: &mut ResultWriter,
     ) -> Result<(), TableError> {
-        let ([shared, private], cores) = (&self.curves, self.cores);
+        let [shared, private] = &self.curves;
+        let cores = self.cores;
         let bytes = |lines: u64| lines.saturating_mul(self.line_size).min(i64::MAX as u64) as i64;
         let reach = shared.reach.max(private.reach);
         for (profile, curve) in PROFILES.into_iter().zip(&self.curves) {
@@ -114,7 +115,8 @@ impl Curves {
 
     /// The least capacity from which on a shared cache misses about as seldom as with `base`'s cores.
     fn core_capacity(&self, base: &Self) -> u64 {
-        let (many, few) = (&self.curves[0], &base.curves[0]);
+        let many = &self.curves[0];
+        let few = &base.curves[0];
         // First touches are misses at any capacity, so they would hide it.
         let is_alike = |&lines: &u64| {
             let added =
@@ -126,7 +128,8 @@ impl Curves {
 
     /// The least total capacity at which a shared cache misses clearly less than private ones.
     fn share_capacity(&self) -> Option<u64> {
-        let ([shared, private], cores) = (&self.curves, self.cores.max(1) as u64);
+        let [shared, private] = &self.curves;
+        let cores = self.cores.max(1) as u64;
         let wins = |&each: &u64| {
             let misses = shared.misses(each.saturating_mul(cores));
             each >= LEAST_PRIVATE && (misses as f64) < (1.0 - MARGIN) * private.misses(each) as f64

@@ -45,7 +45,9 @@ impl Sliced for Reuse {
     type Edges = Edges;
 
     fn want(&self, wants: &mut Wants) {
-        (wants.accesses, wants.runs, wants.objects) = (true, true, true);
+        wants.accesses = true;
+        wants.runs = true;
+        wants.objects = true;
         wants.regions = true;
     }
 

@@ -237,7 +237,8 @@ impl<'a> Profiler<'a> {
         while let Some(thread) = &mut self.threads[id.index()]
             && let Some(change) = thread.changes.pop_if(|change| change.access < end)
         {
-            let (space, region) = (thread.space, change.region);
+            let space = thread.space;
+            let region = change.region;
             let team = self.teams.entry(space).or_default();
             let others = team.working - usize::from(thread.region != Region::Waiting);
             team.working = others + usize::from(region != Region::Waiting);

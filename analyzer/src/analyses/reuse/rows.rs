@@ -25,7 +25,8 @@ pub const PROFILES: [&str; 2] = ["crd", "prd"];
 pub const SHARINGS: [&str; 2] = ["private", "shared"];
 
 pub fn write(profiles: Profiles, output: &mut Output) -> Result<(), TableError> {
-    let (trace, options) = (output.subject.trace, output.subject.options);
+    let trace = output.subject.trace;
+    let options = output.subject.options;
     let regions: BTreeSet<_> =
         profiles.by_region.list.iter().map(|((region, ..), _)| *region).collect();
     let names: BTreeMap<_, _> =
@@ -40,7 +41,8 @@ pub fn write(profiles: Profiles, output: &mut Output) -> Result<(), TableError> 
     let rows =
         Vec::from_iter(by_profile(&bins).map(|(profile, &(region, is_shared, _, bin), count)| {
             let (outcome, distance_min, distance_max) = bin.columns(false);
-            let (region, sharing) = (region.clone(), SHARINGS[usize::from(is_shared)].into());
+            let region = region.clone();
+            let sharing = SHARINGS[usize::from(is_shared)].into();
             ReuseRow { profile, cores, region, sharing, outcome, distance_min, distance_max, count }
         }));
 
@@ -88,7 +90,8 @@ fn write_sites(
     found: Vec<((SiteId, ObjectKey, Bin), Pair)>,
     output: &mut Output,
 ) -> Result<(), TableError> {
-    let (columns, objects) = (output.site_columns(), output.objects);
+    let columns = output.site_columns();
+    let objects = output.objects;
     let named = |((site, object, bin), pair): ((_, _, Bin), _)| {
         ((site, objects.id(object), bin.rank(), bin), pair)
     };

@@ -58,7 +58,8 @@ impl Reference {
     fn words(self) -> impl Iterator<Item = (u16, u64)> {
         let Range { start, end } = self.position..self.position + self.size;
         (start / 64..end.div_ceil(64)).map(move |word| {
-            let (from, to) = (start.saturating_sub(64 * word), (end - 64 * word).min(64));
+            let from = start.saturating_sub(64 * word);
+            let to = (end - 64 * word).min(64);
             (word, u64::MAX >> (64 - (to - from)) << from)
         })
     }
@@ -89,7 +90,8 @@ impl Blame {
     pub fn count(self, miss: Reference, address: u64, found: &mut Found) {
         let Self { is_true, write } = self;
         let Reference { site, object, offset, position, size } = miss;
-        let (writer, written_position) = (write.site, write.position);
+        let writer = write.site;
+        let written_position = write.position;
         let pair = Pair { is_true, site, writer, position, size, written_position };
         let lowest = (offset, address, write.offset);
         let example = Example { count: 1, lowest, last_offset: offset };

@@ -163,7 +163,9 @@ impl Classifier {
         mail: &mut Mail,
         found: &mut Found,
     ) {
-        let (access, thread, bits) = (&batch.accesses[index], batch.thread, self.line_bits);
+        let access = &batch.accesses[index];
+        let thread = batch.thread;
+        let bits = self.line_bits;
         let shared = aliases.and_then(|aliases| aliases.locate(own_line << bits));
         let (space, line) = shared.map_or((batch.space, own_line), |at| (SHARED, at >> bits));
         let local = self.directory.locate(space, thread, line);
@@ -176,8 +178,10 @@ impl Classifier {
         }
 
         let address = access.address.max(own_line << bits);
-        let (position, skipped) = (address % (1 << bits), address - access.address);
-        let (size, object) = (u64::from(access.size) - skipped, batch.object(index));
+        let position = address % (1 << bits);
+        let skipped = address - access.address;
+        let size = u64::from(access.size) - skipped;
+        let object = batch.object(index);
         let reference = Reference {
             site: access.site,
             object,

@@ -135,7 +135,8 @@ impl Analysis for Sharing {
     }
 
     fn write(&self, found: Found, output: &mut Output) -> Result<(), TableError> {
-        let (columns, objects) = (output.site_columns(), output.objects);
+        let columns = output.site_columns();
+        let objects = output.objects;
         let mut misses = BTreeMap::<_, Example>::new();
         for ((pair, keys), example) in found.misses {
             misses.entry((pair, keys.map(|key| objects.name(key)))).or_default().add(example);

@@ -19,7 +19,8 @@ impl<T: Copy> Ranges<T> {
 
     /// Gives a value to the pages that have none yet.
     pub fn fill(&mut self, pages: Range<u64>, value: T) {
-        let (mut gaps, mut from) = (Vec::new(), pages.start);
+        let mut gaps = Vec::new();
+        let mut from = pages.start;
         let later = self.0.range(pages.start + 1..);
         for (&end, &(start, _)) in later.take_while(|(_, range)| range.0 < pages.end) {
             gaps.push(std::mem::replace(&mut from, end)..start);

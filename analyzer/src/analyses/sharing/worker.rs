@@ -23,7 +23,7 @@ use crate::{
 /// The part of a task's room that is for lines and pages. Its last edges take about as much again.
 const ROOM_SHARE: u64 = 10;
 /// With less than this, the owners would get nearly every touch.
-const LEAST_ROOM: u64 = if cfg!(test) { 0 } else { 1 << 20 };
+const LEAST_ROOM: u64 = if cfg!(test) { 1 << 8 } else { 1 << 20 };
 
 pub struct SharingLookout<'a> {
     /// None if there is only one thread, which has no coherence misses.

@@ -81,7 +81,8 @@ impl<'a> Appraiser<'a> {
     }
 
     fn gains(&self, sites: &[SiteId], graph: &Graph, live: Locations, held: &[u8]) -> Vec<Gain> {
-        let (analysis, costs) = (self.analysis, &self.subject.options.costs);
+        let analysis = self.analysis;
+        let costs = &self.subject.options.costs;
         let options = |(&site, &held)| match held {
             0 => Vec::new(),
             _ => shortcuts(analysis.rule(site, None), held),

@@ -56,7 +56,8 @@ impl Graphs {
     ) -> Result<(), TableError> {
         benefits.sort_by_key(|&(_, benefit)| Reverse(benefit));
         let top = benefits.iter().filter_map(|(cause, _)| self.0.get_key_value(cause)).take(TOP);
-        let (columns, mut rows) = (output.site_columns(), Vec::new());
+        let columns = output.site_columns();
+        let mut rows = Vec::new();
         for (cause, (_, nodes)) in top {
             let (_, condition) = analysis.rule(cause.site, None).describe(cause.number.into());
             for node in nodes {

@@ -54,7 +54,10 @@ impl Sliced for Triviality {
     type Edges = ();
 
     fn want(&self, wants: &mut Wants) {
-        (wants.blocks, wants.accesses, wants.values, wants.contexts) = (true, true, true, true);
+        wants.blocks = true;
+        wants.accesses = true;
+        wants.values = true;
+        wants.contexts = true;
         wants.calls |= !self.entries.is_empty();
         let rules = (0..).map(SiteId).zip(&self.rules);
         let rules = rules.filter_map(|(site, rule)| Some((site, rule.as_deref()?)));

@@ -127,7 +127,8 @@ fn describe(output: &Output, origin: &Origin, row: &mut TrivialityRow) {
         true => (name.outer_function, name.outer_file, name.outer_line),
         false => (name.function, name.file, name.line),
     };
-    (row.origin_function, row.origin_file) = (function.map(Into::into), file.map(Into::into));
+    row.origin_function = function.map(Into::into);
+    row.origin_file = file.map(Into::into);
     row.origin_line = line.map(Into::into);
     row.origin_site_id = origin.site.map(|site| site.0.into());
     row.origin_kind = Some(origin.kind.name().into());

@@ -127,7 +127,10 @@ impl<'a> Planner<'a> {
     fn plan(self, block: Block, steps: &mut Vec<Check<'a>>) -> (Checklist<'a>, u32) {
         let Self { analysis, subject, wants } = self;
         let lanes = |rule, site| Lanes::new(rule, wants.probe(site), subject.options.abs_tolerance);
-        let (mut words, start, mut cost, mut last) = (0, steps.len() as u32, 0, block.first);
+        let mut words = 0;
+        let start = steps.len() as u32;
+        let mut cost = 0;
+        let mut last = block.first;
         for site in subject.program.sites(block) {
             if let Some(rule) = &analysis.rules[site.index()] {
                 let test = Scalar::new(rule, wants.probe(site))
@@ -136,7 +139,8 @@ impl<'a> Planner<'a> {
                 steps.push(Check { site, offset: words, access, test });
             }
             words += wants.probe(site).words() as u32;
-            (cost, last) = (cost + analysis.costs[site.index()], site);
+            cost += analysis.costs[site.index()];
+            last = site;
         }
         let entry = analysis.entries.get(&block.first).map(|rule| lanes(rule, block.first).into());
         (Checklist { block, steps: start..steps.len() as u32, entry, last, cost }, words)

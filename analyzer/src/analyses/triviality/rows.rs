@@ -31,7 +31,8 @@ pub fn write(
     mut findings: Findings,
     output: &mut Output,
 ) -> Result<(), TableError> {
-    let (subject, contexts) = (output.subject, output.contexts);
+    let subject = output.subject;
+    let contexts = output.contexts;
     let final_scope = |(context, thread): Scope| (contexts.id(context), thread);
     let mut variants = Vec::from_iter(std::mem::take(&mut findings.variants));
     variants.sort_unstable();
@@ -67,7 +68,8 @@ pub fn write(
         let all_dead = dead.range((cause, SiteId(0))..=(cause, SiteId(u32::MAX)));
         let mostly_dead: Vec<_> =
             all_dead.filter(|(_, count)| 2 * **count >= trivial).map(|(key, _)| key.1).collect();
-        let (rule, number) = (analysis.rule(cause.site, cause.entry), cause.number.into());
+        let rule = analysis.rule(cause.site, cause.entry);
+        let number = cause.number.into();
         let (kind, condition) = rule.describe(number);
         let guard = subject.options.costs.guard() * rule.tested(number).len() as u64;
         let shared = TrivialityRow {

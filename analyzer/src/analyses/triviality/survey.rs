@@ -100,7 +100,8 @@ impl Survey {
         lists_all: bool,
         mut totals: Totals,
     ) -> Totals {
-        let (recent, listed) = (&*self.recent, &mut self.listed[..]);
+        let recent = &*self.recent;
+        let listed = &mut self.listed[..];
         while let Some(&block) = blocks.get(totals.blocks)
             && let Some(outline) = plans.recall(block)
             && let transfer = (totals.last, block.first)

@@ -112,7 +112,8 @@ impl<'a> Checker<'a> {
     #[inline(always)]
     fn run(&mut self, number: u32, context: ContextKey, index: usize, input: &Operands) {
         let ends_batch = index + 1 == input.batch.blocks.len();
-        let ((plan, steps), counter) = (self.plans.get(number), &mut self.counter);
+        let (plan, steps) = self.plans.get(number);
+        let counter = &mut self.counter;
         let block = plan.block;
         let scope = (context, counter.thread);
         // All of a trivial call is dead already, so nothing in it counts again.
@@ -242,7 +243,8 @@ impl<'a> Counter<'a> {
 
     #[inline(always)]
     fn check(&mut self, step: &Check, scope: Scope, input: &Operands) -> Held {
-        let (registers, mut access) = (&input.registers[step.offset as usize..], None);
+        let registers = &input.registers[step.offset as usize..];
+        let mut access = None;
         if let Some(guess) = &step.access {
             access = input.accesses.get(guess.get() as usize).filter(|a| a.site == step.site);
             if access.is_none()

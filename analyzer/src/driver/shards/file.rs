@@ -222,7 +222,8 @@ pub struct Reader<'a> {
 impl<'a> Reader<'a> {
     fn open(path: &'a Path) -> Result<(Self, Manifest), ShardError> {
         let file = File::open(path).map_err(|error| ShardError::Io(path.into(), error))?;
-        let (mut reader, mut line) = (Self { file: BufReader::new(file), path }, String::new());
+        let mut reader = Self { file: BufReader::new(file), path };
+        let mut line = String::new();
         (&mut reader.file).take(64).read_line(&mut line).map_err(|error| reader.failure(error))?;
         match line.strip_prefix(MAGIC).and_then(|rest| rest.strip_suffix('\n')) {
             Some(RELEASE) => {}

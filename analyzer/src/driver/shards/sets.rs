@@ -46,7 +46,8 @@ fn missing(set: &[ShardFile]) -> Vec<Shard> {
 }
 
 fn difference(a: &ShardFile, b: &ShardFile) -> Option<&'static str> {
-    let (a, b) = (&a.manifest, &b.manifest);
+    let a = &a.manifest;
+    let b = &b.manifest;
     let differences = [
         (a.identity != b.identity, "another trace"),
         (a.shard.count != b.shard.count, "another number of shards"),

@@ -86,9 +86,12 @@ struct Clock {
 
 impl Clock {
     fn new(interval: &Interval, time: u64, end_time: u64) -> Self {
-        let (access, end_access) = (interval.accesses.start as u32, interval.accesses.end as u32);
-        let (span, parts) = (end_time - time, interval.accesses.len() as u64 + 1);
-        let (step, remainder) = (span / parts, span % parts);
+        let access = interval.accesses.start as u32;
+        let end_access = interval.accesses.end as u32;
+        let span = end_time - time;
+        let parts = interval.accesses.len() as u64 + 1;
+        let step = span / parts;
+        let remainder = span % parts;
         let time = time + step;
         Self { access, time, end_access, end_time, parts, step, remainder, carried: remainder }
     }
@@ -159,8 +162,10 @@ impl<'t> Merger<'t> {
         self.slice.steps.extend(self.spaces.open_window(timed)?);
         self.slice.joined = Some(batch.clone());
         let cursor = &mut self.cursors[thread.index()];
-        (cursor.batch, cursor.listed) = (Some(batch), None);
-        (cursor.access, cursor.mark) = (0, 0);
+        cursor.batch = Some(batch);
+        cursor.listed = None;
+        cursor.access = 0;
+        cursor.mark = 0;
         self.open_interval((time, thread));
         self.advance();
         self.slices += 1;
@@ -219,8 +224,10 @@ impl<'t> Merger<'t> {
         let (mark, access, end) =
             stamp.unwrap_or((batch.marks.len(), batch.accesses.len(), tail_end));
         let end = timed.clamp(end, time);
-        let (accesses, marks) = (cursor.access..access, cursor.mark..mark);
-        (cursor.access, cursor.mark) = (access, mark + 1);
+        let accesses = cursor.access..access;
+        let marks = cursor.mark..mark;
+        cursor.access = access;
+        cursor.mark = mark + 1;
         self.stamps.push(Reverse((end, thread)));
         // What was skimmed may still allocate.
         if accesses.is_empty() && marks.is_empty() && !cursor.continued && !batch.is_skimmed {

@@ -67,7 +67,8 @@ impl<'t> Spaces<'t> {
         } else {
             return Ok(None);
         };
-        (*last_window, space.round) = (start, segment.round);
+        *last_window = start;
+        space.round = segment.round;
         let mappings = self.trace.layout(origin.space, segment.round)?.unwrap_or_default().mappings;
         Ok(Some(Step::Window(Box::new(Window { space: origin.space, after_gap, mappings }))))
     }

@@ -120,7 +120,8 @@ impl<'a> Ahead<'a> {
 impl<'a> Runner<'a> {
     /// Replays a load into some of the `free` batches. The runner is gone after the segment's end.
     pub fn run(mut self, pass: &Pass<'a>, free: &Pool) -> (Option<Self>, Load<'a>) {
-        let (segment, after) = (self.segment, std::mem::take(&mut self.after));
+        let segment = self.segment;
+        let after = std::mem::take(&mut self.after);
         let mut batches = VecDeque::new();
         let (turn, runner) = pass.timings.task("replay", after, || {
             let mut size = 0;

@@ -53,7 +53,8 @@ enum Move {
 
 impl<'a> Scout<'a> {
     pub fn new(pass: &'a Pass<'a>, escort: Option<Escort<'a>>) -> Self {
-        let (subject, wants) = (pass.stage.shared.subject, &pass.stage.wants);
+        let subject = pass.stage.shared.subject;
+        let wants = &pass.stage.wants;
         Self {
             playhead: Playhead::scout(pass.stage),
             lookouts: pass.jobs.iter().map(|job| job.lookout(subject, wants)).collect(),
@@ -131,7 +132,8 @@ impl<'a> Scout<'a> {
                 || stage.shared.subject.trace.threads().len() == 1;
             follows_plan && own.iter().all(|slice| slice.lone_thread == own[0].lone_thread)
         });
-        let (role, carried) = (own[0].role, self.playhead.carried());
+        let role = own[0].role;
+        let carried = self.playhead.carried();
         let start = Start {
             slice: tasks[task].start,
             slices: stage.plan.count(),

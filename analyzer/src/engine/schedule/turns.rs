@@ -137,7 +137,8 @@ impl<'a> Turn<'a> {
                 Outcome::Sliced { task, run, made, turn }
             }
             Self::Join { seat, run, edges, senders, then } => {
-                let (job, after) = (run.job, run.last_turn.into_iter().chain(senders));
+                let job = run.job;
+                let after = run.last_turn.into_iter().chain(senders);
                 let mut letters = Vec::new();
                 let join = || run.join(edges, then, &mut letters);
                 let (turn, result) = timings.task("join", after, join);

@@ -28,7 +28,8 @@ impl Inside {
         let is_call = |mark: &&Mark| matches!(&mark.event, Event::Clue(clue) if matches!(**clue, Clue::Mpi(_)));
         let mut calls = batch.marks.iter().filter(is_call);
         // The last change of the stack that is done, and the first access of the open call.
-        let (mut change, mut start) = (0, 0);
+        let mut change = 0;
+        let mut start = 0;
         loop {
             if let Some(open) = *depth {
                 let Some(end) = batch.end_of_frame(change, open) else {

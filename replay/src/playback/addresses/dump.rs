@@ -37,10 +37,12 @@ pub fn dump(
     options: &DumpOptions,
     out: &mut dyn io::Write,
 ) -> Result<(), DumpError> {
-    let (names, disassembler) = (Names::new(trace), Disassembler::new(options.syntax));
+    let names = Names::new(trace);
+    let disassembler = Disassembler::new(options.syntax);
     let by_access = trace.instructions() == 0;
-    let (mut left, mut line, mut last_heading) =
-        (options.limit.unwrap_or(u64::MAX), Line::default(), String::new());
+    let mut left = options.limit.unwrap_or(u64::MAX);
+    let mut line = Line::default();
+    let mut last_heading = String::new();
     let is_chosen = |id| options.thread.is_none_or(|thread| thread == id);
     'all: for thread in trace.threads() {
         let mut position = 0;
@@ -51,7 +53,8 @@ pub fn dump(
                     continue;
                 }
             }
-            let (mut reader, mut ip) = (trace.read_steps(segment), 0);
+            let mut reader = trace.read_steps(segment);
+            let mut ip = 0;
             while let Some(step) = reader.read().map_err(ReplayError::from)? {
                 let site = reader.site();
                 let counts = match step {

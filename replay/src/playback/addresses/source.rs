@@ -51,7 +51,8 @@ impl<'a> Batches<'a> for SegmentBatches<'a> {
     fn fill(&mut self, batch: &mut Batch) -> Result<bool, SourceError> {
         let Limit { instructions, mut stamps, skims } = self.limit;
         // The site that would continue the last block, and whether accesses still belong to that.
-        let (mut chain, mut is_open) = (None, false);
+        let mut chain = None;
+        let mut is_open = false;
         while let Some(step) =
             self.next.take().map_or_else(|| self.reader.read(), |s| Ok(Some(s)))?
         {
@@ -71,7 +72,8 @@ impl<'a> Batches<'a> for SegmentBatches<'a> {
                     batch.block_ends.truncate(batch.blocks.len() - 1);
                     batch.block_ends.push(batch.accesses.len() as u32);
                     batch.instructions += 1;
-                    (chain, is_open) = (self.program.next(site), true);
+                    chain = self.program.next(site);
+                    is_open = true;
                 }
                 AddressStep::At(_) => is_open = false,
                 AddressStep::Access { .. } if skims => {}
@@ -85,12 +87,14 @@ impl<'a> Batches<'a> for SegmentBatches<'a> {
                     }
                 }
                 AddressStep::Call { kind, slot, target } => {
-                    let (block, access) = (batch.blocks.len() as u32, batch.accesses.len() as u32);
+                    let block = batch.blocks.len() as u32;
+                    let access = batch.accesses.len() as u32;
                     // Analyses count on one call at most for each block.
                     if batch.calls.last().is_none_or(|last| last.block < block) {
                         batch.calls.push(Call { kind, site, block, access, slot, target });
                     }
-                    (chain, is_open) = (None, false);
+                    chain = None;
+                    is_open = false;
                 }
                 AddressStep::Stamp(time) => {
                     batch.push_mark(Event::Stamp(time));
@@ -102,7 +106,8 @@ impl<'a> Batches<'a> for SegmentBatches<'a> {
                 AddressStep::Note(note) => {
                     if let Some(event) = event(*note, site) {
                         batch.push_mark(event);
-                        (chain, is_open) = (None, false);
+                        chain = None;
+                        is_open = false;
                     }
                     if batch.marks.len() >= MAX_MARKS {
                         return Ok(true);

@@ -68,7 +68,8 @@ impl Elements {
         match self {
             Self::Integers(width) if u32::from(width) >= size => high_zeros(word, size),
             Self::Integers(width) => {
-                let (bits, lanes) = (8 * u32::from(width), 0..size.div_ceil(width.into()));
+                let bits = 8 * u32::from(width);
+                let lanes = 0..size.div_ceil(width.into());
                 size - lanes
                     .map(|lane| used(word >> (lane * bits) & ((1 << bits) - 1)))
                     .sum::<u32>()

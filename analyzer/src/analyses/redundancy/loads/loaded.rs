@@ -112,7 +112,8 @@ impl Page {
         let earlier = std::mem::replace(self.loads.fitting(address, size)?, loader.0 | size);
         self.is_retired = false;
         let word = &mut self.values.as_chunks_mut().0[word_of(address)];
-        let (old, shift) = (u64::from_le_bytes(*word), 8 * (address % 8));
+        let old = u64::from_le_bytes(*word);
+        let shift = 8 * (address % 8);
         let changed = (old >> shift ^ value) & LOW_BYTES[size as usize % LOW_BYTES.len()];
         *word = (old ^ changed << shift).to_le_bytes();
         Some((changed == 0, Loader(earlier)))

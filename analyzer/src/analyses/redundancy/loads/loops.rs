@@ -66,7 +66,8 @@ pub struct Loops {
 
 impl Loops {
     pub fn new(subject: &Subject) -> Self {
-        let (program, sites) = (subject.program, subject.trace.code().sites());
+        let program = subject.program;
+        let sites = subject.trace.code().sites();
         let mut in_order: Vec<_> = (0..sites.len()).collect();
         in_order.sort_by_key(|&site| (sites[site].module, sites[site].address));
         let places = vec![Place::default(); sites.len()];
@@ -77,7 +78,8 @@ impl Loops {
         }
         for &site in in_order.iter().rev() {
             let Some(next) = program.next(SiteId(site as u32)) else { continue };
-            let (here, there) = (loops.places[site], loops.places[next.index()]);
+            let here = loops.places[site];
+            let there = loops.places[next.index()];
             loops.turns[site] = match there.is_head() || there.inside() != here.inside() {
                 true => Some((next, 1)),
                 false => loops.turns[next.index()].map(|(turn, steps)| (turn, steps + 1)),
@@ -137,7 +139,8 @@ impl Loops {
             let Some(&(id, head)) = cycles[from].as_ref().map(|cycle| &found[cycle]) else {
                 return false;
             };
-            let (address, leaves) = (instruction(from).ip(), cycles[from] != cycles[to]);
+            let address = instruction(from).ip();
+            let leaves = cycles[from] != cycles[to];
             let rank = match (to == head, is_test(from)) {
                 (true, true) => (3, address),
                 (false, true) if leaves => (2, !address.wrapping_sub(instruction(head).ip())),
@@ -156,12 +159,14 @@ impl Loops {
 
 /// The steps that control can take within a function. `in_order` has all sites by address.
 fn edges(subject: &Subject, in_order: &[usize]) -> Vec<(usize, usize)> {
-    let (program, sites) = (subject.program, subject.trace.code().sites());
+    let program = subject.program;
+    let sites = subject.trace.code().sites();
     let transfers = Transfers::new(subject.trace, program);
     let place = |site: usize| (sites[site].module, sites[site].address);
     let at: FxHashMap<_, _> = in_order.iter().rev().map(|&site| (place(site), site)).collect();
     let is_entry = |site: usize| transfers.is_entry(SiteId(site as u32));
-    let (mut edges, mut is_reached) = (Vec::new(), vec![false; sites.len()]);
+    let mut edges = Vec::new();
+    let mut is_reached = vec![false; sites.len()];
     for (id, instruction) in program.instructions() {
         use FlowControl::*;
         let find = |address| at.get(&(sites[id.index()].module, address)).copied();

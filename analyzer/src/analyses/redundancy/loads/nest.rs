@@ -116,7 +116,8 @@ impl<'a> Nest<'a> {
         self.advance(u32::MAX);
         self.start = self.end;
         self.end = self.start + batch.accesses.len() as u32;
-        (self.done, self.next) = (0, 0);
+        self.done = 0;
+        self.next = 0;
         self.last = turns::list(self.loops, batch, self.last, &mut self.turns);
     }
 
@@ -262,7 +263,8 @@ impl<'a> Nest<'a> {
             }
             self.open.pop();
         }
-        let (outer, first) = (self.open[self.base..].last().map_or(0, |o| o.id), self.open.len());
+        let outer = self.open[self.base..].last().map_or(0, |o| o.id);
+        let first = self.open.len();
         let mut id = id;
         while id != outer {
             self.open.push(OpenLoop { id, entered: now, iterated: now });

@@ -109,8 +109,11 @@ impl Scan<'_> {
 
     /// Follows a block that runs on into a loop, such as its first iteration.
     fn within(&mut self, index: usize, mut access: u32) {
-        let (block, end) = (self.batch.blocks[index], self.batch.block_ends[index]);
-        let (mut site, mut left, turns) = (block.first, block.length, &self.loops.turns);
+        let block = self.batch.blocks[index];
+        let end = self.batch.block_ends[index];
+        let mut site = block.first;
+        let mut left = block.length;
+        let turns = &self.loops.turns;
         while let Some((turn, steps)) = turns[site.index()].filter(|&(_, steps)| steps < left) {
             let leads_there = |access: u32| {
                 turns[self.batch.accesses[access as usize].site.index()]
@@ -121,7 +124,9 @@ impl Scan<'_> {
             }
             let place = self.loops.places[turn.index()];
             self.turns.push((access, Turn::Reach(place)));
-            (site, left, self.last) = (turn, left - steps, place.plain());
+            site = turn;
+            left -= steps;
+            self.last = place.plain();
         }
     }
 }

@@ -61,10 +61,13 @@ impl Footprint {
     fn add_accesses(&mut self, interval: &Interval) {
         let mut recent = [(u64::MAX, 0); RECENT];
         for access in interval.accesses() {
-            let (address, size, kind) = (access.address, u64::from(access.size), access.kind);
+            let address = access.address;
+            let size = u64::from(access.size);
+            let kind = access.kind;
             if size <= GROUP && address % (TILE * GROUP) + size <= TILE * GROUP {
                 // Whether it runs on into the next group is no branch, since vectors do by turns.
-                let (tile, group) = (self.tile(&mut recent, address), (address / GROUP) as usize);
+                let tile = self.tile(&mut recent, address);
+                let group = (address / GROUP) as usize;
                 let bytes = u128::from(u64::MAX >> (GROUP - size)) << (address % GROUP);
                 tile[group % TILE as usize][kind as usize] |= bytes as u64;
                 tile[(group + 1) % TILE as usize][kind as usize] |= (bytes >> GROUP) as u64;

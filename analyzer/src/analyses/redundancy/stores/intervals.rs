@@ -165,7 +165,8 @@ impl<'a> Stores<'a> {
     }
 
     fn close(&mut self, interval: &Interval, is_watched: bool) {
-        let (thread, id) = (interval.batch.thread, interval.batch.space);
+        let thread = interval.batch.thread;
+        let id = interval.batch.space;
         let is_early = interval.continues && self.surroundings.is_threaded[id.index()];
         let Verdict { contested, is_deferred } = match self.overlaps.get_mut(&id) {
             Some(overlaps) if !is_early => overlaps.close(thread),
@@ -256,7 +257,8 @@ impl<'a> Stores<'a> {
     ) {
         while let Some(touch) = touches.first().filter(|touch| is_due(touch)) {
             *touches = &touches[1..];
-            let (recent, desk) = (space(&mut self.spaces, touch.space), &mut self.desk);
+            let recent = space(&mut self.spaces, touch.space);
+            let desk = &mut self.desk;
             match (&touch.effect, lone_call) {
                 (Effect::Overwrites(range), Some(point)) if touch.space == batch.space => {
                     recent.overwrite(range, Some(Who { point, object: ObjectKey::NONE }), desk);

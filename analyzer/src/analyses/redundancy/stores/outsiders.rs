@@ -19,7 +19,8 @@ pub struct Outsiders(FxHashMap<ThreadId, Open>);
 
 impl Outsiders {
     pub fn open(&mut self, interval: &Interval, touches: &[Touch]) {
-        let (thread, space) = (interval.batch.thread, interval.batch.space);
+        let thread = interval.batch.thread;
+        let space = interval.batch.space;
         let targets = Vec::from_iter(touches.iter().map(|it| it.space).filter(|&it| it != space));
         let mut is_watched = self.0.remove(&thread).is_some_and(|piece| piece.is_watched);
         for other in self.0.values_mut() {

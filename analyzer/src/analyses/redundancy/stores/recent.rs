@@ -103,7 +103,8 @@ impl Recent {
     pub fn store(&mut self, attempt: Attempt, desk: &mut Desk) {
         let Self { space, is_watched, is_shown, .. } = *self;
         let Attempt { piece, who, is_rest, .. } = attempt;
-        let (index, mask) = (piece.index(), piece.mask());
+        let index = piece.index();
+        let mask = piece.mask();
         let certain = if is_watched { 0 } else { mask & !attempt.contested };
         let Some(Kept { page, private, has_changes }) = self.admit(piece.page(), desk) else {
             let kills = if self.is_shared(piece.page()) { 0 } else { certain };

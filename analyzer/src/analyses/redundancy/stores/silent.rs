@@ -56,7 +56,8 @@ pub fn count(who: Who, likeness: Likeness, earlier: Option<Earlier>, size: u16, 
 #[inline(always)]
 fn compare_wide(batch: &Batch, access: &Access) -> (bool, bool) {
     let bytes = |kept: u64| &batch.wide[kept as usize..][..access.size.into()];
-    let (old, new) = (bytes(access.old), bytes(access.value));
+    let old = bytes(access.old);
+    let new = bytes(access.value);
     // Most stores differ in their first word already.
     let is_same = old.first_chunk::<8>() == new.first_chunk() && old == new;
     (is_same, is_same && new.iter().fold(0, |bits, byte| bits | byte) == 0)
@@ -64,7 +65,8 @@ fn compare_wide(batch: &Batch, access: &Access) -> (bool, bool) {
 
 #[inline(never)]
 fn is_near(batch: &Batch, access: &Access, tolerance: &Tolerance) -> bool {
-    let (mut old, mut new) = ([0; 8], [0; 8]);
+    let mut old = [0; 8];
+    let mut new = [0; 8];
     tolerance.near(
         access.site,
         batch.old_bytes(access, &mut old),

@@ -71,7 +71,8 @@ impl<'a> Surroundings<'a> {
     }
 
     fn close(&mut self, interval: &Interval) {
-        let (thread, space) = (interval.batch.thread, interval.batch.space);
+        let thread = interval.batch.thread;
+        let space = interval.batch.space;
         for mark in interval.marks() {
             if let Event::Map(mapping) = &mark.event {
                 note_sharing(self.shared.entry(space).or_default(), mapping);
@@ -92,7 +93,8 @@ pub fn shared_of(mappings: &[Mapping]) -> Vec<Range<u64>> {
 /// Only a new mapping ends sharing. An unmapping may be seen late, after another thread has mapped the
 /// same range again.
 pub fn note_sharing(shared: &mut Vec<Range<u64>>, mapping: &Mapping) {
-    let (start, end) = (mapping.start, mapping.end);
+    let start = mapping.start;
+    let end = mapping.end;
     let parts = |old: &Range<u64>| [old.start..old.end.min(start), old.start.max(end)..old.end];
     let kept = shared.iter().flat_map(parts).chain(mapping.shared.then_some(start..end));
     *shared = kept.filter(|range| !range.is_empty()).collect();

@@ -81,7 +81,8 @@ impl Lane {
     }
 
     pub fn load(&mut self, timed: &Timed, batch: Arc<Batch>) {
-        let (position, is_last) = (batch.position, batch.ends_segment);
+        let position = batch.position;
+        let is_last = batch.ends_segment;
         self.position = position;
         let mut place = Place {
             interval: Interval {
@@ -116,7 +117,8 @@ impl Lane {
                 return Stop::Child(child);
             }
             let Some(place) = &mut self.place else { return Stop::Batch };
-            let (batch, end) = (&place.interval.batch, place.interval.accesses.end as u32);
+            let batch = &place.interval.batch;
+            let end = place.interval.accesses.end as u32;
             let cut = batch.region_changes.get(place.cut).copied();
             if let Some(cut) = cut.filter(|cut| cut.access <= place.access) {
                 place.cut += 1;
@@ -164,7 +166,8 @@ impl Lane {
     fn pass(&mut self, cut: RegionChange, time: u64) -> Option<Stop> {
         self.is_waiting = cut.region == Region::Waiting;
         if self.is_waiting {
-            (self.wait_time, self.wait_address) = (time, None);
+            self.wait_time = time;
+            self.wait_address = None;
         }
         let reason = match cut.meeting? {
             Meeting::Fork => return None,
@@ -209,7 +212,8 @@ impl Place {
         self.interval.accesses = self.access as usize..access;
         self.interval.marks = self.mark..mark;
         self.interval.continues = stamp.is_none() && !self.is_last && access > self.access as usize;
-        (self.time, self.is_open) = (time, false);
+        self.time = time;
+        self.is_open = false;
     }
 
     fn open(&mut self, steps: &mut Vec<Step>) {
