@@ -8,19 +8,31 @@ use super::{TaskId, Timings};
 
 pub struct Crew<'a> {
     timings: &'a Timings,
-    /// None if one thread does all, which gives the same answer.
-    pool: Option<ThreadPool>,
+    threads: Threads,
     /// How many tasks it does at once.
     pub size: usize,
     /// The last task that decided what to do next.
     pub last: Option<TaskId>,
 }
 
+/// Who does the tasks. The answer is the same.
+enum Threads {
+    Caller,
+    Own(ThreadPool),
+    /// Those of the crew whose task this one works for. More threads would each have a heap of their own.
+    Outer,
+}
+
+impl Threads {
+    fn start(count: usize) -> Self {
+        let pool = (count > 1).then(|| ThreadPoolBuilder::new().num_threads(count).build().ok());
+        pool.flatten().map_or(Self::Caller, Self::Own)
+    }
+}
+
 impl<'a> Crew<'a> {
     pub fn new(timings: &'a Timings, size: NonZeroUsize) -> Self {
-        let size = size.get();
-        let pool = (size > 1).then(|| ThreadPoolBuilder::new().num_threads(size).build().ok());
-        Self { timings, pool: pool.flatten(), size, last: None }
+        Self { timings, threads: Threads::start(size.get()), size: size.get(), last: None }
     }
 
     /// Splits this thread's task around the tasks of a crew.
@@ -30,7 +42,10 @@ impl<'a> Crew<'a> {
         work: impl FnOnce(&mut Self) -> R,
     ) -> R {
         timings.interrupt(|last| {
-            let mut crew = Self { last, ..Self::new(timings, size) };
+            let size = size.get();
+            let fits = rayon::current_thread_index().is_some() && rayon::current_num_threads() == size;
+            let threads = if fits { Threads::Outer } else { Threads::start(size) };
+            let mut crew = Self { timings, threads, size, last };
             let result = work(&mut crew);
             (crew.last, result)
         })
@@ -68,11 +83,11 @@ impl<'a> Crew<'a> {
         work: impl Fn(T) -> R + Sync,
     ) -> Vec<(TaskId, R)> {
         let task = |(after, item)| self.timings.task(stage, after, || work(item));
-        match &self.pool {
-            Some(pool) => {
-                pool.install(|| items.into_par_iter().with_max_len(1).map(task).collect())
-            }
-            None => items.into_iter().map(task).collect(),
+        let side_by_side = |items: Vec<_>| items.into_par_iter().with_max_len(1).map(task).collect();
+        match &self.threads {
+            Threads::Caller => items.into_iter().map(task).collect(),
+            Threads::Own(pool) => pool.install(|| side_by_side(items)),
+            Threads::Outer => side_by_side(items),
         }
     }
 }
