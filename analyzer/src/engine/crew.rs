@@ -43,7 +43,8 @@ impl<'a> Crew<'a> {
     ) -> R {
         timings.interrupt(|last| {
             let size = size.get();
-            let fits = rayon::current_thread_index().is_some() && rayon::current_num_threads() == size;
+            let fits =
+                rayon::current_thread_index().is_some() && rayon::current_num_threads() == size;
             let threads = if fits { Threads::Outer } else { Threads::start(size) };
             let mut crew = Self { timings, threads, size, last };
             let result = work(&mut crew);
@@ -83,7 +84,8 @@ impl<'a> Crew<'a> {
         work: impl Fn(T) -> R + Sync,
     ) -> Vec<(TaskId, R)> {
         let task = |(after, item)| self.timings.task(stage, after, || work(item));
-        let side_by_side = |items: Vec<_>| items.into_par_iter().with_max_len(1).map(task).collect();
+        let side_by_side =
+            |items: Vec<_>| items.into_par_iter().with_max_len(1).map(task).collect();
         match &self.threads {
             Threads::Caller => items.into_iter().map(task).collect(),
             Threads::Own(pool) => pool.install(|| side_by_side(items)),

@@ -269,10 +269,10 @@ impl Planner<'_> {
             let end = if id == thread { place } else { lane.to };
             let start = lane.starts.iter().rfind(|start| start.position + LEAD_IN <= end.position);
             let zone = *start.unwrap_or(&lane.starts[0])..end;
-            // No batch may bring the work to the cut before this interval opens.
-            pauses.stops.extend((id == thread).then_some(lane.from));
             if pauses.detailed.last() != Some(&zone) {
-                pauses.stops.extend([zone.start, zone.end]);
+                // No batch may bring the work to the cut before the last interval opens. And a thread
+                // that sleeps has a small last batch.
+                pauses.stops.extend([zone.start, lane.from, zone.end]);
                 pauses.detailed.push(zone);
             }
         }

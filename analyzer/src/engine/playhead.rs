@@ -116,6 +116,14 @@ impl<'a> Playhead<'a> {
         Self { is_scout: true, ..self }
     }
 
+    /// Keeps only each thread's last batch. It is then of no use to workers that look back.
+    pub fn forget_lead_in(&mut self) {
+        for thread in self.threads.values_mut() {
+            thread.recent.drain(..thread.recent.len().saturating_sub(1));
+            thread.instructions = thread.recent.back().map_or(0, |last| last.instructions);
+        }
+    }
+
     /// About how many bytes a fork keeps alive. Results depend on that, so at a cut it must depend only
     /// on the trace and the stage.
     pub fn size(&self) -> u64 {

@@ -82,7 +82,8 @@ pub struct Snapshot<'a> {
 }
 
 impl<'a> Snapshot<'a> {
-    pub fn new(slice: usize, playhead: Playhead<'a>, tagger: &Tagger<'a>) -> Self {
+    pub fn new(slice: usize, mut playhead: Playhead<'a>, tagger: &Tagger<'a>) -> Self {
+        playhead.forget_lead_in();
         Self { slice, playhead: Mutex::new(playhead), tagger: tagger.heir(Mode::Skim) }
     }
 

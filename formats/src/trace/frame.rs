@@ -1,8 +1,9 @@
 //! Frames: the typed, length-prefixed and checksummed units that a trace file is made of.
 
-use std::ops::Range;
+use std::{cell::RefCell, ops::Range};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use zstd::zstd_safe::DCtx;
 
 use super::{
     ChunkHeader, Layout, SpaceId,
@@ -156,6 +157,11 @@ fn unpacked_size(packed: &[u8], limit: usize) -> Result<usize, Breach> {
     size.ok_or("it unpacks to more than its size allows")
 }
 
+thread_local! {
+    /// Making one takes longer than unpacking a short thread.
+    static CONTEXT: RefCell<DCtx<'static>> = RefCell::default();
+}
+
 /// Appends the content of a zstd frame to `out`, unless it claims more than `limit` bytes.
 pub(super) fn unpack(packed: &[u8], limit: usize, out: &mut Vec<u8>) -> Result<(), Breach> {
     if packed.is_empty() {
@@ -164,7 +170,7 @@ pub(super) fn unpack(packed: &[u8], limit: usize, out: &mut Vec<u8>) -> Result<(
     let start = out.len();
     let size = unpacked_size(packed, limit)?;
     out.resize(start + size, 0);
-    match zstd::bulk::decompress_to_buffer(packed, &mut out[start..]) {
+    match CONTEXT.with_borrow_mut(|context| context.decompress(&mut out[start..], packed)) {
         Ok(written) if written == size => Ok(()),
         _ => Err(BAD),
     }

@@ -1,6 +1,6 @@
 //! The mirror: a thread's copy of the memory that it has touched, indexed by low address bits.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, mem::ManuallyDrop, sync::Arc};
 
 /// Memory is allocated in granules of this size. Smaller ones would need a second level of table.
 const GRANULE: usize = 1 << 16;
@@ -15,7 +15,8 @@ type Granule = Box<[u8; GRANULE]>;
 /// An access starts at its address modulo the size, and runs on past the end without wrapping.
 pub struct Mirror {
     /// Those that it has touched since the last snapshot, and their numbers.
-    granules: Box<[Option<Granule>; GRANULES]>,
+    /// Dropping goes by those numbers, since a look at every entry outlasts a short thread.
+    granules: Box<[Option<ManuallyDrop<Granule>>; GRANULES]>,
     allocated: Vec<u32>,
     frozen: Frozen,
     exhausted: bool,
@@ -51,20 +52,23 @@ impl Mirror {
 
     /// Makes it all zeros, and 2^`bits` bytes large. `bits` is from 12 to 32.
     pub fn reset(&mut self, bits: u8) {
-        for number in self.allocated.drain(..) {
-            self.granules[number as usize] = None;
-        }
+        self.take_allocated().for_each(drop);
         self.frozen = Frozen { granules: BTreeMap::new(), mask: u32::MAX >> (32 - bits) };
         self.exhausted = false;
     }
 
     /// All that it holds now.
     pub(super) fn freeze(&mut self) -> &Frozen {
-        for number in self.allocated.drain(..) {
-            let granule = self.granules[number as usize].take();
-            self.frozen.granules.extend(granule.map(|granule| (number, Arc::new(granule))));
-        }
+        let touched = Vec::from_iter(self.take_allocated());
+        let shared = touched.into_iter().map(|(number, granule)| (number, Arc::new(granule)));
+        self.frozen.granules.extend(shared);
         &self.frozen
+    }
+
+    fn take_allocated(&mut self) -> impl Iterator<Item = (u32, Granule)> {
+        self.allocated.drain(..).filter_map(|number| {
+            Some((number, ManuallyDrop::into_inner(self.granules[number as usize].take()?)))
+        })
     }
 
     /// The parts that may hold something other than zeros, ascending, each with its offset.
@@ -162,7 +166,13 @@ impl Mirror {
         };
         self.exhausted |= granule.is_none();
         self.allocated.extend(granule.is_some().then_some(number as u32));
-        self.granules[number] = granule;
+        self.granules[number] = granule.map(ManuallyDrop::new);
+    }
+}
+
+impl Drop for Mirror {
+    fn drop(&mut self) {
+        self.take_allocated().for_each(drop);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rewake_formats::trace::{SpaceId, ThreadId, Trace};
+use rewake_formats::trace::{SpaceId, ThreadId};
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -51,7 +51,7 @@ struct BySlice<'a> {
     subject: &'a Subject<'a>,
     start: Start,
     memory: SharedMemory<'a>,
-    profiler: Option<Profiler<'a>>,
+    profiler: Option<Profiler>,
     found: Profiles,
 }
 
@@ -112,8 +112,9 @@ struct Team {
     working: usize,
 }
 
-struct Profiler<'a> {
-    trace: &'a Trace,
+struct Profiler {
+    /// That of a program without a known runtime.
+    plain_region: Region,
     stacks: Stacks,
     /// By id, while they are alive.
     threads: Vec<Option<Thread>>,
@@ -123,11 +124,12 @@ struct Profiler<'a> {
     census: Census,
 }
 
-impl<'a> Profiler<'a> {
-    fn new(subject: &Subject<'a>, start: &Start) -> Self {
+impl Profiler {
+    fn new(subject: &Subject, start: &Start) -> Self {
         let trace = subject.trace;
+        let has_threads = trace.thread_count() > trace.process_count();
         let mut profiler = Self {
-            trace,
+            plain_region: if has_threads { Region::Whole } else { Region::Serial },
             stacks: Stacks::new(subject, start),
             threads: trace.threads().iter().map(|_| None).collect(),
             busy: Vec::new(),
@@ -149,8 +151,7 @@ impl<'a> Profiler<'a> {
     /// A batch's thread, which is in `region` if it is new.
     fn thread(&mut self, batch: &Batch, region: Option<Region>) -> &mut Thread {
         self.threads[batch.thread.index()].get_or_insert_with(|| {
-            let has_threads = self.trace.thread_count() > self.trace.process_count();
-            let region = region.unwrap_or(if has_threads { Region::Whole } else { Region::Serial });
+            let region = region.unwrap_or(self.plain_region);
             self.teams.entry(batch.space).or_default().working +=
                 usize::from(region != Region::Waiting);
             Thread {
