@@ -60,7 +60,7 @@ const fn case(
 }
 
 #[rustfmt::skip]
-pub const CASES: [Case; 15] = {
+pub const CASES: [Case; 16] = {
     use {Group::*, Input::*};
     [
         case("gzip", Mean, &["gzip"], Text(6_500_000), &["gzip", "-6", "-c", "input.txt"]),
@@ -74,6 +74,7 @@ pub const CASES: [Case; 15] = {
         case("jacobi-short", Extra, &["cc"], Source("jacobi.c", CC), &["./program", "1500", "20"]),
         case("stages", Extra, &["cc"], Source("stages.c", CC), &["./program"]),
         case("gzip-long", Long, &["gzip"], Text(56_000_000), &["gzip", "-6", "-c", "input.txt"]),
+        case("jacobi-long", Long, &["cc"], Source("jacobi.c", CC), &["./program", "1500", "2000"]),
         case("sort-long", Long, &["cc"], Source("sort.c", CC), &["./program"]),
         case("python-start", StartUp, &[PYTHON], None, &[PYTHON, "-c", "pass"]),
         case("node-start", StartUp, &["node"], None, &["node", "-e", "0"]),

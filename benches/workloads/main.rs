@@ -22,7 +22,7 @@ use table::Table;
 #[derive(Parser)]
 #[command(bin_name = "cargo bench --bench workloads --")]
 struct Arguments {
-    /// The cases to run [default: all but gzip-long and sort-long]
+    /// The cases to run [default: all but the long ones]
     #[arg(value_parser = CASES.map(|case| case.name))]
     cases: Vec<String>,
     /// What to measure beside the native run and the recording

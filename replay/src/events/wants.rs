@@ -1,9 +1,13 @@
 //! What the chosen analyses read, so that a source fills nothing else.
 
+use std::sync::Arc;
+
 use rewake_formats::trace::SiteId;
 
 /// The columns to fill. A source may fill more of them, but runs exactly these probes.
-#[derive(Clone, Debug, Default)]
+///
+/// A copy shares its tables, so it is cheap to make and to compare.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Wants {
     /// [`Batch::blocks`](super::Batch::blocks).
     pub blocks: bool,
@@ -30,9 +34,9 @@ pub struct Wants {
     /// Whether lookouts need all columns too, so that the scout skims nothing. That makes it slow.
     pub scouts_accesses: bool,
     /// By site: whether skimmed batches have its context.
-    scouted_contexts: Vec<bool>,
+    scouted_contexts: Arc<Vec<bool>>,
     /// By site: all probes, and those that skimmed batches have too.
-    probes: [Vec<Probe>; 2],
+    probes: [Arc<Vec<Probe>>; 2],
 }
 
 impl Wants {
@@ -51,21 +55,22 @@ impl Wants {
     /// Asks for registers at a site, beside those that other analyses asked for.
     pub fn add_probe(&mut self, site: SiteId, probe: Probe) {
         self.blocks = true;
-        include(&mut self.probes[0], site, probe);
+        include(Arc::make_mut(&mut self.probes[0]), site, probe);
     }
 
     /// The same, also in skimmed batches.
     pub fn add_scouted_probe(&mut self, site: SiteId, probe: Probe) {
         self.add_probe(site, probe);
-        include(&mut self.probes[1], site, probe);
+        include(Arc::make_mut(&mut self.probes[1]), site, probe);
     }
 
     /// Asks, also in skimmed batches, for the context of the blocks that start at a site. That must have
     /// a scouted probe.
     pub fn add_scouted_context(&mut self, site: SiteId) {
         self.contexts = true;
-        self.scouted_contexts.resize(self.scouted_contexts.len().max(site.index() + 1), false);
-        self.scouted_contexts[site.index()] = true;
+        let scouted = Arc::make_mut(&mut self.scouted_contexts);
+        scouted.resize(scouted.len().max(site.index() + 1), false);
+        scouted[site.index()] = true;
     }
 
     /// Whether anything has asked for that.

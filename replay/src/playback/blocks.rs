@@ -79,6 +79,23 @@ pub struct Blocks<'t> {
     recent: Box<[u32; RECENT]>,
 }
 
+/// What [`Blocks`] have made, without what they borrow.
+pub struct Lowered {
+    pub version: u32,
+    linked: Option<Linked>,
+    all: Vec<Block>,
+    by_address: FxHashMap<u64, u32>,
+    recent: Box<[u32; RECENT]>,
+}
+
+impl Lowered {
+    /// Nothing yet.
+    pub fn new(version: u32) -> Self {
+        let recent = vec![u32::MAX; RECENT].try_into().expect("the length is right");
+        Self { version, linked: None, all: Vec::new(), by_address: FxHashMap::default(), recent }
+    }
+}
+
 /// Leaves of some versions those that are also `valid`.
 pub fn narrow(versions: &mut RangeInclusive<u32>, valid: &RangeInclusive<u32>) {
     *versions = *versions.start().max(valid.start())..=*versions.end().min(valid.end());
@@ -90,17 +107,18 @@ fn recent_slot(ip: u64) -> usize {
 
 impl<'t> Blocks<'t> {
     pub fn new(code: &'t Code, space: SpaceId, version: u32, plan: ReplayPlan<'t>) -> Self {
-        let recent = vec![u32::MAX; RECENT].try_into().expect("the length is right");
-        Self {
-            code,
-            space,
-            version,
-            linked: None,
-            plan,
-            all: Vec::new(),
-            by_address: FxHashMap::default(),
-            recent,
-        }
+        Self::of(Lowered::new(version), code, space, plan)
+    }
+
+    /// Goes on with what was lowered for the same space and an equal plan.
+    pub fn of(lowered: Lowered, code: &'t Code, space: SpaceId, plan: ReplayPlan<'t>) -> Self {
+        let Lowered { version, linked, all, by_address, recent } = lowered;
+        Self { code, space, version, linked, plan, all, by_address, recent }
+    }
+
+    pub fn into_lowered(self) -> Lowered {
+        let Self { version, linked, all, by_address, recent, .. } = self;
+        Lowered { version, linked, all, by_address, recent }
     }
 
     /// None yet, for the same code and another plan.

@@ -14,6 +14,7 @@ mod error;
 mod excerpt;
 mod player;
 mod records;
+mod shelf;
 mod source;
 mod stepper;
 #[cfg(test)]

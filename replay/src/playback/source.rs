@@ -2,17 +2,17 @@
 
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
 use rewake_formats::trace::{AccessKind, Code, Segment, SiteId, SpaceId, Trace};
 use rewake_isa::{Log, Machine, Progress};
 use rustc_hash::FxHashMap;
 
 use super::{
-    blocks::{self, Blocks, ReplayPlan},
+    blocks::{self, Blocks, Lowered, ReplayPlan},
     clues,
     columns::exchange,
     compiled::Units,
     player::{Bookmark, Observer, Player},
+    shelf::{Purpose, Shelf, Shelves},
 };
 use crate::events::{
     Batch, Batches, Call, CallKind, Event, Limit, Probe, Program, Snapshot, Source, SourceError,
@@ -32,12 +32,19 @@ pub struct Replay<'t> {
     transfers: OnceLock<Transfers>,
     mpi: OnceLock<Functions>,
     units: Units,
+    shelves: Shelves,
 }
 
 impl<'t> Replay<'t> {
     /// A source that replays the trace's segments, and checks them as it goes.
     pub fn new(trace: &'t Trace) -> Self {
-        Self { trace, transfers: OnceLock::new(), mpi: OnceLock::new(), units: Units::new() }
+        Self {
+            trace,
+            transfers: OnceLock::new(),
+            mpi: OnceLock::new(),
+            units: Units::new(),
+            shelves: Shelves::default(),
+        }
     }
 
     /// The same, but a block is compiled once it has run so many times. No event depends on that.
@@ -66,32 +73,30 @@ impl Source for Replay<'_> {
             wants.calls.then(|| self.transfers.get_or_init(|| Transfers::new(self.trace, program)));
         let mpi = wants.clues.then(|| self.mpi.get_or_init(|| Functions::new(self.trace)));
         let planner = Planner { units: &self.units, program, wants, transfers, mpi };
-        let player = Player::new(self.trace, segment, planner.plan(false))?;
+        let mut player = Player::new(self.trace, segment, planner.plan(false))?;
         let calls = transfers.map(|transfers| Calls::new(self.trace, transfers, segment));
-        let Blocks { code, space, .. } = player.blocks;
-        let shelf = Arc::new(Shelf { planner, code, space, spare: Mutex::default() });
-        Ok(Box::new(SegmentBatches { player: Some(player), shelf, calls, limit: Limit::NONE }))
+        let Blocks { code, space, version, .. } = player.blocks;
+        let mirror_bits = player.machine.mirror.bits();
+        let shelf = self.shelves.get(Purpose { space, mirror_bits, wants: wants.clone() });
+        let supply = Supply { planner, code, space, shelf };
+        player.exchange_blocks(supply.take(false, version));
+        Ok(Box::new(SegmentBatches { player: Some(player), supply, calls, limit: Limit::NONE }))
     }
 }
 
-/// Blocks that the readers of one segment are done with, so that the next need not lower them again.
-struct Shelf<'a> {
+/// Where a reader gets its blocks.
+#[derive(Clone)]
+struct Supply<'a> {
     planner: Planner<'a>,
     code: &'a Code,
     space: SpaceId,
-    /// Each with whether it is for skimming.
-    spare: Mutex<Vec<(bool, Blocks<'a>)>>,
+    shelf: Arc<Shelf>,
 }
 
-impl<'a> Shelf<'a> {
-    /// Compiled blocks count on code that lasts from their version on, so they cannot go back.
+impl<'a> Supply<'a> {
     fn take(&self, skims: bool, version: u32) -> Blocks<'a> {
-        let mut spare = self.spare.lock();
-        let fits = |(kind, blocks): &(bool, Blocks)| *kind == skims && blocks.version <= version;
-        let Some(index) = spare.iter().rposition(fits) else {
-            return Blocks::new(self.code, self.space, version, self.planner.plan(skims));
-        };
-        let (_, mut blocks) = spare.remove(index);
+        let lowered = self.shelf.take(skims, version).unwrap_or_else(|| Lowered::new(version));
+        let mut blocks = Blocks::of(lowered, self.code, self.space, self.planner.plan(skims));
         if blocks.version != version {
             blocks.set_version(version);
         }
@@ -138,21 +143,22 @@ impl<'a> Planner<'a> {
 struct SegmentBatches<'a> {
     /// None only while it is dropped.
     player: Option<Player<'a>>,
-    shelf: Arc<Shelf<'a>>,
+    supply: Supply<'a>,
     calls: Option<Calls<'a>>,
     limit: Limit,
 }
 
 impl Drop for SegmentBatches<'_> {
     fn drop(&mut self) {
-        let blocks = self.player.take().map(|player| (self.limit.skims, player.blocks));
-        self.shelf.spare.lock().extend(blocks);
+        if let Some(player) = self.player.take() {
+            self.supply.shelf.put(self.limit.skims, player.blocks.into_lowered());
+        }
     }
 }
 
 struct Paused<'a> {
     bookmark: Bookmark<'a>,
-    shelf: Arc<Shelf<'a>>,
+    supply: Supply<'a>,
     calls: Option<Calls<'a>>,
 }
 
@@ -162,10 +168,10 @@ impl<'a> Snapshot<'a> for Paused<'a> {
     }
 
     fn resume(&self) -> Box<dyn Batches<'a> + 'a> {
-        let blocks = self.shelf.take(false, self.bookmark.version);
+        let blocks = self.supply.take(false, self.bookmark.version);
         Box::new(SegmentBatches {
             player: Some(self.bookmark.resume(blocks)),
-            shelf: self.shelf.clone(),
+            supply: self.supply.clone(),
             calls: self.calls.clone(),
             limit: Limit::NONE,
         })
@@ -235,7 +241,7 @@ impl<'a> Calls<'a> {
 impl<'a> Batches<'a> for SegmentBatches<'a> {
     fn fill(&mut self, batch: &mut Batch) -> Result<bool, SourceError> {
         let player = self.player.as_mut().expect("it has not been dropped");
-        let planner = self.shelf.planner;
+        let planner = self.supply.planner;
         let mut filler = Filler {
             batch,
             program: planner.program,
@@ -259,15 +265,15 @@ impl<'a> Batches<'a> for SegmentBatches<'a> {
         let player = self.player.as_mut().expect("it has not been dropped");
         let skimmed = std::mem::replace(&mut self.limit, limit).skims;
         if skimmed != limit.skims {
-            let blocks = self.shelf.take(limit.skims, player.blocks.version);
+            let blocks = self.supply.take(limit.skims, player.blocks.version);
             let earlier = player.exchange_blocks(blocks);
-            self.shelf.spare.lock().push((skimmed, earlier));
+            self.supply.shelf.put(skimmed, earlier.into_lowered());
         }
     }
 
     fn snapshot(&mut self) -> Arc<dyn Snapshot<'a> + 'a> {
         let bookmark = self.player.as_mut().expect("it has not been dropped").bookmark();
-        Arc::new(Paused { bookmark, shelf: self.shelf.clone(), calls: self.calls.clone() })
+        Arc::new(Paused { bookmark, supply: self.supply.clone(), calls: self.calls.clone() })
     }
 }
 
