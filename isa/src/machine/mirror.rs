@@ -1,14 +1,11 @@
 //! The mirror: a thread's copy of the memory that it has touched, indexed by low address bits.
 
-use std::{collections::BTreeMap, mem::ManuallyDrop, sync::Arc};
+use std::mem::ManuallyDrop;
 
-/// Memory is allocated in granules of this size. Smaller ones would need a second level of table.
-const GRANULE: usize = 1 << 16;
+use super::granule::{self, Bytes, GRANULE, Granules};
 
 /// Enough for 32 bits, and one for accesses that run over the end.
 const GRANULES: usize = (1 << 16) + 1;
-
-type Granule = Box<[u8; GRANULE]>;
 
 /// A sparse array of up to 2^32 bytes, all zero at first.
 ///
@@ -16,7 +13,7 @@ type Granule = Box<[u8; GRANULE]>;
 pub struct Mirror {
     /// Those that it has touched since the last snapshot, and their numbers.
     /// Dropping goes by those numbers, since a look at every entry outlasts a short thread.
-    granules: Box<[Option<ManuallyDrop<Granule>>; GRANULES]>,
+    granules: Box<[Option<ManuallyDrop<Bytes>>; GRANULES]>,
     allocated: Vec<u32>,
     frozen: Frozen,
     exhausted: bool,
@@ -26,19 +23,19 @@ pub struct Mirror {
 /// Doing so only for stores would need a second table, or a test in each compiled store.
 #[derive(Clone)]
 pub(super) struct Frozen {
-    granules: BTreeMap<u32, Arc<Granule>>,
+    granules: Granules,
     mask: u32,
 }
 
 impl Default for Frozen {
     fn default() -> Self {
-        Self { granules: BTreeMap::new(), mask: u32::MAX }
+        Self { granules: Granules::default(), mask: u32::MAX }
     }
 }
 
 impl Frozen {
     pub(super) fn size(&self) -> u64 {
-        (self.granules.len() * GRANULE) as u64
+        (self.granules.count() * GRANULE) as u64
     }
 }
 
@@ -52,20 +49,20 @@ impl Mirror {
 
     /// Makes it all zeros, and 2^`bits` bytes large. `bits` is from 12 to 32.
     pub fn reset(&mut self, bits: u8) {
-        self.take_allocated().for_each(drop);
-        self.frozen = Frozen { granules: BTreeMap::new(), mask: u32::MAX >> (32 - bits) };
+        self.take_allocated().for_each(|(_, bytes)| granule::release(bytes));
+        self.frozen = Frozen { granules: Granules::default(), mask: u32::MAX >> (32 - bits) };
         self.exhausted = false;
     }
 
     /// All that it holds now.
     pub(super) fn freeze(&mut self) -> &Frozen {
-        let touched = Vec::from_iter(self.take_allocated());
-        let shared = touched.into_iter().map(|(number, granule)| (number, Arc::new(granule)));
-        self.frozen.granules.extend(shared);
+        for (number, bytes) in Vec::from_iter(self.take_allocated()) {
+            self.frozen.granules.insert(number, bytes);
+        }
         &self.frozen
     }
 
-    fn take_allocated(&mut self) -> impl Iterator<Item = (u32, Granule)> {
+    fn take_allocated(&mut self) -> impl Iterator<Item = (u32, Bytes)> {
         self.allocated.drain(..).filter_map(|number| {
             Some((number, ManuallyDrop::into_inner(self.granules[number as usize].take()?)))
         })
@@ -74,7 +71,7 @@ impl Mirror {
     /// The parts that may hold something other than zeros, ascending, each with its offset.
     pub fn parts(&mut self) -> impl Iterator<Item = (u64, &[u8])> {
         let granules = self.freeze().granules.iter();
-        granules.map(|(&number, granule)| (u64::from(number) * GRANULE as u64, &granule[..]))
+        granules.map(|(number, granule)| (u64::from(number) * GRANULE as u64, &granule[..]))
     }
 
     /// Whether memory ran out, so that some stores were lost.
@@ -159,11 +156,7 @@ impl Mirror {
 
     #[cold]
     fn allocate(&mut self, number: usize) {
-        let granule = match self.frozen.granules.remove(&(number as u32)).map(Arc::try_unwrap) {
-            Some(Ok(own)) => Some(own),
-            Some(Err(shared)) => granule(|bytes| bytes.extend_from_slice(&shared[..])),
-            None => granule(|bytes| bytes.resize(GRANULE, 0)),
-        };
+        let granule = self.frozen.granules.take(number as u32);
         self.exhausted |= granule.is_none();
         self.allocated.extend(granule.is_some().then_some(number as u32));
         self.granules[number] = granule.map(ManuallyDrop::new);
@@ -172,14 +165,6 @@ impl Mirror {
 
 impl Drop for Mirror {
     fn drop(&mut self) {
-        self.take_allocated().for_each(drop);
+        self.take_allocated().for_each(|(_, bytes)| granule::release(bytes));
     }
-}
-
-/// None if there is no memory for it.
-fn granule(fill: impl FnOnce(&mut Vec<u8>)) -> Option<Granule> {
-    let mut bytes = Vec::new();
-    bytes.try_reserve_exact(GRANULE).ok()?;
-    fill(&mut bytes);
-    bytes.try_into().ok()
 }

@@ -1,6 +1,7 @@
 //! The state of one thread: registers, flags and mirror.
 
 mod flags;
+mod granule;
 mod mirror;
 mod snapshot;
 mod watch;

@@ -17,7 +17,7 @@ pub struct MachineSnapshot {
 }
 
 impl Machine {
-    /// Keeps its state. The cost follows the number of the mirror's granules, not their bytes.
+    /// Keeps its state. The cost follows the granules that it has touched since the last time.
     pub fn snapshot(&mut self) -> MachineSnapshot {
         let Self { general, vectors, flags, backwards, elements, ip, mxcsr, .. } = *self;
         let mirror = self.mirror.freeze().clone();
