@@ -48,9 +48,10 @@ impl Thread {
 
     /// Follows some of a batch's blocks only into and out of libraries.
     pub fn skim(&mut self, batch: &Batch, blocks: Range<usize>, tags: &Tags) {
+        let mut depth_at = batch.depths();
         let mut pass = |index: usize| {
             let outline = Outline::of(batch.blocks[index], tags);
-            self.visits.enter(&outline, || batch.depth_at(index));
+            self.visits.enter(&outline, || depth_at(index));
             self.visits.leave(&outline);
             outline.role
         };
@@ -68,9 +69,10 @@ impl Thread {
     /// Tags some of the batch's blocks, and returns how many probed words they have.
     pub fn run(&mut self, blocks: Range<usize>, all_words: &[u64], run: &mut Run) -> usize {
         let mut words = all_words;
+        let mut depth_at = run.batch.depths();
         for index in blocks {
             let plan = run.plans.of(run.batch.blocks[index]);
-            self.visits.enter(&plan.outline, || run.batch.depth_at(index));
+            self.visits.enter(&plan.outline, || depth_at(index));
             let library = self.visits.current(plan.outline.role).map(|visit| run.tag_of(visit));
             for step in &plan.steps {
                 run.step(self, step, library.unwrap_or(Tag::of(step.site)), words);

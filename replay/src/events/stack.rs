@@ -95,9 +95,17 @@ impl Batch {
         from + self.stack[from + 1..].iter().take_while(|change| change.block <= block).count()
     }
 
-    /// How many frames there are while a block runs.
-    pub fn depth_at(&self, block: usize) -> u32 {
-        self.stack[self.stack.partition_point(|change| change.block as usize <= block) - 1].depth
+    /// Tells how many frames there are while each of some blocks runs. They must ascend.
+    #[inline]
+    pub fn depths(&self) -> impl FnMut(usize) -> u32 {
+        let mut last = None;
+        move |block| {
+            let block = block as u32;
+            let search = || self.stack.partition_point(|change| change.block <= block) - 1;
+            let change = last.map_or_else(search, |last| self.change_at(last, block));
+            last = Some(change);
+            self.stack[change].depth
+        }
     }
 
     /// The blocks between a change and the next.
