@@ -1,8 +1,8 @@
 //! What x86-64 instructions read, write and compute.
 //!
 //! One table holds a row for each modelled instruction. [`Routine`] lowers instructions through it
-//! to small operations, and a [`Machine`] runs those against its registers and [`Mirror`]. A
-//! [`Compiler`] makes hot blocks quicker. No result depends on the CPU that computes it.
+//! to small operations, and a [`Machine`] runs those against its registers and [`Mirror`].
+//! [`Linked`] compiles hot blocks. No result depends on the CPU that computes it.
 //! `docs/instructions.md` explains how to add a row.
 //!
 //! [`syscalls`] says what each system call does to the memory of its caller.
@@ -19,7 +19,9 @@ pub mod syscalls;
 mod table;
 mod transfer;
 
-pub use compiler::{BasicBlock, Compiler, Duties, Entry, Linked, Progress, Unit, may_read_flags};
+pub use compiler::{
+    BasicBlock, Duties, Entry, Linked, MAX_UNIT_LENGTH, Progress, can_compile, may_read_flags,
+};
 pub use machine::{
     Access, AccessKind, Block, Log, Machine, MachineSnapshot, Mirror, Transfer, Watch,
 };

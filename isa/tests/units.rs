@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, IcedError, code_asm::*};
-use rewake_isa::{BasicBlock, Compiler, Duties, Linked, Machine, Probe, Routine, Step, Style};
+use rewake_isa::{BasicBlock, Duties, Linked, Machine, Probe, Routine, Step, Style};
 
 const CODE: u64 = 0x40_0000;
 const BLOCKS: usize = 7;
@@ -63,7 +63,6 @@ fn machine(mut random: fastrand::Rng, mirror_bits: u8) -> Machine {
 
 #[test]
 fn a_unit_does_what_the_interpreter_does() {
-    let compiler = Compiler::new().unwrap();
     let mut compiled_instructions = 0;
     for seed in 0..120 {
         let mut random = fastrand::Rng::with_seed(seed);
@@ -88,8 +87,8 @@ fn a_unit_does_what_the_interpreter_does() {
         let jumps = |step: &Step| step.instruction.flow_control() != FlowControl::Next;
         let block = |steps: &[Step]| BasicBlock { steps: steps.into(), duties };
         let blocks = Vec::from_iter(steps.split_inclusive(jumps).map(block));
-        let mut linked = Linked::new(&compiler).unwrap();
-        let entry = linked.add(compiler.compile(&blocks).unwrap().into()).unwrap();
+        let mut linked = Linked::new().expect("the host is x86-64-v3");
+        let entry = linked.compile(&blocks).unwrap();
 
         let [mut expected, mut found] = [(); 2].map(|()| machine(random.clone(), mirror_bits));
         (0..INSTRUCTIONS).for_each(|_| _ = interpret(&mut expected));

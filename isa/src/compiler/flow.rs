@@ -1,348 +1,260 @@
 //! How a unit is entered and left.
 //!
-//! A unit takes the machine and the address that is to run. It ends with a tail call of whichever
-//! unit the link table has for the next address. That may be the wrong one, so each checks first.
-//! The chain returns 0 if it ended between two units, and else names a unit and one of its stops.
+//! A unit ends with a jump to the next, whose address in the program `POINTER` holds. A direct jump finds
+//! it in a cell of its own. An indirect one takes whichever unit the table of links has for the address.
+//! That may be the wrong one, so it enters at a check.
 
-use std::mem::offset_of;
-
-use cranelift_codegen::{
-    cursor::{Cursor, FuncCursor},
-    ir::{
-        AbiParam, Block, Function, InstBuilder, Signature, UserFuncName, Value, condcodes::IntCC,
-        types::*,
-    },
-    isa::CallConv,
-};
-use iced_x86::{FlowControl, Mnemonic, OpKind};
+use iced_x86::{ConditionCode, FlowControl, Mnemonic, OpKind};
 
 use super::{
-    Begun, Frame, Stop,
-    emitter::{Emitter, Path, unaligned},
-    flags::{Pending, live_before},
-    native::{self, LINKS},
+    actions::Action,
+    assembler::{Label, at, at_sum, emit},
+    emitter::{Emitter, Path, Position},
+    flags::live_before,
+    frame::local,
+    halts::{Begun, Halt, Stop},
+    instructions::Pushed,
+    links::LINKS,
+    registers::{CURSOR, POINTER, SCRATCH, STACK, low},
 };
-use crate::{
-    Machine, Probe, Routine, Step, Style,
-    op::RSP,
-    table::{STATUS_FLAGS, is_in_memory},
-};
-
-const BUDGET: usize = Machine::FRAME + offset_of!(Frame, budget);
+use crate::{Block, Probe, Routine, Step, Style, table::STATUS_FLAGS};
 
 /// Where control goes after a block's last instruction.
 enum Exit {
     Next,
     Direct(u64),
-    Conditional(Value, u64),
-    Computed(Value),
-}
-
-fn signature(convention: CallConv, parameters: usize, results: usize) -> Signature {
-    let words = |count| vec![AbiParam::new(I64); count];
-    Signature { params: words(parameters), returns: words(results), call_conv: convention }
-}
-
-fn unit_signature() -> Signature {
-    signature(CallConv::Tail, 2, 1)
-}
-
-fn begin(signature: Signature) -> (Function, Block, Vec<Value>) {
-    let count = signature.params.len();
-    let mut function = Function::with_name_signature(UserFuncName::default(), signature);
-    let entry = function.dfg.make_block();
-    function.layout.append_block(entry);
-    let parameters = (0..count).map(|_| function.dfg.append_block_param(entry, I64)).collect();
-    (function, entry, parameters)
-}
-
-pub fn unit_function() -> Function {
-    begin(unit_signature()).0
-}
-
-/// Takes a unit's arguments and then the unit, in the host's convention.
-pub fn enter(convention: CallConv) -> Function {
-    let (mut function, entry, parameters) = begin(signature(convention, 3, 1));
-    let unit = function.import_signature(unit_signature());
-    let mut at = FuncCursor::new(&mut function).at_bottom(entry);
-    let call = at.ins().call_indirect(unit, parameters[2], &parameters[..2]);
-    let result = at.func.dfg.first_result(call);
-    at.ins().return_(&[result]);
-    function
-}
-
-/// Stands in for the unit of an address that has none.
-pub fn leave() -> Function {
-    let (mut function, entry, parameters) = begin(unit_signature());
-    leave_at(&mut FuncCursor::new(&mut function).at_bottom(entry), parameters[0], parameters[1]);
-    function
-}
-
-fn leave_at(at: &mut FuncCursor, machine: Value, ip: Value) {
-    at.ins().store(unaligned(), ip, machine, offset_of!(Machine, ip) as i32);
-    let zero = at.ins().iconst(I64, 0);
-    at.ins().return_(&[zero]);
+    Conditional,
+    /// To the address in `POINTER`.
+    Computed,
 }
 
 impl Emitter<'_> {
-    /// Emits the whole unit.
-    pub fn unit(&mut self) {
-        let heads = Vec::from_iter((0..self.paths.blocks.len()).map(|it| self.paths.is_head(it)));
-        self.heads = heads.into_iter().map(|is_head| is_head.then(|| self.new_block())).collect();
-        self.check_address();
+    /// Emits the whole unit, and returns the offset of its code after the check of the address.
+    pub fn unit(&mut self) -> usize {
+        let heads = (0..self.paths.blocks.len()).map(|index| self.paths.is_head(index));
+        self.heads = heads.map(|is_head| is_head.then(|| self.code.label())).collect();
+        let other = self.code.label();
+        self.constant(SCRATCH, self.paths.blocks[0].ip());
+        emit!(self, Cmp_r64_rm64, POINTER, SCRATCH);
+        self.code.jump_if(ConditionCode::ne, other);
+        let start = self.code.length();
         for (index, head) in self.heads.clone().into_iter().enumerate() {
             let Some(head) = head else { continue };
-            self.at.goto_bottom(head);
+            self.code.bind(head);
             self.path = Path::default();
             self.block(index);
         }
-        if let Some(end) = self.end {
-            let name = self.at.func.dfg.append_block_param(end, I64);
-            self.at.goto_bottom(end);
-            self.at.ins().return_(&[name]);
+        self.code.bind(other);
+        emit!(self, Jmp_rm64, local!(frame.leave));
+        for (label, name) in std::mem::take(&mut self.stubs) {
+            self.code.bind(label);
+            self.halt(name);
         }
+        start
     }
 
     /// Emits a block, and the rest of its tree.
-    fn block(&mut self, number: usize) {
-        let block = &self.paths.blocks[number];
-        self.steps = &block.steps;
-        self.duties = block.duties;
-        let leaves_flags = self.duties.flags_at_next || self.duties.flags_at_target;
-        let mut live = vec![if leaves_flags { STATUS_FLAGS } else { 0 }; self.steps.len() + 1];
-        for (index, step) in self.steps.iter().enumerate().rev() {
+    fn block(&mut self, block: usize) {
+        self.at.block = block;
+        let (steps, duties) = (self.steps(), self.duties());
+        let leaves_flags = duties.flags_at_next || duties.flags_at_target;
+        let mut live = vec![if leaves_flags { STATUS_FLAGS } else { 0 }; steps.len() + 1];
+        for (index, step) in steps.iter().enumerate().rev() {
             live[index] = live_before(&step.instruction, live[index + 1]);
         }
         let mut exit = Exit::Next;
-        let mut slot = None;
-        for (index, step) in self.steps.iter().enumerate() {
+        for (index, step) in steps.iter().enumerate() {
             assert!(matches!(exit, Exit::Next), "only the last instruction of a block may jump");
-            self.index = index;
-            self.live_before = live[index];
-            self.live_after = live[index + 1];
-            self.stop = None;
-            self.logged_before = self.path.logged;
+            let (live_before, live_after) = (live[index], live[index + 1]);
+            let logged = self.path.logged;
+            self.at = Position { block, index, live_before, live_after, stop: None, logged };
             if index == 0 {
-                self.check_budget(number);
+                self.check_budget();
             }
             self.probe(step.probe);
-            if step.instruction.flow_control() != FlowControl::Next {
-                let returns = step.instruction.mnemonic() == Mnemonic::Ret;
-                slot = returns.then(|| self.general(RSP.into()));
-                exit = self.transfer();
-            } else if self.integer().or_else(|| self.vector()).is_none() {
-                self.interpret();
+            match &self.study().action {
+                Action::Nothing => {}
+                Action::Lea => self.lea(),
+                Action::Push => self.push_operand(),
+                &Action::Pop(into) => self.pop(into),
+                Action::Direct(direct) => self.direct(direct),
+                Action::Transfer => exit = self.transfer(),
+                Action::Detour => exit = self.detour(),
             }
+            self.path.windows.follow(self.study().change);
         }
-        self.epilogue(exit, slot);
+        self.epilogue(exit);
     }
 
-    fn check_address(&mut self) {
-        let entry = self.at.current_block().expect("the function has begun");
-        let wanted = self.at.func.dfg.block_params(entry)[1];
-        let other = self.new_block();
-        let head = self.heads[0].expect("the first block is a head");
-        let own = self.constant(I64, self.steps[0].instruction.ip());
-        let is_own = self.at.ins().icmp(IntCC::Equal, wanted, own);
-        self.at.ins().brif(is_own, head, &[], other, &[]);
-        self.at.func.layout.set_cold(other);
-        self.at.goto_bottom(other);
-        leave_at(&mut self.at, self.machine, wanted);
-    }
-
-    fn check_budget(&mut self, block: usize) {
-        if self.path.retired + self.steps.len() as u32 > self.path.prepaid {
-            self.path.prepaid = self.path.retired + self.paths.prepaid(block);
-            let budget = self.field(I64, BUDGET);
-            let needed = self.constant(I64, self.path.prepaid.into());
-            let is_enough = self.at.ins().icmp(IntCC::SignedGreaterThanOrEqual, budget, needed);
-            self.stop_unless(is_enough);
+    fn check_budget(&mut self) {
+        if self.path.retired + self.steps().len() as u32 > self.path.prepaid {
+            self.path.prepaid = self.path.retired + self.paths.prepaid(self.at.block);
+            self.vacate_flags(self.at.live_before != 0);
+            emit!(self, Cmp_rm64_imm32, local!(frame.budget), self.path.prepaid as i32);
+            self.stop_if(ConditionCode::l);
         }
     }
 
-    fn new_block(&mut self) -> Block {
-        let block = self.at.func.dfg.make_block();
-        self.at.func.layout.append_block(block);
-        block
+    /// Stops before the current instruction, which must have changed nothing yet. The flags must have
+    /// been vacated.
+    pub fn stop_if(&mut self, condition: ConditionCode) {
+        let stop = self.at.stop.unwrap_or_else(|| self.new_stub());
+        self.code.jump_if(condition, *self.at.stop.insert(stop));
     }
 
-    /// Stops before the current instruction if a value is zero. It must have changed nothing yet.
-    pub fn stop_unless(&mut self, value: Value) {
-        self.write_back();
-        let here = self.at.position();
-        let next = self.new_block();
-        let stop = self.stop.unwrap_or_else(|| {
-            let stop = self.new_block();
-            self.at.func.layout.set_cold(stop);
-            self.at.goto_bottom(stop);
-            if self.live_before != 0 {
-                self.store_flags();
-            }
-            self.return_stop(self.instruction().ip(), self.index);
-            stop
-        });
-        self.stop = Some(stop);
-        self.at.set_position(here);
-        self.at.ins().brif(value, next, &[], stop, &[]);
-        self.at.goto_bottom(next);
+    fn new_stub(&mut self) -> Label {
+        let name = self.new_stop(self.instruction().ip(), self.at.index);
+        let label = self.code.label();
+        self.stubs.push((label, name));
+        label
     }
 
-    /// `length` instructions of the current block have retired.
-    fn return_stop(&mut self, ip: u64, length: usize) {
-        // All stops share the code that restores the host's registers.
-        let end = self.end.unwrap_or_else(|| self.new_block());
-        self.at.func.layout.set_cold(*self.end.insert(end));
-        let name = self.constant(I64, u64::from(self.id) << 32 | self.stops.len() as u64);
-        self.at.ins().jump(end, &[name.into()]);
-        let block = self.steps[..length].last().map(|last| Begun {
-            block: crate::Block { tag: self.steps[0].tag, length: length as u32 },
-            is_logged: self.duties.log_block,
+    /// Names a stop after `length` instructions of the current block.
+    fn new_stop(&mut self, ip: u64, length: usize) -> u32 {
+        let block = self.steps()[..length].last().map(|last| Begun {
+            block: Block { tag: self.steps()[0].tag, length: length as u32 },
+            is_logged: self.duties().log_block,
             last_tag: last.tag,
         });
         let retired = self.path.retired + length as u32;
-        self.stops.push(Stop { ip, retired, logged: self.logged_before, block });
+        self.halts.push(Halt::Stop(Stop { ip, retired, logged: self.at.logged, block }));
+        self.halts.len() as u32
+    }
+
+    /// Returns to the caller. Halts are named from 1.
+    fn halt(&mut self, name: u32) {
+        self.constant(SCRATCH, name.into());
+        emit!(self, Jmp_rm64, local!(frame.exit));
     }
 
     /// Has the interpreter run the current instruction.
-    fn interpret(&mut self) {
-        let step = Step { probe: Probe::default(), ..self.steps[self.index] };
-        let instruction = &step.instruction;
-        let may_access =
-            instruction.op_kinds().any(is_in_memory) || instruction.is_stack_instruction();
-        let (style, run) = match self.duties.log_accesses && may_access {
-            true => (Style::Watched, native::interpret_logged as native::Interpret),
-            false => (Style::Quick, native::interpret as native::Interpret),
-        };
-        if self.live_before != 0 {
-            self.store_flags();
-        }
-        self.write_back();
+    fn detour(&mut self) -> Exit {
+        let step = Step { probe: Probe::default(), ..*self.step() };
+        let style = if self.duties().log_accesses { Style::Watched } else { Style::Quick };
+        self.vacate_flags(self.at.live_before != 0);
         self.commit();
+        self.halt(self.halts.len() as u32 + 1);
         let routine = Box::new(Routine::new(&[step], style));
-        let arguments = [self.machine, self.constant(I64, &raw const *routine as u64)];
-        self.interpreted.push(routine);
-        let signature =
-            self.at.func.import_signature(signature(self.isa.default_call_conv(), 2, 0));
-        let run = self.constant(I64, run as usize as u64);
-        self.at.ins().call_indirect(signature, run, &arguments);
-        self.forget();
+        let offset = self.code.length() as u32;
+        self.halts.push(Halt::Detour { routine, unit: self.unit, offset });
+        self.path =
+            Path { retired: self.path.retired, prepaid: self.path.prepaid, ..Path::default() };
+        match step.instruction.flow_control() {
+            FlowControl::Next => Exit::Next,
+            _ => Exit::Computed,
+        }
     }
 
     fn transfer(&mut self) -> Exit {
         let instruction = self.instruction();
-        let target = instruction.near_branch_target();
+        let is_direct = instruction.op0_kind() == OpKind::NearBranch64;
         match instruction.mnemonic() {
-            _ if instruction.is_jcc_short_or_near() => {
-                Exit::Conditional(self.condition(instruction.condition_code()), target)
-            }
-            Mnemonic::Jmp | Mnemonic::Call => {
-                let exit = match instruction.op0_kind() {
-                    OpKind::NearBranch64 => Exit::Direct(target),
-                    _ => Exit::Computed(self.read(0)),
-                };
-                if instruction.mnemonic() == Mnemonic::Call {
-                    let next = self.constant(I64, instruction.next_ip());
-                    self.push(next);
-                }
-                exit
+            Mnemonic::Call if is_direct => self.push(Pushed::Constant(instruction.next_ip())),
+            Mnemonic::Call => {
+                self.hold_operand();
+                self.push(Pushed::Constant(instruction.next_ip()));
+                emit!(self, Mov_r64_rm64, POINTER, local!(held));
             }
             Mnemonic::Ret => {
-                let top = self.general(RSP.into());
-                Exit::Computed(self.pop(top, instruction.stack_pointer_increment() as u64))
+                self.read_operand();
+                emit!(self, Lea_r64_m, STACK, at(STACK, instruction.stack_pointer_increment()));
             }
+            Mnemonic::Jmp if is_direct => {}
+            Mnemonic::Jmp => self.read_operand(),
             _ => {
-                self.interpret();
-                Exit::Computed(self.field(I64, offset_of!(Machine, ip)))
+                self.provide_flags();
+                return Exit::Conditional;
+            }
+        }
+        if is_direct { Exit::Direct(instruction.near_branch_target()) } else { Exit::Computed }
+    }
+
+    fn epilogue(&mut self, exit: Exit) {
+        let (instruction, duties) = (self.instruction(), self.duties());
+        if let Exit::Next = exit {
+            // The caller may have to join this block with the next in its log.
+            self.vacate_flags(duties.flags_at_next);
+            self.at.logged = self.path.logged;
+            let name = self.new_stop(instruction.next_ip(), self.steps().len());
+            return self.halt(name);
+        }
+        self.path.retired += self.steps().len() as u32;
+        if duties.log_block {
+            self.log_block();
+        }
+        match exit {
+            Exit::Next => unreachable!("it returned above"),
+            Exit::Direct(target) => self.go_to(target, duties.flags_at_target),
+            Exit::Conditional => self.fork(),
+            Exit::Computed => {
+                if duties.log_transfer {
+                    self.log_transfer(instruction.stack_pointer_increment().max(0));
+                }
+                self.end_path(duties.flags_at_target || duties.flags_at_next);
+                emit!(self, Mov_r32_rm32, low(SCRATCH, 4), low(POINTER, 4));
+                emit!(self, And_rm32_imm32, low(SCRATCH, 4), 2 * (LINKS as u32 - 1));
+                emit!(self, Mov_r64_rm64, CURSOR, local!(frame.links));
+                emit!(self, Mov_r64_rm64, SCRATCH, at_sum(CURSOR, SCRATCH, 4, 0));
+                emit!(self, Add_r64_rm64, SCRATCH, local!(frame.leave));
+                emit!(self, Jmp_rm64, SCRATCH);
             }
         }
     }
 
-    /// `slot` is where a return found its address.
-    fn epilogue(&mut self, exit: Exit, slot: Option<Value>) {
-        let next = self.instruction().next_ip();
-        self.write_back();
-        if let Exit::Next = exit {
-            // The caller may have to join this block with the next in its log.
-            if self.duties.flags_at_next {
-                self.store_flags();
-            }
-            self.logged_before = self.path.logged;
-            return self.return_stop(next, self.steps.len());
+    /// Emits both sides of a conditional jump, and first the likelier one.
+    fn fork(&mut self) {
+        let (mut jump, duties) = (*self.instruction(), self.duties());
+        let mut near = (jump.next_ip(), duties.flags_at_next);
+        let mut far = (jump.near_branch_target(), duties.flags_at_target);
+        let is_inside = |(ip, _)| self.paths.find(ip).is_some();
+        if is_inside(far) && (far.0 < near.0 || !is_inside(near)) {
+            (near, far) = (far, near);
+            jump.negate_condition_code();
         }
-        self.path.retired += self.steps.len() as u32;
-        if self.duties.log_block {
-            self.log_block();
-        }
-        let at_next = self.duties.flags_at_next;
-        let at_target = self.duties.flags_at_target;
-        match exit {
-            Exit::Next => unreachable!("it returned above"),
-            Exit::Direct(target) => self.go_to(target, at_target),
-            Exit::Conditional(is_taken, target) => {
-                let passed = self.new_block();
-                let taken = self.new_block();
-                self.at.ins().brif(is_taken, taken, &[], passed, &[]);
-                let fork = (self.steps, self.duties, self.index, self.path.clone());
-                self.at.goto_bottom(passed);
-                self.go_to(next, at_next);
-                (self.steps, self.duties, self.index, self.path) = fork;
-                self.at.goto_bottom(taken);
-                self.go_to(target, at_target);
-            }
-            Exit::Computed(target) => {
-                if self.duties.log_transfer {
-                    self.log_transfer(target, slot);
-                }
-                self.end_path(at_target || at_next);
-                let link = self.masked(target, 2 * (LINKS as u64 - 1));
-                let offset = self.shifted_left(link, 2);
-                self.chain(target, Some(offset), 0);
-            }
-        }
+        let label = self.code.label();
+        self.code.jump_if(jump.condition_code(), label);
+        let fork = (self.at, self.path.clone());
+        self.go_to(near.0, near.1);
+        (self.at, self.path) = fork;
+        self.code.bind(label);
+        self.go_to(far.0, far.1);
     }
 
     fn go_to(&mut self, target: u64, needs_flags: bool) {
-        let address = self.constant(I64, target);
-        if self.duties.log_transfer {
-            self.log_transfer(address, None);
+        let logs = self.duties().log_transfer;
+        if logs {
+            self.constant(POINTER, target);
+            self.log_transfer(0);
         }
         let is_call = self.instruction().mnemonic() == Mnemonic::Call;
         let inside = self.paths.find(target).filter(|_| !is_call);
         match inside.map(|index| (index, self.heads[index])) {
             Some((index, None)) => {
                 if !needs_flags {
-                    self.path.flags = Pending::Stored;
+                    self.vacate_flags(false);
                 }
                 self.block(index);
             }
             Some((_, Some(head))) => {
                 self.end_path(needs_flags);
-                self.at.ins().jump(head, &[]);
+                self.code.jump(head);
             }
             None => {
                 self.end_path(needs_flags);
-                self.chain(address, None, 8 * native::link_slot(target) as i32);
+                if !logs {
+                    self.constant(POINTER, target);
+                }
+                let cell = self.links.cell(target);
+                emit!(self, Mov_r64_rm64, SCRATCH, local!(frame.cells));
+                emit!(self, Jmp_rm64, at(SCRATCH, 8 * cell as i32));
             }
         }
     }
 
-    /// Enters in the machine all that the path has done.
+    /// Enters in the frame all that the path has done.
     fn end_path(&mut self, needs_flags: bool) {
-        if needs_flags {
-            self.store_flags();
-        }
+        self.vacate_flags(needs_flags);
         self.commit();
-        self.add_to_field(BUDGET, u64::from(self.path.retired).wrapping_neg());
-    }
-
-    /// Calls the unit whose link lies at the sum of two offsets in the table.
-    fn chain(&mut self, target: Value, variable: Option<Value>, constant: i32) {
-        let links = self.field(I64, Machine::FRAME + offset_of!(Frame, links));
-        let link = variable.map_or(links, |offset| self.at.ins().iadd(links, offset));
-        let distance = self.at.ins().load(I64, unaligned(), link, constant);
-        let leave = self.field(I64, Machine::FRAME + offset_of!(Frame, leave));
-        let unit = self.at.ins().iadd(leave, distance);
-        let signature = self.at.func.import_signature(unit_signature());
-        self.at.ins().return_call_indirect(signature, unit, &[self.machine, target]);
+        emit!(self, Sub_rm64_imm32, local!(frame.budget), self.path.retired as i32);
     }
 }

@@ -1,146 +1,161 @@
 //! What compiled code writes to the log.
 //!
-//! A path writes past the ends of the columns, and lengthens them only when it ends.
+//! A path writes past the ends of the columns, and lengthens them only when it ends. Only that changes
+//! the flags. All may change `SCRATCH` and `CURSOR`.
 
 use std::mem::{offset_of, take};
 
-use cranelift_codegen::ir::{InstBuilder, Value, types::*};
+use iced_x86::{EncodingKind, MemoryOperand, Register};
 
 use super::{
-    Frame,
-    emitter::{Emitter, unaligned},
-    memory::Place,
-    native::{ACCESSES, BLOCK_ENDS, BLOCKS, COLUMNS, Column, OPERANDS, TRANSFERS, WIDE},
+    actions::Touch,
+    assembler::{at, at_sum, emit},
+    emitter::Emitter,
+    frame::{ACCESSES, BLOCK_ENDS, BLOCKS, OPERANDS, TRANSFERS, WIDE, local},
+    registers::{CURSOR, POINTER, SCRATCH, STACK, low},
 };
-use crate::{Access, AccessKind, Block, Machine, Probe, Transfer, op::RSP};
-
-/// The address of each column's end, once it has been loaded.
-pub type Columns = [Option<Value>; COLUMNS];
-
-fn column_offset(column: usize) -> usize {
-    Machine::FRAME + offset_of!(Frame, columns) + column * size_of::<Column>()
-}
-
-fn length_offset(column: usize) -> usize {
-    column_offset(column) + offset_of!(Column, length)
-}
+use crate::{Access, AccessKind, Block, Probe, Transfer};
 
 impl Emitter<'_> {
-    pub fn log_access(&mut self, place: Place, kind: AccessKind, old: &[Value], new: &[Value]) {
-        if !self.duties.log_accesses {
+    /// Writes all of an access but what it stores.
+    pub fn log_before(&mut self, touch: Touch, place: MemoryOperand) {
+        if !self.duties().log_accesses {
             return;
         }
-        let old = self.keep(place, old);
-        let value = if kind == AccessKind::Load { old } else { self.keep(place, new) };
+        self.address(SCRATCH, touch.address);
+        self.put(ACCESSES, offset_of!(Access, address), SCRATCH);
+        self.keep(touch.size, place);
+        self.put(ACCESSES, offset_of!(Access, old), SCRATCH);
+        if touch.kind == AccessKind::Load {
+            self.put(ACCESSES, offset_of!(Access, value), SCRATCH);
+        }
         let field = |value: u64, offset: usize| value << (8 * (offset - offset_of!(Access, tag)));
-        let rest = u64::from(self.steps[self.index].tag)
-            | field(place.size as u64, offset_of!(Access, size))
-            | field(kind as u64, offset_of!(Access, kind));
-        let fields = [
-            (offset_of!(Access, address), place.address),
-            (offset_of!(Access, value), value),
-            (offset_of!(Access, old), old),
-            (offset_of!(Access, tag), self.constant(I64, rest)),
-        ];
-        self.append(ACCESSES, size_of::<Access>(), &fields);
+        let rest = u64::from(self.step().tag)
+            | field(touch.size as u64, offset_of!(Access, size))
+            | field(touch.kind as u64, offset_of!(Access, kind));
+        self.constant(SCRATCH, rest);
+        self.put(ACCESSES, offset_of!(Access, tag), SCRATCH);
     }
 
-    /// Content in the form that an [`Access`] has for it.
-    fn keep(&mut self, place: Place, content: &[Value]) -> Value {
-        if place.size <= 8 {
-            return self.resized(content[0], I64);
+    pub fn log_after(&mut self, touch: Touch, place: MemoryOperand) {
+        if !self.duties().log_accesses {
+            return;
         }
-        if self.duties.omit_wide {
-            return self.constant(I64, 0);
+        if touch.kind != AccessKind::Load {
+            self.keep(touch.size, place);
+            self.put(ACCESSES, offset_of!(Access, value), SCRATCH);
         }
-        let offset = self.rows::<u8>(WIDE);
-        let fields = Vec::from_iter((0..).step_by(16).zip(content.iter().copied()));
-        self.append(WIDE, place.size, &fields);
-        offset
+        self.count(ACCESSES, size_of::<Access>());
+    }
+
+    /// Has `SCRATCH` hold the content of a place, in the form that an [`Access`] has for it.
+    fn keep(&mut self, size: usize, place: MemoryOperand) {
+        match size {
+            1 => emit!(self, Movzx_r32_rm8, low(SCRATCH, 4), place),
+            2 => emit!(self, Movzx_r32_rm16, low(SCRATCH, 4), place),
+            4 => emit!(self, Mov_r32_rm32, low(SCRATCH, 4), place),
+            8 => emit!(self, Mov_r64_rm64, SCRATCH, place),
+            _ if self.duties().omit_wide => self.constant(SCRATCH, 0),
+            _ => {
+                for offset in (0..size).step_by(8) {
+                    let word = at(POINTER, place.displacement as i32 + offset as i32);
+                    emit!(self, Mov_r64_rm64, SCRATCH, word);
+                    self.put(WIDE, offset, SCRATCH);
+                }
+                self.rows::<u8>(WIDE);
+                self.count(WIDE, size);
+            }
+        }
     }
 
     pub fn probe(&mut self, probe: Probe) {
-        let mut fields = Vec::new();
-        let mut size = 0;
-        let mut push = |value, bytes| {
-            fields.push((size, value));
-            size += bytes;
-        };
         for number in (0..16).filter(|number| probe.general >> number & 1 != 0) {
-            push(self.general(number), 8);
+            let value = self.reading(number, SCRATCH);
+            self.put(OPERANDS, 0, value);
+            self.count(OPERANDS, 8);
         }
-        for number in (0..16).filter(|number| probe.vectors >> number & 1 != 0) {
-            let words = usize::from(probe.vector_words.min(4));
-            for half in 0..words.div_ceil(2) {
-                match self.half(number, half) {
-                    both if 2 * half + 1 < words => push(both, 16),
-                    both => push(self.at.ins().extractlane(both, 0), 8),
-                }
+        let size = 8 * usize::from(probe.vector_words.min(4));
+        // Intel's CPUs are slow to change between the two encodings.
+        let is_legacy = self.instruction().encoding() == EncodingKind::Legacy;
+        for number in (0..16).filter(|number| probe.vectors >> number & 1 != 0 && size > 0) {
+            // It may write more than it counts, for which the column has room.
+            let row = self.field(OPERANDS, 0);
+            match size {
+                17.. => emit!(self, VEX_Vmovups_ymmm256_ymm, row, Register::YMM0 + number),
+                _ if is_legacy => emit!(self, Movups_xmmm128_xmm, row, Register::XMM0 + number),
+                _ => emit!(self, VEX_Vmovups_xmmm128_xmm, row, Register::XMM0 + number),
             }
+            self.count(OPERANDS, size);
         }
-        self.append(OPERANDS, size, &fields);
     }
 
     /// Enters what was logged in the columns' lengths.
     pub fn commit(&mut self) {
         for (column, size) in take(&mut self.path.logged).into_iter().enumerate() {
             if size > 0 {
-                self.add_to_field(length_offset(column), size.into());
-                self.path.columns[column] = None;
+                emit!(self, Add_rm64_imm32, local!(frame.ends[column]), size as i32);
             }
         }
+        self.path.column = None;
     }
 
     /// Without accesses, the caller fills in where the blocks end.
     pub fn log_block(&mut self) {
-        let tag = self.constant(I32, self.steps[0].tag.into());
-        let length = self.constant(I32, self.steps.len() as u64);
-        let fields = [(offset_of!(Block, tag), tag), (offset_of!(Block, length), length)];
-        self.append(BLOCKS, size_of::<Block>(), &fields);
-        if self.duties.log_accesses {
-            let accesses = self.rows::<Access>(ACCESSES);
-            let accesses = self.resized(accesses, I32);
-            self.append(BLOCK_ENDS, size_of::<u32>(), &[(0, accesses)]);
+        let field = |value: usize, offset: usize| (value as u64) << (8 * offset);
+        let row = field(self.steps()[0].tag as usize, offset_of!(Block, tag))
+            | field(self.steps().len(), offset_of!(Block, length));
+        if self.duties().log_accesses {
+            self.rows::<Access>(ACCESSES);
+            self.put(BLOCK_ENDS, 0, low(SCRATCH, 4));
+            self.count(BLOCK_ENDS, size_of::<u32>());
         }
+        self.constant(SCRATCH, row);
+        self.put(BLOCKS, 0, SCRATCH);
+        self.count(BLOCKS, size_of::<Block>());
     }
 
-    pub fn log_transfer(&mut self, target: Value, slot: Option<Value>) {
-        let blocks = self.rows::<Block>(BLOCKS);
-        let fields = [
-            (offset_of!(Transfer, tag), self.constant(I32, self.steps[self.index].tag.into())),
-            (offset_of!(Transfer, blocks), self.resized(blocks, I32)),
-            (offset_of!(Transfer, slot), slot.unwrap_or_else(|| self.general(RSP.into()))),
-            (offset_of!(Transfer, target), target),
-        ];
-        self.append(TRANSFERS, size_of::<Transfer>(), &fields);
+    /// `POINTER` holds its target, and the stack pointer lies `popped` bytes above its slot.
+    pub fn log_transfer(&mut self, popped: i32) {
+        self.rows::<Block>(BLOCKS);
+        self.put(TRANSFERS, offset_of!(Transfer, blocks), low(SCRATCH, 4));
+        let tag = self.field(TRANSFERS, offset_of!(Transfer, tag));
+        emit!(self, Mov_rm32_imm32, tag, self.step().tag);
+        emit!(self, Lea_r64_m, SCRATCH, at(STACK, -popped));
+        self.put(TRANSFERS, offset_of!(Transfer, slot), SCRATCH);
+        self.put(TRANSFERS, offset_of!(Transfer, target), POINTER);
+        self.count(TRANSFERS, size_of::<Transfer>());
     }
 
-    /// How many a column has by now.
-    fn rows<T>(&mut self, column: usize) -> Value {
+    /// Has `SCRATCH` hold how many rows a column has by now.
+    fn rows<T>(&mut self, column: usize) {
         const { assert!(size_of::<T>().is_power_of_two()) };
-        let mut rows = self.field(I64, length_offset(column));
+        let end = self.field(column, 0).displacement as i32;
+        emit!(self, Mov_r64_rm64, SCRATCH, local!(frame.negated_starts[column]));
+        emit!(self, Lea_r64_m, SCRATCH, at_sum(CURSOR, SCRATCH, 1, end));
         if size_of::<T>() > 1 {
-            rows = self.shifted_right(rows, size_of::<T>().ilog2());
+            emit!(self, VEX_Rorx_r64_rm64_imm8, SCRATCH, SCRATCH, size_of::<T>().ilog2());
         }
-        self.plus(rows, u64::from(self.path.logged[column]) / size_of::<T>() as u64)
     }
 
-    /// Writes a row of `size` bytes.
-    fn append(&mut self, column: usize, size: usize, fields: &[(usize, Value)]) {
-        let start = self.path.logged[column] as i32;
-        for &(offset, value) in fields {
-            let end = self.column_end(column);
-            self.at.ins().store(unaligned(), value, end, start + offset as i32);
+    /// Writes a register of 4 or 8 bytes to a column's next row.
+    fn put(&mut self, column: usize, offset: usize, value: Register) {
+        let field = self.field(column, offset);
+        match value.size() {
+            4 => emit!(self, Mov_rm32_r32, field, value),
+            _ => emit!(self, Mov_rm64_r64, field, value),
         }
+    }
+
+    /// A place in a column's next row.
+    fn field(&mut self, column: usize, offset: usize) -> MemoryOperand {
+        if self.path.column != Some(column) {
+            emit!(self, Mov_r64_rm64, CURSOR, local!(frame.ends[column]));
+            self.path.column = Some(column);
+        }
+        at(CURSOR, self.path.logged[column] as i32 + offset as i32)
+    }
+
+    fn count(&mut self, column: usize, size: usize) {
         self.path.logged[column] += size as u32;
-    }
-
-    fn column_end(&mut self, column: usize) -> Value {
-        let end = self.path.columns[column].unwrap_or_else(|| {
-            let length = self.field(I64, length_offset(column));
-            let start = self.field(I64, column_offset(column) + offset_of!(Column, start));
-            self.at.ins().iadd(start, length)
-        });
-        *self.path.columns[column].insert(end)
     }
 }

@@ -1,6 +1,6 @@
 //! The shape of a unit.
 //!
-//! A block that only one jump leads to goes on with all that is known at that jump: registers, flags and
+//! A block that only one jump leads to goes on with all that is known at that jump: flags and
 //! checked addresses. Any other is a *head*, which knows nothing. So a unit is a few trees.
 
 use super::BasicBlock;
@@ -41,11 +41,15 @@ impl<'a> Paths<'a> {
         self.longest(index).min(PREPAID).max(self.blocks[index].steps.len() as u32)
     }
 
+    /// The blocks of its tree that a block leads to.
+    pub fn branches(&self, index: usize) -> impl Iterator<Item = usize> {
+        let inside = self.blocks[index].targets().filter_map(|target| self.find(target));
+        inside.filter(|&next| !self.is_head(next))
+    }
+
     /// The most instructions from the start of a block to the end of its tree.
     fn longest(&self, index: usize) -> u32 {
-        let block = &self.blocks[index];
-        let inside = block.targets().filter_map(|target| self.find(target));
-        let later = inside.filter(|&next| !self.is_head(next)).map(|next| self.longest(next));
-        block.steps.len() as u32 + later.max().unwrap_or(0)
+        let later = self.branches(index).map(|next| self.longest(next));
+        self.blocks[index].steps.len() as u32 + later.max().unwrap_or(0)
     }
 }

@@ -1,7 +1,5 @@
 //! The status flags, and the arithmetic that sets them.
 
-use std::mem::offset_of;
-
 use iced_x86::ConditionCode;
 
 use crate::bits::{bit, signed, truncate};
@@ -24,14 +22,6 @@ const SIGN: u32 = 7;
 const OVERFLOW: u32 = 11;
 
 impl Flags {
-    /// Where compiled code finds the fields.
-    pub const OFFSETS: [usize; 4] = [
-        offset_of!(Self, nonzero),
-        offset_of!(Self, sign_and_parity),
-        offset_of!(Self, carry),
-        offset_of!(Self, overflow),
-    ];
-
     /// Only the three flags that vector comparisons set.
     #[inline(always)]
     pub fn new(zero: bool, parity: bool, carry: bool) -> Self {

@@ -16,7 +16,6 @@ pub use watch::{Access, AccessKind, Block, Log, Transfer, Watch};
 
 use crate::{
     bits::{resize, truncate},
-    compiler::Frame,
     op::{FS_BASE, Op, Width},
 };
 
@@ -47,7 +46,6 @@ pub struct Machine {
     pub watch: Watch,
     /// What watched routines did.
     pub log: Log,
-    pub(crate) frame: Frame,
 }
 
 impl Default for Machine {
@@ -64,7 +62,6 @@ impl Default for Machine {
             mirror: Mirror::new(mirror::Frozen::default()),
             watch: Watch::default(),
             log: Log::default(),
-            frame: Frame::EMPTY,
         }
     }
 }
@@ -73,8 +70,6 @@ impl Machine {
     /// Where compiled code finds the fields.
     pub(crate) const GENERAL: usize = offset_of!(Self, general);
     pub(crate) const VECTORS: usize = offset_of!(Self, vectors);
-    pub(crate) const FLAGS: usize = offset_of!(Self, flags);
-    pub(crate) const FRAME: usize = offset_of!(Self, frame);
 
     /// rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8 to r15.
     #[inline]

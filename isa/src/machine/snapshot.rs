@@ -1,7 +1,6 @@
 //! A machine's state at one moment, from which any number of machines can go on.
 
 use super::{Flags, Log, Machine, Mirror, Watch, mirror::Frozen};
-use crate::compiler::Frame;
 
 /// All of a [`Machine`] but its log.
 pub struct MachineSnapshot {
@@ -46,7 +45,6 @@ impl MachineSnapshot {
             mirror: Mirror::new(self.mirror.clone()),
             watch: self.watch.clone(),
             log: Log::default(),
-            frame: Frame::EMPTY,
         })
     }
 }

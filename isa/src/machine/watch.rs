@@ -70,7 +70,7 @@ pub struct Log {
     pub wide: Vec<u8>,
     /// What each [`Probe`](crate::Probe) read.
     pub operands: Vec<u64>,
-    /// The blocks of the [`Unit`](crate::Unit)s that have the duty.
+    /// The compiled blocks that have the duty.
     pub blocks: Vec<Block>,
     /// For each, how many accesses the log had after it.
     pub block_ends: Vec<u32>,

@@ -93,7 +93,10 @@ pub const ROWS: &[Row] = rows! {
     Loop => count_down::<true, true>,
     Loope => count_down::<true, false>,
     Loopne => count_down::<false, true>,
+};
 
+/// The instructions that change nothing that replay follows.
+pub const IDLE_ROWS: &[Row] = rows! {
     Nop | Endbr32 | Endbr64 | Rdsspd | Rdsspq | Pause | Lfence | Mfence | Sfence | Clflush
     | Clflushopt | Clwb | Prefetchnta | Prefetcht0 | Prefetcht1 | Prefetcht2 | Prefetchw => |_| (),
 };

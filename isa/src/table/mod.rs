@@ -42,7 +42,15 @@ pub const STATUS_FLAGS: u32 =
 type Index = Vec<Option<(Model, usize)>>;
 
 static ORDINARY: LazyLock<Index> = LazyLock::new(|| {
-    index(&[flow::ROWS, integer::ROWS, packed::ROWS, shuffle::ROWS, float::ROWS, text::ROWS])
+    index(&[
+        flow::ROWS,
+        flow::IDLE_ROWS,
+        integer::ROWS,
+        packed::ROWS,
+        shuffle::ROWS,
+        float::ROWS,
+        text::ROWS,
+    ])
 });
 
 /// Kept apart because `movsd` and `cmpsd` each name two instructions.
@@ -74,6 +82,11 @@ pub fn find(instruction: &Instruction) -> Option<(Model, usize)> {
 /// Whether replay can compute the instruction's results, so that the tracer need not capture them.
 pub fn is_modelled(instruction: &Instruction) -> bool {
     find(instruction).is_some()
+}
+
+/// Whether a modelled instruction changes nothing that replay follows.
+pub fn does_nothing(instruction: &Instruction) -> bool {
+    flow::IDLE_ROWS.iter().any(|row| row.mnemonics.contains(&instruction.mnemonic()))
 }
 
 /// The status flags (`RflagsBits`) that replay may not reproduce after a modelled instruction.

@@ -8,7 +8,7 @@ use rewake_isa::{
 use crate::{
     accesses::{self, Expected},
     cases::Case,
-    compiled::Compiled,
+    compiled,
     host::{Host, State},
     values::STATUS_AND_DIRECTION,
 };
@@ -16,12 +16,8 @@ use crate::{
 pub struct Bench {
     pub host: Host,
     machine: Machine,
-    compiled: Compiled,
     cases: usize,
 }
-
-/// Compiling is slow, so only one case in so many is compiled too.
-const COMPILED_SHARE: usize = 11;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Way {
@@ -54,7 +50,7 @@ fn rflags(flags: u32) -> u64 {
 
 impl Bench {
     pub fn new() -> Self {
-        Self { host: Host::new(), machine: Machine::default(), compiled: Compiled::new(), cases: 0 }
+        Self { host: Host::new(), machine: Machine::default(), cases: 0 }
     }
 
     /// Compares the host's run of the case's bytes with the models' run of its instructions.
@@ -75,8 +71,7 @@ impl Bench {
             flags_at_next: bit(2),
             flags_at_target: bit(2),
         };
-        let compiles =
-            self.cases.is_multiple_of(COMPILED_SHARE) && !is_repeated(&case.instructions[0]);
+        let compiles = !is_repeated(&case.instructions[0]);
         let ways = [Style::Quick, Style::Watched, Style::Divisible].map(Way::Interpreted);
         for style in ways.into_iter().chain(compiles.then_some(Way::Compiled(duties))) {
             self.check_style(case, style, &real, &expected).map_err(|difference| {
@@ -128,7 +123,7 @@ impl Bench {
         let steps: Vec<_> = case.instructions.iter().map(step).collect();
         let retired = match style {
             Way::Interpreted(style) => m.run(&Routine::new(&steps, style)),
-            Way::Compiled(duties) => self.compiled.run(m, &steps, duties),
+            Way::Compiled(duties) => compiled::run(m, &steps, duties),
         };
 
         let mut model = State { general: *m.general(), vectors: *m.vectors(), ..real.clone() };

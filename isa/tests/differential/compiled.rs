@@ -1,34 +1,25 @@
 //! Runs a case as compiled code, with the interpreter for where that stops, as replay does.
 
 use iced_x86::FlowControl;
-use rewake_isa::{BasicBlock, Compiler, Duties, Linked, Machine, Routine, Step, Style};
+use rewake_isa::{BasicBlock, Duties, Linked, Machine, Routine, Step, Style};
 
-pub struct Compiled(Compiler);
-
-impl Compiled {
-    pub fn new() -> Self {
-        Self(Compiler::new().expect("this host has a compiler"))
-    }
-
-    /// Says how many instructions retired.
-    pub fn run(&self, machine: &mut Machine, steps: &[Step], duties: Duties) -> usize {
-        let mut linked = Linked::new(&self.0).expect("generated code is allowed");
-        let (mut done, mut stopped) = (0, false);
-        machine.ip = steps[0].instruction.ip();
-        while steps.get(done).is_some_and(|step| step.instruction.ip() == machine.ip) {
-            let jumps = |step: &Step| step.instruction.flow_control() != FlowControl::Next;
-            let block = steps[done..].split_inclusive(jumps).next().unwrap();
-            if std::mem::take(&mut stopped) {
-                done += machine.run(&Routine::new(&block[..1], Style::Watched));
-                continue;
-            }
-            let flags_at_next = duties.flags_at_next || done + block.len() < steps.len();
-            let duties = Duties { flags_at_next, ..duties };
-            let unit = self.0.compile(&[BasicBlock { steps: block.into(), duties }]).unwrap();
-            let entry = linked.add(unit.into()).unwrap();
-            let retired = linked.run(entry, machine, block.len()).retired;
-            (done, stopped) = (done + retired, retired < block.len());
+/// Says how many instructions retired.
+pub fn run(machine: &mut Machine, steps: &[Step], duties: Duties) -> usize {
+    let mut linked = Linked::new().expect("generated code is allowed");
+    let (mut done, mut stopped) = (0, false);
+    machine.ip = steps[0].instruction.ip();
+    while steps.get(done).is_some_and(|step| step.instruction.ip() == machine.ip) {
+        let jumps = |step: &Step| step.instruction.flow_control() != FlowControl::Next;
+        let block = steps[done..].split_inclusive(jumps).next().unwrap();
+        if std::mem::take(&mut stopped) {
+            done += machine.run(&Routine::new(&block[..1], Style::Watched));
+            continue;
         }
-        done
+        let flags_at_next = duties.flags_at_next || done + block.len() < steps.len();
+        let duties = Duties { flags_at_next, ..duties };
+        let entry = linked.compile(&[BasicBlock { steps: block.into(), duties }]).unwrap();
+        let retired = linked.run(entry, machine, block.len()).retired;
+        (done, stopped) = (done + retired, retired < block.len());
     }
+    done
 }

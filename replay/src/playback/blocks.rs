@@ -4,7 +4,9 @@ use std::{cell::OnceCell, ops::RangeInclusive};
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction};
 use rewake_formats::trace::{Capture, Code, SiteId, SpaceId};
-use rewake_isa::{Linked, Probe, Routine, Step, Style, is_modelled, is_repeated, successor};
+use rewake_isa::{
+    Linked, Probe, Routine, Step, Style, can_compile, is_modelled, is_repeated, successor,
+};
 use rustc_hash::FxHashMap;
 
 use super::compiled::{Heat, Units};
@@ -22,7 +24,7 @@ pub struct ReplayPlan<'a> {
     pub joins: Box<dyn Fn(SiteId, SiteId) -> bool + Send + 'a>,
     /// What to read before a site runs.
     pub probe: Box<dyn Fn(SiteId) -> Probe + Send + 'a>,
-    /// Where compiled blocks are kept. Without it, all are interpreted.
+    /// When blocks are compiled. Without it, all are interpreted.
     pub units: Option<&'a Units>,
     /// Whether compiled code logs its blocks.
     pub logs_blocks: bool,
@@ -191,7 +193,7 @@ impl<'t> Blocks<'t> {
             Body::Announced(Routine::new(&[step], Style::Watched))
         } else {
             // The compiler must know how often each side of a branch runs.
-            let passes_jumps = !self.plan.units.is_some_and(Units::can_compile);
+            let passes_jumps = self.plan.units.is_none() || !can_compile();
             while let Some(last) = steps.last().filter(|_| steps.len() < Routine::MAX_LENGTH)
                 && (passes_jumps || last.instruction.flow_control() == FlowControl::Next)
                 && let Some((step, valid)) = self.next_step(last)
