@@ -144,7 +144,7 @@ pub fn analyze_quietly(
     options: &Options,
     timings: &Timings,
 ) -> Result<RunInfo> {
-    with_trace(file, timings, |trace, watchers| {
+    with_trace(file, options, timings, |trace, watchers| {
         rewake_analyzer::analyze(trace, &*source(trace), options, output, watchers)
     })
 }
@@ -156,7 +156,7 @@ pub fn analyze_shard(
     shard: Shard,
     timings: &Timings,
 ) -> Result<()> {
-    with_trace(file, timings, |trace, watchers| {
+    with_trace(file, options, timings, |trace, watchers| {
         rewake_analyzer::analyze_shard(
             (trace, file),
             &*source(trace),
@@ -170,10 +170,11 @@ pub fn analyze_shard(
 
 fn with_trace<R>(
     file: &Path,
+    options: &Options,
     timings: &Timings,
     work: impl FnOnce(&Trace, Watchers) -> Result<R, AnalyzeError>,
 ) -> Result<R> {
-    memory::return_freed();
+    memory::return_freed(options.jobs, options.memory);
     let trace = timings.serial("open", || super::open_trace(file))?;
     let progress = Progress::new("Analyzing");
     let watchers = Watchers { progress: &|done, all| progress.set(done, all), timings };

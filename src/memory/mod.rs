@@ -1,17 +1,22 @@
-//! Turns a failed allocation into one clear line, where Rust would abort.
+//! The allocator. It turns a failed allocation into one clear line, where Rust would abort.
 //!
 //! Memory follows the recorded program's footprint, and a small trace can have a huge one.
 #![allow(unsafe_code)]
 
+mod spare;
+
 use std::{
     alloc::{GlobalAlloc, Layout, System},
     cell::Cell,
-    process,
+    num::NonZeroUsize,
+    process, ptr,
     sync::{
         Mutex,
         atomic::{AtomicU8, Ordering},
     },
 };
+
+use spare::Block;
 
 use crate::{messages, stops};
 
@@ -32,12 +37,15 @@ pub fn limit(bytes: u64) {
 }
 
 /// Has the C library return large blocks when they are freed. By default it learns to keep them, and
-/// each thread's heap then stays as large as it has ever been.
-pub fn return_freed() {
+/// each thread's heap then stays as large as it has ever been. A few stay [`spare`] for all `jobs`,
+/// within a small part of `memory`.
+pub fn return_freed(jobs: NonZeroUsize, memory: Option<u64>) {
+    let room = jobs.get().saturating_mul(8 << 20).saturating_add(16 << 20);
+    spare::lock().room = room.min(memory.map_or(usize::MAX, |memory| memory as usize / 32));
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: the calls only set three of the allocator's numbers.
     unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 256 << 10);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, spare::LEAST as _);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 64 << 20);
         libc::mallopt(libc::M_TOP_PAD, 4 << 20);
     }
@@ -48,26 +56,75 @@ static ALLOCATOR: Reporting = Reporting;
 
 struct Reporting;
 
-// SAFETY: every call goes to the system's allocator unchanged, and none unwinds.
+// SAFETY: every block is the system allocator's, with at least the size and alignment that were asked
+// for. It goes back with the layout that it came with, and no call unwinds.
 unsafe impl GlobalAlloc for Reporting {
+    #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's promises are passed on.
-        checked(unsafe { System.alloc(layout) })
+        match spare::rounded(layout) {
+            Some(large) => allocate_large(large),
+            // SAFETY: the caller's promises are passed on.
+            None => checked(unsafe { System.alloc(layout) }),
+        }
     }
 
+    /// A large table of zeros is mostly never touched, so it is new.
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promises are passed on.
-        checked(unsafe { System.alloc_zeroed(layout) })
+        checked(unsafe { System.alloc_zeroed(spare::rounded(layout).unwrap_or(layout)) })
     }
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        // SAFETY: the caller's promises are passed on.
-        checked(unsafe { System.realloc(block, layout, size) })
+        // SAFETY: the caller's promises are passed on, and cover the new layout.
+        unsafe {
+            let new = Layout::from_size_align_unchecked(size, layout.align());
+            match [layout, new].map(spare::rounded) {
+                [None, None] => checked(System.realloc(block, layout, size)),
+                [before, after] if before == after => block,
+                _ => {
+                    let moved = self.alloc(new);
+                    ptr::copy_nonoverlapping(block, moved, layout.size().min(size));
+                    self.dealloc(block, layout);
+                    moved
+                }
+            }
+        }
     }
 
+    #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: the caller's promises are passed on.
-        unsafe { System.dealloc(block, layout) }
+        unsafe {
+            match spare::rounded(layout) {
+                Some(layout) => keep(Block { address: block.expose_provenance(), layout }),
+                None => System.dealloc(block, layout),
+            }
+        }
+    }
+}
+
+fn allocate_large(layout: Layout) -> *mut u8 {
+    let spare = spare::lock().take(layout);
+    match spare {
+        Some(block) => ptr::with_exposed_provenance_mut(block.address),
+        // SAFETY: the layout is not empty.
+        None => checked(unsafe { System.alloc(layout) }),
+    }
+}
+
+/// # Safety
+///
+/// The block is the system allocator's, and nothing uses it any more.
+unsafe fn keep(block: Block) {
+    loop {
+        let Err(surplus) = spare::lock().put(block) else { return };
+        // SAFETY: it is the caller's block, or was spare.
+        unsafe {
+            System.dealloc(ptr::with_exposed_provenance_mut(surplus.address), surplus.layout)
+        };
+        if surplus == block {
+            return;
+        }
     }
 }
 
