@@ -35,14 +35,14 @@ pub struct ReplayPlan<'a> {
 }
 
 impl<'a> ReplayPlan<'a> {
-    /// For an observer that looks at nothing. Where nothing is compiled, blocks run on through jumps.
-    pub fn fastest(units: Option<&'a Units>) -> Self {
+    /// For an observer that looks at nothing.
+    pub fn fastest() -> Self {
         Self {
             logs_accesses: false,
             omits_wide: false,
             joins: Box::new(|_, _| true),
             probe: Box::new(|_| Probe::default()),
-            units,
+            units: Some(Units::usual()),
             logs_blocks: false,
             logs_transfer: Box::new(|_| false),
             announces: Box::new(|_| false),

@@ -19,14 +19,15 @@ use rewake_isa::{
 use super::blocks::{Blocks, Body, narrow};
 
 /// Compiling a block costs as much as interpreting it a few hundred times.
-const HOT: u32 = 256;
+pub const HOT: u32 = 256;
 /// A block that is within a unit already must run so many times as often to start one of its own. It
 /// is interpreted whenever that unit has stopped just before it.
 const PATIENCE: u32 = 4;
 /// A block joins the unit of a hot one if it has run at least once for so many of that one's runs.
 const RARITY: u32 = 16;
-/// The most bytes of code of one reader. Further blocks are interpreted.
-const MAX_SIZE: usize = 64 << 20;
+/// A reader starts anew when it has so many bytes of code for each run that makes a block hot. Else code
+/// that is long gone could keep out what is hot now.
+const ROOM_PER_RUN: usize = 128 << 10;
 /// How many instructions after a block are searched for one that overwrites the flags.
 const LOOK_AHEAD: usize = 16;
 
@@ -52,12 +53,13 @@ pub struct Units {
 }
 
 impl Units {
-    pub fn new() -> Self {
-        Self::after(HOT)
+    pub fn usual() -> &'static Self {
+        static USUAL: Units = Units::after(HOT);
+        &USUAL
     }
 
     /// Compiles each block that has run so many times.
-    pub fn after(hot: u32) -> Self {
+    pub const fn after(hot: u32) -> Self {
         Self { hot, count: AtomicUsize::new(0) }
     }
 
@@ -96,6 +98,10 @@ impl Blocks<'_> {
     #[cold]
     fn compile(&mut self, index: usize, mirror_bits: u8) -> Option<Entry> {
         let units = self.plan.units?;
+        if self.linked.take_if(|linked| linked.size() / ROOM_PER_RUN > units.hot as usize).is_some()
+        {
+            self.all.iter_mut().for_each(|block| block.heat = Heat::default());
+        }
         let entry = &self.all[index];
         if !matches!(entry.body, Body::Modelled(..)) {
             return None;
@@ -107,8 +113,7 @@ impl Blocks<'_> {
         if self.linked.is_none() {
             self.linked = Linked::new();
         }
-        let linked = self.linked.as_mut().filter(|linked| linked.size() < MAX_SIZE)?;
-        let unit = linked.compile(&blocks)?;
+        let unit = self.linked.as_mut()?.compile(&blocks)?;
         units.count.fetch_add(1, Relaxed);
         self.all[index].versions = versions;
         for block in others {

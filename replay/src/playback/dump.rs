@@ -78,7 +78,7 @@ pub fn dump(
         if !is_chosen || segment.end <= options.skip || lister.left == 0 {
             continue;
         }
-        let mut player = Player::new(trace, segment, ReplayPlan::fastest(None))?;
+        let mut player = Player::new(trace, segment, ReplayPlan::fastest())?;
         let mut more = player.play(options.skip, &mut ())?;
         let joins = Box::new(|_, _| false);
         let probe = Box::new(|_| ALL_REGISTERS);
@@ -86,7 +86,8 @@ pub fn dump(
             logs_accesses: true,
             joins,
             probe,
-            ..ReplayPlan::fastest(None)
+            units: None,
+            ..ReplayPlan::fastest()
         });
         lister.thread = segment.thread;
         lister.position = player.position;

@@ -14,7 +14,6 @@ use rustc_hash::FxHashMap;
 
 use super::{
     blocks::{Block, Body, ReplayPlan},
-    compiled::Units,
     player::{Observer, Player},
     records::registers,
 };
@@ -36,7 +35,6 @@ pub struct Part<'a> {
 /// What all excerpts of a trace share.
 pub struct Excerpts<'a> {
     walks: &'a Walks<'a>,
-    units: Units,
     /// By site: whether its accesses bypass the mirror.
     bypasses: Vec<bool>,
 }
@@ -47,7 +45,7 @@ impl<'a> Excerpts<'a> {
         for (site, capture) in walks.trace.code().captures() {
             bypasses[site.index()] = capture.memory.is_none();
         }
-        Self { walks, units: Units::new(), bypasses }
+        Self { walks, bypasses }
     }
 
     /// Writes parts of one segment, which are in order and do not overlap.
@@ -59,7 +57,7 @@ impl<'a> Excerpts<'a> {
     ) -> Result<(), ConvertError> {
         let trace = self.walks.trace;
         let mut copier = Copier::new(trace, segment)?;
-        let mut player = Player::new(trace, segment, ReplayPlan::fastest(None))?;
+        let mut player = Player::new(trace, segment, ReplayPlan::fastest())?;
         let mut skipped = Captures(0);
         for part in parts {
             let Range { start, end } = part.positions;
@@ -72,7 +70,7 @@ impl<'a> Excerpts<'a> {
                 let (reason, digest) = copier.copy(part, 0..u64::MAX, true, &mut out)?.end;
                 return out.end(part, reason, digest, segment.captured);
             }
-            player.replan(ReplayPlan::fastest(Some(&self.walks.shortcuts.0)));
+            player.replan(ReplayPlan::fastest());
             player.play(start, &mut skipped)?;
             key_frame.code_version = player.blocks.version;
             key_frame.registers = registers(&mut player.machine);
@@ -80,10 +78,7 @@ impl<'a> Excerpts<'a> {
             let captured = player.captured;
 
             let mut watcher = self.watcher(&mut player.machine, key_frame.mirror_bits, skipped);
-            player.replan(ReplayPlan {
-                logs_accesses: true,
-                ..ReplayPlan::fastest(Some(&self.units))
-            });
+            player.replan(ReplayPlan { logs_accesses: true, ..ReplayPlan::fastest() });
             player.play(if reaches_end { u64::MAX } else { end }, &mut watcher)?;
             watcher.has_enough(&mut player.machine);
             skipped = watcher.captures;

@@ -27,7 +27,7 @@ pub use error::{Mismatch, ReplayError};
 pub(crate) use excerpt::{Excerpts, Part};
 use rewake_formats::trace::Trace;
 pub use source::Replay;
-pub(crate) use stepper::{Shortcuts, Stepper};
+pub(crate) use stepper::Stepper;
 pub use verify::verify;
 
 use crate::events::Source;

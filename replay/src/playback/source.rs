@@ -10,7 +10,7 @@ use super::{
     blocks::{self, Blocks, Lowered, ReplayPlan},
     clues,
     columns::exchange,
-    compiled::Units,
+    compiled::{HOT, Units},
     player::{Bookmark, Observer, Player},
     shelf::{Purpose, Shelf, Shelves},
 };
@@ -42,7 +42,7 @@ impl<'t> Replay<'t> {
             trace,
             transfers: OnceLock::new(),
             mpi: OnceLock::new(),
-            units: Units::new(),
+            units: Units::after(HOT),
             shelves: Shelves::default(),
         }
     }

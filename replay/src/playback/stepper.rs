@@ -8,7 +8,6 @@ use rewake_isa::{Machine, Probe};
 use super::{
     ReplayError,
     blocks::{Block, ReplayPlan},
-    compiled::Units,
     player::{Observer, Player},
     source::{Calls, access_kind},
 };
@@ -30,21 +29,13 @@ pub struct Stepper<'a> {
     is_skipping: bool,
 }
 
-/// Compiled blocks for the parts that nobody looks at.
-pub struct Shortcuts(pub(super) Units);
-
-impl Shortcuts {
-    pub fn new() -> Self {
-        Self(Units::new())
-    }
-}
-
 fn plan<'a>(walks: &'a Walks) -> ReplayPlan<'a> {
     ReplayPlan {
         logs_accesses: true,
         joins: Box::new(|site, next| walks.program.next(site) == Some(next)),
         probe: Box::new(|_| Probe::default()),
-        ..ReplayPlan::fastest(None)
+        units: None,
+        ..ReplayPlan::fastest()
     }
 }
 
@@ -58,7 +49,7 @@ impl<'a> Stepper<'a> {
     /// Moves on to a position, and gives the code version there.
     pub fn skip_to(&mut self, position: u64) -> Result<u32, ReplayError> {
         if self.player.position < position {
-            self.player.replan(ReplayPlan::fastest(Some(&self.walks.shortcuts.0)));
+            self.player.replan(ReplayPlan::fastest());
             self.is_skipping = true;
             self.player.play(position, &mut ())?;
         }

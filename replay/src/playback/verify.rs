@@ -8,7 +8,7 @@ use std::{
 use rayon::prelude::*;
 use rewake_formats::trace::{Segment, Trace};
 
-use super::{ReplayError, blocks::ReplayPlan, compiled::Units, player::Player};
+use super::{ReplayError, blocks::ReplayPlan, player::Player};
 
 /// Instructions between two reports of progress.
 const STRIDE: u64 = 1 << 22;
@@ -24,7 +24,6 @@ pub fn verify(
 ) -> Result<(), ReplayError> {
     trace.check_frames()?;
     let done = AtomicU64::new(0);
-    let units = Units::new();
     let replay = |segment: &Segment| {
         if trace.derivation().addresses_only {
             crate::playback::addresses::check(trace, segment)?;
@@ -32,7 +31,7 @@ pub fn verify(
             progress(done.fetch_add(count, Ordering::Relaxed) + count);
             return Ok(());
         }
-        let mut player = Player::new(trace, segment, ReplayPlan::fastest(Some(&units)))?;
+        let mut player = Player::new(trace, segment, ReplayPlan::fastest())?;
         loop {
             let start = player.position;
             let more = player.play(start + STRIDE, &mut ())?;

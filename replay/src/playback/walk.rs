@@ -7,7 +7,7 @@ use rewake_formats::trace::{AddressStep, Note, Segment, SiteId, StepReader, Trac
 use crate::{
     ReplayError,
     events::{Program, SourceError, Transfers},
-    playback::{Shortcuts, Stepper},
+    playback::Stepper,
 };
 
 /// Why a trace could not be turned into another, or into another format.
@@ -65,18 +65,12 @@ pub struct Walks<'t> {
     pub trace: &'t Trace,
     pub program: Program,
     pub transfers: Transfers,
-    pub shortcuts: Shortcuts,
 }
 
 impl<'t> Walks<'t> {
     pub fn new(trace: &'t Trace) -> Self {
         let program = Program::new(trace.code().sites());
-        Self {
-            trace,
-            transfers: Transfers::new(trace, &program),
-            program,
-            shortcuts: Shortcuts::new(),
-        }
+        Self { trace, transfers: Transfers::new(trace, &program), program }
     }
 
     pub fn start<'a>(&'a self, segment: &'a Segment) -> Result<Walker<'a>, ConvertError> {
