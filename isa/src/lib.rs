@@ -20,7 +20,8 @@ mod table;
 mod transfer;
 
 pub use compiler::{
-    BasicBlock, Duties, Entry, Linked, MAX_UNIT_LENGTH, Progress, can_compile, may_read_flags,
+    BasicBlock, Duties, Entry, Linked, MAX_UNIT_LENGTH, Progress, can_compile, jump_code,
+    may_read_flags,
 };
 pub use machine::{
     Access, AccessKind, Block, Log, Machine, MachineSnapshot, Mirror, Transfer, Watch,

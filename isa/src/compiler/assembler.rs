@@ -74,27 +74,7 @@ impl Assembler {
     }
 
     pub fn jump_if(&mut self, condition: ConditionCode, to: Label) {
-        use {Code::*, ConditionCode as C};
-        let code = match condition {
-            C::None => Jmp_rel32_64,
-            C::o => Jo_rel32_64,
-            C::no => Jno_rel32_64,
-            C::b => Jb_rel32_64,
-            C::ae => Jae_rel32_64,
-            C::e => Je_rel32_64,
-            C::ne => Jne_rel32_64,
-            C::be => Jbe_rel32_64,
-            C::a => Ja_rel32_64,
-            C::s => Js_rel32_64,
-            C::ns => Jns_rel32_64,
-            C::p => Jp_rel32_64,
-            C::np => Jnp_rel32_64,
-            C::l => Jl_rel32_64,
-            C::ge => Jge_rel32_64,
-            C::le => Jle_rel32_64,
-            C::g => Jg_rel32_64,
-        };
-        self.emit(Instruction::with_branch(code, 0));
+        self.emit(Instruction::with_branch(jump_code(condition), 0));
         self.jumps.push((self.length, to));
     }
 
@@ -109,5 +89,29 @@ impl Assembler {
             code[end - size_of::<i32>()..end].copy_from_slice(&distance.to_le_bytes());
         }
         Some(code)
+    }
+}
+
+/// The jump that is taken if a condition holds, in the form with a 32-bit distance.
+pub fn jump_code(condition: ConditionCode) -> Code {
+    use {Code::*, ConditionCode as C};
+    match condition {
+        C::None => Jmp_rel32_64,
+        C::o => Jo_rel32_64,
+        C::no => Jno_rel32_64,
+        C::b => Jb_rel32_64,
+        C::ae => Jae_rel32_64,
+        C::e => Je_rel32_64,
+        C::ne => Jne_rel32_64,
+        C::be => Jbe_rel32_64,
+        C::a => Ja_rel32_64,
+        C::s => Js_rel32_64,
+        C::ns => Jns_rel32_64,
+        C::p => Jp_rel32_64,
+        C::np => Jnp_rel32_64,
+        C::l => Jl_rel32_64,
+        C::ge => Jge_rel32_64,
+        C::le => Jle_rel32_64,
+        C::g => Jg_rel32_64,
     }
 }

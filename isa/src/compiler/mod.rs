@@ -25,6 +25,7 @@ mod native;
 mod paths;
 mod registers;
 
+pub use assembler::jump_code;
 pub use flags::may_read_flags;
 pub use linked::{Entry, Linked, Progress};
 

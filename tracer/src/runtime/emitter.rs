@@ -6,6 +6,7 @@ use iced_x86::{
     Code, ConditionCode, Encoder, IcedError, Instruction, MemoryOperand, Register,
     code_asm::{AsmRegister32, AsmRegister64, CodeAssembler, gpr32, gpr64},
 };
+use rewake_isa::jump_code;
 
 /// Encoding fails only for forms of the program's instructions that cannot be rewritten.
 pub type Emitted<T = ()> = Result<T, IcedError>;
@@ -289,28 +290,5 @@ impl Emitter {
             self.bytes[end - 4..end].copy_from_slice(&displacement.to_le_bytes());
         }
         Ok(&self.bytes)
-    }
-}
-
-fn jump_code(condition: ConditionCode) -> Code {
-    use {Code::*, ConditionCode as C};
-    match condition {
-        C::None => Jmp_rel32_64,
-        C::o => Jo_rel32_64,
-        C::no => Jno_rel32_64,
-        C::b => Jb_rel32_64,
-        C::ae => Jae_rel32_64,
-        C::e => Je_rel32_64,
-        C::ne => Jne_rel32_64,
-        C::be => Jbe_rel32_64,
-        C::a => Ja_rel32_64,
-        C::s => Js_rel32_64,
-        C::ns => Jns_rel32_64,
-        C::p => Jp_rel32_64,
-        C::np => Jnp_rel32_64,
-        C::l => Jl_rel32_64,
-        C::ge => Jge_rel32_64,
-        C::le => Jle_rel32_64,
-        C::g => Jg_rel32_64,
     }
 }
