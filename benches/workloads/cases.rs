@@ -32,12 +32,16 @@ pub enum Group {
     Long,
     /// A large program that does next to nothing.
     StartUp,
+    /// One with much code, many threads or many processes. It runs only when it is named.
+    Wide,
 }
 
 enum Input {
     None,
     /// `input.txt`, of this many bytes.
     Text(usize),
+    /// `unit.c`: so many copies of `programs/unit.c.in`, each with its number in place of `@`.
+    Unit(usize),
     /// A file of `programs/`.
     Script(&'static str),
     /// The same, compiled by this command.
@@ -60,7 +64,7 @@ const fn case(
 }
 
 #[rustfmt::skip]
-pub const CASES: [Case; 16] = {
+pub const CASES: [Case; 22] = {
     use {Group::*, Input::*};
     [
         case("gzip", Mean, &["gzip"], Text(6_500_000), &["gzip", "-6", "-c", "input.txt"]),
@@ -79,6 +83,12 @@ pub const CASES: [Case; 16] = {
         case("python-start", StartUp, &[PYTHON], None, &[PYTHON, "-c", "pass"]),
         case("node-start", StartUp, &["node"], None, &["node", "-e", "0"]),
         case("java-start", StartUp, &["java", "javac"], Source("Hello.java", &["javac"]), &["java", "-cp", ".", "Hello"]),
+        case("gcc", Wide, &["gcc"], Unit(10), &["gcc", "-O2", "-S", "-o", "-", "unit.c"]),
+        case("numpy", Wide, &[PYTHON], Script("diffuse.py"), &[PYTHON, "diffuse.py"]),
+        case("java", Wide, &["java", "javac"], Source("Hello.java", &["javac"]), &["java", "-cp", ".", "Hello"]),
+        case("threads-live", Wide, &["cc"], Source("threads.c", CC), &["./program", "live", "400"]),
+        case("threads-short", Wide, &["cc"], Source("threads.c", CC), &["./program", "short", "30000"]),
+        case("make", Wide, &["make"], Script("children.mk"), &["make", "-f", "children.mk"]),
     ]
 };
 
@@ -90,6 +100,11 @@ impl Case {
         match self.input {
             Input::None => {}
             Input::Text(size) => write_text(&directory.join("input.txt"), size)?,
+            Input::Unit(copies) => {
+                let template = fs::read_to_string(programs.join("unit.c.in"))?;
+                let copies = (1..=copies).map(|number| template.replace('@', &number.to_string()));
+                fs::write(directory.join("unit.c"), String::from_iter(copies))?;
+            }
             Input::Script(name) => copy(name)?,
             Input::Source(name, compiler) => {
                 copy(name)?;

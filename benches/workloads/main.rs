@@ -22,7 +22,7 @@ use table::Table;
 #[derive(Parser)]
 #[command(bin_name = "cargo bench --bench workloads --")]
 struct Arguments {
-    /// The cases to run [default: all but the long ones]
+    /// The cases to run [default: all but the long and the wide ones]
     #[arg(value_parser = CASES.map(|case| case.name))]
     cases: Vec<String>,
     /// What to measure beside the native run and the recording
@@ -51,19 +51,26 @@ fn main() -> Result<ExitCode> {
         println!("valgrind is not installed, so Cachegrind is left out; install it to compare.");
         measurements.retain(|&measurement| measurement != Measurement::Cachegrind);
     }
-    let chosen = |start_up: bool| -> Vec<&Case> {
+    let chosen = |groups: &[Group]| -> Vec<&Case> {
         let named = |case: &&Case| {
-            cases.is_empty() && case.group != Group::Long
+            cases.is_empty() && !matches!(case.group, Group::Long | Group::Wide)
                 || cases.iter().any(|name| name == case.name)
         };
-        CASES.iter().filter(named).filter(|c| (c.group == Group::StartUp) == start_up).collect()
+        CASES.iter().filter(named).filter(|case| groups.contains(&case.group)).collect()
     };
     let cores = std::thread::available_parallelism()?;
     println!("{cores} cores; wall time; native and record are medians of {runs}");
-    let workloads = run(&chosen(false), Table::workloads(), &Plan { runs, measurements });
-    let plan = Plan { runs, measurements: vec![Measurement::Verify] };
-    let start_ups = run(&chosen(true), Table::start_ups(), &plan);
-    Ok(if workloads && start_ups { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let mut wide = vec![Measurement::Verify, Measurement::Analyze, Measurement::Report];
+    wide.extend(process::installed("valgrind").then_some(Measurement::Callgrind));
+    let tables = [
+        (&[Group::Mean, Group::Extra, Group::Long][..], Table::workloads(), measurements),
+        (&[Group::StartUp], Table::start_ups(), vec![Measurement::Verify]),
+        (&[Group::Wide], Table::wide(), wide),
+    ];
+    let passed = tables.map(|(groups, table, measurements)| {
+        run(&chosen(groups), table, &Plan { runs, measurements })
+    });
+    Ok(if passed.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
 /// Prints a table, a row at a time. Returns whether every case that could run passed its checks.

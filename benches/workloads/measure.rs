@@ -55,6 +55,12 @@ pub enum Measurement {
     Cachegrind,
     /// `rewake analyze --representatives` against the exact figures
     Estimates,
+    /// `rewake report` on the results of the last analysis
+    #[value(skip)]
+    Report,
+    /// `valgrind --tool=callgrind`, also of children
+    #[value(skip)]
+    Callgrind,
 }
 
 pub struct Plan {
@@ -83,6 +89,8 @@ pub struct Figures {
     pub shards: Option<Shares>,
     pub uniform_shards: Option<Shares>,
     pub cachegrind: Option<Usage>,
+    pub report: Option<Usage>,
+    pub callgrind: Option<Usage>,
     pub estimates: Option<Estimates>,
     /// One for each analysis that ran on all cores.
     pub on_cores: Vec<(&'static str, Estimate)>,
@@ -128,6 +136,8 @@ pub fn measure(case: &Case, plan: &Plan) -> Result<Figures> {
         shards: None,
         uniform_shards: None,
         cachegrind: None,
+        report: None,
+        callgrind: None,
         estimates: None,
         on_cores: Vec::new(),
     };
@@ -205,6 +215,14 @@ pub fn measure(case: &Case, plan: &Plan) -> Result<Figures> {
             Measurement::Estimates => {
                 figures.estimates =
                     Some(estimates::compare(directory.path(), TRACE).context("estimates")?)
+            }
+            Measurement::Report => {
+                figures.report = Some(run(&[REWAKE, "report", "results"]).context("report")?.0);
+            }
+            Measurement::Callgrind => {
+                let callgrind =
+                    ["valgrind", "--tool=callgrind", "--trace-children=yes", "--max-threads=1000"];
+                figures.callgrind = Some(run_under(&callgrind).context("callgrind")?);
             }
             Measurement::Cachegrind => {
                 let cachegrind = ["valgrind", "--tool=cachegrind", "--cache-sim=yes"];

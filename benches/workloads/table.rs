@@ -71,6 +71,20 @@ impl Table {
         ])
     }
 
+    pub fn wide() -> Self {
+        Self(&[
+            ("instr.", "millions", |f| Some(f.instructions / 1e6)),
+            ("native", "s", |f| Some(f.native.seconds)),
+            ("record", "s", |f| Some(f.record.seconds)),
+            ("verify", "s", |f| Some(f.verify?.seconds)),
+            ("analyze", "s of CPU", |f| Some(f.analyze?.cpu_seconds)),
+            ("analyze", "x callgrind", |f| Some(f.analyze?.cpu_seconds / f.callgrind?.cpu_seconds)),
+            ("analyze", "MiB", |f| Some(f.analyze?.mebibytes)),
+            ("report", "s", |f| Some(f.report?.seconds)),
+            ("report", "MiB", |f| Some(f.report?.mebibytes)),
+        ])
+    }
+
     pub fn print_header(&self) {
         println!();
         self.print_cells("", |column| column.0.into());
