@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::{
     Contexts,
     regions::{self, Openers},
-    tree::CallStep,
+    tree::{CallStep, ROW},
 };
 use crate::{
     calls,
@@ -17,8 +17,8 @@ use crate::{
     maps::Memo,
 };
 
-/// Memos with more answers are not used again, since each core would keep as many.
-const MOST_KEPT: usize = 1 << 18;
+/// Memos with more bytes are not used again, since each core would keep as many.
+const MOST_KEPT: usize = 6 << 20;
 
 const TOO_MANY: &str = "the program has too many calling contexts; pass --no-contexts";
 
@@ -37,12 +37,12 @@ pub struct Tracker<'a> {
 #[derive(Default)]
 pub struct Memos {
     callees: Memo,
-    points: Memo,
+    points: Memo<ROW>,
 }
 
 impl Drop for Tracker<'_> {
     fn drop(&mut self) {
-        let is_small = |memos: &Memos| memos.callees.len() + memos.points.len() <= MOST_KEPT;
+        let is_small = |memos: &Memos| memos.callees.size() + memos.points.size() <= MOST_KEPT;
         self.contexts.spare_memos.lock().extend(self.memos.take().filter(is_small));
     }
 }
@@ -149,10 +149,10 @@ impl<'a> Tracker<'a> {
         Ok(())
     }
 
-    fn fill_points(&self, batch: &mut Batch, memo: &mut Memo) {
+    fn fill_points(&self, batch: &mut Batch, memo: &mut Memo<ROW>) {
         let tree = &self.contexts.tree;
-        let point = |memo: &mut Memo, context: ContextKey, site: SiteId| {
-            PointKey(memo.get(context.0, site, move || tree.lock().point(context, site).0))
+        let point = |memo: &mut Memo<ROW>, context: ContextKey, site: SiteId| {
+            PointKey(memo.get_in_row(context.0, site, || tree.lock().row_of_points(context, site)))
         };
         batch.points.resize(batch.accesses.len(), PointKey(0));
         let mut spans = &batch.spans[..];
@@ -286,7 +286,7 @@ impl Reader<'_, '_> {
 /// spans from its own on.
 #[inline(never)]
 fn recall_points<'s>(
-    memo: &Memo,
+    memo: &Memo<ROW>,
     mut spans: &'s [Span],
     accesses: &[Access],
     points: &mut [PointKey],

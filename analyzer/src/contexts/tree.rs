@@ -7,10 +7,16 @@ use rewake_formats::trace::{ModuleId, SiteId};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::events::{ContextKey, PointKey};
+use crate::{
+    events::{ContextKey, PointKey},
+    maps::Row,
+};
 
 /// With more than these, the tables would not fit in memory.
 const MAX_CONTEXTS: usize = 1 << 23;
+
+/// How many neighbouring sites have their points in one row.
+pub const ROW: usize = 16;
 
 /// One step of a call path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -42,7 +48,8 @@ pub struct Tree {
     groups: Vec<usize>,
     /// By point key. The root's come first, by site.
     pub points: Vec<(ContextKey, SiteId)>,
-    point_keys: FxHashMap<(ContextKey, SiteId), PointKey>,
+    /// By the first site of each row.
+    point_keys: FxHashMap<(ContextKey, SiteId), Row<ROW>>,
 }
 
 impl Tree {
@@ -90,13 +97,21 @@ impl Tree {
     }
 
     pub fn point(&mut self, context: ContextKey, site: SiteId) -> PointKey {
+        PointKey(self.row_of_points(context, site).get(site))
+    }
+
+    /// The keys that a site and its neighbours have in a context. The site gets one if it has none.
+    pub fn row_of_points(&mut self, context: ContextKey, site: SiteId) -> Row<ROW> {
+        let start = Row::<ROW>::start(site);
         if context == ContextKey::ROOT {
-            return PointKey(site.0);
+            return Row::of_ids(start);
         }
-        *self.point_keys.entry((context, site)).or_insert_with(|| {
+        let row = self.point_keys.entry((context, start)).or_default();
+        row.fill(site, || {
             self.points.push((context, site));
-            PointKey(self.points.len() as u32 - 1)
-        })
+            self.points.len() as u32 - 1
+        });
+        *row
     }
 
     /// The links from a context up to the root.

@@ -15,7 +15,7 @@ pub use array::{Allowance, Array};
 pub use bounded::{BoundedPages, Spillable};
 pub use cell::Cell;
 pub use dense::DenseMap;
-pub use memo::Memo;
+pub use memo::{Memo, Row};
 pub use mix::mix;
 pub use records::BoundedRecords;
 pub use spill::Spill;
