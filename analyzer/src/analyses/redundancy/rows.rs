@@ -95,8 +95,11 @@ pub fn write(
         let runs = crew
             .map("sort", pairs.chunks(TASK_ROWS), |part| summed(part.iter().map(keyed).collect()));
         drop(pairs);
-        let sums = merged(runs, crew);
-        crew.map("encode", sums.chunks(TASK_ROWS), |part| encode(&mut part.iter().map(row)))
+        let parts = merged(runs, crew);
+        // The parts' sizes depend on the order of the pairs, which the file must not show.
+        let starts = (0..parts.iter().map(Vec::len).sum()).step_by(TASK_ROWS);
+        let group = |start| parts.iter().flatten().skip(start).take(TASK_ROWS);
+        crew.map("encode", starts, |start| encode(&mut group(start).map(row)))
     });
     output.tables.write::<RedundancyRow>([])?;
     groups.into_iter().try_for_each(|group| output.tables.write_encoded(group?))
@@ -112,18 +115,19 @@ fn summed(mut sums: Vec<(Key, Amount)>) -> Vec<(Key, Amount)> {
         }
         is_same
     });
+    sums.shrink_to_fit();
     sums
 }
 
-/// Joins sorted runs. Each task takes one range of keys from them all.
-fn merged(runs: Vec<Vec<(Key, Amount)>>, crew: &mut Crew) -> Vec<(Key, Amount)> {
+/// Joins sorted runs into consecutive parts. Each task takes one range of keys from them all.
+fn merged(runs: Vec<Vec<(Key, Amount)>>, crew: &mut Crew) -> Vec<Vec<(Key, Amount)>> {
     const SAMPLES: usize = 16;
     let mut bounds = Vec::from_iter(
         runs.iter().flat_map(|run| run.iter().step_by(TASK_ROWS / SAMPLES)).map(|sum| sum.0),
     );
     bounds.sort_unstable();
     let bounds = Vec::from_iter(bounds.into_iter().step_by(SAMPLES));
-    let parts = crew.map("sort", 0..bounds.len(), |index| {
+    crew.map("sort", 0..bounds.len(), |index| {
         let place = |run: &[(Key, Amount)], index: usize| {
             bounds.get(index).map_or(run.len(), |&bound| run.partition_point(|sum| sum.0 < bound))
         };
@@ -133,7 +137,5 @@ fn merged(runs: Vec<Vec<(Key, Amount)>>, crew: &mut Crew) -> Vec<(Key, Amount)> 
                 .copied()
                 .collect(),
         )
-    });
-    drop(runs);
-    crew.next("sort", [], || parts.into_iter().flatten().collect())
+    })
 }
