@@ -16,19 +16,21 @@ pub struct Subject<'a> {
     pub options: &'a Options,
     /// Whether the events have values.
     pub has_values: bool,
+    /// Whether stores must be followed into an io_uring.
+    pub has_rings: bool,
     /// How many instructions are analyzed, if only an estimate is wanted.
     pub sampled_instructions: Option<u64>,
 }
 
 impl<'a> Subject<'a> {
-    /// A whole trace.
+    /// A whole trace, of a program without an io_uring.
     pub fn new(
         trace: &'a Trace,
         program: &'a Program,
         options: &'a Options,
         has_values: bool,
     ) -> Self {
-        Self { trace, program, options, has_values, sampled_instructions: None }
+        Self { trace, program, options, has_values, has_rings: false, sampled_instructions: None }
     }
 
     /// Whether any threads share an address space.

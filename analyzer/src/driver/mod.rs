@@ -3,6 +3,7 @@
 mod choice;
 mod custom;
 mod passes;
+mod rings;
 mod sampling;
 mod shards;
 
@@ -93,7 +94,7 @@ pub fn analyze(
     let mut info = describe(trace, options);
     let tables = ResultWriter::create(output, &info.trace, options.force)?;
     let program = timings.serial("prepare", || Program::new(trace.code().sites()));
-    let subject = Subject::new(trace, &program, options, source.has_values());
+    let subject = subject(trace, &program, options, source, timings);
 
     let chosen = choose(&subject, &mut info, timings);
     let sampled = options.representatives.then(|| sample(&subject, source, &mut info, watchers));
@@ -112,6 +113,18 @@ pub fn analyze(
     info.warnings.extend(run.whole(&others, cuts)?);
     let chosen = chosen.iter().chain(&phases).map(|job| &**job);
     write(&run.shared, names, history, chosen, tables, info, timings)
+}
+
+/// A whole trace, as the analyses must know it.
+pub(crate) fn subject<'a>(
+    trace: &'a Trace,
+    program: &'a Program,
+    options: &'a Options,
+    source: &dyn Source,
+    timings: &Timings,
+) -> Subject<'a> {
+    let subject = Subject::new(trace, program, options, source.has_values());
+    Subject { has_rings: rings::has_rings(&subject, source, timings), ..subject }
 }
 
 /// Finds the phases in a pass of their own, and from them the intervals to analyze.

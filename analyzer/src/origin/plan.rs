@@ -34,7 +34,7 @@ impl Needs {
                 probes.push((next, probe(instruction.op0_register())));
             }
         }
-        Self { probes, has_rings: Scouted::has_rings(subject) }
+        Self { probes, has_rings: subject.has_rings }
     }
 
     pub fn want(&self, wants: &mut Wants) {

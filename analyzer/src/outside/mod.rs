@@ -17,12 +17,15 @@ use rewake_isa::syscalls::{
     self, Effect,
     pointers::{Logged, Remote},
 };
+pub use rings::RING_NAME;
 use rings::Rings;
-pub use rings::may_have_rings;
 use rustc_hash::FxHashMap;
 pub use scouted::Scouted;
 
-use crate::events::{Batch, Clue, Event, Interval, Life, Program, Window};
+use crate::{
+    events::{Batch, Clue, Event, Interval, Life, Window},
+    subject::Subject,
+};
 
 /// More than the largest signal frame, which holds the AMX tiles.
 const SIGNAL_FRAME: u64 = 16 << 10;
@@ -59,7 +62,7 @@ pub enum Agent {
 pub struct Follower<'a> {
     trace: &'a Trace,
     has_values: bool,
-    /// Whether accesses come with their values, since [`may_have_rings`].
+    /// Whether accesses come with their values, since the program has rings.
     reads_rings: bool,
     /// About how many bytes each space may keep in memory for that.
     room: Option<u64>,
@@ -83,12 +86,13 @@ impl Space {
 }
 
 impl<'a> Follower<'a> {
-    /// If the trace [`may_have_rings`], the batches must have values.
-    pub fn new(trace: &'a Trace, program: &Program, has_values: bool, room: Option<u64>) -> Self {
+    /// If the program has rings, the batches must have values.
+    pub fn new(subject: &Subject<'a>, room: Option<u64>) -> Self {
+        let Subject { trace, has_values, has_rings, .. } = *subject;
         Self {
             trace,
             has_values,
-            reads_rings: has_values && may_have_rings(trace, program),
+            reads_rings: has_rings,
             room,
             functions: mpi::Functions::new(trace),
             spaces: FxHashMap::default(),

@@ -5,18 +5,17 @@
 
 use std::{collections::BTreeSet, ops::Range};
 
-use iced_x86::{Mnemonic, OpKind, Register};
-use rewake_formats::trace::{Mapping, Trace};
+use rewake_formats::trace::Mapping;
 use rewake_isa::syscalls::{self, Effect, io_uring};
 
 use super::stored::Stored;
 use crate::{
-    events::{Access, Batch, Program, Syscall, Window},
+    events::{Access, Batch, Syscall, Window},
     maps::pages::{self, PAGE},
 };
 
-const NAME: &[u8] = b"anon_inode:[io_uring]";
-const IO_URING_SETUP: u64 = 425;
+/// What a mapping of a ring is called.
+pub const RING_NAME: &[u8] = b"anon_inode:[io_uring]";
 
 /// The offsets at which a ring's parts are mapped.
 const IORING_OFF_SQ_RING: u64 = 0;
@@ -33,29 +32,6 @@ const QUEUE_TAILS: [u64; 2] = [4, 64];
 const BUFFERS_TAIL: u64 = 14;
 /// The most entries that the kernel allows.
 const MAX_ENTRIES: u64 = 1 << 15;
-
-/// Whether the program has code that sets up an io_uring, or has one when a window opens.
-pub fn may_have_rings(trace: &Trace, program: &Program) -> bool {
-    use Register::{EAX, EDI, RAX, RDI};
-    let names_call = program.instructions().any(|(_, instruction)| {
-        instruction.mnemonic() == Mnemonic::Mov
-            && (matches!(instruction.op0_register(), EAX | RAX | EDI | RDI)
-                || instruction.op0_kind() == OpKind::Memory)
-            && instruction.try_immediate(1).ok() == Some(IO_URING_SETUP)
-    });
-    let starts_late = !trace.gaps().is_empty() || trace.derivation().sliced_from.is_some();
-    names_call || starts_late && maps_rings(trace)
-}
-
-fn maps_rings(trace: &Trace) -> bool {
-    let space =
-        |thread: rewake_formats::trace::ThreadId| trace.threads()[thread.index()].start.space;
-    let rounds = BTreeSet::from_iter(trace.segments().map(|it| (space(it.thread), it.round)));
-    // Replay reports a layout that cannot be read.
-    let layouts =
-        rounds.into_iter().filter_map(|(space, round)| trace.layout(space, round).ok()?);
-    layouts.flat_map(|layout| layout.mappings).any(|mapping| mapping.name == NAME)
-}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -146,7 +122,7 @@ impl Rings {
     pub fn map(&mut self, mapping: &Mapping, is_new: bool) {
         let &Mapping { start, end, inode, offset, .. } = mapping;
         self.unmap(start..end);
-        if mapping.name != NAME {
+        if mapping.name != RING_NAME {
             return;
         }
         if offset >= IORING_OFF_PBUF_RING {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rewake_formats::trace::ThreadId;
 use rustc_hash::FxHashMap;
 
-use super::{Follower, Touch, may_have_rings};
+use super::{Follower, Touch};
 use crate::{
     events::{Step, Wants},
     subject::Subject,
@@ -23,11 +23,6 @@ pub struct Scouted<'a> {
 }
 
 impl<'a> Scouted<'a> {
-    /// Whether stores must be followed into an io_uring.
-    pub fn has_rings(subject: &Subject) -> bool {
-        subject.has_values && may_have_rings(subject.trace, subject.program)
-    }
-
     /// A request in an io_uring depends on stores of any age, so then the scout can skim nothing.
     pub fn want(has_rings: bool, wants: &mut Wants) {
         wants.clues = true;
@@ -39,7 +34,7 @@ impl<'a> Scouted<'a> {
     pub fn new(subject: &Subject<'a>) -> Self {
         let jobs = subject.options.jobs.get() as u64;
         let room = subject.options.memory.map(|memory| memory / SHARE_OF_MEMORY / jobs);
-        let follower = Follower::new(subject.trace, subject.program, subject.has_values, room);
+        let follower = Follower::new(subject, room);
         Self { follower, touches: FxHashMap::default() }
     }
 

@@ -72,10 +72,7 @@ impl Analysis for Objects {
     }
 
     fn new(subject: &Subject, _: &[&str]) -> Self {
-        Self {
-            elements: elements::of_sites(subject.program),
-            has_rings: Scouted::has_rings(subject),
-        }
+        Self { elements: elements::of_sites(subject.program), has_rings: subject.has_rings }
     }
 
     fn write(&self, usages: Usages, output: &mut Output) -> Result<(), TableError> {

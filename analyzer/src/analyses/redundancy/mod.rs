@@ -106,7 +106,7 @@ impl Analysis for Redundancy {
             chosen,
             tolerance: Tolerance::new(subject),
             loops: chosen[Kind::RedundantLoad as usize].then(|| Loops::new(subject)),
-            has_rings: has_stores && Scouted::has_rings(subject),
+            has_rings: has_stores && subject.has_rings,
         }
     }
 

@@ -131,7 +131,7 @@ impl Analysis for Sharing {
     }
 
     fn new(subject: &Subject, _: &[&str]) -> Self {
-        Self { has_rings: Scouted::has_rings(subject) }
+        Self { has_rings: subject.has_rings }
     }
 
     fn write(&self, found: Found, output: &mut Output) -> Result<(), TableError> {

@@ -12,7 +12,7 @@ use super::{
     script::{Item, Registers, Script, only, stamp, touch},
     streams,
 };
-use crate::{AnalyzeError, Options, Watchers};
+use crate::{AnalyzeError, Options, Watchers, driver, engine::Timings, events::Program};
 
 pub fn analyze(script: &Script, options: &Options, into: &Path) -> Result<RunInfo, AnalyzeError> {
     crate::analyze(&script.trace(), script, &script.sliced(options), into, Watchers::NONE)
@@ -142,4 +142,22 @@ fn bad_options_are_refused_before_anything_is_written() {
         assert!(matches!(outcome, Err(AnalyzeError::Options(_))), "{options:?}");
     }
     assert_eq!(files(directory.path()), []);
+}
+
+#[test]
+fn only_a_call_that_sets_up_a_ring_makes_the_scout_follow_stores() {
+    const IO_URING_SETUP: u64 = 425;
+    const NO_SUCH_CALL: u64 = -38_i64 as u64;
+    let has_rings = |number, result| {
+        let call = Item::Event(streams::syscall(number, 0x1000, 8, result));
+        let mut script = Script::of([vec![], vec![Item::Cut, call]]);
+        // `mov eax, 425`
+        script.code[0] = vec![0xb8, 0xa9, 0x01, 0, 0];
+        let trace = script.trace();
+        let program = Program::new(trace.code().sites());
+        driver::subject(&trace, &program, &Options::default(), &script, Timings::NONE).has_rings
+    };
+    assert!(has_rings(IO_URING_SETUP, 3));
+    assert!(!has_rings(IO_URING_SETUP, NO_SUCH_CALL));
+    assert!(!has_rings(0, 3));
 }

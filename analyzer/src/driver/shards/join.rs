@@ -21,7 +21,6 @@ use crate::{
     engine::{AnyOwner, Budget, Crew, Cuts, Job, Keys, Letter, Parcel, Shared, Timings},
     events::{Program, Source},
     names::Names,
-    subject::Subject,
 };
 
 /// How many sections of edges a job's owners take before the downstream ones catch up.
@@ -63,7 +62,7 @@ pub fn merge_shards(
     let mut info = describe(trace, options);
     let tables = ResultWriter::create(output, &info.trace, force)?;
     let program = Program::new(trace.code().sites());
-    let subject = Subject::new(trace, &program, options, source.has_values());
+    let subject = crate::driver::subject(trace, &program, options, source, Timings::NONE);
     let chosen = choose(&subject, &mut info, Timings::NONE);
     // Shards keep no snapshots, so a scout makes them again.
     let (remembered, _) = passes::split_for_history(&subject, &chosen);

@@ -24,7 +24,6 @@ use crate::{
     Options,
     engine::{Cuts, EdgeStore, Job},
     events::{Program, Source},
-    subject::Subject,
 };
 
 /// The most slices that one worker takes, so that its counts of time stay within 32 bits.
@@ -115,7 +114,7 @@ pub fn analyze_shard(
     let manifest = Manifest::new(trace, path, options, shard);
     let writer = Writer::create(&output.join(shard.file_name()), &manifest, options.force)?;
     let program = timings.serial("prepare", || Program::new(trace.code().sites()));
-    let subject = Subject::new(trace, &program, options, source.has_values());
+    let subject = super::subject(trace, &program, options, source, timings);
     let chosen = choose(&subject, &mut describe(trace, options), timings);
     let jobs = Vec::from_iter(chosen.iter().map(|job| &**job as &dyn Job));
 
