@@ -1,14 +1,23 @@
 //! Where analyses put their rows.
 
+use std::ops::Range;
+
 use rewake_formats::{
-    tables::{MetricRow, ResultWriter, SiteColumns, TableError},
+    tables::{MetricRow, ResultWriter, SiteColumns, Table, TableError},
     trace::SiteId,
 };
 
 use crate::{
-    contexts::Numbering, engine::Timings, names::Names, objects::ObjectNames, origin::Finder,
+    contexts::Numbering,
+    engine::{Crew, Timings},
+    names::Names,
+    objects::ObjectNames,
+    origin::Finder,
     subject::Subject,
 };
+
+/// The rows that one task sorts or encodes. There can be millions.
+pub const TASK_ROWS: usize = if cfg!(test) { 1 << 5 } else { 1 << 16 };
 
 /// The tables being written, and what is needed to fill them.
 pub struct Output<'a> {
@@ -34,6 +43,21 @@ impl<'a> Output<'a> {
         let row =
             |&(name, value): &(&str, u64)| MetricRow { name: name.into(), value: value as i64 };
         self.tables.write(figures.iter().map(row))
+    }
+
+    /// Adds to a table that may be large, on all cores. `rows` gives those for a range of `count` items.
+    pub fn write_large<T: Table, Rows: Iterator<Item = T>>(
+        &mut self,
+        count: usize,
+        rows: impl Fn(Range<usize>) -> Rows + Sync,
+    ) -> Result<(), TableError> {
+        let encode = self.tables.encoder();
+        let ranges = (0..count).step_by(TASK_ROWS).map(|start| start..count.min(start + TASK_ROWS));
+        let groups = Crew::within_task(self.timings, self.subject.options.jobs, |crew| {
+            crew.map("encode", ranges, |range| encode(&mut rows(range)))
+        });
+        self.tables.write::<T>([])?;
+        groups.into_iter().try_for_each(|group| self.tables.write_encoded(group?))
     }
 
     /// A function from a site to its columns, which can be used while a table is written.

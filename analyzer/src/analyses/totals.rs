@@ -126,20 +126,25 @@ impl Analysis for Totals {
         ))?;
         let columns = output.site_columns();
         let names = output.names;
-        let disassembler = Disassembler::new(Syntax::default());
-        let sites = (0..).map(SiteId).zip(trace.code().sites()).zip(executions);
         // A trace that lists only accesses has no site that did not run, and an estimate cannot tell.
         let lists_all = trace.instructions() == 0 && !output.subject.has_values
             || output.subject.sampled_instructions.is_some();
-        output.tables.write(sites.filter(|(_, count)| *count > 0 || lists_all).map(
-            |((id, site), count)| SiteRow {
-                site: columns(id),
-                address: site.address as i64,
-                disassembly: disassembler.text(site.bytes(), site.address),
-                executions: count as i64,
-                loader: names.of(id).in_loader,
-            },
-        ))
+        let executions = &executions;
+        let columns = &columns;
+        output.write_large(executions.len(), |range| {
+            let disassembler = Disassembler::new(Syntax::default());
+            range.filter(move |&index| executions[index] > 0 || lists_all).map(move |index| {
+                let id = SiteId(index as u32);
+                let site = &trace.code().sites()[index];
+                SiteRow {
+                    site: columns(id),
+                    address: site.address as i64,
+                    disassembly: disassembler.text(site.bytes(), site.address),
+                    executions: executions[index] as i64,
+                    loader: names.of(id).in_loader,
+                }
+            })
+        })
     }
 }
 

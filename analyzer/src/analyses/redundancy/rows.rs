@@ -10,13 +10,10 @@ use super::{
     loads::Loops,
 };
 use crate::{
-    analyses::Output,
+    analyses::{Output, output::TASK_ROWS},
     engine::Crew,
     facts::class::{self, Class},
 };
-
-/// The rows that one task sorts or encodes. There can be millions.
-const TASK_ROWS: usize = if cfg!(test) { 1 << 5 } else { 1 << 16 };
 
 /// What tells rows apart, in the order that sorts them. Ids are narrow, to save memory.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -90,19 +87,16 @@ pub fn write(
             ..RedundancyRow::default()
         }
     };
-    let encode = output.tables.encoder();
-    let groups = Crew::within_task(output.timings, output.subject.options.jobs, |crew| {
+    let parts = Crew::within_task(output.timings, output.subject.options.jobs, |crew| {
         let runs = crew
             .map("sort", pairs.chunks(TASK_ROWS), |part| summed(part.iter().map(keyed).collect()));
         drop(pairs);
-        let parts = merged(runs, crew);
-        // The parts' sizes depend on the order of the pairs, which the file must not show.
-        let starts = (0..parts.iter().map(Vec::len).sum()).step_by(TASK_ROWS);
-        let group = |start| parts.iter().flatten().skip(start).take(TASK_ROWS);
-        crew.map("encode", starts, |start| encode(&mut group(start).map(row)))
+        merged(runs, crew)
     });
-    output.tables.write::<RedundancyRow>([])?;
-    groups.into_iter().try_for_each(|group| output.tables.write_encoded(group?))
+    // The parts' sizes depend on the order of the pairs, which the file must not show.
+    output.write_large(parts.iter().map(Vec::len).sum(), |range| {
+        parts.iter().flatten().skip(range.start).take(range.len()).map(row)
+    })
 }
 
 /// Sorts, and adds up what has the same key.

@@ -96,15 +96,27 @@ fn write_sites(
         ((site, objects.id(object), bin.rank(), bin), pair)
     };
     let bins = summed(found.into_iter().map(named).collect());
-    // Naming a site costs more than copying its names.
-    let mut last = None;
-    output.tables.write(by_profile(&bins).map(|(profile, &(site, object, _, bin), count)| {
-        let (outcome, distance_min, distance_max) = bin.columns(true);
-        last.take_if(|(known, _)| *known != site);
-        let site = last.get_or_insert_with(|| (site, columns(site))).1.clone();
-        let object = object.map(|id| objects.get(id).name.clone());
-        ReuseSiteRow { profile, site, object, outcome, distance_min, distance_max, count }
-    }))
+    let columns = &columns;
+    PROFILES.iter().enumerate().try_for_each(|(index, &profile)| {
+        output.write_large(bins.len(), |range| {
+            // Naming a site costs more than copying its names.
+            let mut last = None;
+            let found = bins[range].iter().filter(move |(_, pair)| pair[index] > 0);
+            found.map(move |&((site, object, _, bin), pair)| {
+                let (outcome, distance_min, distance_max) = bin.columns(true);
+                last.take_if(|(known, _)| *known != site);
+                ReuseSiteRow {
+                    profile: profile.into(),
+                    site: last.get_or_insert_with(|| (site, columns(site))).1.clone(),
+                    object: object.map(|id| objects.get(id).name.clone()),
+                    outcome,
+                    distance_min,
+                    distance_max,
+                    count: pair[index] as i64,
+                }
+            })
+        })
+    })
 }
 
 /// Sorts counts by key, and adds up those with the same.
