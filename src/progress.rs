@@ -1,23 +1,37 @@
 //! A progress bar on standard error, if that is a terminal.
 
-use std::fmt::Write;
+use std::{
+    fmt::Write,
+    time::{Duration, Instant},
+};
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressState, ProgressStyle};
+use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressState, ProgressStyle};
+use parking_lot::Mutex;
+use rewake_analyzer::Activity;
 use rewake_report::text::count;
 
 use crate::messages;
+
+const INSTRUCTIONS: &str = "{msg} {wide_bar} {percent:>3}% {rate:>5} instructions/s, {eta} left";
+
+/// Work that takes longer is announced.
+const LONG: Duration = Duration::from_secs(60);
+/// Its pace is watched this long first, since a program's start is slow to analyze.
+const WATCHED: Duration = Duration::from_secs(4);
+
+fn style(template: &str) -> ProgressStyle {
+    let rate = |state: &ProgressState, out: &mut dyn Write| {
+        let _ = out.write_str(&count(state.per_sec() as u64));
+    };
+    ProgressStyle::with_template(template).expect("the template is valid").with_key("rate", rate)
+}
 
 /// Shows work that is counted in instructions. It leaves nothing on the screen when dropped.
 pub struct Progress(ProgressBar);
 
 impl Progress {
     pub fn new(action: &'static str) -> Self {
-        let rate = |state: &ProgressState, out: &mut dyn Write| {
-            let _ = out.write_str(&count(state.per_sec() as u64));
-        };
-        let template = "{msg} {wide_bar} {percent:>3}% {rate:>5} instructions/s, {eta} left";
-        let style = ProgressStyle::with_template(template).expect("the template is valid");
-        let bar = ProgressBar::no_length().with_style(style.with_key("rate", rate));
+        let bar = ProgressBar::no_length().with_style(style(INSTRUCTIONS));
         Self(bar.with_message(action).with_finish(ProgressFinish::AndClear))
     }
 
@@ -30,14 +44,77 @@ impl Progress {
     }
 }
 
+/// Shows each activity of an analysis in turn. With or without a terminal, it announces a long one.
+pub struct Activities {
+    progress: Progress,
+    state: Mutex<State>,
+}
+
+struct State {
+    activity: Activity,
+    since: Instant,
+    /// What to suggest for a long analysis, until that has been done.
+    shortcuts: Option<String>,
+}
+
+impl Activities {
+    pub fn new(shortcuts: Option<String>) -> Self {
+        let state = State { activity: Activity::Preparing, since: Instant::now(), shortcuts };
+        let activities = Self { progress: Progress::new(""), state: Mutex::new(state) };
+        activities.show(Activity::Preparing);
+        if !activities.progress.0.is_hidden() {
+            activities.progress.0.enable_steady_tick(Duration::from_millis(200));
+        }
+        activities
+    }
+
+    pub fn set(&self, activity: Activity, done: u64, total: u64) {
+        let mut state = self.state.lock();
+        if activity != state.activity {
+            state.activity = activity;
+            state.since = Instant::now();
+            self.show(activity);
+        }
+        self.progress.set(done, total);
+        if activity == Activity::Analyzing
+            && let Some(left) = long_wait(state.since.elapsed(), done, total)
+            && let Some(shortcuts) = state.shortcuts.take()
+        {
+            let left = HumanDuration(left);
+            let note = format!("the analysis will take about {left} more; for less, {shortcuts}");
+            self.progress.0.suspend(|| messages::note(note));
+        }
+    }
+
+    fn show(&self, activity: Activity) {
+        let (name, template) = match activity {
+            Activity::Preparing => ("Preparing", "{msg}, {elapsed}"),
+            Activity::FindingPhases => ("Finding phases", INSTRUCTIONS),
+            Activity::Analyzing => ("Analyzing", INSTRUCTIONS),
+            Activity::Joining => ("Joining", "{msg} {wide_bar} {percent:>3}%, {eta} left"),
+            Activity::Writing => ("Writing tables", "{msg} {wide_bar} {pos} of {len}, {elapsed}"),
+        };
+        let bar = &self.progress.0;
+        bar.reset();
+        bar.set_style(style(template));
+        bar.set_message(name);
+    }
+}
+
+/// The time that is left at the pace so far, if the whole is long.
+fn long_wait(elapsed: Duration, done: u64, total: u64) -> Option<Duration> {
+    let whole = elapsed.as_secs_f64() * total as f64 / done as f64;
+    let whole = Duration::try_from_secs_f64(whole).ok()?;
+    (elapsed >= WATCHED && whole > LONG).then(|| whole.saturating_sub(elapsed))
+}
+
 /// Shows how many tasks have ended. Where there is no terminal, it prints a line for each tenth.
 pub struct Tasks(ProgressBar);
 
 impl Tasks {
     pub fn new(count: usize) -> Self {
-        let style =
-            ProgressStyle::with_template("Analyzing {wide_bar} {pos} of {len} tasks, {eta} left");
-        let bar = ProgressBar::new(count as u64).with_style(style.expect("the template is valid"));
+        let style = style("Analyzing {wide_bar} {pos} of {len} tasks, {eta} left");
+        let bar = ProgressBar::new(count as u64).with_style(style);
         bar.tick();
         Self(bar.with_finish(ProgressFinish::AndClear))
     }
@@ -55,5 +132,22 @@ impl Tasks {
     /// Prints without garbling the bar.
     pub fn suspend(&self, print: impl FnOnce()) {
         self.0.suspend(print);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_wait_of_over_a_minute_is_announced_and_only_once_its_pace_is_known() {
+        let left = |seconds, done| {
+            long_wait(Duration::from_secs(seconds), done, 1000).map(|left| left.as_secs())
+        };
+        assert_eq!(left(5, 50), Some(95));
+        assert_eq!(left(30, 400), Some(45));
+        assert_eq!(left(5, 100), None);
+        assert_eq!(left(1, 1), None);
+        assert_eq!(left(5, 0), None);
     }
 }

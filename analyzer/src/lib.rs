@@ -25,7 +25,7 @@ pub use driver::{
     AnalyzeError, MergeOptions, Shard, ShardError, ShardFile, Watchers, analysis_names, analyze,
     analyze_shard, fold, merge_shards, shard_sets, visit_in_order,
 };
-pub use engine::{TaskId, TaskTime, Timings};
+pub use engine::{Activity, TaskId, TaskTime, Timings};
 pub use options::{Interleave, Options};
 pub use predict::{PredictError, Prediction, predict, profile_accuracy};
 use rewake_replay::{disassembly, events, marks, names};

@@ -17,7 +17,7 @@ use rewake_formats::{
 use rewake_replay::source;
 
 use super::timings::TimingsFlag;
-use crate::{memory, messages, progress::Progress, units};
+use crate::{memory, messages, progress::Activities, units};
 
 /// Replay a trace and write the results as Parquet tables
 #[derive(clap::Args)]
@@ -144,7 +144,7 @@ pub fn analyze_quietly(
     options: &Options,
     timings: &Timings,
 ) -> Result<RunInfo> {
-    with_trace(file, options, timings, |trace, watchers| {
+    with_trace(file, options, timings, Some(shortcuts(options)), |trace, watchers| {
         rewake_analyzer::analyze(trace, &*source(trace), options, output, watchers)
     })
 }
@@ -156,7 +156,7 @@ pub fn analyze_shard(
     shard: Shard,
     timings: &Timings,
 ) -> Result<()> {
-    with_trace(file, options, timings, |trace, watchers| {
+    with_trace(file, options, timings, None, |trace, watchers| {
         rewake_analyzer::analyze_shard(
             (trace, file),
             &*source(trace),
@@ -168,16 +168,30 @@ pub fn analyze_shard(
     })
 }
 
+/// What would make an analysis with these options shorter.
+fn shortcuts(options: &Options) -> String {
+    let ways = [
+        (options.jobs < super::all_cores(), "raise -j"),
+        (options.only.len() != 1 || options.only == ["all"], "run fewer analyses with --only"),
+        (!options.representatives, "estimate with --representatives"),
+        (true, "record only a part"),
+    ];
+    let ways = ways.iter().filter(|(helps, _)| *helps).map(|(_, way)| *way);
+    Vec::from_iter(ways).join(", or ")
+}
+
 fn with_trace<R>(
     file: &Path,
     options: &Options,
     timings: &Timings,
+    shortcuts: Option<String>,
     work: impl FnOnce(&Trace, Watchers) -> Result<R, AnalyzeError>,
 ) -> Result<R> {
     memory::return_freed(options.jobs, options.memory);
     let trace = timings.serial("open", || super::open_trace(file))?;
-    let progress = Progress::new("Analyzing");
-    let watchers = Watchers { progress: &|done, all| progress.set(done, all), timings };
+    let bar = Activities::new(shortcuts);
+    let progress = &|activity, done, total| bar.set(activity, done, total);
+    let watchers = Watchers { progress, timings };
     work(&trace, watchers).map_err(|error| with_file(file, error))
 }
 

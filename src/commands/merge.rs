@@ -13,7 +13,7 @@ use rewake_formats::{
     trace::Trace,
 };
 
-use crate::{memory, messages, units};
+use crate::{memory, messages, progress::Activities, units};
 
 /// Finish the shards of a trace, or stack the results of several traces into one dataset
 #[derive(clap::Args)]
@@ -102,5 +102,8 @@ pub fn finish(
             )
         })?,
     };
-    Ok(merge_shards(&trace, &*rewake_replay::source(&trace), set, output, options)?)
+    let source = rewake_replay::source(&trace);
+    let bar = Activities::new(None);
+    let progress = &|activity, done, total| bar.set(activity, done, total);
+    Ok(merge_shards(&trace, &*source, set, output, options, progress)?)
 }

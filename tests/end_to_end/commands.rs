@@ -111,6 +111,7 @@ fn progress_and_colour_appear_only_on_a_terminal() {
     for (arguments, sign) in [
         ("verify t.rwk", "instructions/s"),
         ("analyze t.rwk -o out --force", " left"),
+        ("analyze t.rwk -o out --force", "Preparing"),
         ("report out", "\x1b[1m"),
     ] {
         let shown = on_terminal(arguments, "");

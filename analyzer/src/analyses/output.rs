@@ -9,7 +9,7 @@ use rewake_formats::{
 
 use crate::{
     contexts::Numbering,
-    engine::{Crew, Timings},
+    engine::{Crew, Meter, Timings},
     names::Names,
     objects::ObjectNames,
     origin::Finder,
@@ -35,6 +35,8 @@ pub struct Output<'a> {
     pub tables: &'a mut ResultWriter,
     /// Where further passes over the trace leave their times.
     pub timings: &'a Timings,
+    /// Counts the tasks that are done.
+    pub meter: &'a Meter<'a>,
 }
 
 impl<'a> Output<'a> {
@@ -53,8 +55,12 @@ impl<'a> Output<'a> {
     ) -> Result<(), TableError> {
         let encode = self.tables.encoder();
         let ranges = (0..count).step_by(TASK_ROWS).map(|start| start..count.min(start + TASK_ROWS));
+        let meter = self.meter;
+        meter.expect(ranges.len() as u64);
         let groups = Crew::within_task(self.timings, self.subject.options.jobs, |crew| {
-            crew.map("encode", ranges, |range| encode(&mut rows(range)))
+            crew.map("encode", ranges, |range| {
+                encode(&mut rows(range)).inspect(|_| meter.advance(1))
+            })
         });
         self.tables.write::<T>([])?;
         groups.into_iter().try_for_each(|group| self.tables.write_encoded(group?))

@@ -11,8 +11,8 @@ use super::{AnalyzeError, Watchers, passes::Run};
 use crate::{
     Options,
     engine::{
-        BySegment, Cuts, Edges, Lookout, Outbox, Owner, Owners, Running, SegmentObserver, Sliced,
-        Start, Worker, within_slices,
+        Activity, BySegment, Cuts, Edges, Lookout, Outbox, Owner, Owners, Running, SegmentObserver,
+        Sliced, Start, Worker, within_slices,
     },
     events::{Access, Batch, Program, Steps, Wants},
     subject::Subject,
@@ -48,7 +48,8 @@ fn run(
     let options = Options { jobs, ..Options::default() };
     let subject = Subject::new(trace, program, &options, source.has_values());
     let job = Running::new(computation);
-    Run::new(&subject, &*source, &[&job], Watchers::NONE)?.whole(&[&job], Cuts::Even(None))?;
+    let run = Run::new(&subject, &*source, &[&job], Activity::Analyzing, Watchers::NONE)?;
+    run.whole(&[&job], Cuts::Even(None))?;
     Ok(())
 }
 

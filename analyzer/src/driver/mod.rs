@@ -25,8 +25,8 @@ pub use shards::{
 use crate::{
     Interleave, Options,
     analyses::{Analysis, Chosen, Output, Phases},
-    engine::{Crew, Cuts, Failure, Running, Shared, Timings},
-    events::{Program, Progress, Source, SourceError},
+    engine::{Activity, Crew, Cuts, Failure, Meter, Progress, Running, Shared, Timings},
+    events::{Program, Source, SourceError},
     names::Names,
     objects::ObjectNames,
     origin::{Finder, History},
@@ -69,7 +69,7 @@ impl From<Failure> for AnalyzeError {
 /// Who is told how a run goes.
 #[derive(Clone, Copy)]
 pub struct Watchers<'a> {
-    /// Of each pass over the trace.
+    /// Of how far it has come.
     pub progress: Progress<'a>,
     /// Of each task.
     pub timings: &'a Timings,
@@ -77,7 +77,8 @@ pub struct Watchers<'a> {
 
 impl Watchers<'_> {
     /// Nobody.
-    pub const NONE: Watchers<'static> = Watchers { progress: &|_, _| {}, timings: Timings::NONE };
+    pub const NONE: Watchers<'static> =
+        Watchers { progress: &|_, _, _| {}, timings: Timings::NONE };
 }
 
 /// Analyzes the events that `source` gives for a trace, and writes the tables into the directory
@@ -104,7 +105,8 @@ pub fn analyze(
     let slices = sampling.as_ref().map(Sampling::slices);
     let cuts = slices.as_deref().map_or(Cuts::Even(options.slice_length), Cuts::Chosen);
     let (remembered, others) = passes::split_for_history(&subject, &chosen);
-    let run = Run::new(&subject, source, &[&remembered[..], &others].concat(), watchers)?;
+    let jobs = [&remembered[..], &others].concat();
+    let run = Run::new(&subject, source, &jobs, Activity::Analyzing, watchers)?;
     let names = &timings.serial("names", || Names::new(trace));
     let stage =
         (!remembered.is_empty()).then(|| run.stage(&remembered, Interleave::Recorded, cuts));
@@ -112,7 +114,7 @@ pub fn analyze(
     let history = passes::history(pass.as_ref(), names, &mut info.warnings)?;
     info.warnings.extend(run.whole(&others, cuts)?);
     let chosen = chosen.iter().chain(&phases).map(|job| &**job);
-    write(&run.shared, names, history, chosen, tables, info, timings)
+    write(&run.shared, names, history, chosen, tables, info, watchers)
 }
 
 /// A whole trace, as the analyses must know it.
@@ -142,7 +144,7 @@ fn sample(
     let timings = watchers.timings;
     let job = timings.serial("prepare", || Running::new(Phases::new(subject, Phases::KINDS)));
     let cuts = Cuts::Even(subject.options.slice_length);
-    Run::new(subject, source, &[&job], watchers)?.whole(&[&job], cuts)?;
+    Run::new(subject, source, &[&job], Activity::FindingPhases, watchers)?.whole(&[&job], cuts)?;
     let phases = &job.computation;
     let clusters = timings.serial("cluster", || job.with_total(|found| phases.clusters(found)));
     let sampling = Sampling::new(phases.timeline.clone(), &clusters);
@@ -163,24 +165,29 @@ fn write<'c>(
     chosen: impl Iterator<Item = &'c dyn Chosen>,
     mut tables: ResultWriter,
     info: RunInfo,
-    timings: &Timings,
+    Watchers { progress, timings }: Watchers,
 ) -> Result<RunInfo, AnalyzeError> {
     let Shared { subject, contexts, catalog, .. } = shared;
+    let chosen = Vec::from_iter(chosen);
+    let meter = &Meter::new(progress, Activity::Writing);
+    // The last task puts the files in their places.
+    meter.expect(chosen.len() as u64 + 1);
     let trace = subject.trace;
     let contexts = &timings.serial("names", || contexts.finish(names, &mut tables))?;
     let objects =
         &timings.serial("names", || ObjectNames::new(&catalog.lock(), trace, names, contexts));
-    let tasks = Vec::from_iter(chosen.map(|job| (job, tables.branch())));
+    let tasks = Vec::from_iter(chosen.into_iter().map(|job| (job, tables.branch())));
     let origins = history.as_ref().map(|history| history as &dyn Finder);
     let branches =
         Crew::new(timings, subject.options.jobs).map("write", tasks, |(job, mut own)| {
             let tables = &mut own;
-            let mut output = Output { subject, origins, names, contexts, objects, tables, timings };
-            job.write(&mut output).map(|()| own)
+            let mut output =
+                Output { subject, origins, names, contexts, objects, tables, timings, meter };
+            job.write(&mut output).inspect(|()| meter.advance(1)).map(|()| own)
         });
     timings.serial("finish", || {
         drop(history);
         branches.into_iter().try_for_each(|branch| tables.absorb(branch?))?;
-        Ok(tables.finish(info)?)
+        Ok(tables.finish(info).inspect(|_| meter.advance(1))?)
     })
 }

@@ -1,6 +1,6 @@
 //! The passes over a trace that some jobs need: one for each order, and first a look for regions.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Once};
 
 use parking_lot::Mutex;
 
@@ -9,7 +9,7 @@ use crate::{
     Interleave,
     analyses::Chosen,
     contexts::{Contexts, Openings, Regions},
-    engine::{Budget, Cuts, EdgeStore, Job, Pass, Shared, Stage},
+    engine::{Activity, Budget, Cuts, EdgeStore, Job, Meter, Pass, Shared, Stage, Timings},
     events::{Source, Steps, Wants},
     names::Names,
     origin::{History, Scale},
@@ -19,7 +19,11 @@ use crate::{
 /// What the passes of one run have in common.
 pub struct Run<'a> {
     pub shared: Shared<'a>,
-    watchers: Watchers<'a>,
+    timings: &'a Timings,
+    meter: Meter<'a>,
+    /// How many passes there are. The first tells how long each is.
+    passes: u64,
+    measured: Once,
 }
 
 /// Which slices a pass analyzes, and where their edges go.
@@ -53,16 +57,23 @@ impl<'a> Run<'a> {
         subject: &'a Subject,
         source: &'a dyn Source,
         jobs: &[&dyn Job],
-        watchers: Watchers<'a>,
+        activity: Activity,
+        Watchers { progress, timings }: Watchers<'a>,
     ) -> Result<Self, AnalyzeError> {
-        watchers.timings.serial("regions", || {
+        timings.serial("regions", || {
             let wants = wants_of(jobs);
             // A heap block is named by its context.
             let regions = match (wants.contexts || wants.objects) && subject.options.contexts {
                 true => find_regions(subject, source)?,
                 false => Regions::default(),
             };
-            Ok(Self { shared: shared(subject, source, regions), watchers })
+            Ok(Self {
+                shared: shared(subject, source, regions),
+                timings,
+                meter: Meter::new(progress, activity),
+                passes: by_order(subject, jobs).len() as u64,
+                measured: Once::new(),
+            })
         })
     }
 
@@ -89,7 +100,7 @@ impl<'a> Run<'a> {
 
     pub fn stage(&self, jobs: &[&dyn Job], order: Interleave, cuts: Cuts) -> Stage<'_> {
         let stage = || Stage::new(&self.shared, wants_of(jobs), order, cuts);
-        self.watchers.timings.serial("plan", stage)
+        self.timings.serial("plan", stage)
     }
 
     pub fn pass_over<'p>(
@@ -98,12 +109,14 @@ impl<'a> Run<'a> {
         jobs: &'p [&'p dyn Job],
         Portion { tasks, store }: Portion<'p>,
     ) -> Pass<'p> {
-        let Watchers { progress, timings } = self.watchers;
+        let Self { timings, meter, .. } = self;
         let options = self.shared.subject.options;
         let budget = if store.is_some() { Budget::without_owners } else { Budget::new };
         let budget = budget(options.memory, options.jobs.get());
         let tasks = tasks(stage.plan.count());
-        Pass { stage, jobs, tasks, store, budget, timings, progress }
+        let pass = Pass { stage, jobs, tasks, store, budget, timings, meter };
+        self.measured.call_once(|| meter.expect(pass.instructions().saturating_mul(self.passes)));
+        pass
     }
 }
 

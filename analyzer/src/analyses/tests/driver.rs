@@ -2,6 +2,7 @@
 
 use std::{fs, num::NonZeroUsize, path::Path};
 
+use parking_lot::Mutex;
 use rewake_formats::{
     tables::{MetricRow, Results, RunInfo, SiteRow},
     trace::AccessKind::*,
@@ -12,7 +13,9 @@ use super::{
     script::{Item, Registers, Script, only, stamp, touch},
     streams,
 };
-use crate::{AnalyzeError, Options, Watchers, driver, engine::Timings, events::Program};
+use crate::{
+    Activity, AnalyzeError, Interleave, Options, Watchers, driver, engine::Timings, events::Program,
+};
 
 pub fn analyze(script: &Script, options: &Options, into: &Path) -> Result<RunInfo, AnalyzeError> {
     crate::analyze(&script.trace(), script, &script.sliced(options), into, Watchers::NONE)
@@ -48,6 +51,31 @@ fn files_do_not_depend_on_the_number_of_jobs() {
     });
     assert!(one.len() >= 13);
     assert!(one == two && one == many);
+}
+
+#[test]
+fn progress_covers_both_orders_and_then_the_tables() {
+    let script = busy(0..5);
+    let trace = script.trace();
+    let options =
+        Options { jobs: NonZeroUsize::MIN, interleave: Interleave::Uniform, ..Options::default() };
+    let reports = Mutex::new(Vec::new());
+    let progress = &|activity, done, total| reports.lock().push((activity, done, total));
+    let directory = TempDir::new().unwrap();
+    let watchers = Watchers { progress, ..Watchers::NONE };
+    crate::analyze(&trace, &script, &script.sliced(&options), directory.path(), watchers).unwrap();
+
+    let reports = reports.into_inner();
+    assert!(reports.is_sorted());
+    let [passes, tables] = Vec::from_iter(reports.chunk_by(|a, b| a.0 == b.0))[..] else {
+        panic!("{reports:?}")
+    };
+    let twice = 2 * trace.instructions();
+    assert_eq!(passes.first(), Some(&(Activity::Analyzing, 0, twice)));
+    assert_eq!(passes.last(), Some(&(Activity::Analyzing, twice, twice)));
+    let (&(activity, done, total), earlier) = tables.split_last().unwrap();
+    assert_eq!((activity, done), (Activity::Writing, total));
+    assert!(earlier.iter().all(|(_, done, total)| done < total));
 }
 
 #[test]

@@ -10,7 +10,7 @@ use super::script::{Item, Part, Registers, Script, Thread, Touch, stamp};
 use crate::{
     Interleave, Options,
     contexts::{Contexts, Regions},
-    engine::{Budget, Cuts, Pass, Shared, Stage, Timings},
+    engine::{Activity, Budget, Cuts, Meter, Pass, Shared, Stage, Timings},
     events::{Event, Probe, Program, Syscall, Wants},
     names::Names,
     origin::{Finder, History, Kind, Needs, Origin, Query, Scale, Value},
@@ -376,7 +376,7 @@ fn find(
         store: None,
         budget: Budget::new(None, 1),
         timings: Timings::NONE,
-        progress: &|_, _| {},
+        meter: &Meter::new(&|_, _, _| {}, Activity::Analyzing),
     };
     let names = &Names::new(trace);
     let (history, _) = History::of(pass, names, scale).unwrap();

@@ -34,7 +34,8 @@ pub fn assert_shards_equal_whole(script: &Script, options: &Options, count: u32)
     }
     let sets = shard_sets(ShardFile::list(shards.path()).unwrap()).unwrap();
     let merging = MergeOptions { jobs: options.jobs, memory: options.memory, force: false };
-    merge_shards(&trace, script, &sets[0], merged.path(), merging).unwrap();
+    merge_shards(&trace, script, &sets[0], merged.path(), merging, Watchers::NONE.progress)
+        .unwrap();
     let (whole, merged) = (files(whole.path()), files(merged.path()));
     assert_eq!(whole.len(), merged.len());
     let differing = whole.iter().zip(&merged).filter(|(a, b)| a != b).map(|(a, _)| &a.0);

@@ -18,7 +18,10 @@ use crate::{
         passes::{self, Portion, Run},
         write,
     },
-    engine::{AnyOwner, Budget, Crew, Cuts, Job, Keys, Letter, Parcel, Shared, Timings},
+    engine::{
+        Activity, AnyOwner, Budget, Crew, Cuts, Job, Keys, Letter, Meter, Parcel, Progress, Shared,
+        Timings,
+    },
     events::{Program, Source},
     names::Names,
 };
@@ -53,6 +56,7 @@ pub fn merge_shards(
     set: &[ShardFile],
     output: &Path,
     MergeOptions { jobs, memory, force }: MergeOptions,
+    progress: Progress,
 ) -> Result<RunInfo, AnalyzeError> {
     let first = set.first().expect("a set has a shard");
     if first.manifest.identity != trace.identity() {
@@ -66,7 +70,7 @@ pub fn merge_shards(
     let chosen = choose(&subject, &mut info, Timings::NONE);
     // Shards keep no snapshots, so a scout makes them again.
     let (remembered, _) = passes::split_for_history(&subject, &chosen);
-    let run = Run::new(&subject, source, &remembered, Watchers::NONE)?;
+    let run = Run::new(&subject, source, &remembered, Activity::Preparing, Watchers::NONE)?;
     let names = &Names::new(trace);
     let cuts = Cuts::Even(options.slice_length);
     let stage =
@@ -76,6 +80,8 @@ pub fn merge_shards(
     let shards = set.iter().map(|file| Opened::new(file, &run.shared, &mut info.warnings));
     let shards = shards.collect::<Result<Vec<_>, _>>()?;
 
+    let meter = &Meter::new(progress, Activity::Joining);
+    meter.expect(shards.iter().map(|shard| shard.labels.len() as u64).sum());
     // Each owner is dropped when it is done, so the analyses hardly overlap.
     let room = Budget::new(memory, jobs.get()).owners;
     let mut crew = Crew::new(Timings::NONE, jobs);
@@ -83,19 +89,22 @@ pub fn merge_shards(
     for (index, job) in chosen.iter().enumerate() {
         let owners = job.owners(&subject, room);
         if owners.iter().any(|owner| owner.is_downstream()) {
-            join_in_step(&mut crew, &shards, (&**job, index), owners)?;
+            join_in_step(&mut crew, &shards, (&**job, index), owners, meter)?;
         } else {
             tasks.extend(owners.into_iter().enumerate().map(|owner| (index, Some(owner))));
         }
         tasks.push((index, None));
     }
     let outcomes = crew.map("join", tasks, |(index, owner)| match owner {
-        Some((number, owner)) => join_edges(&shards, &*chosen[index], (index, number), owner),
+        Some((number, owner)) => {
+            join_edges(&shards, &*chosen[index], (index, number), owner, meter)
+        }
         None => shards.iter().try_for_each(|shard| shard.add_counts(&*chosen[index], index)),
     });
     outcomes.into_iter().collect::<Result<(), _>>()?;
     drop(shards);
-    write(&run.shared, names, history, chosen.iter().map(|job| &**job), tables, info, Timings::NONE)
+    let watchers = Watchers { progress, ..Watchers::NONE };
+    write(&run.shared, names, history, chosen.iter().map(|job| &**job), tables, info, watchers)
 }
 
 /// Gives an owner its edges. `address` is the index of its job, and its own among that one's owners.
@@ -104,11 +113,12 @@ fn join_edges(
     job: &dyn Job,
     address: (usize, usize),
     mut owner: Box<dyn AnyOwner + '_>,
+    meter: &Meter,
 ) -> Result<(), AnalyzeError> {
     for shard in shards {
         let first = shard.labels.partition_point(|label| (label.job, label.owner) < address);
         let own = shard.labels[first..].iter().take_while(|it| (it.job, it.owner) == address);
-        shard.deliver(job, own, &mut *owner)?;
+        shard.deliver(job, own.inspect(|_| meter.advance(1)), &mut *owner)?;
     }
     finish(job, owner)
 }
@@ -119,6 +129,7 @@ fn join_in_step(
     shards: &[Opened],
     (job, index): (&dyn Job, usize),
     mut owners: Vec<Box<dyn AnyOwner + '_>>,
+    meter: &Meter,
 ) -> Result<(), AnalyzeError> {
     let mut forwarded = Vec::from_iter(owners.iter().map(|_| Vec::<Parcel>::new()));
     for shard in shards {
@@ -135,6 +146,7 @@ fn join_in_step(
                 let own = step.iter().copied().filter(|label| label.owner == number);
                 shard.deliver(job, own, &mut **owner)
             });
+            meter.advance(step.len() as u64);
             for letters in made {
                 letters?.into_iter().for_each(|it| forwarded[it.owner].push(it.edges));
             }

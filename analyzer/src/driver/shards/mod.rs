@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     Options,
-    engine::{Cuts, EdgeStore, Job},
+    engine::{Activity, Cuts, EdgeStore, Job},
     events::{Program, Source},
 };
 
@@ -118,7 +118,7 @@ pub fn analyze_shard(
     let chosen = choose(&subject, &mut describe(trace, options), timings);
     let jobs = Vec::from_iter(chosen.iter().map(|job| &**job as &dyn Job));
 
-    let run = Run::new(&subject, source, &jobs, watchers)?;
+    let run = Run::new(&subject, source, &jobs, Activity::Analyzing, watchers)?;
     let cuts = Cuts::Even(options.slice_length);
     let tasks = &|count| shard.tasks(count, options.jobs.get());
     let mut warnings = Vec::new();

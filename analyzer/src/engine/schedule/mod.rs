@@ -9,14 +9,14 @@ mod pool;
 mod scout;
 mod turns;
 
-use std::{io, ops::Range, sync::atomic::AtomicU64, thread};
+use std::{io, ops::Range, thread};
 
 use board::Board;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use pool::Pool;
 
-use super::{Job, Playhead, Stage, Timings};
-use crate::events::{Progress, SourceError, Steps};
+use super::{Job, Meter, Playhead, Stage, Timings};
+use crate::events::{SourceError, Steps};
 
 /// What a slice task keeps for addresses, and how many bytes of edges may wait for each further thread.
 const TASK_ROOM: u64 = 96 << 20;
@@ -80,7 +80,8 @@ pub struct Pass<'a> {
     pub store: Option<&'a dyn EdgeStore>,
     pub budget: Budget,
     pub timings: &'a Timings,
-    pub progress: Progress<'a>,
+    /// Counts the instructions that slice tasks have taken.
+    pub meter: &'a Meter<'a>,
 }
 
 impl<'a> Pass<'a> {
@@ -88,14 +89,11 @@ impl<'a> Pass<'a> {
     pub fn run(&'a self, escort: Option<Escort<'a>>) -> Result<Vec<String>, Failure> {
         let board = self.timings.serial("prepare", || Board::new(self, escort));
         let threads = self.threads().min(self.tasks.len() + board.owner_count() + 2);
-        let slices = self.tasks.iter().flat_map(|task| &self.stage.plan.slices[task.clone()]);
         let team = Team {
             pass: self,
             board: Mutex::new(board),
             changed: Condvar::new(),
             free_batches: Pool::default(),
-            done: AtomicU64::new(0),
-            instructions: slices.map(|slice| slice.instructions).sum(),
         };
         if threads == 1 {
             team.work();
@@ -103,6 +101,12 @@ impl<'a> Pass<'a> {
             team.work_on(threads);
         }
         self.timings.serial("release", || team.board.into_inner().outcome())
+    }
+
+    /// How many its slice tasks take.
+    pub fn instructions(&self) -> u64 {
+        let slices = self.tasks.iter().flat_map(|task| &self.stage.plan.slices[task.clone()]);
+        slices.map(|slice| slice.instructions).sum()
     }
 
     fn threads(&self) -> usize {
@@ -116,9 +120,6 @@ struct Team<'a> {
     board: Mutex<Board<'a>>,
     changed: Condvar,
     free_batches: Pool,
-    /// How many of the pass's instructions are done.
-    done: AtomicU64,
-    instructions: u64,
 }
 
 impl Team<'_> {

@@ -1,6 +1,6 @@
 //! The kinds of work: replay for the scout, scouting, a slice task, an owner's joins, and adding up counts.
 
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::sync::Arc;
 
 use super::{
     Failure, Pass, Team,
@@ -193,9 +193,7 @@ impl Yield {
         workers: &mut [Box<dyn AnyWorker + '_>],
         steps: Steps,
     ) -> usize {
-        let instructions = steps.joined.as_ref().map_or(0, |batch| batch.instructions);
-        let done = team.done.fetch_add(instructions, Relaxed) + instructions;
-        (team.pass.progress)(done.min(team.instructions), team.instructions);
+        team.pass.meter.advance(steps.joined.as_ref().map_or(0, |batch| batch.instructions));
         let steps = Arc::new(steps);
         let mut size = 0;
         for (worker, letters) in workers.iter_mut().zip(&mut self.letters) {
