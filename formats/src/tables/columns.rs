@@ -16,11 +16,26 @@ pub trait Columns: Sized {
 
     /// Reads what [`write`](Self::write) wrote.
     fn read(name: &str, batch: &RecordBatch) -> Result<Vec<Self>, String>;
+
+    /// The names of the columns of a struct.
+    fn names() -> Vec<&'static str> {
+        let mut columns = Vec::new();
+        Self::write("", &[], &mut columns);
+        columns.into_iter().map(|(name, ..)| name).collect()
+    }
 }
 
 fn column<'a, A: Array + 'static>(name: &str, batch: &'a RecordBatch) -> Result<&'a A, String> {
     let column = batch.column_by_name(name).ok_or_else(|| format!("it has no column {name}"))?;
     column.as_any().downcast_ref().ok_or_else(|| format!("column {name} has the wrong type"))
+}
+
+fn without_nulls<T>(name: &str, batch: &RecordBatch) -> Result<Vec<T>, String>
+where
+    Option<T>: Columns,
+{
+    let values: Option<_> = Option::<T>::read(name, batch)?.into_iter().collect();
+    values.ok_or_else(|| format!("column {name} has a null"))
 }
 
 macro_rules! plain {
@@ -43,8 +58,7 @@ macro_rules! plain {
             }
 
             fn read(name: &str, batch: &RecordBatch) -> Result<Vec<Self>, String> {
-                let values: Option<_> = Option::<Self>::read(name, batch)?.into_iter().collect();
-                values.ok_or_else(|| format!("column {name} has a null"))
+                without_nulls(name, batch)
             }
         }
     )*};
@@ -57,36 +71,69 @@ plain! {
     String: StringArray, String::as_str;
 }
 
-/// Declares structs whose fields are columns. One with a name after `in` is a table's row.
+/// Text that neighbouring rows mostly have in common. They then share it.
+impl Columns for Option<Arc<str>> {
+    fn write(name: &'static str, values: &[&Self], out: &mut Vec<Column>) {
+        let array: StringArray = values.iter().map(|value| value.as_deref()).collect();
+        out.push((name, Arc::new(array), true));
+    }
+
+    fn read(name: &str, batch: &RecordBatch) -> Result<Vec<Self>, String> {
+        let mut last = Arc::from("");
+        let mut shared = |text: &str| {
+            if *last != *text {
+                last = text.into();
+            }
+            Arc::clone(&last)
+        };
+        Ok(column::<StringArray>(name, batch)?.iter().map(|text| text.map(&mut shared)).collect())
+    }
+}
+
+impl Columns for Arc<str> {
+    fn write(name: &'static str, values: &[&Self], out: &mut Vec<Column>) {
+        out.push((name, Arc::new(StringArray::from_iter_values(values.iter().copied())), false));
+    }
+
+    fn read(name: &str, batch: &RecordBatch) -> Result<Vec<Self>, String> {
+        without_nulls(name, batch)
+    }
+}
+
+/// Declares a struct whose fields are columns.
+macro_rules! row {
+    ($(#[$doc:meta])* $row:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, Default, PartialEq)]
+        pub struct $row { $($(#[$field_doc])* pub $field: $type,)* }
+
+        impl Columns for $row {
+            fn write(_: &'static str, rows: &[&Self], out: &mut Vec<Column>) {
+                $(
+                    let values: Vec<_> = rows.iter().map(|row| &row.$field).collect();
+                    <$type>::write(stringify!($field), &values, out);
+                )*
+            }
+
+            fn read(_: &str, batch: &arrow_array::RecordBatch) -> Result<Vec<Self>, String> {
+                $(let mut $field = <$type>::read(stringify!($field), batch)?.into_iter();)*
+                Ok(std::iter::from_fn(|| Some(Self { $($field: $field.next()?,)* })).collect())
+            }
+        }
+    };
+}
+
+/// Declares several such structs. One with a name after `in` is a table's row.
 macro_rules! rows {
-    ($(
-        $(#[$doc:meta])*
-        $row:ident $(in $table:literal)? { $($(#[$field_doc:meta])* $field:ident: $type:ty,)* }
-    )*) => {
+    ($($(#[$doc:meta])* $row:ident $(in $table:literal)? { $($fields:tt)* })*) => {
         /// The names of this module's tables.
         pub(in crate::tables) const NAMES: &[&str] = &[$($($table,)?)*];
         $(
-            $(#[$doc])*
-            #[derive(Clone, Debug, Default, PartialEq)]
-            pub struct $row { $($(#[$field_doc])* pub $field: $type,)* }
+            $crate::tables::columns::row! { $(#[$doc])* $row { $($fields)* } }
 
             $(impl $crate::tables::Table for $row { const NAME: &'static str = $table; })?
-
-            impl Columns for $row {
-                fn write(_: &'static str, rows: &[&Self], out: &mut Vec<Column>) {
-                    $(
-                        let values: Vec<_> = rows.iter().map(|row| &row.$field).collect();
-                        <$type>::write(stringify!($field), &values, out);
-                    )*
-                }
-
-                fn read(_: &str, batch: &arrow_array::RecordBatch) -> Result<Vec<Self>, String> {
-                    $(let mut $field = <$type>::read(stringify!($field), batch)?.into_iter();)*
-                    Ok(std::iter::from_fn(|| Some(Self { $($field: $field.next()?,)* })).collect())
-                }
-            }
         )*
     };
 }
 
-pub(super) use rows;
+pub(super) use {row, rows};

@@ -2,6 +2,7 @@
 //!
 //! [`ResultWriter`] writes what [`Results`] reads. A table is a list of rows of one [`Table`] type.
 
+mod brief;
 mod columns;
 mod error;
 mod file;
@@ -19,6 +20,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub use brief::RedundantAccess;
 pub use error::TableError;
 pub use raw::{ColumnType, RawTable, Values};
 pub use reader::Results;

@@ -4,11 +4,10 @@ use std::{fmt::Display, path::PathBuf};
 
 use arrow_array::{Array, BooleanArray, Float64Array, Int64Array, StringArray, cast::AsArray};
 use arrow_schema::DataType;
-use parquet::arrow::ProjectionMask;
 
 use super::{
     Results, TableError,
-    reader::{damaged, open},
+    reader::{damaged, open, project},
 };
 
 const BATCH_ROWS: usize = 1 << 16;
@@ -84,9 +83,7 @@ impl RawTable {
     ) -> Result<(), TableError> {
         let failed = |error: &dyn Display| damaged(&self.path, error);
         let file = open(&self.path)?.0;
-        let indices = names.iter().filter_map(|name| file.schema().index_of(name).ok());
-        let columns = ProjectionMask::roots(file.parquet_schema(), indices);
-        let batches = file.with_projection(columns).with_batch_size(BATCH_ROWS).build();
+        let batches = project(file, names).with_batch_size(BATCH_ROWS).build();
         let mut left = limit.unwrap_or(usize::MAX);
         for batch in batches.map_err(|error| failed(&error))? {
             let batch = batch.map_err(|error| failed(&error))?;

@@ -8,7 +8,7 @@ use std::{
 };
 
 use arrow_array::RecordBatch;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::{ProjectionMask, arrow_reader::ParquetRecordBatchReaderBuilder};
 
 use super::{
     MetricRow, RUN_KEY, RunInfo, SCHEMA_VERSION, Table, TableError, VERSION_KEY, columns::Columns,
@@ -63,7 +63,7 @@ impl Results {
     /// The identities of the traces that the tables hold, in order. Results can stack several.
     pub fn traces(&self) -> Result<Vec<String>, TableError> {
         let mut traces = BTreeSet::new();
-        self.batches(MetricRow::NAME, |batch| {
+        self.batches(MetricRow::NAME, Some(&[TRACE]), |batch| {
             traces.extend(String::read(TRACE, batch)?);
             Ok(())
         })?;
@@ -88,7 +88,9 @@ impl Results {
 
     /// Passes on a table's rows without holding them all, and says whether the run wrote it.
     pub fn visit<T: Table>(&self, mut visit: impl FnMut(T)) -> Result<bool, TableError> {
-        self.batches(T::NAME, |batch| {
+        let mut columns = T::names();
+        columns.extend(self.only.is_some().then_some(TRACE));
+        self.batches(T::NAME, Some(&columns), |batch| {
             let mut rows = T::read(T::NAME, batch)?;
             if let Some(only) = &self.only {
                 let mut traces = String::read(TRACE, batch)?.into_iter();
@@ -99,9 +101,11 @@ impl Results {
         })
     }
 
+    /// Passes on some `columns` of a table, or all.
     pub(super) fn batches(
         &self,
         table: &str,
+        columns: Option<&[&str]>,
         mut visit: impl FnMut(&RecordBatch) -> Result<(), String>,
     ) -> Result<bool, TableError> {
         // Only the stack lists this table, though each of its traces has a row there.
@@ -109,7 +113,10 @@ impl Results {
         if !info.tables.iter().any(|name| name == table) {
             return Ok(false);
         }
-        let (path, builder) = self.open_table(table)?;
+        let (path, mut builder) = self.open_table(table)?;
+        if let Some(columns) = columns {
+            builder = project(builder, columns);
+        }
         for batch in builder.build().map_err(|error| damaged(&path, error))? {
             let batch = batch.map_err(|error| damaged(&path, error))?;
             visit(&batch).map_err(|error| damaged(&path, error))?;
@@ -130,6 +137,13 @@ impl Results {
         }
         Ok((path, builder))
     }
+}
+
+/// Leaves out all columns but the named ones.
+pub(super) fn project(file: Reader, names: &[&str]) -> Reader {
+    let indices = names.iter().filter_map(|name| file.schema().index_of(name).ok());
+    let columns = ProjectionMask::roots(file.parquet_schema(), indices);
+    file.with_projection(columns)
 }
 
 /// Whether some release of Rewake wrote this file.

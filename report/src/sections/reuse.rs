@@ -19,9 +19,15 @@ pub(super) fn sections<'r>(run: &'r Run) -> Result<Vec<Section<'r>>, TableError>
     let Some(bins) = run.results.read::<ReuseRow>()?.filter(|_| run.ran("reuse")) else {
         return Ok(Vec::new());
     };
-    let rows = run.results.read::<ReuseSiteRow>()?.unwrap_or_default();
-    let selected = (rows.iter())
-        .filter(|row| row.profile == "prd" && !run.in_loader(&row.site) && run.selects(&row.site));
+    let mut rows = Vec::new();
+    run.results.visit(|row: ReuseSiteRow| {
+        let may_miss = ["unknown", "coherence"].contains(&&*row.outcome)
+            || beyond(run, row.distance_min, JUDGED_SIZE);
+        if may_miss && row.profile == "prd" && !run.in_loader(&row.site) && run.selects(&row.site) {
+            rows.push(row);
+        }
+    })?;
+    let selected = rows.iter();
     let own = selected.clone().filter(|row| !in_openmp_runtime(row));
     let judged = size(JUDGED_SIZE);
 

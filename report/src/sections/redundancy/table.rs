@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use rewake_formats::tables::{RedundancyRow, SiteRow, TableError};
+use rewake_formats::tables::{RedundantAccess, SiteRow, TableError};
 
 use super::{KINDS, zeros};
 use crate::{model::Part, places::in_c_library, run::Run};
@@ -102,19 +102,19 @@ pub struct Rows<'r> {
 pub fn read<'r>(run: &'r Run) -> Result<[Rows<'r>; KINDS.len()], TableError> {
     let mut all = KINDS.each_ref().map(|_| Rows::default());
     let mut indices = HashMap::new();
-    run.results.visit(|row: RedundancyRow| {
-        let Some(kind) = KINDS.iter().position(|kind| kind.name == row.kind) else { return };
-        let at = Charge::new(run, row.site.site_id, row.context_id);
-        let Some((access, at)) = run.site(row.site.site_id).zip(at) else { return };
+    run.results.visit(|row: RedundantAccess| {
+        let Some(kind) = KINDS.iter().position(|kind| *kind.name == *row.kind) else { return };
+        let at = Charge::new(run, row.site_id, row.context_id);
+        let Some((access, at)) = run.site(row.site_id).zip(at) else { return };
         let Rows { sums, folded, avoidable, avoidable_bytes } = &mut all[kind];
-        if !run.selects(&row.site) && !run.selects(&at.site.site) {
+        if !run.selects(&access.site) && !run.selects(&at.site.site) {
             return;
         }
-        if row.class != "data" || access.loader || zeros::are_needed(&row) || at.is_internal() {
+        if &*row.class != "data" || access.loader || zeros::are_needed(&row) || at.is_internal() {
             *folded = folded.saturating_add(row.count);
             // Zeros in a return address or a saved register are no type's fault.
             let is_needed =
-                row.zero_map.is_some() && (row.class != "data" || zeros::are_needed(&row));
+                row.zero_map.is_some() && (&*row.class != "data" || zeros::are_needed(&row));
             if !access.loader && !is_needed {
                 *avoidable = avoidable.saturating_add(row.count);
                 *avoidable_bytes = avoidable_bytes.saturating_add(row.bytes);
@@ -123,10 +123,10 @@ pub fn read<'r>(run: &'r Run) -> Result<[Rows<'r>; KINDS.len()], TableError> {
         }
         let other = Charge::new(run, row.other_site_id, row.other_context_id.unwrap_or(0));
         let ends = [Some(at), other].map(|end| end.map(|end| (end.site.site.site_id, end.inside)));
-        let key = (kind, row.site.site_id, ends, row.scope_site_id, row.object.clone());
+        let key = (kind, row.site_id, ends, row.scope_site_id, row.object.clone());
         let index = *indices.entry(key).or_insert_with(|| {
-            let object = row.object;
-            let zero_map = row.zero_map;
+            let object = row.object.as_deref().map(String::from);
+            let zero_map = row.zero_map.as_deref().map(String::from);
             let scope = run.site(row.scope_site_id);
             sums.push(Sum {
                 access,

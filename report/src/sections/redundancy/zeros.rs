@@ -1,9 +1,9 @@
 //! Reads a site's map of the bytes that were always zero.
 
-use rewake_formats::tables::RedundancyRow;
+use rewake_formats::tables::RedundantAccess;
 
 /// Whether no type can save a row's zeros: they are in constants, or the top of 48-bit addresses.
-pub fn are_needed(row: &RedundancyRow) -> bool {
+pub fn are_needed(row: &RedundantAccess) -> bool {
     let is_constant = row.object.as_deref().is_some_and(|name| name.starts_with(".rodata"));
     let is_address = |word: &[u8]| word.len() == 8 && word[5] == b'X' && word.ends_with(b"00");
     row.zero_map.as_deref().is_some_and(|map| {
