@@ -105,6 +105,11 @@ impl<const WIDTH: usize> Memo<WIDTH> {
     #[cold]
     #[inline(never)]
     fn replace(&mut self, key: u32, site: SiteId, ask: impl FnOnce() -> Row<WIDTH>) -> u32 {
+        self.misses += 1;
+        if self.misses > PATIENCE * self.recent.len() && self.recent.len() < RECENT.1 {
+            self.recent = vec![FREE; 2 * self.recent.len()];
+            self.misses = 0;
+        }
         let (first_slot, first_pair) = self.place(key, Row::<WIDTH>::start(site));
         let offset = site.index() % WIDTH;
         let row = self.all.entry(first_pair).or_default();
@@ -118,11 +123,6 @@ impl<const WIDTH: usize> Memo<WIDTH> {
             if known != Row::<WIDTH>::UNKNOWN {
                 self.recent[(first_slot + at) & last] = Entry(first_pair + at as u64, known);
             }
-        }
-        self.misses += 1;
-        if self.misses > PATIENCE * self.recent.len() && self.recent.len() < RECENT.1 {
-            self.recent = vec![FREE; 2 * self.recent.len()];
-            self.misses = 0;
         }
         number
     }
