@@ -122,7 +122,10 @@ impl Kind {
         let parts = all.iter().flat_map(|sum| sum.parts()).collect();
         Some(Finding {
             related: related.into_iter().flatten().collect(),
-            object: heaviest(all, |sum| &sum.object, |sum| sum.bytes)?.object.clone(),
+            object: heaviest(all, |sum| &sum.object, |sum| sum.bytes)?
+                .object
+                .as_deref()
+                .map(String::from),
             ..Finding::new(run, waste, parts, explanation, fix)
         })
     }

@@ -1,6 +1,6 @@
 //! Reads the `redundancy` table, whose pairs of contexts can run into millions, as pairs of sites.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{collections::HashMap, sync::Arc};
 
 use rewake_formats::tables::{RedundantAccess, SiteRow, TableError};
 
@@ -29,9 +29,13 @@ impl<'r> Charge<'r> {
     fn new(run: &'r Run, site_id: Option<i64>, context_id: i64) -> Option<Self> {
         let own = Self { site: run.site(site_id)?, context_id, inside: None };
         let mut callee = &own.site.site;
+        // Most accesses are the program's own, and need no look at their context.
+        if !in_c_library(callee) {
+            return Some(own);
+        }
         for step in run.path(context_id).take(LIBRARY_DEPTH).filter(|row| row.kind != "inlined") {
             // A signal has no address.
-            if !in_c_library(callee) || step.address.is_none() {
+            if step.address.is_none() {
                 break;
             }
             if !in_c_library(&step.site) {
@@ -66,20 +70,20 @@ pub struct Sum<'r> {
     pub at: Charge<'r>,
     pub other: Option<Charge<'r>>,
     pub scope: Option<&'r SiteRow>,
-    pub object: Option<String>,
-    pub zero_map: Option<String>,
+    pub object: Option<Arc<str>>,
+    pub zero_map: Option<Arc<str>>,
     pub count: i64,
     pub bytes: i64,
     /// How many of them matched only within the tolerance.
     pub near: i64,
-    /// Bytes by the context of the charge.
-    contexts: BTreeMap<i64, i64>,
+    /// The context of the charge and its bytes, for each run of rows that have the same.
+    contexts: Vec<(i64, i64)>,
 }
 
 impl Sum<'_> {
     pub fn parts(&self) -> impl Iterator<Item = Part> {
         let site_id = self.at.site.site.site_id;
-        (self.contexts.iter()).map(move |(&id, &amount)| Part {
+        (self.contexts.iter()).map(move |&(id, amount)| Part {
             site_id,
             context_id: Some(id),
             amount,
@@ -125,26 +129,27 @@ pub fn read<'r>(run: &'r Run) -> Result<[Rows<'r>; KINDS.len()], TableError> {
         let ends = [Some(at), other].map(|end| end.map(|end| (end.site.site.site_id, end.inside)));
         let key = (kind, row.site_id, ends, row.scope_site_id, row.object.clone());
         let index = *indices.entry(key).or_insert_with(|| {
-            let object = row.object.as_deref().map(String::from);
-            let zero_map = row.zero_map.as_deref().map(String::from);
             let scope = run.site(row.scope_site_id);
             sums.push(Sum {
                 access,
                 at,
                 other,
                 scope,
-                object,
-                zero_map,
+                object: row.object,
+                zero_map: row.zero_map,
                 count: 0,
                 bytes: 0,
                 near: 0,
-                contexts: BTreeMap::new(),
+                contexts: vec![(at.context_id, 0)],
             });
             sums.len() - 1
         });
         let sum = &mut sums[index];
         let near = if row.exact { 0 } else { row.count };
-        let in_context = sum.contexts.entry(at.context_id).or_default();
+        if sum.contexts.last().is_none_or(|(id, _)| *id != at.context_id) {
+            sum.contexts.push((at.context_id, 0));
+        }
+        let (_, in_context) = sum.contexts.last_mut().expect("it has just been given one");
         let totals = [&mut sum.count, &mut sum.bytes, &mut sum.near, in_context];
         for (total, amount) in totals.into_iter().zip([row.count, row.bytes, near, row.bytes]) {
             *total = total.saturating_add(amount);
