@@ -1,10 +1,13 @@
 //! A progress bar on standard error, if that is a terminal.
 
+mod forecast;
+
 use std::{
     fmt::Write,
     time::{Duration, Instant},
 };
 
+use forecast::Forecast;
 use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressState, ProgressStyle};
 use parking_lot::Mutex;
 use rewake_analyzer::Activity;
@@ -12,12 +15,7 @@ use rewake_report::text::count;
 
 use crate::messages;
 
-const INSTRUCTIONS: &str = "{msg} {wide_bar} {percent:>3}% {rate:>5} instructions/s, {eta} left";
-
-/// Work that takes longer is announced.
-const LONG: Duration = Duration::from_secs(60);
-/// Its pace is watched this long first, since a program's start is slow to analyze.
-const WATCHED: Duration = Duration::from_secs(4);
+const INSTRUCTIONS: &str = "{wide_bar} {percent:>3}% {rate:>5} instructions/s, {eta} left";
 
 fn style(template: &str) -> ProgressStyle {
     let rate = |state: &ProgressState, out: &mut dyn Write| {
@@ -31,8 +29,8 @@ pub struct Progress(ProgressBar);
 
 impl Progress {
     pub fn new(action: &'static str) -> Self {
-        let bar = ProgressBar::no_length().with_style(style(INSTRUCTIONS));
-        Self(bar.with_message(action).with_finish(ProgressFinish::AndClear))
+        let bar = ProgressBar::no_length().with_style(style(&format!("{action} {INSTRUCTIONS}")));
+        Self(bar.with_finish(ProgressFinish::AndClear))
     }
 
     pub fn set(&self, done: u64, total: u64) {
@@ -53,13 +51,19 @@ pub struct Activities {
 struct State {
     activity: Activity,
     since: Instant,
+    forecast: Forecast,
     /// What to suggest for a long analysis, until that has been done.
     shortcuts: Option<String>,
 }
 
 impl Activities {
     pub fn new(shortcuts: Option<String>) -> Self {
-        let state = State { activity: Activity::Preparing, since: Instant::now(), shortcuts };
+        let state = State {
+            activity: Activity::Preparing,
+            since: Instant::now(),
+            forecast: Forecast::default(),
+            shortcuts,
+        };
         let activities = Self { progress: Progress::new(""), state: Mutex::new(state) };
         activities.show(Activity::Preparing);
         if !activities.progress.0.is_hidden() {
@@ -76,8 +80,9 @@ impl Activities {
             self.show(activity);
         }
         self.progress.set(done, total);
+        let elapsed = state.since.elapsed();
         if activity == Activity::Analyzing
-            && let Some(left) = long_wait(state.since.elapsed(), done, total)
+            && let Some(left) = state.forecast.long_wait(elapsed, done, total)
             && let Some(shortcuts) = state.shortcuts.take()
         {
             let left = HumanDuration(left);
@@ -87,25 +92,16 @@ impl Activities {
     }
 
     fn show(&self, activity: Activity) {
-        let (name, template) = match activity {
-            Activity::Preparing => ("Preparing", "{msg}, {elapsed}"),
-            Activity::FindingPhases => ("Finding phases", INSTRUCTIONS),
-            Activity::Analyzing => ("Analyzing", INSTRUCTIONS),
-            Activity::Joining => ("Joining", "{msg} {wide_bar} {percent:>3}%, {eta} left"),
-            Activity::Writing => ("Writing tables", "{msg} {wide_bar} {pos} of {len}, {elapsed}"),
+        let template = match activity {
+            Activity::Preparing => "Preparing, {elapsed}",
+            Activity::FindingPhases => &format!("Finding phases {INSTRUCTIONS}"),
+            Activity::Analyzing => &format!("Analyzing {INSTRUCTIONS}"),
+            Activity::Joining => "Joining {wide_bar} {percent:>3}%, {eta} left",
+            Activity::Writing => "Writing tables {wide_bar} {pos} of {len} parts, {elapsed}",
         };
-        let bar = &self.progress.0;
-        bar.reset();
-        bar.set_style(style(template));
-        bar.set_message(name);
+        self.progress.0.set_style(style(template));
+        self.progress.0.reset();
     }
-}
-
-/// The time that is left at the pace so far, if the whole is long.
-fn long_wait(elapsed: Duration, done: u64, total: u64) -> Option<Duration> {
-    let whole = elapsed.as_secs_f64() * total as f64 / done as f64;
-    let whole = Duration::try_from_secs_f64(whole).ok()?;
-    (elapsed >= WATCHED && whole > LONG).then(|| whole.saturating_sub(elapsed))
 }
 
 /// Shows how many tasks have ended. Where there is no terminal, it prints a line for each tenth.
@@ -132,22 +128,5 @@ impl Tasks {
     /// Prints without garbling the bar.
     pub fn suspend(&self, print: impl FnOnce()) {
         self.0.suspend(print);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_wait_of_over_a_minute_is_announced_and_only_once_its_pace_is_known() {
-        let left = |seconds, done| {
-            long_wait(Duration::from_secs(seconds), done, 1000).map(|left| left.as_secs())
-        };
-        assert_eq!(left(5, 50), Some(95));
-        assert_eq!(left(30, 400), Some(45));
-        assert_eq!(left(5, 100), None);
-        assert_eq!(left(1, 1), None);
-        assert_eq!(left(5, 0), None);
     }
 }
