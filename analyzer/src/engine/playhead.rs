@@ -53,10 +53,17 @@ struct Thread {
 }
 
 impl Thread {
-    fn remember(&mut self, batch: Arc<Batch>) {
+    fn remember(&mut self, batch: Arc<Batch>, stage: &Stage) {
         if batch.starts_segment || self.recent.back().is_some_and(|last| last.is_skimmed) {
             self.recent.clear();
             self.instructions = 0;
+        }
+        // Hundreds of threads may sleep, and a whole batch for each would take a megabyte.
+        if let Some(block) =
+            batch.is_lone_syscall().then(|| self.last_block(&batch, stage)).flatten()
+        {
+            self.instructions = block.instructions;
+            self.recent = VecDeque::from([Arc::new(block)]);
         }
         self.instructions += batch.instructions;
         self.recent.push_back(batch);
@@ -66,6 +73,12 @@ impl Thread {
         {
             self.instructions -= self.recent.pop_front().map_or(0, |first| first.instructions);
         }
+    }
+
+    fn last_block(&self, next: &Batch, stage: &Stage) -> Option<Batch> {
+        let batch = self.recent.back()?;
+        let sites = stage.subject().program.sites(*batch.blocks.last()?);
+        batch.last_block(sites.map(|site| stage.wants.probe(site).words()).sum(), next)
     }
 }
 
@@ -185,11 +198,15 @@ impl<'a> Playhead<'a> {
         if batch.ends_segment {
             self.streams.remove(&index);
         }
+        let roomy = batch.is_lone_syscall().then(|| {
+            let compact = batch.take_compact();
+            std::mem::replace(&mut batch, compact)
+        });
         self.follow(index, &mut batch)?;
         let batch = Arc::new(batch);
         self.work += self.stage.plan.work(&batch);
-        self.threads.entry(batch.thread).or_default().remember(batch.clone());
-        self.spare.push_back(batch.clone());
+        self.threads.entry(batch.thread).or_default().remember(batch.clone(), self.stage);
+        self.spare.push_back(roomy.map_or_else(|| batch.clone(), Arc::new));
         let has_workers = !self.is_scout || role == Role::Skimmed;
         let mut steps = Steps { role, ..self.order.supply(batch, has_workers)? };
         self.objects.iter_mut().for_each(|objects| objects.follow(&mut steps));

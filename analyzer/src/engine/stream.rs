@@ -9,7 +9,7 @@ use crate::events::{Batch, SourceError};
 /// It has a reader, an anchor or both, once it has had a batch.
 #[derive(Default)]
 pub struct Stream<'a> {
-    /// None if the thread has slept through the slice so far, or if others replay for the playhead.
+    /// None while the thread waits at a cut, or if others replay for the playhead.
     reader: Option<Reader<'a>>,
     /// One at its place, or before that if it has no reader.
     anchor: Option<Anchor<'a>>,
@@ -41,14 +41,20 @@ impl<'a> Stream<'a> {
         pauses: &Pauses,
         may_skim: bool,
     ) -> Result<(), SourceError> {
-        let anchor = self.anchor.take();
-        let reader = match self.reader.take() {
+        let mut reader = match self.reader.take() {
             Some(reader) => reader,
-            None => Reader::resume(&anchor.expect("it has had a batch"), self.place)?,
+            None => Reader::resume(self.anchor.as_ref().expect("it has had a batch"), self.place)?,
         };
-        let reader = self.reader.insert(reader);
+        // A mirror that shares nothing need not be copied.
+        self.anchor = None;
         reader.fill(batch, pauses, may_skim)?;
         self.place = reader.place();
+        // Another thread can use its compiled code and its tables meanwhile.
+        if pauses.is_at_cut(self.place) && !batch.ends_segment {
+            self.anchor = Some(reader.anchor());
+        } else {
+            self.reader = Some(reader);
+        }
         Ok(())
     }
 

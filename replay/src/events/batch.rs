@@ -243,6 +243,52 @@ impl Batch {
         self.accesses.len() >= Self::FULL_ACCESSES
     }
 
+    /// Whether it holds a system call and no other instruction. So does the last batch of a thread
+    /// that sleeps through a cut.
+    pub fn is_lone_syscall(&self) -> bool {
+        self.instructions == 1 && self.marks.iter().any(|it| matches!(it.event, Event::Syscall(_)))
+    }
+
+    /// A batch of its last block alone, without events, points or objects. That block has so many
+    /// `operands`, and goes on in the `next` batch. None unless another block comes before it.
+    pub fn last_block(&self, operands: usize, next: &Self) -> Option<Self> {
+        let (&[.., block], &[.., start, end]) = (&self.blocks[..], &self.block_ends[..]) else {
+            return None;
+        };
+        let mut accesses = self.accesses[start as usize..end as usize].to_vec();
+        let is_wide = |access: &&mut Access| usize::from(access.size) > Access::NARROW;
+        let offsets = accesses.iter_mut().filter(is_wide).map(|it| it.old.min(it.value));
+        let first_wide = offsets.min().unwrap_or(self.wide.len() as u64);
+        for access in accesses.iter_mut().filter(is_wide) {
+            access.old -= first_wide;
+            access.value -= first_wide;
+        }
+        Some(Self {
+            thread: self.thread,
+            space: self.space,
+            position: next.position - u64::from(block.length),
+            instructions: block.length.into(),
+            blocks: vec![block],
+            block_ends: vec![end - start],
+            operands: self.operands[self.operands.len() - operands..].to_vec(),
+            accesses,
+            wide: self.wide[first_wide as usize..].to_vec(),
+            stack: next.stack.iter().take(1).copied().collect(),
+            earlier_callers: next.earlier_callers.clone(),
+            spans: next.spans.iter().take(1).copied().collect(),
+            ..Self::default()
+        })
+    }
+
+    /// Empties it, and returns a copy that has no room to spare. No object may have been placed in it.
+    pub fn take_compact(&mut self) -> Self {
+        let placements = std::mem::take(&mut self.placements);
+        let copy = self.clone();
+        self.placements = placements;
+        self.clear();
+        copy
+    }
+
     /// About how many bytes a source has put in it. A batch has room for more, so that even an empty
     /// one counts.
     pub fn size(&self) -> usize {

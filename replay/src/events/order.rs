@@ -56,7 +56,8 @@ pub struct Carried {
     /// Its id.
     pub thread: ThreadId,
     /// Its last batches, oldest first, with all their columns. They reach back some thousand
-    /// instructions, or to the start of its segment. They have all joined the order already.
+    /// instructions, or to the start of its segment, or to the block of a system call in which it
+    /// slept through a cut. They have all joined the order already.
     pub recent: Vec<Arc<Batch>>,
     /// How many of the last one's accesses the order has passed.
     pub ordered: usize,

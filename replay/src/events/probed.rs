@@ -28,25 +28,13 @@ pub struct ProbeFinder<'a> {
 impl<'a> ProbeFinder<'a> {
     /// `wants` must be what all analyses together asked for. None if they have no scouted probe.
     pub fn new(program: &'a Program, wants: &'a Wants) -> Option<Self> {
-        let mut reaches = vec![None; program.site_count()];
-        let mut chain = Vec::new();
-        for (first, _) in program.instructions() {
-            let mut next = Some(first);
-            let found = loop {
-                let Some(site) = next else { break false };
-                chain.push(site);
-                match reaches[site.index()] {
-                    Some(known) => break known,
-                    None if wants.probe_in(site, true).words() > 0 => break true,
-                    None => next = program.next(site),
-                }
-            };
-            chain.drain(..).for_each(|site| reaches[site.index()] = Some(found));
-        }
-        reaches.contains(&Some(true)).then(|| Self {
-            reaches_probe: reaches.iter().map(|&found| found == Some(true)).collect(),
-            whole: Operands::new(program, wants),
-            skimmed: Operands::skimmed(program, wants),
+        let reaches = program.fold_chains(|site, later: Option<bool>| {
+            later == Some(true) || wants.probe_in(site, true).words() > 0
+        });
+        reaches.contains(&true).then(|| Self {
+            reaches_probe: reaches.into(),
+            whole: Operands::new(program, wants, false),
+            skimmed: Operands::new(program, wants, true),
         })
     }
 

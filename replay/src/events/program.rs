@@ -66,6 +66,21 @@ impl Program {
         self.next[site.index()]
     }
 
+    /// A value for each site, which `fold` makes from that of the [`next`](Self::next).
+    pub fn fold_chains<T: Copy>(&self, fold: impl Fn(SiteId, Option<T>) -> T) -> Vec<T> {
+        let mut values = vec![None; self.site_count()];
+        let mut chain = Vec::new();
+        for (first, _) in self.instructions() {
+            let sites = std::iter::successors(Some(first), |&site| self.next(site));
+            chain.extend(sites.take_while(|site| values[site.index()].is_none()));
+            while let Some(site) = chain.pop() {
+                let rest = self.next(site).and_then(|next| values[next.index()]);
+                values[site.index()] = Some(fold(site, rest));
+            }
+        }
+        values.into_iter().flatten().collect()
+    }
+
     /// The last of a block's [`sites`](Self::sites).
     #[inline]
     pub fn last(&self, block: Block) -> SiteId {

@@ -58,9 +58,11 @@ impl Sliced for RepeatedCalls {
         subject: &'a Subject,
         wants: &'a Wants,
     ) -> Box<dyn Lookout<'a, Findings, Edges> + 'a> {
+        let operands = Operands::new(subject.program, wants, false);
         Box::new(move |start: &Start| {
+            let operands = operands.clone();
             let callers =
-                BySegment::new(&start.carried, move |batch| self.caller(subject, wants, batch));
+                BySegment::new(&start.carried, move |batch| self.caller(operands.clone(), batch));
             let reader = Reader { callers: Box::new(callers), ended: Vec::new() };
             Box::new(reader) as Box<dyn Worker<Findings, Edges> + 'a>
         })
@@ -102,10 +104,10 @@ impl Analysis for RepeatedCalls {
 
 impl RepeatedCalls {
     /// One that starts with a batch.
-    fn caller<'a>(&'a self, subject: &'a Subject, wants: &'a Wants, first: &Batch) -> Caller<'a> {
+    fn caller<'a>(&'a self, operands: Operands<'a>, first: &Batch) -> Caller<'a> {
         Caller {
             functions: self,
-            operands: Operands::new(subject.program, wants),
+            operands,
             watch: Watch::default(),
             running: None,
             instructions: 0,

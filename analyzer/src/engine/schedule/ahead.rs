@@ -8,7 +8,7 @@ use super::{Pass, pool::Pool};
 use crate::{
     engine::{
         TaskId,
-        reader::{Filled, Reader},
+        reader::{Anchor, Filled, Reader},
     },
     events::SourceError,
 };
@@ -28,8 +28,11 @@ pub struct Load<'a> {
 /// The reader of a segment, and what its next turn waits for.
 pub struct Runner<'a> {
     pub segment: usize,
-    /// None until the segment is opened.
+    /// None until the segment is opened, and after a cut. The thread may sleep there for long, while
+    /// others use its compiled code and its tables.
     reader: Option<Reader<'a>>,
+    /// Where it goes on after a cut.
+    anchor: Option<Anchor<'a>>,
     after: Vec<TaskId>,
     /// How many bytes the next turn replays, at least.
     size: usize,
@@ -81,7 +84,13 @@ impl<'a> Ahead<'a> {
         self.needed = needed;
         if let Some(segment) = needed {
             self.lanes.entry(segment).or_insert_with(|| Lane {
-                runner: Some(Runner { segment, reader: None, after: vec![turn], size: 0 }),
+                runner: Some(Runner {
+                    segment,
+                    reader: None,
+                    anchor: None,
+                    after: vec![turn],
+                    size: 0,
+                }),
                 has_ended: false,
                 room: [None; DEPTH].into(),
             });
@@ -130,7 +139,7 @@ impl<'a> Runner<'a> {
                 size += filled.as_ref().map_or(0, |filled| filled.batch.size());
                 let goes_on = filled.as_ref().is_ok_and(|filled| !filled.batch.ends_segment);
                 batches.push_back(filled);
-                if !goes_on || size >= self.size {
+                if !goes_on || size >= self.size || self.reader.is_none() {
                     return goes_on.then_some(self);
                 }
             }
@@ -141,10 +150,17 @@ impl<'a> Runner<'a> {
 
     fn fill(&mut self, pass: &Pass<'a>, free: &Pool) -> Result<Filled<'a>, SourceError> {
         let stage = pass.stage;
-        let reader = self.reader.take().map_or_else(|| stage.open(self.segment), Ok)?;
+        let mut reader = match (self.reader.take(), self.anchor.take()) {
+            (Some(reader), _) => reader,
+            (None, Some(anchor)) => Reader::resume(&anchor, anchor.place)?,
+            (None, None) => stage.open(self.segment)?,
+        };
         let pauses = &stage.plan.pauses[self.segment];
         let may_skim = !stage.wants.scouts_accesses;
         let batch = free.take(reader.skims(pauses, may_skim));
-        self.reader.insert(reader).fill_ahead(batch, pauses, may_skim)
+        let filled = reader.fill_ahead(batch, pauses, may_skim)?;
+        self.anchor = filled.anchor.clone().filter(|_| pauses.is_at_cut(filled.end));
+        self.reader = self.anchor.is_none().then_some(reader);
+        Ok(filled)
     }
 }

@@ -119,6 +119,9 @@ impl<'a> Nest<'a> {
         self.done = 0;
         self.next = 0;
         self.last = turns::list(self.loops, batch, self.last, &mut self.turns);
+        if batch.is_lone_syscall() {
+            self.turns.shrink_to_fit();
+        }
     }
 
     /// Goes on to one of the batch's accesses.
