@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 
-use rewake_formats::tables::SiteColumns;
+use rewake_formats::tables::{SiteColumns, Text};
 
 use crate::{model::Section, places::tail, run::Run};
 
 /// A function in a file.
-type Frame<'s> = (&'s Option<String>, &'s Option<String>);
+type Frame<'s> = (&'s Option<Text>, &'s Option<Text>);
 
 /// Sets each finding's id: its kind, and a hash of where it is within its function.
 pub(crate) fn assign(run: &Run, sections: &mut [Section]) {
@@ -46,6 +46,6 @@ fn frames(site: &SiteColumns) -> impl Iterator<Item = (Frame<'_>, i64)> {
     inner.into_iter().chain(outer.filter(|_| site.outer_file != site.file))
 }
 
-fn text(name: &Option<String>) -> &str {
+fn text(name: &Option<Text>) -> &str {
     name.as_deref().unwrap_or_default()
 }

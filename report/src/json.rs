@@ -62,7 +62,7 @@ pub(crate) fn outline(run: &Run, sections: &[Section]) -> Value {
             "left_out": section.folded,
             "unexamined_instructions": section.unexamined,
             "doubt": section.doubt,
-            "findings": section.findings.len(),
+            "findings": section.findings.len() + section.unlisted.len(),
         })
     };
     json!({

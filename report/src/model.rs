@@ -34,6 +34,8 @@ pub struct Section<'r> {
     pub notes: Vec<String>,
     /// The largest first.
     pub findings: Vec<Finding<'r>>,
+    /// The site and amount of each smaller one, which the view will not list.
+    pub unlisted: Vec<(&'r SiteRow, u64)>,
     /// How much was left out as nothing that a programmer can fix, if that is worth a mention.
     pub folded: Option<String>,
     /// The part of that which a change elsewhere in the program might save.
@@ -63,6 +65,7 @@ impl<'r> Section<'r> {
             table: Vec::new(),
             notes: Vec::new(),
             findings,
+            unlisted: Vec::new(),
             folded: None,
             folded_waste: None,
             unexamined: 0,

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use rewake_formats::tables::{ContextRow, SiteColumns, SiteRow};
+use rewake_formats::tables::{ContextRow, SiteColumns, SiteRow, Text};
 use rewake_names::{FunctionName, demangle};
 
 /// Longer function names, which templates make, lose their arguments and outer scopes.
@@ -11,7 +11,7 @@ const MAX_FUNCTION: usize = 60;
 const MAX_SIGNATURE: usize = 40;
 
 /// Sites with the same place make one finding.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Place<'s> {
     /// A file and line. Code from a header is told apart by the line that it was inlined into.
     Line(&'s str, i64, Option<(&'s str, i64)>),
@@ -86,7 +86,7 @@ impl Places {
         text
     }
 
-    fn source(&self, file: &Option<String>, line: Option<i64>) -> Option<String> {
+    fn source(&self, file: &Option<Text>, line: Option<i64>) -> Option<String> {
         let (path, line) = file.as_deref().zip(line)?;
         let ambiguous = self.ambiguous.contains(tail(path, 1));
         Some(format!("{}:{line}", tail(path, if ambiguous { 3 } else { 1 })))
@@ -104,7 +104,7 @@ pub(crate) fn in_c_library(site: &SiteColumns) -> bool {
         || site.outer_function.as_deref().is_some_and(|name| FUNCTIONS.contains(&stem(name)))
 }
 
-fn with_function(position: String, function: &Option<String>) -> String {
+fn with_function(position: String, function: &Option<Text>) -> String {
     let Some(function) = function else { return position };
     format!("{position} in {}", short_function(function, MAX_FUNCTION))
 }

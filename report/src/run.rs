@@ -15,24 +15,28 @@ pub struct Run<'r> {
     pub(crate) places: Places,
     pub(crate) phases: Option<Phases>,
     metrics: HashMap<String, i64>,
-    sites: HashMap<i64, SiteRow>,
-    contexts: HashMap<i64, ContextRow>,
+    /// Both by rising id.
+    sites: Vec<SiteRow>,
+    contexts: Vec<ContextRow>,
 }
 
 impl<'r> Run<'r> {
     /// Reads those three tables, and any phases. Sections keep to what `filter` selects.
     pub fn read(results: &'r Results, filter: Filter) -> Result<Self, TableError> {
         let metrics = results.read::<MetricRow>()?.unwrap_or_default();
-        let sites = results.read::<SiteRow>()?.unwrap_or_default();
-        let contexts = results.read::<ContextRow>()?.unwrap_or_default();
+        let mut sites = results.read::<SiteRow>()?.unwrap_or_default();
+        sites.retain(|row| row.site.site_id.is_some());
+        sites.sort_unstable_by_key(|row| row.site.site_id);
+        let mut contexts = results.read::<ContextRow>()?.unwrap_or_default();
+        contexts.sort_unstable_by_key(|row| row.context_id);
         let run = Self {
             results,
             filter,
             phases: None,
             places: Places::new(&sites),
-            contexts: contexts.into_iter().map(|row| (row.context_id, row)).collect(),
+            contexts,
             metrics: metrics.into_iter().map(|row| (row.name, row.value)).collect(),
-            sites: sites.into_iter().filter_map(|row| Some((row.site.site_id?, row))).collect(),
+            sites,
         };
         Ok(Self { phases: Phases::read(&run)?, ..run })
     }
@@ -93,12 +97,12 @@ impl<'r> Run<'r> {
 
     /// A row of `sites`.
     pub fn site(&self, id: Option<i64>) -> Option<&SiteRow> {
-        self.sites.get(&id?)
+        find(&self.sites, id?, |row| row.site.site_id.unwrap_or_default())
     }
 
     /// A row of `contexts`.
     pub fn context(&self, id: i64) -> Option<&ContextRow> {
-        self.contexts.get(&id)
+        find(&self.contexts, id, |row| row.context_id)
     }
 
     /// The steps of a context, the last call first and without the root.
@@ -109,15 +113,15 @@ impl<'r> Run<'r> {
             .filter(|row| row.parent_id.is_some())
     }
 
-    /// All rows of `sites`, in no order.
+    /// All rows of `sites`, by rising id.
     pub fn sites(&self) -> impl Iterator<Item = &SiteRow> {
-        self.sites.values()
+        self.sites.iter()
     }
 
     /// Without optimisation, a compiler keeps every variable in a slot below the frame pointer.
     pub(crate) fn looks_unoptimised(&self) -> bool {
-        let uses_slot =
-            |text: &str| text.split(' ').any(|w| w.starts_with('-') && w.contains("(%rbp)"));
+        let is_slot = |word: &str| word.starts_with('-') && word.contains("(%rbp)");
+        let uses_slot = |text: &str| text.contains("(%rbp)") && text.split(' ').any(is_slot);
         let slots = self.sites().filter(|row| uses_slot(&row.disassembly));
         total(slots.map(|row| row.executions)) > self.metric(metric::INSTRUCTIONS) / 8
     }
@@ -125,6 +129,12 @@ impl<'r> Run<'r> {
     pub(crate) fn in_loader(&self, site: &SiteColumns) -> bool {
         self.site(site.site_id).is_some_and(|row| row.loader)
     }
+}
+
+/// The row with an id, among some that are sorted by that. Ids mostly count up from 0.
+fn find<T>(rows: &[T], id: i64, id_of: impl Fn(&T) -> i64) -> Option<&T> {
+    let guess = rows.get(id as usize).filter(|row| id_of(row) == id);
+    guess.or_else(|| rows.get(rows.binary_search_by_key(&id, &id_of).ok()?))
 }
 
 /// Adds up counts. The tables may hold anything, so it cannot overflow, and it is never negative.

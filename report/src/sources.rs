@@ -10,7 +10,7 @@ use std::{
 
 use rewake_formats::{
     sources,
-    tables::{SourceRow, TableError},
+    tables::{self, SourceRow, TableError},
 };
 
 use crate::run::Run;
@@ -31,7 +31,7 @@ pub struct Sources {
     maps: Vec<(PathBuf, PathBuf)>,
     recorded: Vec<SourceRow>,
     /// The last line that ran in each file.
-    last_lines: HashMap<String, i64>,
+    last_lines: HashMap<tables::Text, i64>,
 }
 
 /// A file that may be shown.
@@ -78,7 +78,7 @@ impl Sources {
     /// The targets of maps are allowed too. A directory that does not exist allows nothing.
     pub fn new(run: &Run, options: SourceOptions) -> Result<Self, TableError> {
         let named = options.directories.iter().chain(options.maps.iter().map(|map| &map.1));
-        let mut last_lines = HashMap::<String, i64>::new();
+        let mut last_lines = HashMap::<_, i64>::new();
         for site in run.sites().map(|row| &row.site) {
             let Some((file, line)) = site.file.as_ref().zip(site.line) else { continue };
             let last = last_lines.entry(file.clone()).or_default();

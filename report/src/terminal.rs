@@ -1,6 +1,6 @@
 //! Lays the sections out as about one screen of text.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anstyle::{AnsiColor, Style};
 use rewake_formats::tables::SiteColumns;
@@ -103,7 +103,7 @@ fn source_line(site: &SiteColumns, sources: &Sources, withheld: &mut Files) -> O
     let is_system =
         in_c_library(site) || file.starts_with("/usr/") && !file.starts_with("/usr/src/");
     if sources.is_mapped(file) || !is_system {
-        withheld.extend(doubt.map(|why| (file.clone(), why)));
+        withheld.extend(doubt.map(|why| (file.to_string(), why)));
     }
     let lines = text.ok().filter(|text| text.is_checked || sources.is_mapped(file))?.lines;
     let words = lines.get(usize::try_from(line).ok()?.checked_sub(1)?)?.split_whitespace();
@@ -113,12 +113,16 @@ fn source_line(site: &SiteColumns, sources: &Sources, withheld: &mut Files) -> O
 /// The function that wastes most, with its amount: a lead where no single line stands out.
 fn main_function<'s>(section: &Section<'s>) -> Option<(&'s str, u64)> {
     let mut sums = BTreeMap::<_, u64>::new();
-    for finding in &section.findings {
-        let Some(name) = finding.site.and_then(|row| row.site.outer_function.as_deref()) else {
-            continue;
-        };
+    let listed = section.findings.iter().filter_map(|it| Some((it.site?, it.waste.amount)));
+    let mut amounts = HashMap::<_, u64>::new();
+    for (row, amount) in listed.chain(section.unlisted.iter().copied()) {
+        let Some(name) = row.site.outer_function.as_deref() else { continue };
+        let sum = amounts.entry(name).or_default();
+        *sum = sum.saturating_add(amount);
+    }
+    for (name, amount) in amounts {
         let sum = sums.entry(abbreviated(name)).or_default();
-        *sum = sum.saturating_add(finding.waste.amount);
+        *sum = sum.saturating_add(amount);
     }
     sums.into_iter()
         .max_by_key(|&(_, sum)| sum)
@@ -160,8 +164,8 @@ impl Page {
             Verdict::Negligible => CALM,
         };
         let mut text = format!("{}: {}, {}", section.title, verdict.words(), section.summary);
-        if let Some((function, amount)) =
-            main_function(section).filter(|_| verdict == Verdict::SpreadThin)
+        if verdict == Verdict::SpreadThin
+            && let Some((function, amount)) = main_function(section)
         {
             text += &format!(
                 "; no line stands out, but {} of it is in {}",

@@ -89,6 +89,7 @@ impl Tables {
         let bin = ReuseRow { profile, outcome, distance_min, count, ..ReuseRow::default() };
         self.reuse.push(bin.clone());
         let ReuseRow { profile, outcome, .. } = bin;
+        let [profile, outcome] = [profile, outcome].map(Into::into);
         let row = ReuseSiteRow { profile, outcome, distance_min, count, ..ReuseSiteRow::default() };
         self.reuse_sites.push(ReuseSiteRow { site: site(0), ..row });
         self
@@ -129,7 +130,7 @@ impl Tables {
         let results = Results::open(folder.path()).unwrap();
         let run = Run::read(&results, Filter::default()).unwrap();
         let sources = Sources::new(&run, SourceOptions::default()).unwrap();
-        summary(&run, &sections(&run).unwrap(), &sources, options)
+        summary(&run, &sections(&run, usize::MAX).unwrap(), &sources, options)
     }
 }
 

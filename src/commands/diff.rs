@@ -54,7 +54,7 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
     let new = selection.open_trace(&arguments.new, arguments.new_trace.as_deref())?;
     let old = Run::read(&old, selection.filter())?;
     let new = Run::read(&new, selection.filter())?;
-    let found = [sections(&old)?, sections(&new)?];
+    let found = [sections(&old, usize::MAX)?, sections(&new, usize::MAX)?];
     // The change may have added or removed what a filter names.
     if let (Err(message), Err(_)) = (check_filter(&old, &found[0]), check_filter(&new, &found[1])) {
         bail!(message);

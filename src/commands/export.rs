@@ -73,7 +73,7 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
 fn profile(arguments: &Arguments) -> Result<Profile> {
     let results = arguments.selection.open(&arguments.input)?;
     let run = Run::read(&results, arguments.selection.filter())?;
-    let sections = sections(&run)?;
+    let sections = sections(&run, usize::MAX)?;
     check_filter(&run, &sections).map_err(|message| anyhow!(message))?;
     for warning in run.warnings() {
         messages::note(format_args!("warning: {warning}"));

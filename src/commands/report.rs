@@ -98,7 +98,8 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
     if let Some(path) = &arguments.html {
         let mut file = Output::create(path, arguments.force)?;
         let curves = curves(arguments)?;
-        let page = view(directory, selection, sources, |run, sections, sources| {
+        // Its graphs and listings show all findings.
+        let page = view(directory, selection, usize::MAX, sources, |run, sections, sources| {
             Ok(html(run, sections, sources, &curves, options.top)?)
         })?;
         file.write_all(page.as_bytes())?;
@@ -106,7 +107,8 @@ pub fn execute(arguments: &Arguments) -> Result<()> {
         messages::note(format_args!("wrote {}; open it in a browser", path.display()));
         return Ok(());
     }
-    let text = view(directory, selection, sources, |run, sections, sources| {
+    let listed = options.top.unwrap_or(0);
+    let text = view(directory, selection, listed, sources, |run, sections, sources| {
         Ok(match arguments.json {
             true => json(run, sections, options.top),
             false => rewake_report::prediction(run)?
@@ -139,20 +141,27 @@ fn curves(arguments: &Arguments) -> Result<Curves> {
 /// The summary of all results, for `terminal`.
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub fn render(directory: &Path, flags: &ReportFlags, terminal: &Term) -> Result<String> {
-    view(directory, &Selection::default(), SourceOptions::default(), |run, sections, sources| {
-        Ok(summary(run, sections, sources, layout(flags.top, terminal)))
-    })
+    let options = layout(flags.top, terminal);
+    let listed = options.top.unwrap_or(0);
+    view(
+        directory,
+        &Selection::default(),
+        listed,
+        SourceOptions::default(),
+        |run, sections, sources| Ok(summary(run, sections, sources, options)),
+    )
 }
 
 fn view(
     directory: &Path,
     selection: &Selection,
+    listed: usize,
     mut sources: SourceOptions,
     show: impl FnOnce(&Run, &[Section], &Sources) -> Result<String>,
 ) -> Result<String> {
     let results = selection.open(directory)?;
     let run = Run::read(&results, selection.filter())?;
-    let sections = sections(&run)?;
+    let sections = sections(&run, listed)?;
     check_filter(&run, &sections).map_err(|message| anyhow!(message))?;
     sources.directories.push(".".into());
     show(&run, &sections, &Sources::new(&run, sources)?)

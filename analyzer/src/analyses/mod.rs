@@ -2,6 +2,7 @@
 
 mod cache;
 mod contract;
+mod namer;
 mod objects;
 mod output;
 mod phases;
@@ -9,6 +10,7 @@ mod redundancy;
 mod repeats;
 pub mod reuse;
 mod sharing;
+mod sorted;
 #[cfg(test)]
 mod tests;
 mod totals;

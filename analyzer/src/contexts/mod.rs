@@ -8,6 +8,7 @@
 //! recursion, and gives ids that depend on the trace alone.
 
 mod numbering;
+mod points;
 mod regions;
 mod saved;
 mod tracker;
@@ -16,6 +17,7 @@ mod windows;
 
 pub use numbering::{Caller, Numbering};
 use parking_lot::Mutex;
+use points::Points;
 pub use regions::{Openings, Regions};
 use rewake_formats::{
     tables::{ResultWriter, TableError},
@@ -35,6 +37,7 @@ pub struct Contexts<'a> {
     regions: Regions,
     return_addresses: ReturnAddresses<'a>,
     tree: Mutex<Tree>,
+    points: Points,
     /// Those of trackers that have ended, so that the next need not ask the tree all over again.
     spare_memos: Mutex<Vec<Memos>>,
 }
@@ -44,7 +47,8 @@ impl<'a> Contexts<'a> {
     pub fn new(subject: &'a Subject, regions: Regions) -> Self {
         let tree = Mutex::new(Tree::new(Runtimes::new(subject).in_openmp()));
         let return_addresses = ReturnAddresses::new(subject);
-        Self { subject, regions, return_addresses, tree, spare_memos: Mutex::default() }
+        let points = Points::new(subject.program);
+        Self { subject, regions, return_addresses, tree, points, spare_memos: Mutex::default() }
     }
 
     /// The context at the end of each path of return addresses, which a window has opened with. Without
@@ -70,6 +74,10 @@ impl<'a> Contexts<'a> {
         names: &Names,
         tables: &mut ResultWriter,
     ) -> Result<Numbering, TableError> {
-        Numbering::new(&self.tree.lock(), self.subject.trace, names, tables)
+        Numbering::new(&self.tree.lock(), self.points.list(), self.subject.trace, names, tables)
+    }
+
+    fn are_too_many(&self) -> bool {
+        self.tree.lock().is_too_large() || self.points.are_too_many()
     }
 }

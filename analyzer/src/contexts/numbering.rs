@@ -61,6 +61,7 @@ impl Numbering {
     /// Ids count through the tree depth first, so a parent's is lower than its children's.
     pub(super) fn new(
         tree: &Tree,
+        points: Vec<(ContextKey, SiteId)>,
         trace: &Trace,
         names: &Names,
         tables: &mut ResultWriter,
@@ -81,7 +82,7 @@ impl Numbering {
             Some(ContextRow { context_id, parent_id, ..describe(label, trace, names) })
         }))?;
         let ids = folded.iter().map(|folded| ids[folded.index]).collect();
-        Ok(Self { ids, points: tree.points.clone(), links })
+        Ok(Self { ids, points, links })
     }
 
     /// A context's id in the `contexts` table. Several keys can have the same.

@@ -23,7 +23,7 @@ impl Contexts<'_> {
         let with_step = |(from, step): (ContextKey, usize)| (from, tree.steps[step]);
         let links = tree.keys().filter_map(|key| tree.links(key).next()).map(with_step).collect();
         let moves = tree.moves().map(with_step).collect();
-        Paths { links, moves, points: tree.points }
+        Paths { links, moves, points: self.points.list() }
     }
 
     /// Adds another run's contexts, and returns the key here of each of its contexts and points. None
@@ -37,9 +37,13 @@ impl Contexts<'_> {
         for (from, step) in paths.moves {
             tree.enter(*keys.get(from.index())?, step);
         }
-        let point =
-            |(context, site): (ContextKey, _)| Some(tree.point(*keys.get(context.index())?, site));
+        drop(tree);
+        let point = |(context, site): (ContextKey, SiteId)| {
+            let context = *keys.get(context.index())?;
+            (site.index() < self.subject.program.site_count())
+                .then(|| self.points.key(context, site))
+        };
         let points = paths.points.into_iter().map(point).collect::<Option<_>>()?;
-        (!tree.is_too_large()).then_some((keys, points))
+        (!self.are_too_many()).then_some((keys, points))
     }
 }

@@ -1,12 +1,12 @@
 //! Gives the frames of the threads' call stacks their contexts, and fills those into each batch.
 
-use rewake_formats::trace::{Segment, SiteId, ThreadId};
+use rewake_formats::trace::{Segment, ThreadId};
 use rustc_hash::FxHashMap;
 
 use super::{
     Contexts,
     regions::{self, Openers},
-    tree::{CallStep, ROW},
+    tree::CallStep,
 };
 use crate::{
     calls,
@@ -14,7 +14,7 @@ use crate::{
         Access, Batch, Call, ChangeKind, ContextKey, Event, PointKey, SourceError, Span,
         StackChange, Wants,
     },
-    maps::Memo,
+    maps::{Memo, RecentNumbers},
 };
 
 /// Memos with more bytes are not used again, since each core would keep as many.
@@ -37,12 +37,12 @@ pub struct Tracker<'a> {
 #[derive(Default)]
 pub struct Memos {
     callees: Memo,
-    points: Memo<ROW>,
+    points: RecentNumbers,
 }
 
 impl Drop for Tracker<'_> {
     fn drop(&mut self) {
-        let is_small = |memos: &Memos| memos.callees.size() + memos.points.size() <= MOST_KEPT;
+        let is_small = |memos: &Memos| memos.callees.size() <= MOST_KEPT;
         self.contexts.spare_memos.lock().extend(self.memos.take().filter(is_small));
     }
 }
@@ -93,7 +93,7 @@ impl<'a> Tracker<'a> {
             self.fill_points(batch, &mut memos.points);
         }
         self.memos = Some(memos);
-        if self.contexts.tree.lock().is_too_large() { Err(TOO_MANY.into()) } else { Ok(()) }
+        if self.contexts.are_too_many() { Err(TOO_MANY.into()) } else { Ok(()) }
     }
 
     fn fill_spans(
@@ -149,24 +149,27 @@ impl<'a> Tracker<'a> {
         Ok(())
     }
 
-    fn fill_points(&self, batch: &mut Batch, memo: &mut Memo<ROW>) {
-        let tree = &self.contexts.tree;
-        let point = |memo: &mut Memo<ROW>, context: ContextKey, site: SiteId| {
-            PointKey(memo.get_in_row(context.0, site, || tree.lock().row_of_points(context, site)))
-        };
+    fn fill_points(&self, batch: &mut Batch, memo: &mut RecentNumbers) {
+        let points = &self.contexts.points;
         batch.points.resize(batch.accesses.len(), PointKey(0));
         let mut spans = &batch.spans[..];
         let mut done = 0;
         while done < batch.accesses.len() {
             (spans, done) = recall_points(memo, spans, &batch.accesses, &mut batch.points, done);
             let Some(span) = spans.first() else { break };
-            batch.points[done] = point(memo, span.context, batch.accesses[done].site);
+            let site = batch.accesses[done].site;
+            for (member, key) in points.from_site_on(span.context, site) {
+                memo.put(span.context.0, member, key.0);
+                if member == site {
+                    batch.points[done] = key;
+                }
+            }
             done += 1;
         }
         for (index, mark) in batch.marks.iter().enumerate() {
             if let Event::Syscall(call) = &mark.event {
                 let context = batch.context_of_block(mark.block.saturating_sub(1) as usize);
-                batch.syscall_points.push((index, point(memo, context, call.site)));
+                batch.syscall_points.push((index, points.key(context, call.site)));
             }
         }
     }
@@ -286,7 +289,7 @@ impl Reader<'_, '_> {
 /// spans from its own on.
 #[inline(never)]
 fn recall_points<'s>(
-    memo: &Memo<ROW>,
+    memo: &RecentNumbers,
     mut spans: &'s [Span],
     accesses: &[Access],
     points: &mut [PointKey],

@@ -7,16 +7,10 @@ use rewake_formats::trace::{ModuleId, SiteId};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    events::{ContextKey, PointKey},
-    maps::Row,
-};
+use crate::events::ContextKey;
 
 /// With more than these, the tables would not fit in memory.
 const MAX_CONTEXTS: usize = 1 << 23;
-
-/// How many neighbouring sites have their points in one row.
-pub const ROW: usize = 16;
 
 /// One step of a call path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -46,23 +40,16 @@ pub struct Tree {
     in_runtime: Vec<bool>,
     /// By step: a union-find forest of the steps that are known to lie on a cycle together.
     groups: Vec<usize>,
-    /// By point key. The root's come first, by site.
-    pub points: Vec<(ContextKey, SiteId)>,
-    /// By the first site of each row.
-    point_keys: FxHashMap<(ContextKey, SiteId), Row<ROW>>,
 }
 
 impl Tree {
     pub fn new(in_runtime: Vec<bool>) -> Self {
-        let (moves, steps, step_indices, owners, groups, point_keys) = Default::default();
-        let nodes = vec![None];
-        let points =
-            (0..in_runtime.len() as u32).map(|site| (ContextKey::ROOT, SiteId(site))).collect();
-        Self { nodes, moves, steps, step_indices, owners, in_runtime, groups, points, point_keys }
+        let (moves, steps, step_indices, owners, groups) = Default::default();
+        Self { nodes: vec![None], moves, steps, step_indices, owners, in_runtime, groups }
     }
 
     pub fn is_too_large(&self) -> bool {
-        self.moves.len() > MAX_CONTEXTS || self.points.len() > PointKey::LIMIT as usize
+        self.moves.len() > MAX_CONTEXTS
     }
 
     /// The context that a step leads to.
@@ -94,24 +81,6 @@ impl Tree {
     /// The context at the end of a path from the root.
     pub fn follow(&mut self, path: &[CallStep]) -> ContextKey {
         path.iter().fold(ContextKey::ROOT, |from, &step| self.enter(from, step))
-    }
-
-    pub fn point(&mut self, context: ContextKey, site: SiteId) -> PointKey {
-        PointKey(self.row_of_points(context, site).get(site))
-    }
-
-    /// The keys that a site and its neighbours have in a context. The site gets one if it has none.
-    pub fn row_of_points(&mut self, context: ContextKey, site: SiteId) -> Row<ROW> {
-        let start = Row::<ROW>::start(site);
-        if context == ContextKey::ROOT {
-            return Row::of_ids(start);
-        }
-        let row = self.point_keys.entry((context, start)).or_default();
-        row.fill(site, || {
-            self.points.push((context, site));
-            self.points.len() as u32 - 1
-        });
-        *row
     }
 
     /// The links from a context up to the root.

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use crate::{events::Block, subject::Subject};
 
 /// Why a finding is there.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Class {
     Data,
     Linkage,
@@ -19,6 +19,9 @@ pub enum Class {
 }
 
 impl Class {
+    pub const ALL: [Self; 5] =
+        [Self::Data, Self::Linkage, Self::Wait, Self::FirstTouch, Self::Reused];
+
     pub fn name(self) -> &'static str {
         ["data", "linkage", "wait", "first_touch", "reused"][self as usize]
     }

@@ -4,56 +4,17 @@ use rewake_formats::trace::SiteId;
 use rustc_hash::FxHashMap;
 
 /// The cache starts small, since each thread may have one.
-const RECENT: (usize, usize) = (1 << 11, 1 << 17);
+const ENTRIES: (usize, usize) = (1 << 11, 1 << 17);
 /// It doubles when it has missed this often for each of its entries.
-const PATIENCE: usize = 16;
+const PATIENCE: usize = 8;
 
-/// Every access asks, so a direct-mapped cache stands before the hash table. That has a [`Row`] for
-/// `WIDTH` neighbouring sites, so that a run of new code misses once.
-pub struct Memo<const WIDTH: usize = 1> {
-    /// A key and a site as one word, and their number.
-    recent: Vec<Entry>,
+/// A direct-mapped cache, which every access can ask.
+pub struct RecentNumbers {
+    entries: Vec<Entry>,
     misses: usize,
-    /// By the word of each row's first pair.
-    all: FxHashMap<u64, Row<WIDTH>>,
 }
 
-/// The numbers of the sites from a multiple of `WIDTH` on.
-#[derive(Clone, Copy)]
-pub struct Row<const WIDTH: usize>([u32; WIDTH]);
-
-impl<const WIDTH: usize> Default for Row<WIDTH> {
-    fn default() -> Self {
-        Self([Self::UNKNOWN; WIDTH])
-    }
-}
-
-impl<const WIDTH: usize> Row<WIDTH> {
-    const UNKNOWN: u32 = u32::MAX;
-
-    /// The first site of the row that holds one.
-    pub fn start(site: SiteId) -> SiteId {
-        SiteId(site.0 - site.0 % WIDTH as u32)
-    }
-
-    /// The number of a site that has one.
-    pub fn get(&self, site: SiteId) -> u32 {
-        self.0[site.index() % WIDTH]
-    }
-
-    /// Gives a site a number, unless it has one.
-    pub fn fill(&mut self, site: SiteId, make: impl FnOnce() -> u32) {
-        if self.get(site) == Self::UNKNOWN {
-            self.0[site.index() % WIDTH] = make();
-        }
-    }
-
-    /// The row from `start` on in which each site has its own id.
-    pub fn of_ids(start: SiteId) -> Self {
-        Self(std::array::from_fn(|offset| start.0 + offset as u32))
-    }
-}
-
+/// A key and a site as one word, and their number.
 #[derive(Clone, Copy)]
 #[repr(C, packed(4))]
 struct Entry(u64, u32);
@@ -61,69 +22,71 @@ struct Entry(u64, u32);
 /// No site has the greatest id.
 const FREE: Entry = Entry(u64::MAX, 0);
 
-impl<const WIDTH: usize> Default for Memo<WIDTH> {
+impl Default for RecentNumbers {
     fn default() -> Self {
-        Self { recent: vec![FREE; RECENT.0], misses: 0, all: FxHashMap::default() }
+        Self { entries: vec![FREE; ENTRIES.0], misses: 0 }
     }
 }
 
-impl Memo {
-    /// The number of a pair, which `ask` gives the first time.
-    #[inline(always)]
-    pub fn get(&mut self, key: u32, site: SiteId, ask: impl FnOnce() -> u32) -> u32 {
-        self.get_in_row(key, site, || Row([ask()]))
-    }
-}
-
-impl<const WIDTH: usize> Memo<WIDTH> {
-    /// The bytes of what it knows.
-    pub fn size(&self) -> usize {
-        self.all.len() * size_of::<(u64, Row<WIDTH>)>()
-    }
-
-    /// The number of a pair. If that is new, `ask` gives its row, with all that is known of it.
-    #[inline(always)]
-    pub fn get_in_row(&mut self, key: u32, site: SiteId, ask: impl FnOnce() -> Row<WIDTH>) -> u32 {
-        self.recall(key, site).unwrap_or_else(|| self.replace(key, site, ask))
-    }
-
+impl RecentNumbers {
     /// The number of a pair, if it is at hand. A loop that needs nothing else has no call in it.
     #[inline(always)]
     pub fn recall(&self, key: u32, site: SiteId) -> Option<u32> {
         let (slot, pair) = self.place(key, site);
-        let &Entry(known, number) = self.recent.get(slot)?;
+        let &Entry(known, number) = self.entries.get(slot)?;
         (known == pair).then_some(number)
+    }
+
+    /// Keeps a number that it lacked.
+    #[inline]
+    pub fn put(&mut self, key: u32, site: SiteId, number: u32) {
+        self.misses += 1;
+        if self.misses > PATIENCE * self.entries.len() && self.entries.len() < ENTRIES.1 {
+            self.entries = vec![FREE; 2 * self.entries.len()];
+            self.misses = 0;
+        }
+        let (slot, pair) = self.place(key, site);
+        self.entries[slot] = Entry(pair, number);
     }
 
     /// A pair's slot, and the pair as one word. The sites of one loop stay neighbours.
     #[inline(always)]
     fn place(&self, key: u32, site: SiteId) -> (usize, u64) {
         let slot = (key.wrapping_mul(0x9e37_79b9) >> 15).wrapping_add(site.0) as usize;
-        (slot & (self.recent.len() - 1), u64::from(key) << 32 | u64::from(site.0))
+        (slot & (self.entries.len() - 1), u64::from(key) << 32 | u64::from(site.0))
+    }
+}
+
+/// A hash table with such a cache before it.
+#[derive(Default)]
+pub struct Memo {
+    recent: RecentNumbers,
+    all: FxHashMap<(u32, SiteId), u32>,
+}
+
+impl Memo {
+    /// The bytes of what it knows.
+    pub fn size(&self) -> usize {
+        self.all.len() * size_of::<Entry>()
+    }
+
+    /// The number of a pair, which `ask` gives the first time.
+    #[inline(always)]
+    pub fn get(&mut self, key: u32, site: SiteId, ask: impl FnOnce() -> u32) -> u32 {
+        self.recall(key, site).unwrap_or_else(|| self.fetch(key, site, ask))
+    }
+
+    /// The same, if it is at hand.
+    #[inline(always)]
+    pub fn recall(&self, key: u32, site: SiteId) -> Option<u32> {
+        self.recent.recall(key, site)
     }
 
     #[cold]
     #[inline(never)]
-    fn replace(&mut self, key: u32, site: SiteId, ask: impl FnOnce() -> Row<WIDTH>) -> u32 {
-        self.misses += 1;
-        if self.misses > PATIENCE * self.recent.len() && self.recent.len() < RECENT.1 {
-            self.recent = vec![FREE; 2 * self.recent.len()];
-            self.misses = 0;
-        }
-        let (first_slot, first_pair) = self.place(key, Row::<WIDTH>::start(site));
-        let offset = site.index() % WIDTH;
-        let row = self.all.entry(first_pair).or_default();
-        if row.0[offset] == Row::<WIDTH>::UNKNOWN {
-            *row = ask();
-        }
-        let number = row.0[offset];
-        let last = self.recent.len() - 1;
-        // Later sites are likely to run next.
-        for (at, &known) in row.0.iter().enumerate().skip(offset) {
-            if known != Row::<WIDTH>::UNKNOWN {
-                self.recent[(first_slot + at) & last] = Entry(first_pair + at as u64, known);
-            }
-        }
+    fn fetch(&mut self, key: u32, site: SiteId, ask: impl FnOnce() -> u32) -> u32 {
+        let number = *self.all.entry((key, site)).or_insert_with(ask);
+        self.recent.put(key, site, number);
         number
     }
 }
@@ -133,27 +96,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_pair_keeps_its_number_and_is_asked_for_at_most_once() {
+    fn each_pair_keeps_its_number_and_is_asked_for_once() {
         let mut random = fastrand::Rng::with_seed(1);
-        let mut rows = FxHashMap::<_, Row<16>>::default();
         let mut numbers = FxHashMap::default();
-        let mut asked = rustc_hash::FxHashSet::default();
-        let mut memos = [(); 2].map(|()| Memo::<16>::default());
-        for _ in 0..200_000 {
+        let mut memo = Memo::default();
+        for next in 0..200_000 {
             let key = random.u32(..40);
             let site = SiteId(random.u32(..500));
-            let which = random.usize(..2);
-            let next = numbers.len() as u32;
             let expected = *numbers.entry((key, site)).or_insert(next);
-            let ask = || {
-                assert!(asked.insert((which, key, site)));
-                let row = rows.entry((key, Row::<16>::start(site))).or_default();
-                row.fill(site, || next);
-                *row
-            };
-            assert_eq!(memos[which].get_in_row(key, site, ask), expected);
-            assert_eq!(memos[which].recall(key, site), Some(expected));
+            assert_eq!(memo.get(key, site, || next), expected);
+            assert_eq!(memo.recall(key, site), Some(expected));
         }
-        assert!(asked.len() < 2 * numbers.len(), "a row tells of its other sites");
     }
 }

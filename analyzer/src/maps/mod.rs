@@ -6,6 +6,7 @@ mod cell;
 mod dense;
 mod memo;
 mod mix;
+mod packed;
 pub mod pages;
 mod records;
 mod spill;
@@ -15,8 +16,9 @@ pub use array::{Allowance, Array};
 pub use bounded::{BoundedPages, Spillable};
 pub use cell::Cell;
 pub use dense::DenseMap;
-pub use memo::{Memo, Row};
+pub use memo::{Memo, RecentNumbers};
 pub use mix::mix;
+pub use packed::{Packed, PackedSums, Row as PackedRow};
 pub use records::BoundedRecords;
 pub use spill::Spill;
 #[cfg(test)]

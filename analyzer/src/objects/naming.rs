@@ -162,14 +162,14 @@ impl<'a> Namer<'a> {
             Description::Variable(id, index) => {
                 let symbol = &module(id).symbols[index as usize];
                 let raw = names::shortened(&symbol.name);
-                site.module = Some(names::file_name(module(id)));
+                site.module = Some(names::file_name(module(id)).into());
                 let kind = if symbol.kind == SymbolKind::Data { "" } else { "thread-local " };
                 let detail = format!(" ({kind}in {})", names::file_name(module(id)));
                 (demangle(raw).unwrap_or_else(|| raw.into()), detail)
             }
             Description::Section(id, index) => {
                 let section = names::shortened(&module(id).sections[index as usize].0);
-                site.module = Some(names::file_name(module(id)));
+                site.module = Some(names::file_name(module(id)).into());
                 (format!("{section} of {}", names::file_name(module(id))), String::new())
             }
             Description::Stack(thread) => (format!("stack of thread {}", thread.0), String::new()),

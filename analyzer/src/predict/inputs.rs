@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use rewake_formats::tables::{MetricRow, Results, ReuseRow, RunInfo, SiteRow, TableError, metric};
+use rewake_formats::tables::{
+    MetricRow, Results, ReuseRow, RunInfo, SiteRow, TableError, Text, metric,
+};
 
 use super::{PredictError, profile::Profile, refuse};
 use crate::{Interleave, events::Region};
@@ -15,7 +17,7 @@ const NOTABLE: f64 = 0.01;
 const OTHER_WORK: f64 = 1.25;
 
 /// An instruction, in terms that outlast a new build: its function, its file's name, and its text.
-type Code = (Option<String>, Option<String>, String);
+type Code = (Option<Text>, Option<Text>, String);
 
 /// One result directory.
 pub struct Measured<'p> {

@@ -97,7 +97,7 @@ impl Profile {
                             cores,
                             region,
                             sharing,
-                            outcome,
+                            outcome: outcome.into(),
                             distance_min,
                             distance_max,
                             count,

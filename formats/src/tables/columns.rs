@@ -1,10 +1,12 @@
 //! Turns Rust values into Arrow columns and back.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use arrow_array::{
     Array, ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray,
 };
+
+use super::Text;
 
 /// A column's name, its values, and whether it may hold nulls.
 pub type Column = (&'static str, ArrayRef, bool);
@@ -25,7 +27,7 @@ pub trait Columns: Sized {
     }
 }
 
-fn column<'a, A: Array + 'static>(name: &str, batch: &'a RecordBatch) -> Result<&'a A, String> {
+pub fn column<'a, A: Array + 'static>(name: &str, batch: &'a RecordBatch) -> Result<&'a A, String> {
     let column = batch.column_by_name(name).ok_or_else(|| format!("it has no column {name}"))?;
     column.as_any().downcast_ref().ok_or_else(|| format!("column {name} has the wrong type"))
 }
@@ -71,26 +73,27 @@ plain! {
     String: StringArray, String::as_str;
 }
 
-/// Text that neighbouring rows mostly have in common. They then share it.
-impl Columns for Option<Arc<str>> {
+/// The rows of a batch that have the same text share it.
+impl Columns for Option<Text> {
     fn write(name: &'static str, values: &[&Self], out: &mut Vec<Column>) {
         let array: StringArray = values.iter().map(|value| value.as_deref()).collect();
         out.push((name, Arc::new(array), true));
     }
 
     fn read(name: &str, batch: &RecordBatch) -> Result<Vec<Self>, String> {
-        let mut last = Arc::from("");
-        let mut shared = |text: &str| {
-            if *last != *text {
-                last = text.into();
+        let mut known = HashMap::new();
+        let mut last = Text::new();
+        let mut shared = |text| {
+            if last != text {
+                last = known.entry(text).or_insert_with(|| Text::from(text)).clone();
             }
-            Arc::clone(&last)
+            last.clone()
         };
         Ok(column::<StringArray>(name, batch)?.iter().map(|text| text.map(&mut shared)).collect())
     }
 }
 
-impl Columns for Arc<str> {
+impl Columns for Text {
     fn write(name: &'static str, values: &[&Self], out: &mut Vec<Column>) {
         out.push((name, Arc::new(StringArray::from_iter_values(values.iter().copied())), false));
     }

@@ -9,6 +9,7 @@ mod file;
 mod raw;
 mod reader;
 mod rows;
+mod scan;
 mod secrets;
 mod stack;
 #[cfg(test)]
@@ -20,11 +21,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub use brief::RedundantAccess;
+pub use brief::{Brief, PairedAccess, ReuseBin, WastedAccess};
 pub use error::TableError;
 pub use raw::{ColumnType, RawTable, Values};
 pub use reader::Results;
 pub use rows::*;
+pub use scan::Scan;
 use serde::{Deserialize, Serialize};
 pub use stack::stack;
 pub use writer::{Encoded, ResultWriter};
@@ -36,6 +38,9 @@ pub const SCHEMA_VERSION: u32 = 1;
 
 const VERSION_KEY: &str = "rewake.schema_version";
 const RUN_KEY: &str = "rewake.run";
+
+/// The text of a column in which many rows have the same. Copies share it.
+pub type Text = arcstr::ArcStr;
 
 /// A row of one of the tables.
 pub trait Table: columns::Columns {

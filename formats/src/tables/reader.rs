@@ -16,7 +16,9 @@ use super::{
 };
 use crate::files::open_source;
 
-const TRACE: &str = "trace";
+pub(super) const TRACE: &str = "trace";
+/// Enough to hide the cost of a batch, and few enough to stay in cache.
+pub(super) const BATCH_ROWS: usize = 1 << 12;
 
 type Reader = ParquetRecordBatchReaderBuilder<File>;
 
@@ -108,20 +110,30 @@ impl Results {
         columns: Option<&[&str]>,
         mut visit: impl FnMut(&RecordBatch) -> Result<(), String>,
     ) -> Result<bool, TableError> {
-        // Only the stack lists this table, though each of its traces has a row there.
-        let info = if table == super::TraceRow::NAME { &self.info } else { self.info() };
-        if !info.tables.iter().any(|name| name == table) {
+        if !self.has_table(table) {
             return Ok(false);
         }
         let (path, mut builder) = self.open_table(table)?;
         if let Some(columns) = columns {
             builder = project(builder, columns);
         }
-        for batch in builder.build().map_err(|error| damaged(&path, error))? {
+        for batch in
+            builder.with_batch_size(BATCH_ROWS).build().map_err(|error| damaged(&path, error))?
+        {
             let batch = batch.map_err(|error| damaged(&path, error))?;
             visit(&batch).map_err(|error| damaged(&path, error))?;
         }
         Ok(true)
+    }
+
+    pub(super) fn has_table(&self, table: &str) -> bool {
+        // Only the stack lists this table, though each of its traces has a row there.
+        let info = if table == super::TraceRow::NAME { &self.info } else { self.info() };
+        info.tables.iter().any(|name| name == table)
+    }
+
+    pub(super) fn chosen_trace(&self) -> Option<&str> {
+        self.only.as_deref()
     }
 
     pub(super) fn open_table(&self, table: &str) -> Result<(PathBuf, Reader), TableError> {

@@ -10,7 +10,10 @@ pub use objects::*;
 pub use phases::*;
 pub use tuning::*;
 
-use super::columns::{Column, Columns, rows};
+use super::{
+    Text,
+    columns::{Column, Columns, rows},
+};
 
 /// The names of all tables.
 pub fn table_names() -> impl Iterator<Item = &'static str> {
@@ -26,17 +29,17 @@ rows! {
         /// The key into `sites`. Only `contexts` has rows without one.
         site_id: Option<i64>,
         /// The executable or library.
-        module: Option<String>,
+        module: Option<Text>,
         /// The function of the innermost inline frame.
-        function: Option<String>,
+        function: Option<Text>,
         /// Its source file.
-        file: Option<String>,
+        file: Option<Text>,
         /// Its line.
         line: Option<i64>,
         /// The function of the outermost inline frame.
-        outer_function: Option<String>,
+        outer_function: Option<Text>,
         /// Its source file.
-        outer_file: Option<String>,
+        outer_file: Option<Text>,
         /// Its line.
         outer_line: Option<i64>,
     }
@@ -104,7 +107,7 @@ rows! {
         /// The path without its last call; null for the root.
         parent_id: Option<i64>,
         /// `root`, `call`, `tail_call`, `inlined` or `signal`.
-        kind: String,
+        kind: Text,
         /// The last call.
         site: SiteColumns,
         /// The call's address in its module.
@@ -124,11 +127,11 @@ rows! {
         /// The thread's number in the trace.
         thread: i64,
         /// `absorbing`, `identical` or `functional`.
-        kind: String,
+        kind: Text,
         /// The operation in a word or two, such as `multiply` or `call of exp`.
-        operation: String,
+        operation: Text,
         /// What held, such as `factor xmm1 == 0`.
-        condition: String,
+        condition: Text,
         /// How often the operation ran in this context and thread. Its conditions each repeat it.
         executions: i64,
         /// How often the condition held in all lanes, and no earlier condition implied it.
@@ -146,25 +149,25 @@ rows! {
         /// The cost of the test in one execution.
         guard_cost: i64,
         /// What else is dead in at least half of the site's trivial executions, in words.
-        dead_work: Option<String>,
+        dead_work: Option<Text>,
         /// The lines of that work, in the operation's file.
-        dead_lines: Option<String>,
+        dead_lines: Option<Text>,
         /// The function that made the trivial value, if known.
-        origin_function: Option<String>,
+        origin_function: Option<Text>,
         /// Its source file.
-        origin_file: Option<String>,
+        origin_file: Option<Text>,
         /// Its line.
         origin_line: Option<i64>,
         /// That instruction's key into `sites`.
         origin_site_id: Option<i64>,
         /// The sort of origin, such as `computed`, `input` or `fresh`; null if it was not followed.
-        origin_kind: Option<String>,
+        origin_kind: Option<Text>,
         /// The library function, system call, variable or file that the value came from.
-        origin_name: Option<String>,
+        origin_name: Option<Text>,
         /// How many in a hundred of the values that were followed had this origin.
         origin_percent: Option<i64>,
         /// The data object that most of those values were loaded from.
-        object: Option<String>,
+        object: Option<Text>,
     }
 
     /// An instruction in the dataflow graph around a root, with one of its inputs.
@@ -202,39 +205,39 @@ rows! {
     /// Wasted accesses of one site, paired with another.
     RedundancyRow in "redundancy" {
         /// `dead_store`, `silent_store` or `redundant_load`.
-        kind: String,
+        kind: Text,
         /// `data`, `linkage`, `wait` or `first_touch`.
-        class: String,
+        class: Text,
         /// False for values that only matched within the tolerance.
         exact: bool,
         /// The wasted access.
         site: SiteColumns,
-        /// The key into `contexts`.
+        /// The key into `contexts`; the root's for an access of any class but `data`.
         context_id: i64,
         /// The overwriting store, the last writer or the earlier load; null if there is none.
         other_site_id: Option<i64>,
         /// Its function.
-        other_function: Option<String>,
+        other_function: Option<Text>,
         /// Its source file.
-        other_file: Option<String>,
+        other_file: Option<Text>,
         /// Its line.
         other_line: Option<i64>,
         /// Its context.
         other_context_id: Option<i64>,
         /// The data object, if known.
-        object: Option<String>,
+        object: Option<Text>,
         /// For a redundant load: the head of the outermost loop that iterated between the two.
         scope_site_id: Option<i64>,
         /// Its function.
-        scope_function: Option<String>,
+        scope_function: Option<Text>,
         /// Its source file.
-        scope_file: Option<String>,
+        scope_file: Option<Text>,
         /// Its line.
         scope_line: Option<i64>,
         /// For redundant zeros: `0` for each byte that the site only ever loaded as zero, else `X`.
-        zero_map: Option<String>,
+        zero_map: Option<Text>,
         /// For a repeated call: the function.
-        callee: Option<String>,
+        callee: Option<Text>,
         /// How many accesses, operations or calls.
         count: i64,
         /// Their bytes: those of an operation's result, or of a call's arguments.
@@ -322,13 +325,13 @@ rows! {
     /// One power-of-two bin of a site's reuse profile.
     ReuseSiteRow in "reuse_sites" {
         /// `crd` or `prd`.
-        profile: String,
+        profile: Text,
         /// The instruction that made the references.
         site: SiteColumns,
         /// The data object, if known.
-        object: Option<String>,
+        object: Option<Text>,
         /// As in [`ReuseRow`].
-        outcome: String,
+        outcome: Text,
         /// The least distance in the bin, in lines; null unless the outcome is `reuse`.
         distance_min: Option<i64>,
         /// The greatest.

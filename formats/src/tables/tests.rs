@@ -14,7 +14,10 @@ fn write(directory: &Path, trace: &str, rows: &[RedundancyRow]) {
 fn rows_come_back_as_written() {
     let row = |number: i64| RedundancyRow {
         exact: number % 2 == 0,
-        site: SiteColumns { function: Some(format!("é<{number}>")), ..SiteColumns::default() },
+        site: SiteColumns {
+            function: Some(format!("é<{number}>").into()),
+            ..SiteColumns::default()
+        },
         other_line: (number % 3 == 0).then_some(number),
         bytes: number << 40,
         ..RedundancyRow::default()

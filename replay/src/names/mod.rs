@@ -8,7 +8,7 @@ mod reused;
 mod tests;
 
 use rewake_formats::{
-    tables::SiteColumns,
+    tables::{SiteColumns, Text},
     trace::{InlineFrame, LineRow, Module, ModuleId, Site, SiteId, Trace},
 };
 use rewake_names::{FunctionName, Language};
@@ -44,17 +44,26 @@ pub struct SiteName<'n> {
     pub in_loader: bool,
 }
 
-impl SiteName<'_> {
+impl<'n> SiteName<'n> {
     /// The same as columns of a table.
     pub fn columns(self, site: Option<SiteId>) -> SiteColumns {
+        self.columns_with(site, Text::from)
+    }
+
+    /// The same, with texts from a function that may share them.
+    pub fn columns_with(
+        self,
+        site: Option<SiteId>,
+        mut text: impl FnMut(&'n str) -> Text,
+    ) -> SiteColumns {
         SiteColumns {
             site_id: site.map(|site| site.0.into()),
-            module: self.module.map(Into::into),
-            function: self.function.map(Into::into),
-            file: self.file.map(Into::into),
+            module: self.module.map(&mut text),
+            function: self.function.map(&mut text),
+            file: self.file.map(&mut text),
             line: self.line.map(Into::into),
-            outer_function: self.outer_function.map(Into::into),
-            outer_file: self.outer_file.map(Into::into),
+            outer_function: self.outer_function.map(&mut text),
+            outer_file: self.outer_file.map(&mut text),
             outer_line: self.outer_line.map(Into::into),
         }
     }

@@ -25,8 +25,8 @@ fn at(line: i64, text: &str, dead: i64) -> Instruction {
 /// Writes the tables of a build. Its name is its module's and its directory's.
 fn build(name: &str, code: &[Instruction]) -> (tempfile::TempDir, Results) {
     let site = |id: usize| {
-        let function = Some(code[id].function.to_owned()).filter(|name| !name.is_empty());
-        let file = code[id].line.map(|_| format!("/{name}/{}", code[id].file));
+        let function = Some(Text::from(code[id].function)).filter(|name| !name.is_empty());
+        let file = code[id].line.map(|_| format!("/{name}/{}", code[id].file).into());
         let line = code[id].line;
         SiteColumns {
             site_id: Some(id as i64),
@@ -71,7 +71,7 @@ fn build(name: &str, code: &[Instruction]) -> (tempfile::TempDir, Results) {
 fn compare<T>(old: &[Instruction], new: &[Instruction], look: impl Fn(&Diff) -> T) -> T {
     let builds = [build("old", old), build("new", new)];
     let [old, new] = [0, 1].map(|side| Run::read(&builds[side].1, Filter::default()).unwrap());
-    let found = [sections(&old).unwrap(), sections(&new).unwrap()];
+    let found = [sections(&old, usize::MAX).unwrap(), sections(&new, usize::MAX).unwrap()];
     look(&Diff::new([&old, &new], [&found[0], &found[1]]))
 }
 

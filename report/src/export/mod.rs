@@ -184,7 +184,7 @@ impl Builder<'_> {
 
     fn call(&mut self, row: &ContextRow) -> usize {
         let Some(signal) = row.signal else { return self.frame(&row.site, row.address) };
-        let function = Some(format!("[signal {signal}]"));
+        let function = Some(format!("[signal {signal}]").into());
         self.frame(&SiteColumns { function, ..SiteColumns::default() }, None)
     }
 
@@ -211,8 +211,11 @@ impl Builder<'_> {
     /// The frame that a site's innermost names make.
     fn frame(&mut self, site: &SiteColumns, address: Option<i64>) -> usize {
         let unnamed = || format!("[{}]", site.module.as_deref().unwrap_or("unknown"));
-        let name =
-            site.function.clone().filter(|name| !name.is_empty()).or_else(|| Some(unnamed()));
+        let name = site
+            .function
+            .clone()
+            .filter(|name| !name.is_empty())
+            .or_else(|| Some(unnamed().into()));
         // Viewers print names as they are, and a line break would end a Callgrind record.
         let [module, file, name] = [&site.module, &site.file, &name]
             .map(|text| self.profile.names.index(escape(text.as_deref().unwrap_or_default())));

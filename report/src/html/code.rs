@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use rewake_formats::tables::{SiteColumns, SiteRow};
+use rewake_formats::tables::{self, SiteColumns, SiteRow};
 use serde_json::{Value, json};
 
 use crate::{
@@ -92,7 +92,7 @@ impl<'r> Code<'r> {
     }
 }
 
-fn order(row: &SiteRow) -> (&Option<String>, i64, Option<i64>) {
+fn order(row: &SiteRow) -> (&Option<tables::Text>, i64, Option<i64>) {
     (&row.site.module, row.address, row.site.site_id)
 }
 

@@ -5,7 +5,7 @@ use std::{
     collections::{HashMap, HashSet},
 };
 
-use rewake_formats::tables::{SiteColumns, metric};
+use rewake_formats::tables::{SiteColumns, Text, metric};
 use serde_json::{Value, json};
 
 use crate::{
@@ -188,7 +188,7 @@ impl<'r> Tree<'r> {
     }
 }
 
-fn name<'s>(function: &'s Option<String>, site: &'s SiteColumns) -> &'s str {
+fn name<'s>(function: &'s Option<Text>, site: &'s SiteColumns) -> &'s str {
     function.as_deref().map(abbreviated).or(site.module.as_deref()).unwrap_or("(generated code)")
 }
 

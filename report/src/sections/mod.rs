@@ -22,26 +22,27 @@ use crate::{
     verdict,
 };
 
-/// Makes the sections of one analysis; none if it did not run.
-type Maker = for<'r> fn(&'r Run) -> Result<Vec<Section<'r>>, TableError>;
+/// Makes the sections of one analysis; none if it did not run. It gets the arguments of [`sections`].
+type Maker = for<'r> fn(&'r Run, usize) -> Result<Vec<Section<'r>>, TableError>;
 
 /// In the order of the report.
 const MAKERS: &[Maker] = &[
     // One line for each analysis.
-    triviality::sections,
+    |run, _| triviality::sections(run),
     redundancy::sections,
-    repeats::sections,
-    reuse::sections,
-    cache::sections,
-    sharing::sections,
-    objects::sections,
+    |run, _| repeats::sections(run),
+    |run, _| reuse::sections(run),
+    |run, _| cache::sections(run),
+    |run, _| sharing::sections(run),
+    |run, _| objects::sections(run),
 ];
 
-/// A section for each kind of waste that was looked for, and that the run's filter selects.
-pub fn sections<'r>(run: &'r Run) -> Result<Vec<Section<'r>>, TableError> {
+/// A section for each kind of waste that was looked for, and that the run's filter selects. Each has
+/// the findings that are worth a change, and at least the `listed` largest.
+pub fn sections<'r>(run: &'r Run, listed: usize) -> Result<Vec<Section<'r>>, TableError> {
     let mut sections = Vec::new();
     for make in MAKERS {
-        sections.extend(make(run)?);
+        sections.extend(make(run, listed)?);
     }
     if let Some(reuse) = sections.iter_mut().find(|section| section.analysis == "reuse") {
         reuse.notes.extend(estimate::sentences(run)?);

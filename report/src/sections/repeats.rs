@@ -169,7 +169,7 @@ impl Kind {
         let parts = rows.iter().flat_map(|row| &table.parts[row.context_id as usize]);
         Some(Finding {
             related: other.map(|other| (role, other)).into_iter().collect(),
-            object: heaviest(rows, |row| &row.object, amount)?.object.clone(),
+            object: heaviest(rows, |row| &row.object, amount)?.object.as_deref().map(Into::into),
             ..Finding::new(run, self.waste(run, rows), parts.copied().collect(), explanation, fix)
         })
     }

@@ -1,6 +1,8 @@
 //! The sections on reuse distance: miss ratios, and the places that miss.
 
-use rewake_formats::tables::{ReuseCapacityRow, ReuseRow, ReuseSiteRow, TableError, metric};
+use rewake_formats::tables::{
+    ReuseBin, ReuseCapacityRow, ReuseRow, SiteColumns, TableError, Text, metric,
+};
 
 use super::{by_place, group, heaviest, sum};
 use crate::{
@@ -19,14 +21,7 @@ pub(super) fn sections<'r>(run: &'r Run) -> Result<Vec<Section<'r>>, TableError>
     let Some(bins) = run.results.read::<ReuseRow>()?.filter(|_| run.ran("reuse")) else {
         return Ok(Vec::new());
     };
-    let mut rows = Vec::new();
-    run.results.visit(|row: ReuseSiteRow| {
-        let may_miss = ["unknown", "coherence"].contains(&&*row.outcome)
-            || beyond(run, row.distance_min, JUDGED_SIZE);
-        if may_miss && row.profile == "prd" && !run.in_loader(&row.site) && run.selects(&row.site) {
-            rows.push(row);
-        }
-    })?;
+    let rows = possible_misses(run)?;
     let selected = rows.iter();
     let own = selected.clone().filter(|row| !in_openmp_runtime(row));
     let judged = size(JUDGED_SIZE);
@@ -47,7 +42,7 @@ pub(super) fn sections<'r>(run: &'r Run) -> Result<Vec<Section<'r>>, TableError>
         )
     }];
     // The first touch of a line after a gap may have been a far reuse.
-    let is_unseen = |row: &&ReuseSiteRow| {
+    let is_unseen = |row: &&Miss| {
         row.outcome == "unknown"
             || in_openmp_runtime(row) && beyond(run, row.distance_min, JUDGED_SIZE)
     };
@@ -76,6 +71,46 @@ pub(super) fn sections<'r>(run: &'r Run) -> Result<Vec<Section<'r>>, TableError>
     Ok(sections)
 }
 
+/// A bin of a site's private profile.
+struct Miss<'r> {
+    site: &'r SiteColumns,
+    object: Option<Text>,
+    outcome: Text,
+    distance_min: Option<i64>,
+    count: i64,
+}
+
+/// Those of the selected code that miss a cache of the judged size, or may.
+fn possible_misses<'r>(run: &'r Run) -> Result<Vec<Miss<'r>>, TableError> {
+    let Some(scan) = run.results.scan::<ReuseBin>()? else { return Ok(Vec::new()) };
+    let least = lines(run, JUDGED_SIZE);
+    let groups = scan.map_groups(|group| {
+        let mut misses = Vec::new();
+        scan.visit::<ReuseBin>(
+            group,
+            |ReuseBin { profile, site_id, object, outcome, distance_min, count }| {
+                let is_far = distance_min.is_some_and(|distance| total([distance]) >= least);
+                if (is_far || ["unknown", "coherence"].contains(&outcome))
+                    && profile == "prd"
+                    && let Some(row) =
+                        run.site(site_id).filter(|row| !row.loader && run.selects(&row.site))
+                {
+                    let object = object.map(Text::from);
+                    misses.push(Miss {
+                        site: &row.site,
+                        object,
+                        outcome: outcome.into(),
+                        distance_min,
+                        count,
+                    });
+                }
+            },
+        )?;
+        Ok(misses)
+    })?;
+    Ok(groups.into_iter().flatten().collect())
+}
+
 struct SectionText<'w> {
     kind: &'static str,
     title: &'static str,
@@ -88,9 +123,9 @@ fn measure(run: &Run) -> Measure {
     Measure { unit: "references", whole, of: "the references", scale: whole }
 }
 
-fn section<'r>(run: &'r Run, misses: &[&ReuseSiteRow], words: SectionText) -> Section<'r> {
+fn section<'r>(run: &'r Run, misses: &[&Miss], words: SectionText) -> Section<'r> {
     let measure = measure(run);
-    let finding = |rows: &Vec<&ReuseSiteRow>| {
+    let finding = |rows: &Vec<&Miss>| {
         let count = sum(rows, |row| row.count);
         let parts = (rows.iter()).map(|row| Part {
             site_id: row.site.site_id,
@@ -101,12 +136,12 @@ fn section<'r>(run: &'r Run, misses: &[&ReuseSiteRow], words: SectionText) -> Se
         let waste = measure.waste(count, count);
         Finding {
             object: heaviest(rows, |row| &row.object, |row| row.count)
-                .and_then(|row| row.object.clone()),
+                .and_then(|row| row.object.as_deref().map(String::from)),
             ..Finding::new(run, waste, parts.collect(), explanation, words.advice)
         }
     };
     let count = sum(misses, |row| row.count);
-    let findings = by_place(misses, |row| &row.site).iter().map(finding).collect();
+    let findings = by_place(misses, |row| row.site).iter().map(finding).collect();
     Section {
         summary: format!("{} of the references {}", percent(count, measure.whole), words.what),
         ..Section::new("reuse", words.kind, words.title, measure.waste(count, count), findings)
@@ -115,11 +150,15 @@ fn section<'r>(run: &'r Run, misses: &[&ReuseSiteRow], words: SectionText) -> Se
 
 /// Whether a reuse at this distance misses a fully associative LRU cache of `cache` bytes.
 fn beyond(run: &Run, distance: Option<i64>, cache: u64) -> bool {
-    distance.is_some() && total(distance) >= cache / run.metric(metric::LINE_SIZE).max(1)
+    distance.is_some() && total(distance) >= lines(run, cache)
+}
+
+fn lines(run: &Run, bytes: u64) -> u64 {
+    bytes / run.metric(metric::LINE_SIZE).max(1)
 }
 
 /// Waiting threads pass its lines back and forth, and no change to the program's data helps that.
-fn in_openmp_runtime(row: &ReuseSiteRow) -> bool {
+fn in_openmp_runtime(row: &Miss) -> bool {
     let is_runtime =
         |name: &str| ["libgomp", "libomp.", "libiomp"].iter().any(|start| name.starts_with(start));
     row.site.module.as_deref().is_some_and(is_runtime)

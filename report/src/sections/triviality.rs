@@ -132,8 +132,8 @@ fn finding<'r>(run: &'r Run, rows: &[&TrivialityRow]) -> Option<Finding<'r>> {
             .map(|site| ("value from", site))
             .into_iter()
             .collect(),
-        object: row.object.clone(),
-        trivial: Some(Trivial { condition: row.condition.clone(), origin }),
+        object: row.object.as_deref().map(Into::into),
+        trivial: Some(Trivial { condition: row.condition.to_string(), origin }),
         thread: main_thread(run, rows),
         ..Finding::new(run, waste, parts.collect(), detail, fix)
     })

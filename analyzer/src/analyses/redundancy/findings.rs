@@ -24,6 +24,9 @@ pub enum Kind {
 }
 
 impl Kind {
+    pub const ALL: [Self; 4] =
+        [Self::DeadStore, Self::SilentStore, Self::RedundantLoad, Self::RedundantZero];
+
     pub fn name(self) -> &'static str {
         Redundancy::KINDS[self as usize]
     }
@@ -78,10 +81,17 @@ impl Pair {
         Self { place: self.place | u64::from(scope) << 32, ..self }
     }
 
+    #[inline(always)]
+    pub fn words(self) -> [u64; 2] {
+        [self.ends, self.place]
+    }
+
+    pub fn of_words([ends, place]: [u64; 2]) -> Self {
+        Self { ends, place }
+    }
+
     pub fn kind(self) -> Kind {
-        use Kind::*;
-        [DeadStore, SilentStore, RedundantLoad, RedundantZero]
-            [(self.ends >> Self::KIND) as usize - 1]
+        Kind::ALL[(self.ends >> Self::KIND) as usize - 1]
     }
 
     #[inline(always)]
@@ -158,8 +168,11 @@ pub struct ZeroMap {
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Findings {
-    /// Only owners have them, at their end. Several owners may have the same pair.
+    /// Those that a worker is about to send to the owners.
     pub pairs: Vec<(Pair, Amount)>,
+    /// Counts and bytes by [`Pair::words`]. Only owners have them, at their end, and so no shard does.
+    #[serde(skip)]
+    pub sums: Vec<maps::Packed<2>>,
     pub zero_maps: FxHashMap<SiteId, ZeroMap>,
 }
 
@@ -172,7 +185,7 @@ impl Findings {
 
 impl engine::Counts for Findings {
     fn merge(&mut self, other: Self) {
-        self.pairs.extend(other.pairs);
+        self.sums.extend(other.sums);
         other.zero_maps.into_iter().for_each(|(site, map)| self.add_zero_map(site, map));
     }
 }

@@ -110,8 +110,7 @@ impl Analysis for Redundancy {
         }
     }
 
-    fn write(&self, mut findings: Findings, output: &mut Output) -> Result<(), TableError> {
-        findings.pairs.retain(|(pair, _)| self.has(pair.kind()));
-        rows::write(findings, self.loops.as_ref(), output)
+    fn write(&self, findings: Findings, output: &mut Output) -> Result<(), TableError> {
+        rows::write(self, findings, output)
     }
 }

@@ -2,8 +2,6 @@
 
 use std::io;
 
-use rustc_hash::FxHashMap;
-
 use super::{
     Redundancy,
     edges::Edges,
@@ -12,7 +10,7 @@ use super::{
     room::LEAST_ROOM,
     stores::LastStores,
 };
-use crate::{engine::Owner, subject::Subject};
+use crate::{engine::Owner, maps::PackedSums, subject::Subject};
 
 pub struct Zones<'a> {
     stores: LastStores,
@@ -20,7 +18,7 @@ pub struct Zones<'a> {
     /// How many times what those two have found counts.
     weight: u64,
     /// They are weighted already, so they wait for the end, which an estimate does not scale.
-    pairs: FxHashMap<Pair, Amount>,
+    pairs: PackedSums<2>,
 }
 
 impl<'a> Zones<'a> {
@@ -35,13 +33,12 @@ impl<'a> Zones<'a> {
         let stores = LastStores::new(tenths(3));
         let loads = (analysis.has(Kind::RedundantLoad))
             .then(|| LastLoads::new(subject.trace, &analysis.tolerance, index, tenths(7)));
-        Self { stores, loads, weight: 1, pairs: FxHashMap::default() }
+        Self { stores, loads, weight: 1, pairs: PackedSums::default() }
     }
 
     fn add(&mut self, pairs: Vec<(Pair, Amount)>) {
         for (pair, Amount { count, bytes }) in pairs.into_iter().filter(|_| self.weight > 0) {
-            *self.pairs.entry(pair).or_default() +=
-                Amount { count: count * self.weight, bytes: bytes * self.weight };
+            self.pairs.add(pair.words(), [count * self.weight, bytes * self.weight]);
         }
     }
 
@@ -64,11 +61,13 @@ impl Owner<Findings, Edges> for Zones<'_> {
     }
 
     fn harvest(&mut self) -> Findings {
+        // Its own tables are several times as large for each pair.
+        self.add_own();
         Findings::default()
     }
 
     fn finish(mut self: Box<Self>) -> io::Result<Findings> {
         self.add_own();
-        Ok(Findings { pairs: self.pairs.into_iter().collect(), ..Findings::default() })
+        Ok(Findings { sums: self.pairs.into_runs(), ..Findings::default() })
     }
 }

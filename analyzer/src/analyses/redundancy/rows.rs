@@ -1,135 +1,152 @@
 //! Turns findings into rows of the `redundancy` table.
 
 use rewake_formats::{
-    tables::{RedundancyRow, TableError},
+    tables::{RedundancyRow, TableError, Text},
     trace::SiteId,
 };
 
 use super::{
-    findings::{Amount, Findings, Kind, Pair, Trait, ZeroMap},
-    loads::Loops,
+    Redundancy,
+    findings::{Findings, Kind, Pair, Trait, ZeroMap},
 };
 use crate::{
-    analyses::{Output, output::TASK_ROWS},
+    analyses::{Output, namer::Namer, sorted::Sorted},
     engine::Crew,
     facts::class::{self, Class},
 };
 
-/// What tells rows apart, in the order that sorts them. Ids are narrow, to save memory.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+/// A site, and the id of its context.
+type End = (SiteId, u32);
+
+/// What tells rows apart.
+#[derive(Clone, Copy, Debug, PartialEq)]
 struct Key {
     kind: Kind,
-    point: (SiteId, u32),
-    other: Option<(SiteId, u32)>,
+    point: End,
+    other: Option<End>,
     class: Class,
     near: bool,
     object: Option<u32>,
     scope: Option<SiteId>,
 }
 
+impl Key {
+    /// The bits for a site or an object, which leave room in half a word for other fields.
+    const ID: u32 = 28;
+
+    /// Words that sort by one field after another.
+    fn packed(self) -> [u64; 3] {
+        let word = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
+        let optional = |id: Option<u32>| id.map_or(0, |id| id + 1);
+        let traits = (self.class as u32) << 1 | u32::from(self.near);
+        [
+            word((self.kind as u32) << Self::ID | self.point.0.0, self.point.1),
+            self.other.map_or(0, |(site, context)| word(site.0 + 1, context)),
+            word(traits << Self::ID | optional(self.object), optional(self.scope.map(|it| it.0))),
+        ]
+    }
+
+    fn unpacked(words: [u64; 3]) -> Self {
+        let [point, other, rest] = words.map(|word| (word >> 32) as u32);
+        let [context, other_context, scope] = words.map(|word| word as u32);
+        let id = |half: u32| half % (1 << Self::ID);
+        Self {
+            kind: Kind::ALL[(point >> Self::ID) as usize],
+            point: (SiteId(id(point)), context),
+            other: other.checked_sub(1).map(|site| (SiteId(site), other_context)),
+            class: Class::ALL[(rest >> Self::ID >> 1) as usize],
+            near: rest >> Self::ID & 1 != 0,
+            object: id(rest).checked_sub(1),
+            scope: scope.checked_sub(1).map(SiteId),
+        }
+    }
+}
+
 pub fn write(
-    Findings { pairs, zero_maps }: Findings,
-    loops: Option<&Loops>,
+    analysis: &Redundancy,
+    Findings { sums, zero_maps, .. }: Findings,
     output: &mut Output,
 ) -> Result<(), TableError> {
-    let columns = output.site_columns();
     let classes = class::of_sites(output.subject);
-    let names = output.names;
-    let contexts = output.contexts;
-    let objects = output.objects;
-    let point_of = |key| {
-        let (site, context_id) = contexts.point(key);
-        (site, context_id as u32)
-    };
-    let keyed = |&(pair, amount): &(Pair, Amount)| {
-        let point = point_of(pair.point());
-        let class = match classes[point.0.index()] {
+    let Output { names, contexts, objects, .. } = *output;
+    let key = |pair: Pair| {
+        let class = match classes[contexts.point(pair.point()).0.index()] {
             Class::Data if pair.has(Trait::Fresh) => Class::FirstTouch,
             Class::Data if pair.has(Trait::Reused) => Class::Reused,
             class => class,
         };
-        let key = Key {
+        let end = |point| {
+            let (site, context_id) = contexts.point(point);
+            (site, if class == Class::Data { context_id as u32 } else { 0 })
+        };
+        Key {
             kind: pair.kind(),
-            point,
-            other: pair.other().map(point_of),
+            point: end(pair.point()),
+            other: pair.other().map(end),
             class,
             near: pair.has(Trait::Near),
             object: objects.id(pair.object()).map(|id| id as u32),
-            scope: loops.and_then(|loops| loops.name(pair.scope())),
-        };
-        (key, amount)
-    };
-    let row = |&(key, amount): &(Key, Amount)| {
-        let other = key.other.map(|(site, _)| names.of(site)).unwrap_or_default();
-        let scope = key.scope.map(|site| names.of(site)).unwrap_or_default();
-        let zero_map = zero_maps.get(&key.point.0).filter(|_| key.kind == Kind::RedundantZero);
-        RedundancyRow {
-            kind: key.kind.name().into(),
-            class: key.class.name().into(),
-            exact: !key.near,
-            site: columns(key.point.0),
-            context_id: key.point.1.into(),
-            other_site_id: key.other.map(|(site, _)| site.0.into()),
-            other_function: other.function.map(Into::into),
-            other_file: other.file.map(Into::into),
-            other_line: other.line.map(Into::into),
-            other_context_id: key.other.map(|(_, context_id)| context_id.into()),
-            object: key.object.map(|id| objects.get(id as usize).name.clone()),
-            scope_site_id: key.scope.map(|site| site.0.into()),
-            scope_function: scope.function.map(Into::into),
-            scope_file: scope.file.map(Into::into),
-            scope_line: scope.line.map(Into::into),
-            zero_map: zero_map.map(|&ZeroMap { size, nonzero }| {
-                (0..size).map(|byte| if nonzero >> byte & 1 == 0 { '0' } else { 'X' }).collect()
-            }),
-            count: amount.count as i64,
-            bytes: amount.bytes as i64,
-            ..RedundancyRow::default()
+            scope: analysis.loops.as_ref().and_then(|loops| loops.name(pair.scope())),
         }
     };
-    let parts = Crew::within_task(output.timings, output.subject.options.jobs, |crew| {
-        let runs = crew
-            .map("sort", pairs.chunks(TASK_ROWS), |part| summed(part.iter().map(keyed).collect()));
-        drop(pairs);
-        merged(runs, crew)
+    let rekey = |words| {
+        let pair = Pair::of_words(words);
+        analysis.has(pair.kind()).then(|| key(pair).packed())
+    };
+    let sorted = Crew::within_task(output.timings, output.subject.options.jobs, |crew| {
+        Sorted::new(sums, rekey, crew)
     });
-    // The parts' sizes depend on the order of the pairs, which the file must not show.
-    output.write_large(parts.iter().map(Vec::len).sum(), |range| {
-        parts.iter().flatten().skip(range.start).take(range.len()).map(row)
+    let zero_maps = &zero_maps;
+    output.write_large(sorted.len(), |range| {
+        let mut namer = Namer::new(names);
+        let mut last_map = None;
+        sorted.rows(range).map(move |(words, [count, bytes])| {
+            let key = Key::unpacked(words);
+            let site = key.point.0;
+            let zero_map = (key.kind == Kind::RedundantZero).then(|| {
+                last_map.take_if(|(known, _)| *known != site);
+                last_map.get_or_insert_with(|| (site, zero_maps.get(&site).map(spell))).1.clone()
+            });
+            RedundancyRow {
+                object: key.object.map(|id| namer.text(&objects.get(id as usize).name)),
+                zero_map: zero_map.flatten(),
+                count: count as i64,
+                bytes: bytes as i64,
+                ..describe(key, &mut namer)
+            }
+        })
     })
 }
 
-/// Sorts, and adds up what has the same key.
-fn summed(mut sums: Vec<(Key, Amount)>) -> Vec<(Key, Amount)> {
-    sums.sort_unstable_by_key(|sum| sum.0);
-    sums.dedup_by(|next, kept| {
-        let is_same = next.0 == kept.0;
-        if is_same {
-            kept.1 += next.1;
-        }
-        is_same
-    });
-    sums.shrink_to_fit();
-    sums
+fn describe(key: Key, namer: &mut Namer) -> RedundancyRow {
+    let mut name = |site| {
+        let columns = namer.site(site);
+        (columns.site_id, columns.function.clone(), columns.file.clone(), columns.line)
+    };
+    let (other_site_id, other_function, other_file, other_line) =
+        key.other.map(|other| name(other.0)).unwrap_or_default();
+    let (scope_site_id, scope_function, scope_file, scope_line) =
+        key.scope.map(name).unwrap_or_default();
+    RedundancyRow {
+        kind: namer.text(key.kind.name()),
+        class: namer.text(key.class.name()),
+        exact: !key.near,
+        site: namer.site(key.point.0).clone(),
+        context_id: key.point.1.into(),
+        other_site_id,
+        other_function,
+        other_file,
+        other_line,
+        other_context_id: key.other.map(|(_, context_id)| context_id.into()),
+        scope_site_id,
+        scope_function,
+        scope_file,
+        scope_line,
+        ..RedundancyRow::default()
+    }
 }
 
-/// Joins sorted runs into consecutive parts. Each task takes one range of keys from them all.
-fn merged(runs: Vec<Vec<(Key, Amount)>>, crew: &mut Crew) -> Vec<Vec<(Key, Amount)>> {
-    const SAMPLES: usize = 16;
-    let mut bounds = Vec::from_iter(
-        runs.iter().flat_map(|run| run.iter().step_by(TASK_ROWS / SAMPLES)).map(|sum| sum.0),
-    );
-    bounds.sort_unstable();
-    let bounds = Vec::from_iter(bounds.into_iter().step_by(SAMPLES));
-    crew.map("sort", 0..bounds.len(), |index| {
-        let place = |run: &[(Key, Amount)], index: usize| {
-            bounds.get(index).map_or(run.len(), |&bound| run.partition_point(|sum| sum.0 < bound))
-        };
-        summed(
-            runs.iter()
-                .flat_map(|run| &run[place(run, index)..place(run, index + 1)])
-                .copied()
-                .collect(),
-        )
-    })
+fn spell(&ZeroMap { size, nonzero }: &ZeroMap) -> Text {
+    let letters = (0..size).map(|byte| if nonzero >> byte & 1 == 0 { '0' } else { 'X' });
+    String::from_iter(letters).into()
 }

@@ -92,7 +92,7 @@ impl Findings {
                 other_file: other.file,
                 other_line: other.line,
                 other_context_id: Some(other_context),
-                object: object.map(|id| objects.get(id).name.clone()),
+                object: object.map(|id| objects.get(id).name.as_str().into()),
                 count: amount.count as i64,
                 bytes: amount.bytes as i64,
                 // Loads are measured in bytes alone.

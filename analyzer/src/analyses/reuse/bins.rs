@@ -93,11 +93,11 @@ impl Bin {
     }
 
     /// Its `outcome`, `distance_min` and `distance_max`, or those of the coarse bin that it starts.
-    pub fn columns(self, is_coarse: bool) -> (String, Option<i64>, Option<i64>) {
+    pub fn columns(self, is_coarse: bool) -> (&'static str, Option<i64>, Option<i64>) {
         let (Some(least), Some(end)) = (self.least(), self.end()) else {
-            return (Self::OUTCOMES[usize::from(self.0)].into(), None, None);
+            return (Self::OUTCOMES[usize::from(self.0)], None, None);
         };
         let end = if is_coarse { (2 * least).max(1) } else { end };
-        ("reuse".into(), Some(least as i64), Some(end as i64 - 1))
+        ("reuse", Some(least as i64), Some(end as i64 - 1))
     }
 }

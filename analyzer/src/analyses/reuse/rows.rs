@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     Interleave,
-    analyses::Output,
+    analyses::{Output, namer::Namer},
     events::{ObjectKey, Region},
     regions,
 };
@@ -43,7 +43,16 @@ pub fn write(profiles: Profiles, output: &mut Output) -> Result<(), TableError> 
             let (outcome, distance_min, distance_max) = bin.columns(false);
             let region = region.clone();
             let sharing = SHARINGS[usize::from(is_shared)].into();
-            ReuseRow { profile, cores, region, sharing, outcome, distance_min, distance_max, count }
+            ReuseRow {
+                profile,
+                cores,
+                region,
+                sharing,
+                outcome: outcome.into(),
+                distance_min,
+                distance_max,
+                count,
+            }
         }));
 
     let is_uniform = options.interleave == Interleave::Uniform;
@@ -90,26 +99,22 @@ fn write_sites(
     found: Vec<((SiteId, ObjectKey, Bin), Pair)>,
     output: &mut Output,
 ) -> Result<(), TableError> {
-    let columns = output.site_columns();
-    let objects = output.objects;
+    let Output { names, objects, .. } = *output;
     let named = |((site, object, bin), pair): ((_, _, Bin), _)| {
-        ((site, objects.id(object), bin.rank(), bin), pair)
+        ((site, objects.id(object).map(|id| id as u32), bin.rank(), bin), pair)
     };
     let bins = summed(found.into_iter().map(named).collect());
-    let columns = &columns;
     PROFILES.iter().enumerate().try_for_each(|(index, &profile)| {
         output.write_large(bins.len(), |range| {
-            // Naming a site costs more than copying its names.
-            let mut last = None;
+            let mut namer = Namer::new(names);
             let found = bins[range].iter().filter(move |(_, pair)| pair[index] > 0);
             found.map(move |&((site, object, _, bin), pair)| {
                 let (outcome, distance_min, distance_max) = bin.columns(true);
-                last.take_if(|(known, _)| *known != site);
                 ReuseSiteRow {
-                    profile: profile.into(),
-                    site: last.get_or_insert_with(|| (site, columns(site))).1.clone(),
-                    object: object.map(|id| objects.get(id).name.clone()),
-                    outcome,
+                    profile: namer.text(profile),
+                    site: namer.site(site).clone(),
+                    object: object.map(|id| namer.text(&objects.get(id as usize).name)),
+                    outcome: namer.text(outcome),
                     distance_min,
                     distance_max,
                     count: pair[index] as i64,

@@ -248,7 +248,7 @@ fn spatial_loads_equal_the_reference() {
         let found = tables.rows::<RedundancyRow>().into_iter().map(|row| {
             assert_eq!((&*row.kind, row.bytes), ("spatial_load", 4 * row.count));
             let object =
-                objects.iter().position(|object| Some(&object.object) == row.object.as_ref());
+                objects.iter().position(|object| Some(&*object.object) == row.object.as_deref());
             (
                 (row.site.site_id.unwrap(), row.other_site_id.unwrap(), object.unwrap() as u32),
                 row.count,

@@ -209,7 +209,7 @@ fn counts_equal_the_definitions() {
         for row in script.analyze(jobs, &only(&["triviality"])).rows::<TrivialityRow>() {
             let key = (row.site.site_id.unwrap(), row.thread);
             *found_lanes.entry(key).or_insert(0) += row.trivial_lanes;
-            *found.entry((key, row.kind)).or_insert(0) += row.trivial;
+            *found.entry((key, row.kind.to_string())).or_insert(0) += row.trivial;
         }
         found.retain(|_, count| *count > 0);
         assert_eq!(found, trivial);
@@ -260,8 +260,9 @@ fn idioms_immediates_and_unknown_registers_are_no_findings() {
 #[test]
 fn rows_name_the_condition_and_price_it() {
     let summary = |assemble, values: &[u64]| -> Vec<_> {
-        let row =
-            |r: TrivialityRow| (r.condition, r.executions, r.expected_benefit, r.branch_benefit);
+        let row = |r: TrivialityRow| {
+            (r.condition.to_string(), r.executions, r.expected_benefit, r.branch_benefit)
+        };
         rows(assemble, values, 0.0).into_iter().map(row).collect()
     };
     let expected = |condition: &str, saved, net| [(condition.to_string(), 3, saved, net)];

@@ -92,7 +92,10 @@ fn zeros_and_their_maps_equal_a_count_of_bytes() {
         for jobs in [1, 3] {
             let rows = script.analyze(jobs, &only(&["redundant_zero"])).rows::<RedundancyRow>();
             let found = rows.into_iter().map(|row| {
-                (row.site.site_id.unwrap(), (row.count, row.bytes, row.zero_map.unwrap().into()))
+                (
+                    row.site.site_id.unwrap(),
+                    (row.count, row.bytes, row.zero_map.unwrap().as_str().into()),
+                )
             });
             assert!(found.eq(expected.clone()), "seed {seed}, -j {jobs}");
         }

@@ -134,6 +134,6 @@ fn describe(output: &Output, origin: &Origin, row: &mut TrivialityRow) {
     row.origin_kind = Some(origin.kind.name().into());
     let object = origin.object.and_then(|key| output.objects.name_among(key, &origin.objects));
     row.object = object.map(Into::into);
-    row.origin_name = origin.name.clone();
+    row.origin_name = origin.name.as_deref().map(Into::into);
     row.origin_percent = Some((100.0 * origin.share).round() as i64);
 }

@@ -75,11 +75,11 @@ pub fn write(
         let shared = TrivialityRow {
             site: columns(cause.site),
             kind: kind.into(),
-            operation: rule.operation_name(),
-            condition,
+            operation: rule.operation_name().into(),
+            condition: condition.into(),
             guard_cost: guard as i64,
-            dead_work: dead_work(analysis, subject, &mostly_dead),
-            dead_lines: dead_lines(output, cause.site, &mostly_dead),
+            dead_work: dead_work(analysis, subject, &mostly_dead).map(Into::into),
+            dead_lines: dead_lines(output, cause.site, &mostly_dead).map(Into::into),
             ..TrivialityRow::default()
         };
         for (&(context_id, thread), tally) in tallies {

@@ -1,14 +1,20 @@
 //! A section for each kind of redundant access.
 
 mod advice;
+mod charge;
+mod sorter;
+mod survey;
 mod table;
 mod zeros;
 
-use advice::{Advice, Evidence};
-use rewake_formats::tables::{TableError, metric};
-use table::{Rows, Sum};
+use std::collections::BTreeSet;
 
-use super::{by_place, heaviest, sum};
+use advice::{Advice, Evidence};
+use rewake_formats::tables::{TableError, WastedAccess, metric};
+use survey::{Amount, Survey, Total};
+use table::{Sum, Sums};
+
+use super::{heaviest, sum};
 use crate::{
     model::{Finding, Measure, Section, Waste},
     places::Place,
@@ -79,22 +85,51 @@ const KINDS: [Kind; 4] = [
     },
 ];
 
-pub(super) fn sections<'r>(run: &'r Run) -> Result<Vec<Section<'r>>, TableError> {
-    let kinds = KINDS.iter().zip(table::read(run)?).filter(|(kind, _)| run.ran(kind.name));
-    Ok(kinds.map(|(kind, rows)| kind.section(run, &rows)).collect())
+/// A large program has millions of rows, so only those of the findings that may be listed are kept.
+pub(super) fn sections<'r>(run: &'r Run, listed: usize) -> Result<Vec<Section<'r>>, TableError> {
+    if !KINDS.iter().any(|kind| run.ran(kind.name)) {
+        return Ok(Vec::new());
+    }
+    let scan = run.results.scan::<WastedAccess>()?;
+    let surveys =
+        scan.as_ref().map(|scan| survey::read(run, scan)).transpose()?.unwrap_or_default();
+    let places = surveys.each_ref().map(Survey::places);
+    let mut sums = Sums::new();
+    let mut groups = BTreeSet::new();
+    for (index, (kind, places)) in KINDS.iter().zip(&places).enumerate() {
+        let is_worthwhile = |place: &Total| kind.waste_of(run, place.amount).is_worthwhile;
+        let worthwhile = places.iter().rposition(is_worthwhile).map_or(0, |last| last + 1);
+        for place in places.iter().take(listed.max(worthwhile)) {
+            sums.insert((index, place.place()), Vec::new());
+            groups.extend(place.stretches.iter().map(|stretch| stretch.group));
+        }
+    }
+    if let Some(scan) = &scan {
+        table::read(run, scan, groups, &mut sums)?;
+    }
+    let kinds = KINDS.iter().enumerate().filter(|(_, kind)| run.ran(kind.name));
+    let section = |(index, kind): (usize, &Kind)| {
+        let mut section = kind.section(run, &surveys[index]);
+        for place in &places[index] {
+            match sums.remove(&(index, place.place())) {
+                Some(sums) => section.findings.extend(kind.finding(run, &Vec::from_iter(&sums))),
+                None => section.unlisted.push((place.site(), total([place.amount.bytes]))),
+            }
+        }
+        section
+    };
+    Ok(kinds.map(section).collect())
 }
 
 impl Kind {
-    fn section<'r>(&self, run: &'r Run, rows: &Rows<'r>) -> Section<'r> {
-        let sums: Vec<_> = rows.sums.iter().collect();
-        let places = by_place(&sums, |sum| &sum.at.site.site);
-        let findings = places.iter().filter_map(|sums| self.finding(run, sums)).collect();
+    /// One without findings.
+    fn section<'r>(&self, run: &'r Run, survey: &Survey) -> Section<'r> {
+        let folded = total([survey.folded.count]);
+        let waste = self.waste_of(run, survey.total());
         Section {
-            folded: (rows.folded > 0).then(|| plural(total([rows.folded]), self.folded)),
-            folded_waste: Some(
-                self.measure(run).waste(total([rows.avoidable_bytes]), total([rows.avoidable])),
-            ),
-            ..Section::new("redundancy", self.name, self.title, self.waste(run, &sums), findings)
+            folded: (folded > 0).then(|| plural(folded, self.folded)),
+            folded_waste: Some(self.waste_of(run, survey.avoidable)),
+            ..Section::new("redundancy", self.name, self.title, waste, Vec::new())
         }
     }
 
@@ -108,7 +143,7 @@ impl Kind {
         usual.sort_by_key(|sum| std::cmp::Reverse(sum.bytes));
         let (what, fix) = (self.advise)(&Evidence { run, all, usual: &usual });
 
-        let waste = self.waste(run, all);
+        let waste = self.measure(run).waste(sum(all, |sum| sum.bytes), sum(all, |sum| sum.count));
         let Sum { at, other, scope, .. } = usual[0];
         let inside = at.inside.map(|name| format!(" in {name}")).unwrap_or_default();
         let accesses = plural(waste.times, self.noun);
@@ -130,8 +165,8 @@ impl Kind {
         })
     }
 
-    fn waste(&self, run: &Run, sums: &[&Sum]) -> Waste {
-        self.measure(run).waste(sum(sums, |sum| sum.bytes), sum(sums, |sum| sum.count))
+    fn waste_of(&self, run: &Run, amount: Amount) -> Waste {
+        self.measure(run).waste(total([amount.bytes]), total([amount.count]))
     }
 
     fn measure(&self, run: &Run) -> Measure {

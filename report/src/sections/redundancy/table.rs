@@ -1,66 +1,15 @@
-//! Reads the `redundancy` table, whose pairs of contexts can run into millions, as pairs of sites.
+//! Reads the rows of the places that a view lists. Their pairs of contexts can run into millions, and
+//! become pairs of sites.
 
-use std::{collections::HashMap, sync::Arc};
+use std::collections::{HashMap, HashSet};
 
-use rewake_formats::tables::{RedundantAccess, SiteRow, TableError};
+use rewake_formats::tables::{PairedAccess, Scan, SiteRow, TableError, Text};
 
-use super::{KINDS, zeros};
-use crate::{model::Part, places::in_c_library, run::Run};
-
-/// How many calls deep the C library is followed.
-const LIBRARY_DEPTH: usize = 32;
-
-const UNNAMED: &str = "the C library";
-/// Parts of the names of the library's functions that sweep over the program's data.
-const ARRAY_FUNCTIONS: [&str; 8] =
-    ["mem", "str", "stp", "wcs", "bzero", "calloc", "realloc", "search"];
-
-/// Where the program made an access: at a site of its own, or in a function of the C library that
-/// it called there.
-#[derive(Clone, Copy)]
-pub struct Charge<'r> {
-    pub site: &'r SiteRow,
-    pub context_id: i64,
-    /// The name of that function.
-    pub inside: Option<&'r str>,
-}
-
-impl<'r> Charge<'r> {
-    fn new(run: &'r Run, site_id: Option<i64>, context_id: i64) -> Option<Self> {
-        let own = Self { site: run.site(site_id)?, context_id, inside: None };
-        let mut callee = &own.site.site;
-        // Most accesses are the program's own, and need no look at their context.
-        if !in_c_library(callee) {
-            return Some(own);
-        }
-        for step in run.path(context_id).take(LIBRARY_DEPTH).filter(|row| row.kind != "inlined") {
-            // A signal has no address.
-            if step.address.is_none() {
-                break;
-            }
-            if !in_c_library(&step.site) {
-                // The entry point is no line of the program's.
-                let is_start = step.parent_id == Some(0) && step.site.file.is_none();
-                let Some(site) = run.site(step.site.site_id).filter(|_| !is_start) else { break };
-                let caller = run.path(step.context_id).skip(1).find(|row| row.kind != "inlined");
-                let inside = Some(callee.outer_function.as_deref().unwrap_or(UNNAMED));
-                return Some(Self {
-                    site,
-                    context_id: caller.map_or(0, |row| row.context_id),
-                    inside,
-                });
-            }
-            callee = &step.site;
-        }
-        Some(own)
-    }
-
-    /// Whether it is in a function that works on the library's own data, such as `cos` or `printf`.
-    fn is_internal(&self) -> bool {
-        let takes_arrays = |name: &str| ARRAY_FUNCTIONS.iter().any(|word| name.contains(word));
-        self.inside.is_some_and(|name| name != UNNAMED && !takes_arrays(name))
-    }
-}
+use super::{
+    charge::Charge,
+    sorter::{Fate, Sorter},
+};
+use crate::{model::Part, places::Place, run::Run};
 
 /// The `data` findings of one kind that have the same sites.
 pub struct Sum<'r> {
@@ -70,8 +19,8 @@ pub struct Sum<'r> {
     pub at: Charge<'r>,
     pub other: Option<Charge<'r>>,
     pub scope: Option<&'r SiteRow>,
-    pub object: Option<Arc<str>>,
-    pub zero_map: Option<Arc<str>>,
+    pub object: Option<Text>,
+    pub zero_map: Option<Text>,
     pub count: i64,
     pub bytes: i64,
     /// How many of them matched only within the tolerance.
@@ -81,6 +30,18 @@ pub struct Sum<'r> {
 }
 
 impl Sum<'_> {
+    fn add(&mut self, row: &PairedAccess, context_id: i64) {
+        let near = if row.exact { 0 } else { row.count };
+        if self.contexts.last().is_none_or(|(id, _)| *id != context_id) {
+            self.contexts.push((context_id, 0));
+        }
+        let (_, in_context) = self.contexts.last_mut().expect("it has just been given one");
+        let totals = [&mut self.count, &mut self.bytes, &mut self.near, in_context];
+        for (total, amount) in totals.into_iter().zip([row.count, row.bytes, near, row.bytes]) {
+            *total = total.saturating_add(amount);
+        }
+    }
+
     pub fn parts(&self) -> impl Iterator<Item = Part> {
         let site_id = self.at.site.site.site_id;
         (self.contexts.iter()).map(move |&(id, amount)| Part {
@@ -91,52 +52,35 @@ impl Sum<'_> {
     }
 }
 
-/// One kind's part of the table.
-#[derive(Default)]
-pub struct Rows<'r> {
-    pub sums: Vec<Sum<'r>>,
-    /// The accesses that no change to their own line would save.
-    pub folded: i64,
-    /// Those of them that other code might avoid, as by fewer calls, and their bytes.
-    pub avoidable: i64,
-    pub avoidable_bytes: i64,
-}
+/// The sums of each place that is wanted for a kind.
+pub type Sums<'r> = HashMap<(usize, Place<'r>), Vec<Sum<'r>>>;
 
-/// In the order of [`KINDS`].
-pub fn read<'r>(run: &'r Run) -> Result<[Rows<'r>; KINDS.len()], TableError> {
-    let mut all = KINDS.each_ref().map(|_| Rows::default());
+/// Fills `places` from some row groups.
+pub fn read<'r>(
+    run: &'r Run,
+    scan: &Scan,
+    groups: impl IntoIterator<Item = usize>,
+    places: &mut Sums<'r>,
+) -> Result<(), TableError> {
+    let mut sorter = Sorter::new(run);
+    let mut objects = HashSet::<Text>::new();
     let mut indices = HashMap::new();
-    run.results.visit(|row: RedundantAccess| {
-        let Some(kind) = KINDS.iter().position(|kind| *kind.name == *row.kind) else { return };
-        let at = Charge::new(run, row.site_id, row.context_id);
-        let Some((access, at)) = run.site(row.site_id).zip(at) else { return };
-        let Rows { sums, folded, avoidable, avoidable_bytes } = &mut all[kind];
-        if !run.selects(&access.site) && !run.selects(&at.site.site) {
-            return;
-        }
-        if &*row.class != "data" || access.loader || zeros::are_needed(&row) || at.is_internal() {
-            *folded = folded.saturating_add(row.count);
-            // Zeros in a return address or a saved register are no type's fault.
-            let is_needed =
-                row.zero_map.is_some() && (&*row.class != "data" || zeros::are_needed(&row));
-            if !access.loader && !is_needed {
-                *avoidable = avoidable.saturating_add(row.count);
-                *avoidable_bytes = avoidable_bytes.saturating_add(row.bytes);
-            }
-            return;
-        }
-        let other = Charge::new(run, row.other_site_id, row.other_context_id.unwrap_or(0));
+    let mut add = |row: PairedAccess| {
+        let Some((kind, Fate::Finding { access, at })) = sorter.sort(&row.into()) else { return };
+        let Some(sums) = places.get_mut(&(kind, Place::of(&at.site.site))) else { return };
+        let other = run.site(row.other_site_id);
+        let other = other.map(|site| Charge::new(run, site, row.other_context_id.unwrap_or(0)));
         let ends = [Some(at), other].map(|end| end.map(|end| (end.site.site.site_id, end.inside)));
-        let key = (kind, row.site_id, ends, row.scope_site_id, row.object.clone());
+        let object = row.object.map(|name| shared(&mut objects, name));
+        let key = (kind, row.site_id, ends, row.scope_site_id, object.clone());
         let index = *indices.entry(key).or_insert_with(|| {
-            let scope = run.site(row.scope_site_id);
             sums.push(Sum {
                 access,
                 at,
                 other,
-                scope,
-                object: row.object,
-                zero_map: row.zero_map,
+                scope: run.site(row.scope_site_id),
+                object,
+                zero_map: row.zero_map.map(Text::from),
                 count: 0,
                 bytes: 0,
                 near: 0,
@@ -144,16 +88,15 @@ pub fn read<'r>(run: &'r Run) -> Result<[Rows<'r>; KINDS.len()], TableError> {
             });
             sums.len() - 1
         });
-        let sum = &mut sums[index];
-        let near = if row.exact { 0 } else { row.count };
-        if sum.contexts.last().is_none_or(|(id, _)| *id != at.context_id) {
-            sum.contexts.push((at.context_id, 0));
-        }
-        let (_, in_context) = sum.contexts.last_mut().expect("it has just been given one");
-        let totals = [&mut sum.count, &mut sum.bytes, &mut sum.near, in_context];
-        for (total, amount) in totals.into_iter().zip([row.count, row.bytes, near, row.bytes]) {
-            *total = total.saturating_add(amount);
-        }
-    })?;
-    Ok(all)
+        sums[index].add(&row, at.context_id);
+    };
+    groups.into_iter().try_for_each(|group| scan.visit::<PairedAccess>(group, &mut add))
+}
+
+fn shared(known: &mut HashSet<Text>, text: &str) -> Text {
+    known.get(text).cloned().unwrap_or_else(|| {
+        let new = Text::from(text);
+        known.insert(new.clone());
+        new
+    })
 }

@@ -1,12 +1,12 @@
 //! Reads a site's map of the bytes that were always zero.
 
-use rewake_formats::tables::RedundantAccess;
+use rewake_formats::tables::WastedAccess;
 
 /// Whether no type can save a row's zeros: they are in constants, or the top of 48-bit addresses.
-pub fn are_needed(row: &RedundantAccess) -> bool {
-    let is_constant = row.object.as_deref().is_some_and(|name| name.starts_with(".rodata"));
+pub fn are_needed(row: &WastedAccess) -> bool {
+    let is_constant = row.object.is_some_and(|name| name.starts_with(".rodata"));
     let is_address = |word: &[u8]| word.len() == 8 && word[5] == b'X' && word.ends_with(b"00");
-    row.zero_map.as_deref().is_some_and(|map| {
+    row.zero_map.is_some_and(|map| {
         let mostly_null = row.bytes / row.count.max(1) > map.len() as i64 / 2;
         is_constant || map.as_bytes().chunks(8).all(is_address) && !mostly_null
     })
