@@ -70,8 +70,7 @@ impl Mirror {
 
     /// The parts that may hold something other than zeros, ascending, each with its offset.
     pub fn parts(&mut self) -> impl Iterator<Item = (u64, &[u8])> {
-        let granules = self.freeze().granules.iter();
-        granules.map(|(number, granule)| (u64::from(number) * GRANULE as u64, &granule[..]))
+        self.freeze().granules.parts()
     }
 
     /// Whether memory ran out, so that some stores were lost.
