@@ -2,9 +2,12 @@
 
 use rewake_formats::tables::*;
 
-use crate::{Filter, Run, SourceOptions, Sources, SummaryOptions, sections, summary};
+use crate::{Filter, Run, SourceOptions, Sources, SummaryOptions, json, sections, summary};
 
 const WIDE: SummaryOptions = SummaryOptions { top: None, width: 100, color: false };
+
+/// The rows in each group of the table `redundancy`.
+const GROUP_ROWS: usize = 3;
 
 /// Sites 0 and 1 share a line, 2 is inlined, 3 is stripped, and 4 is in the loader.
 fn site(id: i64) -> SiteColumns {
@@ -118,7 +121,11 @@ impl Tables {
             loader: id == 4,
         });
         writer.write(sites).unwrap();
-        writer.write(self.redundancy.clone()).unwrap();
+        writer.write::<RedundancyRow>([]).unwrap();
+        for rows in self.redundancy.chunks(GROUP_ROWS) {
+            let group = writer.encoder()(&mut rows.iter().cloned()).unwrap();
+            writer.write_encoded(group).unwrap();
+        }
         if !self.triviality.is_empty() {
             writer.write(self.triviality.clone()).unwrap();
         }
@@ -130,7 +137,12 @@ impl Tables {
         let results = Results::open(folder.path()).unwrap();
         let run = Run::read(&results, Filter::default()).unwrap();
         let sources = Sources::new(&run, SourceOptions::default()).unwrap();
-        summary(&run, &sections(&run, usize::MAX).unwrap(), &sources, options)
+        let [brief, full] = [options.top.unwrap_or(0), usize::MAX].map(|listed| {
+            let sections = sections(&run, listed).unwrap();
+            (summary(&run, &sections, &sources, options), json(&run, &sections, options.top))
+        });
+        assert_eq!(brief, full, "what is not listed changes nothing");
+        brief.0
     }
 }
 
@@ -157,6 +169,25 @@ fn wasteful() -> Tables {
 #[test]
 fn findings_are_merged_ranked_and_folded() {
     check(&wasteful().summary(WIDE), include_str!("snapshots/wasteful.txt"));
+}
+
+#[test]
+fn a_summary_does_not_depend_on_the_order_of_the_rows() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for top in [None, Some(1), Some(2)].repeat(10) {
+        let kinds = ["dead_store", "silent_store", "redundant_load"];
+        let mut tables = Tables::of(&kinds);
+        for _ in 0..random.usize(..30) {
+            let class = if random.u8(..4) == 0 { "linkage" } else { "data" };
+            let most = 10 << random.u8(..12);
+            let kind = kinds[random.usize(..kinds.len())];
+            tables = tables.redundant(kind, class, random.i64(0..5), 3, random.i64(1..most));
+        }
+        let options = SummaryOptions { top, ..WIDE };
+        let first = tables.summary(options);
+        random.shuffle(&mut tables.redundancy);
+        assert_eq!(tables.summary(options), first);
+    }
 }
 
 #[test]

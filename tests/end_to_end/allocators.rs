@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use rewake_formats::tables::{ObjectRow, RedundancyRow};
+use rewake_formats::tables::{ObjectRow, RedundancyRow, Text};
 
 use crate::support::*;
 
@@ -41,7 +41,7 @@ impl Program {
 
     /// The objects that a line allocated.
     fn at<'a>(&self, objects: &'a [ObjectRow], line: i64) -> Vec<&'a ObjectRow> {
-        let is_own = |file: &String| file.ends_with(self.source);
+        let is_own = |file: &Text| file.ends_with(self.source);
         let is_there =
             |row: &&ObjectRow| row.site.line == Some(line) && row.site.file.iter().any(is_own);
         objects.iter().filter(is_there).collect()
@@ -237,7 +237,7 @@ fn a_huge_reservation_is_one_object() {
 
         let results = program.sandbox.analyze("t.rwk", "dead", &["--only", "dead_store"]);
         let dead = rows::<RedundancyRow>(&results).into_iter();
-        let own = dead.filter(|dead| dead.object.as_ref() == Some(&row.object));
+        let own = dead.filter(|dead| dead.object.as_deref() == Some(&row.object));
         assert_eq!(own.map(|dead| dead.count).sum::<i64>(), 16);
     }
 }

@@ -172,7 +172,10 @@ fn examples_get_their_advice_and_fixed_ones_do_not() {
                 ["--only", analysis, "--cache", "32K:8,1M:16,32M:16", "--interleave", "uniform"];
             let results = sandbox.analyze("t.rwk", "out", &flags);
             let run = Run::read(&results, Filter::default()).unwrap();
-            let findings = sections(&run).unwrap().into_iter().flat_map(|section| section.findings);
+            let findings = sections(&run, usize::MAX)
+                .unwrap()
+                .into_iter()
+                .flat_map(|section| section.findings);
             let here = findings.filter(|f| f.site.is_some_and(|row| row.site.line == line));
             let here = here.filter(|finding| finding.waste.is_worthwhile);
             (output.success().stdout, Vec::from_iter(here.map(|f| (f.kind, f.fix, f.waste.amount))))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rewake_formats::tables::{ContextRow, RedundancyRow, Results, TrivialityRow};
+use rewake_formats::tables::{ContextRow, RedundancyRow, Results, Text, TrivialityRow};
 
 use crate::support::*;
 
@@ -12,7 +12,7 @@ const FLAGS: [&str; 2] = ["-O2", "-g"];
 /// mark follows a function that went on by other means than a plain call.
 fn paths(results: &Results, program: &str) -> BTreeMap<String, i64> {
     let contexts = rows::<ContextRow>(results);
-    let is_own = |module: &Option<String>| module.as_deref() == program.strip_prefix("./");
+    let is_own = |module: &Option<Text>| module.as_deref() == program.strip_prefix("./");
     let word = |row: &ContextRow| {
         let name = row.site.function.as_deref().filter(|_| is_own(&row.site.module));
         // Compilers have their own names for the code of a region.
@@ -26,7 +26,7 @@ fn paths(results: &Results, program: &str) -> BTreeMap<String, i64> {
     };
     let stores_cell = |row: &RedundancyRow| {
         let (Some(file), Some(line)) = (&row.site.file, row.site.line) else { return false };
-        let source = std::fs::read_to_string(file).unwrap();
+        let source = std::fs::read_to_string(file.as_str()).unwrap();
         source.lines().nth(line as usize - 1).unwrap().contains("cell = 7;")
     };
     let mut found = BTreeMap::new();
@@ -37,7 +37,7 @@ fn paths(results: &Results, program: &str) -> BTreeMap<String, i64> {
                 std::iter::successors(Some(last), |r| Some(&contexts[r.parent_id? as usize]));
             let mut words: Vec<_> = path.filter_map(word).collect();
             words.reverse();
-            words.extend(row.site.function);
+            words.extend(row.site.function.as_deref().map(Into::into));
             *found.entry(words.join(" ")).or_default() += row.count;
         }
     }

@@ -278,7 +278,7 @@ fn a_reused_address_has_the_name_that_it_had_at_the_time() {
         let results = sandbox.analyze(trace, "out", &["--force", "--only", "dead_store"]);
         for row in rows::<RedundancyRow>(&results) {
             if row.site.module.as_deref() == Some("[generated]") {
-                *counts.entry(row.site.function.unwrap()).or_default() += row.count;
+                *counts.entry(row.site.function.unwrap().to_string()).or_default() += row.count;
             }
         }
         Vec::from_iter(counts.iter().map(|(function, count)| format!("{function} {count}")))

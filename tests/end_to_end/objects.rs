@@ -1,6 +1,6 @@
 //! Data objects: who owns each access, what they are called, and the advice on them.
 
-use rewake_formats::tables::{ObjectRow, RedundancyRow, Results, TrivialityRow};
+use rewake_formats::tables::{ObjectRow, RedundancyRow, Results, Text, TrivialityRow};
 
 use crate::support::{Sandbox, installed, line_of, metric, rows, source_path};
 
@@ -41,7 +41,7 @@ impl Case {
         text.split_whitespace().collect::<Vec<_>>().join(" ")
     }
 
-    fn is_at(&self, file: &Option<String>, line: Option<i64>, marker: &str) -> bool {
+    fn is_at(&self, file: &Option<Text>, line: Option<i64>, marker: &str) -> bool {
         let name = self.source.rsplit('/').next().unwrap();
         file.as_ref().is_some_and(|file| file.ends_with(name))
             && line == Some(line_of(&self.source, marker))
@@ -159,8 +159,8 @@ fn a_block_that_another_thread_has_just_freed_still_names_its_accesses() {
     let results = case.analyze(&["--only", "objects,spatial_load"]);
     let (objects, mut loads) = (rows(&results), rows::<RedundancyRow>(&results));
     loads.retain(|row| case.is_at(&row.site.file, row.site.line, "// late"));
-    let found: Vec<_> = loads.iter().map(|row| (row.object.as_ref(), row.count)).collect();
-    assert_eq!(found, [(Some(&case.allocated(&objects, "// freed early").object), 99)]);
+    let found: Vec<_> = loads.iter().map(|row| (row.object.as_deref(), row.count)).collect();
+    assert_eq!(found, [(Some(&*case.allocated(&objects, "// freed early").object), 99)]);
     assert!(case.allocated(&objects, "// the runtime's own").object.starts_with("malloc by ld-"));
 }
 
@@ -311,8 +311,8 @@ fn a_trivial_value_names_the_object_that_held_it() {
         };
         for rows in [&alone, &together] {
             assert_eq!(
-                object(rows, "// hoisted").as_ref(),
-                Some(&case.allocated(&objects, "// factors").object)
+                object(rows, "// hoisted").as_deref(),
+                Some(&*case.allocated(&objects, "// factors").object)
             );
             assert_eq!(object(rows, "// in memory").as_deref(), Some("mask"));
             assert_eq!(object(rows, "// computed"), None);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rewake_formats::tables::{
-    CacheLevelRow, PhaseRow, RedundancyRow, Results, ReuseRow, StableCallRow, TrivialityRow,
+    CacheLevelRow, PhaseRow, RedundancyRow, Results, ReuseRow, StableCallRow, Text, TrivialityRow,
     metric::{BYTES_LOADED, BYTES_STORED, INSTRUCTIONS, LOADS, REFERENCES, SAMPLED_INSTRUCTIONS},
 };
 
@@ -56,7 +56,7 @@ fn figures(results: &Results) -> BTreeMap<String, i64> {
     let names = [INSTRUCTIONS, LOADS, BYTES_LOADED, BYTES_STORED, REFERENCES];
     let mut figures = BTreeMap::from(names.map(|name| (name.into(), metric(results, name))));
     let mut add = |name: &str, count| *figures.entry(name.into()).or_default() += count;
-    let is_kernel = |function: &Option<String>| function.as_deref() == Some("refill");
+    let is_kernel = |function: &Option<Text>| function.as_deref() == Some("refill");
     for row in results.read::<RedundancyRow>().unwrap().into_iter().flatten() {
         if is_kernel(&row.site.function) && row.kind != "dead_store" {
             add(&row.kind, row.bytes);

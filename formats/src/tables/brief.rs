@@ -2,9 +2,7 @@
 //!
 //! Their rows borrow their texts, so that millions can be read in a fraction of a second.
 
-use arrow_array::{
-    Array, BooleanArray, DictionaryArray, Int64Array, RecordBatch, StringArray, types::Int32Type,
-};
+use arrow_array::{Array, BooleanArray, Int64Array, RecordBatch, StringViewArray};
 
 use super::{RedundancyRow, ReuseSiteRow, Table, columns::column};
 
@@ -17,7 +15,7 @@ pub trait Brief {
     /// Those that it reads.
     const COLUMNS: &'static [&'static str];
 
-    /// The rows of a batch whose texts are in dictionaries.
+    /// The rows of a batch whose texts are views.
     fn rows(batch: &RecordBatch) -> Result<impl Iterator<Item = Self::Row<'_>>, String>;
 }
 
@@ -49,18 +47,15 @@ impl<'b> Field<'b> for bool {
 
 impl<'b> Field<'b> for Option<&'b str> {
     fn reader(name: &str, batch: &'b RecordBatch) -> Result<impl Fn(usize) -> Self, String> {
-        let keys = column::<DictionaryArray<Int32Type>>(name, batch)?;
-        let texts = keys.values().as_any().downcast_ref::<StringArray>();
-        let texts = texts.ok_or_else(|| format!("column {name} has the wrong type"))?;
-        Ok(move |row| keys.key(row).map(|key| texts.value(key)))
+        let texts = column::<StringViewArray>(name, batch)?;
+        Ok(move |row| texts.is_valid(row).then(|| texts.value(row)))
     }
 }
 
 impl<'b> Field<'b> for &'b str {
     fn reader(name: &str, batch: &'b RecordBatch) -> Result<impl Fn(usize) -> Self, String> {
-        without_nulls::<DictionaryArray<Int32Type>>(name, batch)?;
-        let text = Option::<&str>::reader(name, batch)?;
-        Ok(move |row| text(row).unwrap_or_default())
+        let texts = without_nulls::<StringViewArray>(name, batch)?;
+        Ok(move |row| texts.value(row))
     }
 }
 

@@ -40,8 +40,7 @@ impl Results {
             return Ok(None);
         }
         let (path, file) = self.open_table(T::TABLE)?;
-        let schema =
-            Schema::new(Vec::from_iter(file.schema().fields().iter().map(with_dictionary)));
+        let schema = Schema::new(Vec::from_iter(file.schema().fields().iter().map(with_views)));
         let options = ArrowReaderOptions::new().with_schema(Arc::new(schema));
         let metadata = ArrowReaderMetadata::try_new(file.metadata().clone(), options);
         let metadata = metadata.map_err(|error| damaged(&path, error))?;
@@ -49,10 +48,14 @@ impl Results {
     }
 }
 
-fn with_dictionary(field: &FieldRef) -> Field {
-    let dictionary = DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into());
+/// A view points into the file's dictionary, so that no text is copied.
+fn with_views(field: &FieldRef) -> Field {
     let field = Field::clone(field);
-    if *field.data_type() == DataType::Utf8 { field.with_data_type(dictionary) } else { field }
+    if *field.data_type() == DataType::Utf8 {
+        field.with_data_type(DataType::Utf8View)
+    } else {
+        field
+    }
 }
 
 impl Scan<'_> {

@@ -178,5 +178,5 @@ fn assert_same_lines(native: &str, recorded: &str) {
 /// The functions with an instruction that ran at least this often.
 fn functions_run(results: &Results, times: i64) -> BTreeSet<String> {
     let sites = rows::<SiteRow>(results).into_iter().filter(|row| row.executions >= times);
-    sites.filter_map(|row| row.site.function).collect()
+    sites.filter_map(|row| row.site.function.as_deref().map(Into::into)).collect()
 }

@@ -2,7 +2,7 @@
 
 use rewake_formats::tables::SiteRow;
 
-use super::{table::Sum, zeros};
+use super::{charge::Function, table::Sum, zeros};
 use crate::{
     places::Place,
     run::{Run, total},
@@ -42,7 +42,7 @@ impl Evidence<'_, '_> {
 
     fn routine(&self) -> Option<Routine> {
         let has = |words: &[&str], name: &str| words.iter().any(|word| name.contains(word));
-        self.first().at.inside.map(|name| match name {
+        self.first().at.inside.map(|Function { name, .. }| match name {
             _ if has(&["memset", "bzero", "calloc"], name) => Routine::Clear,
             _ if has(&["memcpy", "mempcpy", "memmove", "strcpy", "strncpy"], name) => Routine::Copy,
             _ => Routine::Other,
@@ -63,7 +63,10 @@ impl Evidence<'_, '_> {
             (false, _) => self.name(other.site),
         };
         let inside = other.inside.filter(|_| !self.is_own_pair());
-        format!(", {lead} {}{name}", inside.map(|name| format!("{name} at ")).unwrap_or_default())
+        format!(
+            ", {lead} {}{name}",
+            inside.map(|it| format!("{} at ", it.name)).unwrap_or_default()
+        )
     }
 
     /// A site's name, which is only its line if it is in the finding's function.

@@ -1,6 +1,8 @@
 //! Charges an access in the C library to the program's line that called it.
 
-use rewake_formats::tables::SiteRow;
+use std::collections::HashMap;
+
+use rewake_formats::tables::{SiteColumns, SiteRow};
 
 use crate::{places::in_c_library, run::Run};
 
@@ -18,39 +20,73 @@ const ARRAY_FUNCTIONS: [&str; 8] =
 pub struct Charge<'r> {
     pub site: &'r SiteRow,
     pub context_id: i64,
-    /// The name of that function.
-    pub inside: Option<&'r str>,
+    /// That function.
+    pub inside: Option<Function<'r>>,
 }
 
-impl<'r> Charge<'r> {
-    pub fn new(run: &'r Run, site: &'r SiteRow, context_id: i64) -> Self {
-        let own = Self { site, context_id, inside: None };
-        let mut callee = &own.site.site;
-        // Most accesses are the program's own, and need no look at their context.
-        if !in_c_library(callee) {
-            return own;
-        }
-        for step in run.path(context_id).take(LIBRARY_DEPTH).filter(|row| row.kind != "inlined") {
-            // A signal has no address.
-            if step.address.is_none() {
-                break;
-            }
-            if !in_c_library(&step.site) {
-                // The entry point is no line of the program's.
-                let is_start = step.parent_id == Some(0) && step.site.file.is_none();
-                let Some(site) = run.site(step.site.site_id).filter(|_| !is_start) else { break };
-                let caller = run.path(step.context_id).skip(1).find(|row| row.kind != "inlined");
-                let inside = Some(callee.outer_function.as_deref().unwrap_or(UNNAMED));
-                return Self { site, context_id: caller.map_or(0, |row| row.context_id), inside };
-            }
-            callee = &step.site;
-        }
-        own
+/// One of the C library's.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Function<'r> {
+    pub name: &'r str,
+    /// Whether it works on the library's own data, as `cos` and `printf` do.
+    pub is_internal: bool,
+}
+
+impl<'r> Function<'r> {
+    /// The one that holds a site; none if that is the program's own.
+    pub fn of(site: &'r SiteColumns) -> Option<Self> {
+        let takes_arrays = |name: &str| ARRAY_FUNCTIONS.iter().any(|word| name.contains(word));
+        let name = site.outer_function.as_deref();
+        in_c_library(site).then(|| Self {
+            name: name.unwrap_or(UNNAMED),
+            is_internal: name.is_some_and(|name| !takes_arrays(name)),
+        })
+    }
+}
+
+/// Finds charges, and keeps what it has learnt of each context.
+pub struct Charges<'r> {
+    run: &'r Run<'r>,
+    /// The program's call that leads to code of the library. It names no function if it led straight there.
+    calls: HashMap<i64, Option<Charge<'r>>>,
+}
+
+impl<'r> Charges<'r> {
+    pub fn new(run: &'r Run) -> Self {
+        Self { run, calls: HashMap::new() }
     }
 
-    /// Whether it is in a function that works on the library's own data, such as `cos` or `printf`.
-    pub fn is_internal(&self) -> bool {
-        let takes_arrays = |name: &str| ARRAY_FUNCTIONS.iter().any(|word| name.contains(word));
-        self.inside.is_some_and(|name| name != UNNAMED && !takes_arrays(name))
+    /// `function` is that [of](Function::of) the site.
+    #[inline]
+    pub fn of(
+        &mut self,
+        site: &'r SiteRow,
+        function: Option<Function<'r>>,
+        context_id: i64,
+    ) -> Charge<'r> {
+        let known =
+            |_| *self.calls.entry(context_id).or_insert_with(|| own_call(self.run, context_id));
+        match function.and_then(known) {
+            Some(call) => Charge { inside: call.inside.or(function), ..call },
+            None => Charge { site, context_id, inside: None },
+        }
     }
+}
+
+fn own_call<'r>(run: &'r Run, context_id: i64) -> Option<Charge<'r>> {
+    let mut inside = None;
+    let calls = run.path(context_id).take(LIBRARY_DEPTH).filter(|row| row.kind != "inlined");
+    // A signal has no address.
+    for step in calls.take_while(|step| step.address.is_some()) {
+        if let Some(function) = Function::of(&step.site) {
+            inside = Some(function);
+            continue;
+        }
+        // The entry point is no line of the program's.
+        let is_start = step.parent_id == Some(0) && step.site.file.is_none();
+        let site = run.site(step.site.site_id).filter(|_| !is_start)?;
+        let caller = run.path(step.context_id).skip(1).find(|row| row.kind != "inlined");
+        return Some(Charge { site, context_id: caller.map_or(0, |row| row.context_id), inside });
+    }
+    None
 }

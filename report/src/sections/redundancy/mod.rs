@@ -145,7 +145,7 @@ impl Kind {
 
         let waste = self.measure(run).waste(sum(all, |sum| sum.bytes), sum(all, |sum| sum.count));
         let Sum { at, other, scope, .. } = usual[0];
-        let inside = at.inside.map(|name| format!(" in {name}")).unwrap_or_default();
+        let inside = at.inside.map(|it| format!(" in {}", it.name)).unwrap_or_default();
         let accesses = plural(waste.times, self.noun);
         let bytes = size(waste.amount);
         let mut explanation = format!("{accesses} ({bytes}){inside} {what}");

@@ -2,8 +2,12 @@
 
 use rewake_formats::tables::{SiteRow, WastedAccess};
 
-use super::{KINDS, charge::Charge, zeros};
-use crate::{places::in_c_library, run::Run};
+use super::{
+    KINDS,
+    charge::{Charge, Charges, Function},
+    zeros,
+};
+use crate::run::Run;
 
 pub enum Fate<'r> {
     /// With the instruction that made the accesses, and where they are charged.
@@ -14,6 +18,7 @@ pub enum Fate<'r> {
 
 pub struct Sorter<'r> {
     run: &'r Run<'r>,
+    pub charges: Charges<'r>,
     /// Neighbouring rows mostly have the same.
     last: Option<Access<'r>>,
 }
@@ -23,12 +28,12 @@ pub struct Sorter<'r> {
 struct Access<'r> {
     site: &'r SiteRow,
     is_selected: bool,
-    in_c_library: bool,
+    function: Option<Function<'r>>,
 }
 
 impl<'r> Sorter<'r> {
     pub fn new(run: &'r Run) -> Self {
-        Self { run, last: None }
+        Self { run, charges: Charges::new(run), last: None }
     }
 
     /// The index of a row's kind, and its fate. None if it is of no such kind, or is not selected.
@@ -39,20 +44,17 @@ impl<'r> Sorter<'r> {
         if self.last.is_none_or(|last| last.site.site.site_id != row.site_id) {
             let site = run.site(row.site_id)?;
             let is_selected = run.selects(&site.site);
-            self.last = Some(Access { site, is_selected, in_c_library: in_c_library(&site.site) });
+            self.last = Some(Access { site, is_selected, function: Function::of(&site.site) });
         }
-        let Access { site, is_selected, in_c_library } = self.last?;
-        let at = match in_c_library {
-            true => Charge::new(run, site, row.context_id),
-            false => Charge { site, context_id: row.context_id, inside: None },
-        };
+        let Access { site, is_selected, function } = self.last?;
+        let at = self.charges.of(site, function, row.context_id);
         if !(is_selected || at.inside.is_some() && run.selects(&at.site.site)) {
             return None;
         }
         let is_data = row.class == "data";
         // Zeros in a return address or a saved register are no type's fault.
         let is_needed = row.zero_map.is_some() && (!is_data || zeros::are_needed(row));
-        if !is_data || site.loader || is_needed || at.is_internal() {
+        if !is_data || site.loader || is_needed || at.inside.is_some_and(|it| it.is_internal) {
             return Some((kind, Fate::Folded { is_avoidable: !site.loader && !is_needed }));
         }
         Some((kind, Fate::Finding { access: site, at }))

@@ -120,7 +120,7 @@ pub fn read<'r>(run: &'r Run, scan: &Scan) -> Result<[Survey<'r>; KINDS.len()], 
         }
     }
     for survey in &mut kinds {
-        survey.stretches.sort_by_key(|it| (Place::of(&it.site.site), it.site.site.site_id));
+        survey.stretches.sort_by_cached_key(|it| (Place::of(&it.site.site), it.site.site.site_id));
     }
     Ok(kinds)
 }

@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use rewake_formats::tables::{PairedAccess, Scan, SiteRow, TableError, Text};
 
 use super::{
-    charge::Charge,
+    charge::{Charge, Function},
     sorter::{Fate, Sorter},
 };
 use crate::{model::Part, places::Place, run::Run};
@@ -69,7 +69,8 @@ pub fn read<'r>(
         let Some((kind, Fate::Finding { access, at })) = sorter.sort(&row.into()) else { return };
         let Some(sums) = places.get_mut(&(kind, Place::of(&at.site.site))) else { return };
         let other = run.site(row.other_site_id);
-        let other = other.map(|site| Charge::new(run, site, row.other_context_id.unwrap_or(0)));
+        let other_context = row.other_context_id.unwrap_or(0);
+        let other = other.map(|it| sorter.charges.of(it, Function::of(&it.site), other_context));
         let ends = [Some(at), other].map(|end| end.map(|end| (end.site.site.site_id, end.inside)));
         let object = row.object.map(|name| shared(&mut objects, name));
         let key = (kind, row.site_id, ends, row.scope_site_id, object.clone());
