@@ -241,7 +241,7 @@ impl<'a> Playhead<'a> {
             contexts.follow(segment, batch)?;
         }
         if let Some(objects) = &mut self.objects {
-            batch.placements.reserve(batch.accesses.len());
+            batch.placements.reserve(batch.accesses.len(), self.stage.wants.offsets);
             objects.scan(segment, batch)?;
         }
         if let Some(runtimes) = &self.stage.runtimes {

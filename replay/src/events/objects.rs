@@ -87,31 +87,34 @@ pub struct Placements {
 
 impl Placements {
     /// Makes room for a batch's accesses. What the room holds is stale until it is set.
-    pub fn reserve(&mut self, accesses: usize) {
-        if self.objects.len() < accesses {
-            self.objects.resize_with(accesses, AtomicU32::default);
-            self.offsets.resize_with(accesses, AtomicU64::default);
-        }
+    pub fn reserve(&mut self, accesses: usize, with_offsets: bool) {
+        let length = self.objects.len().max(accesses);
+        self.objects.resize_with(length, AtomicU32::default);
+        self.offsets.resize_with(if with_offsets { length } else { 0 }, AtomicU64::default);
     }
 
     /// Places one access.
     #[inline]
     pub fn set(&self, access: usize, object: ObjectKey, offset: u64) {
         self.objects[access].store(object.0, Relaxed);
-        self.offsets[access].store(offset, Relaxed);
+        if let Some(slot) = self.offsets.get(access) {
+            slot.store(offset, Relaxed);
+        }
     }
 
     /// Places accesses from one on, as long as there are objects and offsets. Says how many did.
     #[inline(always)]
     pub fn fill(&self, first: usize, places: impl Iterator<Item = (ObjectKey, u64)>) -> usize {
-        let mut count = 0;
-        let slots = self.objects[first..].iter().zip(&self.offsets[first..]);
-        for ((object_slot, offset_slot), (object, offset)) in slots.zip(places) {
-            object_slot.store(object.0, Relaxed);
-            offset_slot.store(offset, Relaxed);
-            count += 1;
+        let slots = self.objects[first..].iter().zip(places);
+        let offsets = slots.map(|(slot, (object, offset))| {
+            slot.store(object.0, Relaxed);
+            offset
+        });
+        if self.offsets.is_empty() {
+            return offsets.count();
         }
-        count
+        let slots = self.offsets[first..].iter().zip(offsets);
+        slots.map(|(slot, offset)| slot.store(offset, Relaxed)).count()
     }
 }
 

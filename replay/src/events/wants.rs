@@ -27,6 +27,8 @@ pub struct Wants {
     /// [`Batch::object`](super::Batch::object) and [`Interval::lives`](super::Interval::lives), for
     /// the workers of the merged order.
     pub objects: bool,
+    /// [`Batch::offset`](super::Batch::offset), which comes with objects.
+    pub offsets: bool,
     /// [`Event::Clue`](super::Event::Clue).
     pub clues: bool,
     /// [`Batch::region_changes`](super::Batch::region_changes).

@@ -11,7 +11,10 @@ use super::{
     pieces::{GROUP, PAGE_GROUPS, Piece},
     room::Meter,
 };
-use crate::maps::{Cell, pages::PAGE};
+use crate::{
+    host,
+    maps::{Cell, pages::PAGE},
+};
 
 /// The bits of a cell that hold the size. The others are the caller's.
 pub const SIZE: u64 = 0x7f;
@@ -93,6 +96,14 @@ impl<C: Cell> Remnants<C> {
     #[inline(always)]
     pub fn covered(&self, index: usize) -> u64 {
         self.groups[index].covered
+    }
+
+    /// Asks for the cache line of the cell that a remnant at an address would have.
+    #[inline(always)]
+    pub fn prefetch(&self, address: u64) {
+        if let Some(cells) = &self.cells[address as usize % 8] {
+            host::prefetch(&cells[word_of(address)]);
+        }
     }
 
     /// The cell of the remnant that has exactly these bytes. Its size must stay as it is.

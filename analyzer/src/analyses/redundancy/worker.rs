@@ -20,7 +20,7 @@ use crate::{
 /// Edges go out once there are so many bytes of them.
 const POST_SIZE: usize = if cfg!(test) { 1 << 10 } else { 2 << 20 };
 /// The part of a task's room that is for counts. Beyond that they go to the owners.
-const COUNTS_SHARE: u64 = 12;
+const COUNTS_SHARE: u64 = 6;
 /// With less than this, the owners would get the same pairs again and again.
 const LEAST_COUNTS_ROOM: u64 = if cfg!(test) { 1 << 14 } else { 4 << 20 };
 
@@ -114,7 +114,7 @@ impl Worker<Findings, Edges> for Finder<'_> {
 
     fn finish(mut self: Box<Self>, outbox: &mut Outbox<Edges>) -> Findings {
         self.stores.iter_mut().for_each(Stores::finish);
-        self.loads.finish();
+        self.loads.finish(&mut self.findings);
         self.post_counts(outbox);
         self.findings
     }

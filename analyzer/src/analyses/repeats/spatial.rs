@@ -39,6 +39,7 @@ impl Sliced for SpatialLoads {
 
     fn want(&self, wants: &mut Wants) {
         wants.objects = true;
+        wants.offsets = true;
         wants.values = true;
         wants.contexts = true;
         wants.points = true;

@@ -176,8 +176,7 @@ impl<'a> Joiner<'a> {
                         sites.row(site, object)
                     });
                     sites.concurrent.add(*row, bin);
-                    let pair =
-                        &mut regions.of(region).at(bin).by_sharing[usize::from(touch.is_shared)];
+                    let pair = &mut regions.of(region).at(bin)[usize::from(touch.is_shared)];
                     *pair = pair.map(|count| count + 1);
                 }
                 Arrival::Turn(turn) => {

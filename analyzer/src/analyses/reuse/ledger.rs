@@ -249,8 +249,8 @@ impl Ledger {
             let tally = tallies.of(log.region);
             let mut count = |Entry { line, bins: [concurrent, private] }| {
                 let sharing = usize::from(is_shared(line));
-                tally.at(concurrent).by_sharing[sharing][0] += 1;
-                tally.at(private).by_sharing[sharing][1] += 1;
+                tally.at(concurrent)[sharing][0] += 1;
+                tally.at(private)[sharing][1] += 1;
             };
             log.packed.iter().for_each(|&word| count(Entry::unpack(word)));
             log.others.iter().for_each(|&entry| count(entry));

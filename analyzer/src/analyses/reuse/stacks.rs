@@ -389,8 +389,7 @@ impl Stacks {
         );
         let bins = &bins[..*count];
         self.sites.concurrent.add_all(rows, bins);
-        let tally = self.regions.of(maker.region);
-        bins.iter().for_each(|&bin| tally.at(bin).alone += 1);
+        self.regions.of(maker.region).add_alone(bins);
     }
 
     #[inline(always)]

@@ -110,32 +110,38 @@ impl engine::Counts for Profiles {
     }
 }
 
-/// One region's counts of a bin.
-#[derive(Clone, Copy, Default)]
-pub struct Counts {
-    /// Of private lines, then of shared ones.
-    pub by_sharing: [Pair; 2],
-    /// From the time when there was one thread: private, and the same in both profiles.
-    pub alone: u64,
-}
-
 /// One region's counts, by bin.
 #[derive(Default)]
-pub struct RegionTally(Vec<Counts>);
+pub struct RegionTally {
+    /// Of private lines, then of shared ones.
+    by_sharing: Vec<[Pair; 2]>,
+    /// From the time when there was one thread: private, and the same in both profiles.
+    alone: Vec<u64>,
+}
 
 impl RegionTally {
     #[inline(always)]
-    pub fn at(&mut self, bin: Bin) -> &mut Counts {
-        let index = usize::from(bin.0);
-        if index < self.0.len() { &mut self.0[index] } else { self.grow(index) }
+    pub fn at(&mut self, bin: Bin) -> &mut [Pair; 2] {
+        count_of(&mut self.by_sharing, bin)
     }
 
-    #[cold]
-    #[inline(never)]
-    fn grow(&mut self, index: usize) -> &mut Counts {
-        self.0.resize(index + 1, Counts::default());
-        &mut self.0[index]
+    #[inline(always)]
+    pub fn add_alone(&mut self, bins: &[Bin]) {
+        bins.iter().for_each(|&bin| *count_of(&mut self.alone, bin) += 1);
     }
+}
+
+#[inline(always)]
+fn count_of<T: Default>(counts: &mut Vec<T>, bin: Bin) -> &mut T {
+    let index = usize::from(bin.0);
+    if index < counts.len() { &mut counts[index] } else { grow(counts, index) }
+}
+
+#[cold]
+#[inline(never)]
+fn grow<T: Default>(counts: &mut Vec<T>, index: usize) -> &mut T {
+    counts.resize_with(index + 1, T::default);
+    &mut counts[index]
 }
 
 #[derive(Default)]
@@ -162,10 +168,14 @@ impl RegionTallies {
 
     fn into_list(self) -> Vec<((Region, bool, Bin), Pair)> {
         let mut list = Vec::new();
-        for (region, counts) in self.regions.into_iter().zip(self.counts) {
-            for (bin, counts) in (0..).map(Bin).zip(counts.0) {
-                let [private, shared] = counts.by_sharing;
-                let pairs = [(false, private.map(|count| count + counts.alone)), (true, shared)];
+        for (region, mut tally) in self.regions.into_iter().zip(self.counts) {
+            for (bin, &alone) in (0..).map(Bin).zip(&tally.alone) {
+                count_of(&mut tally.by_sharing, bin)[0]
+                    .iter_mut()
+                    .for_each(|count| *count += alone);
+            }
+            for (bin, [private, shared]) in (0..).map(Bin).zip(tally.by_sharing) {
+                let pairs = [(false, private), (true, shared)];
                 let found = pairs.into_iter().filter(|(_, pair)| *pair != [0; 2]);
                 list.extend(found.map(|(is_shared, pair)| ((region, is_shared, bin), pair)));
             }

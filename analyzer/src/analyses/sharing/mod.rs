@@ -76,6 +76,7 @@ impl Sliced for Sharing {
         wants.accesses = true;
         wants.runs = true;
         wants.objects = true;
+        wants.offsets = true;
         Scouted::want(self.has_rings, wants);
     }
 

@@ -10,12 +10,20 @@ const REACH: u32 = 32;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Elements {
-    /// Integers of 1, 2, 4 or 8 bytes.
-    Integers(u8),
+    Integers(Width),
     Floats,
     Doubles,
     /// Only a word of 8 zero bytes is sure to be redundant, whatever the type.
     Unknown,
+}
+
+/// In bytes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Width {
+    One = 1,
+    Two = 2,
+    Four = 4,
+    Eight = 8,
 }
 
 impl Elements {
@@ -54,9 +62,12 @@ impl Elements {
             Float64 => Self::Doubles,
             Float16 | BFloat16 => Self::Unknown,
             // The stack, for `pop` and `ret`.
-            Unknown if memory == Unknown => Self::Integers(8),
+            Unknown if memory == Unknown => Self::Integers(Width::Eight),
             element => match element.size() {
-                size @ (1 | 2 | 4 | 8) => Self::Integers(size as u8),
+                1 => Self::Integers(Width::One),
+                2 => Self::Integers(Width::Two),
+                4 => Self::Integers(Width::Four),
+                8 => Self::Integers(Width::Eight),
                 _ => Self::Unknown,
             },
         }
@@ -66,10 +77,10 @@ impl Elements {
     #[inline(always)]
     pub fn zeros(self, word: u64, size: u32) -> u32 {
         match self {
-            Self::Integers(width) if u32::from(width) >= size => high_zeros(word, size),
+            Self::Integers(width) if width as u32 >= size => high_zeros(word, size),
             Self::Integers(width) => {
-                let bits = 8 * u32::from(width);
-                let lanes = 0..size.div_ceil(width.into());
+                let bits = 8 * width as u32;
+                let lanes = 0..size.div_ceil(width as u32);
                 size - lanes
                     .map(|lane| used(word >> (lane * bits) & ((1 << bits) - 1)))
                     .sum::<u32>()

@@ -14,6 +14,7 @@ use crate::{
         room::Meter,
     },
     events::PointKey,
+    host,
     maps::{Spillable, pages::PAGE},
 };
 
@@ -99,6 +100,12 @@ impl Spillable for Page {
 }
 
 impl Page {
+    #[inline(always)]
+    pub fn prefetch(&self, address: u64) {
+        self.loads.prefetch(address);
+        host::prefetch(&self.values[(address % PAGE) as usize]);
+    }
+
     /// Notes a load whose bytes are exactly one remnant. Says whether they are as they were, and what
     /// last loaded them.
     #[inline(always)]

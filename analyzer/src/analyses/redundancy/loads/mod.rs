@@ -1,5 +1,6 @@
 //! The worker's half for loads: it looks for [`repeats`] of earlier ones, and for [`zeros`].
 
+mod counters;
 mod elements;
 mod last;
 mod loaded;
@@ -8,13 +9,13 @@ mod loops;
 mod matching;
 mod nest;
 mod nests;
-mod partners;
 mod repeats;
 mod turns;
 mod zeros;
 
 use std::ops::Range;
 
+use counters::Counters;
 pub use last::LastLoads;
 pub use log::Log;
 pub use loops::{LoopId, Loops};
@@ -31,13 +32,14 @@ use crate::events::{Batch, Interval, Step, Steps};
 pub struct Loads<'a> {
     repeats: Option<Repeats<'a>>,
     zeros: Option<Zeros<'a>>,
+    counters: Counters,
     /// Those of the current stretch, as indices among the batch's accesses.
     loads: Box<[u32; STRETCH]>,
 }
 
 impl<'a> Loads<'a> {
     pub fn new(repeats: Option<Repeats<'a>>, zeros: Option<Zeros<'a>>) -> Self {
-        Self { repeats, zeros, loads: Box::new([0; _]) }
+        Self { repeats, zeros, counters: Counters::default(), loads: Box::new([0; _]) }
     }
 
     pub fn feed(&mut self, steps: &Steps) {
@@ -67,17 +69,16 @@ impl<'a> Loads<'a> {
 
     /// The bytes that its counts take.
     pub fn counts_size(&self) -> usize {
-        self.repeats.as_ref().map_or(0, Repeats::counts_size)
-            + self.zeros.as_ref().map_or(0, Zeros::counts_size)
+        self.counters.size()
     }
 
     pub fn take_counts(&mut self, findings: &mut Findings) {
-        self.repeats.iter_mut().for_each(|repeats| repeats.take_counts(findings));
-        self.zeros.iter_mut().for_each(|zeros| zeros.take_counts(findings));
+        findings.pairs.extend(self.counters.take());
     }
 
-    /// Logs all that the owners lack.
-    pub fn finish(&mut self) {
+    /// Logs all that the owners lack, and gives up its maps of zeros.
+    pub fn finish(&mut self, findings: &mut Findings) {
+        self.zeros.iter_mut().for_each(|zeros| zeros.finish(findings));
         self.repeats.iter_mut().for_each(Repeats::finish);
     }
 
@@ -87,8 +88,10 @@ impl<'a> Loads<'a> {
             match (part, &mut self.repeats) {
                 (Part::Accesses(range), repeats) => {
                     let loads = pick_loads(batch, range, &mut self.loads);
-                    repeats.iter_mut().for_each(|repeats| repeats.load(batch, loads));
-                    self.zeros.iter_mut().for_each(|zeros| zeros.load(batch, loads));
+                    let counters = &mut self.counters;
+                    counters.expect(loads.len());
+                    repeats.iter_mut().for_each(|repeats| repeats.load(batch, loads, counters));
+                    self.zeros.iter_mut().for_each(|zeros| zeros.load(batch, loads, counters));
                 }
                 (Part::Mark(index), Some(repeats)) => {
                     if let Some(range) = batch.marks[index].event.remapped() {

@@ -6,7 +6,7 @@
 //! Only the order of a time among the *milestones* matters: the times at which the open frames and loops
 //! were entered and last iterated. Each worker numbers those from the start, and counts on from there.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -33,7 +33,7 @@ pub struct Nest<'a> {
     start: u32,
     end: u32,
     /// What happens in the batch, each with the accesses before it, and how many of those are done.
-    turns: Vec<(u32, Turn)>,
+    turns: Arc<Vec<(u32, Turn)>>,
     done: usize,
     /// The first access that a turn to come lies before.
     next: u32,
@@ -93,7 +93,7 @@ impl<'a> Nest<'a> {
             base: 0,
             start,
             end: start,
-            turns: Vec::new(),
+            turns: Arc::default(),
             done: 0,
             next: 0,
             last: Place::UNKNOWN,
@@ -118,10 +118,11 @@ impl<'a> Nest<'a> {
         self.end = self.start + batch.accesses.len() as u32;
         self.done = 0;
         self.next = 0;
-        self.last = turns::list(self.loops, batch, self.last, &mut self.turns);
-        if batch.is_lone_syscall() {
-            self.turns.shrink_to_fit();
+        // Copies share the list. A thread that sleeps needs no room in it.
+        if Arc::strong_count(&self.turns) > 1 || batch.is_lone_syscall() {
+            self.turns = Arc::default();
         }
+        self.last = turns::list(self.loops, batch, self.last, Arc::make_mut(&mut self.turns));
     }
 
     /// Goes on to one of the batch's accesses.

@@ -10,16 +10,16 @@ use rewake_formats::trace::{SpaceId, ThreadId, Trace};
 use rustc_hash::FxHashMap;
 
 use super::{
+    counters::Counters,
     loaded::{Loader, Page},
     log::{FirstLoad, Log, Op, Post},
     loops::Loops,
     matching::{Load, Matcher, Repeat},
     nest::{LATE, Nest},
     nests::{Nests, new_nest},
-    partners::Partners,
 };
 use crate::{
-    analyses::redundancy::{findings::Findings, parts::STRETCH, pieces::Piece, room::Room},
+    analyses::redundancy::{parts::STRETCH, pieces::Piece, room::Room},
     engine::Start,
     events::{Access, Batch, Carried},
     facts::tolerance::Tolerance,
@@ -37,7 +37,6 @@ pub struct Repeats<'a> {
     matcher: Matcher<'a>,
     room: Room<ThreadId>,
     found: Box<[Found; STRETCH]>,
-    partners: Partners,
     post: Post,
 }
 
@@ -77,7 +76,6 @@ impl<'a> Repeats<'a> {
             matcher: Matcher::new(tolerance),
             room: Room::new(start.room / ROOM_SHARE),
             found: Box::new([Found::default(); _]),
-            partners: Partners::default(),
             post: Post::default(),
         };
         for carried in start.carried.iter() {
@@ -115,16 +113,17 @@ impl<'a> Repeats<'a> {
     }
 
     /// Takes a stretch of the batch's loads.
-    pub fn load(&mut self, batch: &Batch, mut loads: &[u32]) {
+    pub fn load(&mut self, batch: &Batch, mut loads: &[u32], counters: &mut Counters) {
         self.make_room();
         let threads = self.spaces.get_mut(&batch.space);
         let thread = threads.and_then(|threads| threads.get_mut(&batch.thread));
         let Thread { shadow, nest } = thread.expect("its batch has begun");
-        let Self { matcher, room, found, partners, post, .. } = self;
+        let Self { matcher, room, found, post, .. } = self;
+        prefetch_loads(shadow, batch, loads);
         let mut pass = Pass { batch, shadow, start: nest.start(), matcher, room };
         loop {
             let (done, count) = find_repeats(&mut pass, loads, found);
-            settle_repeats(batch, &found[..count], nest, partners, post);
+            settle_repeats(batch, &found[..count], nest, counters, post);
             let [mixed, later @ ..] = &loads[done..] else { return };
             pass.take_mixed(*mixed, post);
             nest.advance(*mixed);
@@ -181,15 +180,6 @@ impl<'a> Repeats<'a> {
 
     pub fn take_log(&mut self, owner: usize) -> Log {
         self.post.take(owner)
-    }
-
-    /// The bytes that its counts take.
-    pub fn counts_size(&self) -> usize {
-        self.partners.size()
-    }
-
-    pub fn take_counts(&mut self, findings: &mut Findings) {
-        findings.pairs.extend(self.partners.take());
     }
 
     /// Logs all that the owners lack.
@@ -328,6 +318,15 @@ impl Pass<'_, '_> {
     }
 }
 
+/// Asks for the cache lines of the shadow that some loads will need. In so short a loop, many more misses overlap.
+#[inline(never)]
+fn prefetch_loads(shadow: &Pages<Page>, batch: &Batch, loads: &[u32]) {
+    for &index in loads {
+        let address = batch.accesses[index as usize].address;
+        shadow.peek_recent(address / PAGE).into_iter().for_each(|page| page.prefetch(address));
+    }
+}
+
 host::tuned! {
     fn find_repeats(pass: &mut Pass, loads: &[u32], found: &mut [Found; STRETCH]) -> (usize, usize) {
         pass.find(loads, found)
@@ -373,7 +372,7 @@ host::tuned! {
         batch: &Batch,
         found: &[Found],
         nest: &mut Nest,
-        partners: &mut Partners,
+        counters: &mut Counters,
         post: &mut Post,
     ) {
         let points = &batch.points[..batch.accesses.len()];
@@ -386,10 +385,9 @@ host::tuned! {
             let index = index as usize;
             let access = &batch.accesses[index];
             let point = points[index];
-            partners.add(point, access.size, #[inline(always)] |guess| {
-                let (is_reused, scope) = nest.relate(access.address, earlier.time(), guess);
-                let repeat = Repeat { earlier, is_near: verdict == Verdict::Near };
-                repeat.pair(point, batch.object(index), is_reused, scope)
+            let repeat = Repeat { earlier, is_near: verdict == Verdict::Near };
+            counters.add_repeat(point, (access.size, batch.object(index)), repeat, #[inline(always)] |guess| {
+                nest.relate(access.address, earlier.time(), guess)
             });
         }
     }

@@ -138,6 +138,7 @@ impl Target<'_> {
     /// Gives marked stores their bytes, and applies the returns between them.
     #[inline(always)]
     fn place(&mut self, batch: &Batch, mut stores: &[Marked], returns: &mut &[Return]) {
+        prefetch_stores(&self.recent.shadow, batch, stores);
         while let [first, ..] = stores {
             self.take_returns(returns, first.index);
             let end = returns.first().map_or(usize::MAX, |next| next.access);
@@ -173,6 +174,19 @@ impl Target<'_> {
                 let lowest = replace(&mut self.stack.lowest, first.slot);
                 self.recent.retire(lowest..first.slot, &mut self.desk.post);
             }
+        }
+    }
+}
+
+/// Asks for the cache lines of the shadow that some stores will need. The loop that takes them stops at each
+/// return, so their misses would not overlap there.
+#[inline(never)]
+fn prefetch_stores(shadow: &Pages<Kept>, batch: &Batch, stores: &[Marked]) {
+    for marked in stores {
+        let address = batch.accesses[marked.index].address;
+        if let Some(Kept { page, .. }) = shadow.peek_recent(address / PAGE) {
+            page.stores.prefetch(address);
+            host::prefetch(&page.retired[Piece { address, size: 1 }.index()]);
         }
     }
 }
