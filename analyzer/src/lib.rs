@@ -26,6 +26,7 @@ pub use driver::{
     analyze_shard, fold, merge_shards, shard_sets, visit_in_order,
 };
 pub use engine::{Activity, TaskId, TaskTime, Timings};
+pub use maps::pressure::{Gauge, Usage, watch_memory};
 pub use options::{Interleave, Options};
 pub use predict::{PredictError, Prediction, predict, profile_accuracy};
 use rewake_replay::{disassembly, events, marks, names};

@@ -5,7 +5,7 @@ use std::{num::NonZeroUsize, str::FromStr};
 use rewake_formats::caches::{Hierarchy, Tlb};
 use serde::{Deserialize, Serialize};
 
-use crate::Costs;
+use crate::{Costs, maps::pressure};
 
 /// Clustering more intervals would take minutes.
 const MAX_INTERVALS: u32 = 10_000;
@@ -34,7 +34,7 @@ pub struct Options {
     pub costs: Costs,
     /// Whether findings are told apart by calling context.
     pub contexts: bool,
-    /// The most bytes of state for addresses to keep in memory. The rest goes to disk. None for no limit.
+    /// The most bytes of state for addresses to keep in memory. The rest goes to disk. None for what the machine allows.
     pub memory: Option<u64>,
     /// How many intervals `phases` divides the run into.
     pub intervals: u32,
@@ -69,6 +69,11 @@ impl Default for Options {
 }
 
 impl Options {
+    /// The bytes to divide among parts that cannot shrink when memory gets short; none if nothing limits them.
+    pub(crate) fn planned_memory(&self) -> Option<u64> {
+        self.memory.or_else(|| Some(pressure::capacity()? / 2))
+    }
+
     /// The same, with fixed values for those that no result depends on.
     pub fn for_results(&self) -> Self {
         let mut only = self.only.clone();

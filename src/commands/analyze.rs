@@ -187,7 +187,7 @@ fn with_trace<R>(
     shortcuts: Option<String>,
     work: impl FnOnce(&Trace, Watchers) -> Result<R, AnalyzeError>,
 ) -> Result<R> {
-    memory::return_freed(options.jobs, options.memory);
+    memory::prepare(options.jobs, options.memory);
     let trace = timings.serial("open", || super::open_trace(file))?;
     let bar = Activities::new(shortcuts);
     let progress = &|activity, done, total| bar.set(activity, done, total);

@@ -86,7 +86,7 @@ pub fn finish(
     output: &Path,
     options: MergeOptions,
 ) -> Result<RunInfo> {
-    memory::return_freed(options.jobs, options.memory);
+    memory::prepare(options.jobs, options.memory);
     let mut found = None;
     for path in moved {
         found = found

@@ -101,7 +101,7 @@ pub fn record(path: &Path, force: bool, flags: &RecordFlags) -> Result<Recording
             sample: flags.sample,
         },
         key_frame_interval: flags.key_frames.map(NonZeroU64::get),
-        mirror_limit: flags.mirror_limit,
+        mirror_limit: flags.mirror_limit.or_else(|| Some(crate::memory::size() / 2)),
         capture_all: flags.capture_all,
         on_notice: Some(|notice| messages::note(notice)),
     };

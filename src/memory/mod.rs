@@ -3,6 +3,10 @@
 //! Memory follows the recorded program's footprint, and a small trace can have a huge one.
 #![allow(unsafe_code)]
 
+#[cfg(target_os = "linux")]
+mod cgroup;
+#[cfg(target_os = "linux")]
+mod gauge;
 mod spare;
 
 use std::{
@@ -36,10 +40,34 @@ pub fn limit(bytes: u64) {
     }
 }
 
+/// The memory that this process may use: the machine's, or its control group's if that is less.
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub fn size() -> u64 {
+    use procfs::{Current, Meminfo};
+    let physical = Meminfo::current().map_or(u64::MAX, |machine| machine.mem_total);
+    cgroup::memory_limit().map_or(physical, |limit| limit.min(physical))
+}
+
+/// Prepares for an analysis on `jobs` threads, whose state may be bounded to `memory`.
+pub fn prepare(jobs: NonZeroUsize, memory: Option<u64>) {
+    #[cfg(target_os = "linux")]
+    gauge::ProcessGauge::new().into_iter().for_each(rewake_analyzer::watch_memory);
+    return_freed(jobs, memory);
+}
+
+/// Gives the system the free pages within the heaps.
+pub fn trim() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: the call changes no block that is in use.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// Has the C library return large blocks when they are freed. By default it learns to keep them, and
 /// each thread's heap then stays as large as it has ever been. A few stay [`spare`] for all `jobs`,
 /// within a small part of `memory`.
-pub fn return_freed(jobs: NonZeroUsize, memory: Option<u64>) {
+fn return_freed(jobs: NonZeroUsize, memory: Option<u64>) {
     let room = jobs.get().saturating_mul(8 << 20).saturating_add(16 << 20);
     spare::lock().room = room.min(memory.map_or(usize::MAX, |memory| memory as usize / 32));
     #[cfg(all(target_os = "linux", target_env = "gnu"))]

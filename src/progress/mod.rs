@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use rewake_analyzer::Activity;
 use rewake_report::text::count;
 
-use crate::messages;
+use crate::{memory, messages};
 
 const INSTRUCTIONS: &str = "{wide_bar} {percent:>3}% {rate:>5} instructions/s, {eta} left";
 
@@ -78,6 +78,8 @@ impl Activities {
             state.activity = activity;
             state.since = Instant::now();
             self.show(activity);
+            // The next activity needs blocks of other sizes.
+            memory::trim();
         }
         self.progress.set(done, total);
         let elapsed = state.since.elapsed();

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use rewake_analyzer::TaskTime;
 use rewake_formats::{
-    tables::{Results, ReuseRow, ReuseSiteRow, SiteColumns},
+    tables::{Results, ReuseRow, ReuseSiteRow, SiteColumns, TrivialityRow},
     trace::Trace,
 };
 use rewake_replay::{
@@ -50,6 +50,21 @@ fn sweeps_have_the_distance_of_their_length() {
     assert_eq!(totals, [301, 1, 302]);
     let wide = sandbox.analyze("t.rwk", "wide", &["--line-size", "128"]);
     assert_eq!(profile(&wide, "crd"), [reuse(0, 151), reuse(49, 100), cold(50)]);
+}
+
+#[test]
+fn a_block_counts_whole_where_its_thread_sleeps_through_a_cut() {
+    const SOURCE: &str = "sleeping_block.c";
+    let only = ["--only", "triviality"];
+    let (sandbox, whole) = analyzed(SOURCE, &["-O1", "-g", "-pthread"], &only);
+    let cut = sandbox.analyze("t.rwk", "cut", &[only, ["--slice-length", "9000"]].concat());
+    let found = |results| {
+        let mut own = rows::<TrivialityRow>(results);
+        own.retain(|row| is_at(&row.site, SOURCE, "multiplies"));
+        Vec::from_iter(own.iter().map(|row| (row.executions, row.trivial, row.expected_benefit)))
+    };
+    assert_eq!(Vec::from_iter(found(&cut).iter().map(|row| (row.0, row.1))), [(20, 20); 6]);
+    assert_eq!(found(&cut), found(&whole));
 }
 
 #[test]

@@ -16,6 +16,11 @@ fn wasted_accesses_are_counted_exactly_and_controls_not_at_all() {
         let options = ["--only", "redundancy", "--rel-tolerance", "0.01"];
         let (_sandbox, results) = analyzed(SOURCE, &[level, "-g", "-pthread"], &options);
         let mut all = rows::<RedundancyRow>(&results);
+        for class in ["data", "linkage", "first_touch"] {
+            let mut contexts = (all.iter().filter(|row| row.class == class))
+                .flat_map(|row| [row.context_id, row.other_context_id.unwrap_or(0)]);
+            assert_eq!(contexts.any(|id| id != 0), class == "data", "{class}");
+        }
         all.retain(|row| row.kind != "redundant_zero");
         let at = |marker| all.iter().filter(move |row| is_at(&row.site, SOURCE, marker));
         let found = |marker, kind: &str| -> Vec<_> {
@@ -196,7 +201,7 @@ fn zeros_are_counted_by_element_and_mapped_by_site() {
 fn reported(sandbox: &Sandbox, kind: &str) -> Vec<(Option<i64>, String)> {
     let results = Results::open(&sandbox.path("out")).unwrap();
     let run = rewake_report::Run::read(&results, Default::default()).unwrap();
-    let sections = rewake_report::sections(&run).unwrap();
+    let sections = rewake_report::sections(&run, usize::MAX).unwrap();
     let findings = sections.iter().find(|section| section.kind == kind).unwrap().worthwhile();
     let line = |finding: &rewake_report::Finding| finding.site?.site.outer_line;
     findings.map(|found| (line(found), format!("{}; {}", found.explanation, found.fix))).collect()
@@ -226,10 +231,12 @@ fn little_memory_gives_the_same_rows_and_untouched_memory_costs_nothing() {
         let script = format!("ulimit -d 80000; \"$0\" analyze t.rwk -o small -j 1 {flags}");
         sandbox.native(&["sh", "-c", &script, REWAKE])
     };
-    within("--only redundancy").refusal(1, &["not enough memory", "--memory"]);
-    within("--only redundancy --memory 16M").success();
-    let small = Results::open(&sandbox.path("small")).unwrap();
-    assert!(rows::<RedundancyRow>(&small) == rows::<RedundancyRow>(&results));
+    for (flags, is_announced) in [("", true), ("--memory 16M", false)] {
+        let ran = within(&format!("--only redundancy --force {flags}")).success();
+        assert_eq!(ran.stderr.contains("goes to TMPDIR"), is_announced, "{}", ran.stderr);
+        let small = Results::open(&sandbox.path("small")).unwrap();
+        assert!(rows::<RedundancyRow>(&small) == rows::<RedundancyRow>(&results));
+    }
 }
 
 #[test]

@@ -46,7 +46,7 @@ pub struct RecordOptions {
     pub windows: Windows,
     /// Take key frames after about this many instructions of a process, whatever they cost.
     pub key_frame_interval: Option<u64>,
-    /// Take key frames when a process's mirrors pass this many bytes; by default, half of memory.
+    /// Take key frames when a process's mirrors pass this many bytes.
     pub mirror_limit: Option<u64>,
     /// Capture every instruction that can be captured. The trace is far larger, but its replay
     /// depends on few models.

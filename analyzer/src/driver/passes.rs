@@ -112,7 +112,7 @@ impl<'a> Run<'a> {
         let Self { timings, meter, .. } = self;
         let options = self.shared.subject.options;
         let budget = if store.is_some() { Budget::without_owners } else { Budget::new };
-        let budget = budget(options.memory, options.jobs.get());
+        let budget = budget(options);
         let tasks = tasks(stage.plan.count());
         let pass = Pass { stage, jobs, tasks, store, budget, timings, meter };
         self.measured.call_once(|| meter.expect(pass.instructions().saturating_mul(self.passes)));

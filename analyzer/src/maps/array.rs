@@ -1,4 +1,4 @@
-//! Dense arrays that move to a file when they outgrow their allowance, for `--memory`.
+//! Dense arrays that move to a file when they outgrow their allowance.
 //!
 //! Their users index them at random in hot loops, where a page table would cost too much. The system
 //! can page a mapped file out, and does not count it against the limit on a process's data.
@@ -17,6 +17,8 @@ use std::{
 use memmap2::MmapMut;
 use parking_lot::Mutex;
 
+use super::pressure;
+
 /// Smaller arrays stay on the heap, since a process may have only some thousand mappings.
 const LEAST_MAPPED: usize = if cfg!(test) { 2 << 10 } else { 64 << 10 };
 const LEAST_CAPACITY: usize = 16;
@@ -32,7 +34,7 @@ struct Account {
 }
 
 impl Allowance {
-    /// One of `room` bytes, or without a bound.
+    /// One of `room` bytes, or of as many as the machine allows.
     pub fn new(room: Option<u64>) -> Self {
         let room = room.unwrap_or(u64::MAX);
         Self(Arc::new(Account { room, used: AtomicU64::new(0), failure: Mutex::new(None) }))
@@ -46,7 +48,9 @@ impl Allowance {
     /// A mapping for an array of `size` bytes, unless there is room on the heap for `growth` more.
     fn map(&self, size: usize, growth: usize) -> Option<MmapMut> {
         let Account { room, used, failure } = &*self.0;
-        if size < LEAST_MAPPED || used.load(Relaxed) + growth as u64 <= *room {
+        let fits =
+            || used.load(Relaxed) + growth as u64 <= *room && !pressure::is_short_of(size as u64);
+        if size < LEAST_MAPPED || fits() {
             return None;
         }
         map_file(size).map_err(|error| *failure.lock() = Some(error)).ok()

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, io, mem, ops::Range};
 
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{mix, pages::Pages, spill::Spill};
+use super::{mix, pages::Pages, pressure::Room, spill::Spill};
 
 /// About what the tables take for each page.
 const OVERHEAD: u64 = 64;
@@ -31,13 +31,13 @@ pub struct BoundedPages<K, P> {
     spill: Spill<K>,
     /// At least the bytes in memory. They are counted anew before any page is evicted.
     used: u64,
-    room: u64,
+    room: Room,
     /// The last random number.
     random: u64,
 }
 
 impl<K: Copy + Ord, P: Spillable> BoundedPages<K, P> {
-    /// One that keeps about `room` bytes in memory, or everything.
+    /// One that keeps about `room` bytes in memory at most, or as many as the machine allows.
     pub fn new(room: Option<u64>) -> Self {
         Self {
             key: None,
@@ -45,7 +45,7 @@ impl<K: Copy + Ord, P: Spillable> BoundedPages<K, P> {
             others: BTreeMap::new(),
             spill: Spill::default(),
             used: 0,
-            room: room.unwrap_or(u64::MAX),
+            room: Room::new(room),
             random: 0,
         }
     }
@@ -148,7 +148,7 @@ impl<K: Copy + Ord, P: Spillable> BoundedPages<K, P> {
     /// Evicts pages, if they take too much memory. Whatever brings in a page does that first.
     #[inline]
     pub fn make_room(&mut self) -> io::Result<()> {
-        if self.used > self.room { self.evict() } else { Ok(()) }
+        if self.used > self.room.size { self.evict() } else { Ok(()) }
     }
 
     /// Whether any page has ever been on disk.
@@ -187,6 +187,9 @@ impl<K: Copy + Ord, P: Spillable> BoundedPages<K, P> {
 
     #[cold]
     fn evict(&mut self) -> io::Result<()> {
+        if self.room.adapt(self.used) {
+            return Ok(());
+        }
         let others = self.others.iter().map(|(&key, pages)| (key, pages));
         let mut candidates = Vec::new();
         self.used = 0;
@@ -196,7 +199,8 @@ impl<K: Copy + Ord, P: Spillable> BoundedPages<K, P> {
                 candidates.push((key, number));
             }
         }
-        while self.used > self.room - self.room / 8 {
+        self.room.trim(self.used);
+        while self.used > self.room.size - self.room.size / 8 {
             self.random = mix(self.random, self.used);
             let (key, number) = candidates.swap_remove(self.random as usize % candidates.len());
             let pages = self.others.get_mut(&key).unwrap_or(&mut self.current);

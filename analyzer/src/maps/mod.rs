@@ -8,6 +8,7 @@ mod memo;
 mod mix;
 mod packed;
 pub mod pages;
+pub mod pressure;
 mod records;
 mod spill;
 mod tally;

@@ -1,7 +1,5 @@
 //! Sums by key in a few bytes each, for the millions of findings of a large program.
 
-use std::mem::take;
-
 use rustc_hash::FxHashMap;
 
 /// The rows between two places at which reading can start.
@@ -14,7 +12,7 @@ const FEWEST_MERGED: usize = 8 * MOST_RECENT;
 /// A key, and two sums.
 pub type Row<const N: usize> = ([u64; N], [u64; 2]);
 
-/// Rows by rising key. Each half of a key's word is kept as its difference from that in the row before.
+/// Rows by rising key. Each half of a key's word is kept as the bits in which it differs from the row before.
 #[derive(Default)]
 pub struct Packed<const N: usize> {
     bytes: Vec<u8>,
@@ -36,21 +34,22 @@ impl<const N: usize> Packed<N> {
                 packed.starts.push((key, packed.bytes.len()));
                 last = key;
             }
-            for (word, last) in key.into_iter().zip(last) {
-                packed.put(&[0, 32].map(|bit| half(word, bit).wrapping_sub(half(last, bit))));
+            let mut put = |number: u64| {
+                let mut buffer = unsigned_varint::encode::u64_buffer();
+                let bytes = unsigned_varint::encode::u64(number, &mut buffer);
+                bytes.iter().for_each(|&byte| packed.bytes.push(byte));
+            };
+            for changes in (0..N).map(|word| key[word] ^ last[word]) {
+                put(changes % (1 << 32));
+                put(changes >> 32);
             }
-            packed.put(&[0, 1].map(|sum| same.iter().map(|row| row.1[sum]).sum::<u64>()));
+            (0..2).for_each(|sum| put(same.iter().map(|row| row.1[sum]).sum()));
             packed.length += 1;
             last = key;
         }
         packed.bytes.shrink_to_fit();
         packed.starts.shrink_to_fit();
         packed
-    }
-
-    fn put(&mut self, value: &impl serde::Serialize) {
-        self.bytes =
-            postcard::to_extend(value, take(&mut self.bytes)).expect("numbers have a form");
     }
 
     pub fn len(&self) -> usize {
@@ -79,24 +78,19 @@ impl<const N: usize> Packed<N> {
         let mut bytes = &self.bytes[start..];
         (0..STRIDE.min(self.length - index * STRIDE)).map(move |_| {
             for word in &mut key {
-                let [low, high]: [i32; 2] = next(&mut bytes);
-                let low = half(*word, 0).wrapping_add(low) as u32;
-                let high = half(*word, 32).wrapping_add(high) as u32;
-                *word = u64::from(high) << 32 | u64::from(low);
+                *word ^= next(&mut bytes);
+                *word ^= next(&mut bytes) << 32;
             }
-            (key, next(&mut bytes))
+            (key, [next(&mut bytes), next(&mut bytes)])
         })
     }
 }
 
-fn half(word: u64, bit: u32) -> i32 {
-    (word >> bit) as i32
-}
-
-fn next<T: serde::de::DeserializeOwned>(bytes: &mut &[u8]) -> T {
-    let value;
-    (value, *bytes) = postcard::take_from_bytes(bytes).expect("it was written so");
-    value
+#[inline(always)]
+fn next(bytes: &mut &[u8]) -> u64 {
+    let number;
+    (number, *bytes) = unsigned_varint::decode::u64(bytes).expect("it was written so");
+    number
 }
 
 /// Takes rows in any order. Its memory follows the number of different keys.

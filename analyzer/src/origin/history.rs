@@ -135,7 +135,7 @@ impl<'a> History<'a> {
     }
 
     fn memory(&self) -> Option<u64> {
-        self.stage.subject().options.memory
+        self.stage.subject().options.planned_memory()
     }
 
     fn stop_count(&self) -> u64 {

@@ -33,7 +33,7 @@ impl<'a> Scouted<'a> {
 
     pub fn new(subject: &Subject<'a>) -> Self {
         let jobs = subject.options.jobs.get() as u64;
-        let room = subject.options.memory.map(|memory| memory / SHARE_OF_MEMORY / jobs);
+        let room = subject.options.planned_memory().map(|memory| memory / SHARE_OF_MEMORY / jobs);
         let follower = Follower::new(subject, room);
         Self { follower, touches: FxHashMap::default() }
     }

@@ -16,7 +16,6 @@ use crate::{
     RecordOptions,
     log::{KeyFramePolicy, Output, SpaceLog},
     sys::{
-        host,
         ptrace::Tid,
         signals::{self, Received, SignalSet, Waker},
     },
@@ -61,7 +60,7 @@ pub struct Shared {
 impl Shared {
     /// To be called on the thread that traces.
     pub fn new(root: Tid, options: &RecordOptions) -> Self {
-        let mirror_limit = options.mirror_limit.unwrap_or_else(|| host::memory_size() / 2);
+        let mirror_limit = options.mirror_limit.unwrap_or(u64::MAX);
         Self {
             root,
             policy: KeyFramePolicy { interval: options.key_frame_interval, mirror_limit },

@@ -16,11 +16,9 @@ use nix::{
         resource::{Resource, getrlimit, setrlimit},
         statvfs::{FsFlags, statvfs},
     },
-    unistd::{SysconfVar, geteuid, sysconf},
+    unistd::geteuid,
 };
 use rewake_formats::trace::{ClockTie, Cpu, CpuCache};
-
-use super::cgroup;
 
 /// Stamps drop the counter's low bits, which are noise and would not compress.
 pub const CLOCK_SHIFT: u32 = 4;
@@ -90,13 +88,6 @@ fn describe_cache(index: u32) -> Option<CpuCache> {
             .map(u32::count_ones)
             .sum(),
     })
-}
-
-/// The memory that this process may use: the machine's, or its control group's if that is less.
-pub fn memory_size() -> u64 {
-    let pages = sysconf(SysconfVar::_PHYS_PAGES).ok().flatten();
-    let physical = pages.map_or(u64::MAX, |pages| pages as u64 * 4096);
-    cgroup::memory_limit().map_or(physical, |limit| limit.min(physical))
 }
 
 /// Whether running the file grants capabilities.

@@ -1,7 +1,6 @@
 //! Safe wrappers around Linux and the CPU. All of the tracer's `unsafe` is here.
 #![allow(unsafe_code)]
 
-mod cgroup;
 pub mod host;
 pub mod limits;
 pub mod memory;

@@ -374,7 +374,7 @@ fn find(
         jobs: &[],
         tasks: Vec::from_iter(std::iter::once(slices - 1..slices)),
         store: None,
-        budget: Budget::new(None, 1),
+        budget: Budget::new(&Options::default()),
         timings: Timings::NONE,
         meter: &Meter::new(&|_, _, _| {}, Activity::Analyzing),
     };

@@ -83,7 +83,7 @@ pub fn merge_shards(
     let meter = &Meter::new(progress, Activity::Joining);
     meter.expect(shards.iter().map(|shard| shard.labels.len() as u64).sum());
     // Each owner is dropped when it is done, so the analyses hardly overlap.
-    let room = Budget::new(memory, jobs.get()).owners;
+    let room = Budget::new(options).owners;
     let mut crew = Crew::new(Timings::NONE, jobs);
     let mut tasks = Vec::new();
     for (index, job) in chosen.iter().enumerate() {

@@ -16,7 +16,10 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use pool::Pool;
 
 use super::{Job, Meter, Playhead, Stage, Timings};
-use crate::events::{SourceError, Steps};
+use crate::{
+    Options,
+    events::{SourceError, Steps},
+};
 
 /// What a slice task keeps for addresses, and how many bytes of edges may wait for each further thread.
 const TASK_ROOM: u64 = 96 << 20;
@@ -52,22 +55,23 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// Divides `memory`, if that is bounded, among the owners and the tasks of `jobs` threads.
-    pub fn new(memory: Option<u64>, jobs: usize) -> Self {
-        let share = memory.map_or(u64::MAX, |memory| memory / 4 / jobs as u64);
+    /// Divides the memory among the tasks of all threads, and the owners if the user has bounded it.
+    pub fn new(options: &Options) -> Self {
+        let share = Self::of_thread(options) / 4;
         Self {
             task: TASK_ROOM.min(share),
             queue: QUEUE_ROOM.min(share),
-            owners: memory.map(|all| all / 2),
+            owners: options.memory.map(|all| all / 2),
         }
     }
 
     /// Where edges are saved, tasks get all memory, since what they keep makes their edges fewer.
-    pub fn without_owners(memory: Option<u64>, jobs: usize) -> Self {
-        Self {
-            task: memory.map_or(u64::MAX, |memory| memory / jobs as u64),
-            ..Self::new(memory, jobs)
-        }
+    pub fn without_owners(options: &Options) -> Self {
+        Self { task: Self::of_thread(options), ..Self::new(options) }
+    }
+
+    fn of_thread(options: &Options) -> u64 {
+        options.planned_memory().map_or(u64::MAX, |all| all / options.jobs.get() as u64)
     }
 }
 
