@@ -141,6 +141,11 @@ impl<'a> SharedMemory<'a> {
         self.state.spaces.get(&space)
     }
 
+    /// Whether any memory has been shared so far.
+    pub fn has_been_used(&self) -> bool {
+        !self.state.slots.is_empty()
+    }
+
     /// The space and address that stand for a byte in all processes.
     #[inline]
     pub fn locate(&self, space: SpaceId, address: u64) -> (SpaceId, u64) {

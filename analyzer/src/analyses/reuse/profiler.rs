@@ -70,7 +70,7 @@ impl Worker<Profiles, Edges> for BySlice<'_> {
             self.start.carried = carried.clone();
             return;
         }
-        let new = || Profiler::new(self.subject, &self.start);
+        let new = || Profiler::new(self.subject, &self.start, &self.memory);
         self.profiler.get_or_insert_with(new).feed(steps, &mut self.memory, outbox);
     }
 
@@ -125,12 +125,12 @@ struct Profiler {
 }
 
 impl Profiler {
-    fn new(subject: &Subject, start: &Start) -> Self {
+    fn new(subject: &Subject, start: &Start, memory: &SharedMemory) -> Self {
         let trace = subject.trace;
         let has_threads = trace.thread_count() > trace.process_count();
         let mut profiler = Self {
             plain_region: if has_threads { Region::Whole } else { Region::Serial },
-            stacks: Stacks::new(subject, start),
+            stacks: Stacks::new(subject, start, memory),
             threads: trace.threads().iter().map(|_| None).collect(),
             busy: Vec::new(),
             teams: FxHashMap::default(),

@@ -60,6 +60,8 @@ pub struct Stacks {
     /// The lines of a space that has ended stay in it, where they add to the depth of older ones.
     concurrent: Lru,
     company: Company,
+    /// By space: a thread that was under way at its start, and so has a stack from before.
+    residents: FxHashMap<SpaceId, ThreadId>,
     caches: Caches,
     /// By thread: where its cache is, if it has one.
     seats: Vec<Option<(SpaceId, usize)>>,
@@ -80,12 +82,17 @@ pub struct Stacks {
 }
 
 impl Stacks {
-    pub fn new(subject: &Subject, start: &Start) -> Self {
+    pub fn new(subject: &Subject, start: &Start, memory: &SharedMemory) -> Self {
         let private_owners = edges::private_owners(subject.trace);
         let mut sites = SiteTallies::default();
+        let residents =
+            FxHashMap::from_iter(start.carried.iter().map(|it| (it.batch().space, it.thread)));
+        let are_apart = residents.len() == start.carried.len();
         let company = match &start.carried[..] {
             [] => Company::None,
             [alone] => Company::Alone(alone.thread, alone.batch().space),
+            // Mostly one process runs, while a shell or a driver waits for it.
+            _ if are_apart && !memory.has_been_used() => Company::None,
             _ => {
                 sites.split();
                 Company::Several
@@ -107,6 +114,7 @@ impl Stacks {
             views: Vec::new(),
             concurrent: Lru::new(&allowance),
             company,
+            residents,
             caches: Caches::new(&allowance),
             seats: vec![None; subject.trace.threads().len()],
             ledgers: FxHashMap::default(),
@@ -144,7 +152,8 @@ impl Stacks {
         if matches!(self.company, Company::Alone(_, space) | Company::Left(space) if space == id) {
             // If only lines are left that nothing can touch again, the next thread is alone too.
             let leaves_lines = self.lines.has_shared() && self.private_owners > 0;
-            self.company = if leaves_lines { Company::Left(SHARED) } else { Company::None };
+            let needs_split = leaves_lines || self.residents.len() > 1;
+            self.company = if needs_split { Company::Left(SHARED) } else { Company::None };
         }
     }
 
@@ -321,7 +330,9 @@ impl Stacks {
         if self.views.len() <= id.index() {
             self.views.resize_with(id.index() + 1, View::default);
         }
-        if self.company == Company::None || self.company == alone {
+        let has_space_alone =
+            self.residents.len() < 2 || self.residents.get(&id).is_none_or(|it| *it == thread);
+        if self.company == Company::None && has_space_alone || self.company == alone {
             self.company = alone;
             return 0;
         }
