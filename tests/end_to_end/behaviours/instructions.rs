@@ -20,6 +20,10 @@ behaviours! {
     strings_straddle_4_gib = strings.flags(FIXED).arguments(&["allowed", "straddling"]);
     addressing.flags(FIXED);
     control.flags(FIXED);
+    between_blocks.flags(FIXED);
+    between_blocks_fault = between_blocks.flags(FIXED).arguments(&["forbidden"]);
+    between_blocks_fault_on_write = between_blocks.flags(FIXED).arguments(&["read-only"]);
+    between_blocks_small_mirror = between_blocks.flags(FIXED).limited(&["-v 1000000"]);
     traps.flags(FIXED);
     flags.flags(FIXED);
     floating_point.flags(FIXED);

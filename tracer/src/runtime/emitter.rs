@@ -6,7 +6,11 @@ use iced_x86::{
     Code, ConditionCode, Encoder, IcedError, Instruction, MemoryOperand, Register,
     code_asm::{AsmRegister32, AsmRegister64, CodeAssembler, gpr32, gpr64},
 };
-use rewake_isa::jump_code;
+
+use super::{
+    encoding::{self, Opcode},
+    state::Slot,
+};
 
 /// Encoding fails only for forms of the program's instructions that cannot be rewritten.
 pub type Emitted<T = ()> = Result<T, IcedError>;
@@ -23,6 +27,8 @@ impl Gpr {
     pub const RBP: Self = Self(5);
     pub const RSI: Self = Self(6);
     pub const RDI: Self = Self(7);
+    pub const R9: Self = Self(9);
+    pub const R10: Self = Self(10);
     pub const R11: Self = Self(11);
 
     /// The register that `part` is part of.
@@ -94,11 +100,19 @@ impl From<u64> for Target {
 pub struct Emitter {
     pending: CodeAssembler,
     encoder: Encoder,
-    start: u64,
+    /// What an offset in `bytes` is added to, to give the address of code that is emitted now.
+    origin: u64,
     bytes: Vec<u8>,
     labels: Vec<u64>,
-    /// The end of each jump to a label.
-    fixups: Vec<(usize, Label)>,
+    fixups: Vec<Fixup>,
+}
+
+/// A jump to a label.
+struct Fixup {
+    /// Where it ends, in the emitter's bytes and in the program.
+    offset: usize,
+    address: u64,
+    label: Label,
 }
 
 impl Deref for Emitter {
@@ -115,45 +129,59 @@ impl DerefMut for Emitter {
     }
 }
 
-fn by_size(size: usize, codes: [Code; 4]) -> Code {
-    codes[size.ilog2() as usize]
-}
-
 impl Emitter {
     pub fn new(start: u64) -> Self {
         let pending = CodeAssembler::new(64).expect("a valid bitness");
         let encoder = Encoder::new(64);
-        Self { pending, encoder, start, bytes: Vec::new(), labels: Vec::new(), fixups: Vec::new() }
+        let origin = start;
+        Self { pending, encoder, origin, bytes: Vec::new(), labels: Vec::new(), fixups: Vec::new() }
     }
 
     /// Starts afresh at another address, with the same buffers.
     pub fn restart(&mut self, start: u64) {
-        self.start = start;
+        self.origin = start;
         self.pending.reset();
         self.bytes.clear();
         self.labels.clear();
         self.fixups.clear();
     }
 
+    /// Goes on at another address, and says how many bytes came before.
+    pub fn continue_at(&mut self, address: u64) -> Emitted<usize> {
+        let size = self.out()?.len();
+        self.origin = address - size as u64;
+        Ok(size)
+    }
+
     /// The address of the next instruction.
     pub fn here(&mut self) -> Emitted<u64> {
-        let mut address = self.start + self.bytes.len() as u64;
+        let size = self.out()?.len();
+        Ok(self.origin + size as u64)
+    }
+
+    /// Where the next instruction's bytes go.
+    #[inline]
+    fn out(&mut self) -> Emitted<&mut Vec<u8>> {
         if !self.pending.instructions().is_empty() {
-            self.encoder.set_buffer(std::mem::take(&mut self.bytes));
-            for instruction in self.pending.instructions() {
-                address += self.encoder.encode(instruction, address)? as u64;
-            }
-            self.bytes = self.encoder.take_buffer();
-            self.pending.reset();
+            self.encode_pending()?;
         }
-        Ok(address)
+        Ok(&mut self.bytes)
+    }
+
+    fn encode_pending(&mut self) -> Emitted {
+        let mut address = self.origin + self.bytes.len() as u64;
+        self.encoder.set_buffer(std::mem::take(&mut self.bytes));
+        for instruction in self.pending.instructions() {
+            address += self.encoder.encode(instruction, address)? as u64;
+        }
+        self.bytes = self.encoder.take_buffer();
+        self.pending.reset();
+        Ok(())
     }
 
     /// Copies an instruction of the program.
     pub fn copy(&mut self, bytes: &[u8]) -> Emitted {
-        self.here()?;
-        self.bytes.extend_from_slice(bytes);
-        Ok(())
+        self.out().map(|out| out.extend_from_slice(bytes))
     }
 
     pub fn label(&mut self) -> Label {
@@ -171,29 +199,34 @@ impl Emitter {
     }
 
     pub fn jump_if(&mut self, condition: ConditionCode, target: impl Into<Target>) -> Emitted {
-        self.branch(jump_code(condition), target.into())
+        encoding::jump_opcode(self.out()?, condition);
+        self.displacement_to(target.into())
     }
 
     pub fn call_to(&mut self, target: impl Into<Target>) -> Emitted {
-        self.branch(Code::Call_rel32_64, target.into())
+        self.copy(&[0xe8])?;
+        self.displacement_to(target.into())
     }
 
-    fn branch(&mut self, code: Code, target: Target) -> Emitted {
-        let address = if let Target::Address(address) = target { address } else { self.start };
-        self.add_instruction(Instruction::with_branch(code, address)?)?;
-        if let Target::Label(label) = target {
-            self.here()?;
-            self.fixups.push((self.bytes.len(), label));
-        }
+    fn displacement_to(&mut self, target: Target) -> Emitted {
+        let end = self.here()? + 4;
+        let displacement = match target {
+            Target::Address(address) => address.wrapping_sub(end) as u32,
+            Target::Label(label) => {
+                self.fixups.push(Fixup { offset: self.bytes.len() + 4, address: end, label });
+                0
+            }
+        };
+        self.bytes.extend(displacement.to_le_bytes());
         Ok(())
     }
 
     /// A jump that can be redirected while other threads run it, because its displacement lies in
-    /// one aligned word. Without a target it goes to the next instruction. Returns its end.
+    /// one aligned word. Returns its end.
     pub fn patchable_jump(
         &mut self,
         condition: ConditionCode,
-        target: Option<u64>,
+        target: impl Into<Target>,
     ) -> Emitted<u64> {
         let opcode_size = if condition == ConditionCode::None { 1 } else { 2 };
         let misfit = (self.here()? + opcode_size) % 8;
@@ -201,9 +234,8 @@ impl Emitter {
             let padding: [&[u8]; 3] = [&[0x0f, 0x1f, 0x00], &[0x66, 0x90], &[0x90]];
             self.copy(padding[misfit as usize - 5])?;
         }
-        let end = self.here()? + opcode_size + 4;
-        self.jump_if(condition, target.unwrap_or(end))?;
-        Ok(end)
+        self.jump_if(condition, target)?;
+        self.here()
     }
 
     /// Takes the far jump to `target` if a `loop` or `jrcxz`, which reach only 127 bytes, branches.
@@ -214,41 +246,62 @@ impl Emitter {
         self.jump(target)
     }
 
+    fn with_memory(&mut self, opcode: Opcode, register: Gpr, operand: MemoryOperand) -> Emitted {
+        self.out().map(|out| opcode.with_memory(out, register.0, &operand))
+    }
+
     /// Loads 1, 2, 4 or 8 bytes, zero-extended.
     pub fn load(&mut self, size: usize, to: Gpr, from: impl Into<MemoryOperand>) -> Emitted {
-        use Code::*;
-        let code = by_size(size, [Movzx_r32_rm8, Movzx_r32_rm16, Mov_r32_rm32, Mov_r64_rm64]);
-        self.add_instruction(Instruction::with2(code, to.sized(size.max(4)), from.into())?)
+        self.with_memory(Opcode::load(size), to, from.into())
     }
 
     pub fn store(&mut self, size: usize, to: impl Into<MemoryOperand>, from: Gpr) -> Emitted {
-        use Code::*;
-        let code = by_size(size, [Mov_rm8_r8, Mov_rm16_r16, Mov_rm32_r32, Mov_rm64_r64]);
-        self.add_instruction(Instruction::with2(code, to.into(), from.sized(size))?)
+        self.with_memory(Opcode::store(size), from, to.into())
+    }
+
+    /// Sets the low half of a slot.
+    pub fn store_constant(&mut self, to: Slot, value: u32) -> Emitted {
+        self.with_memory(Opcode::STORE_CONSTANT, Gpr(0), to.into())?;
+        self.copy(&value.to_le_bytes())
     }
 
     pub fn compare(&mut self, size: usize, left: Gpr, right: impl Into<MemoryOperand>) -> Emitted {
-        use Code::*;
-        let code = by_size(size, [Cmp_r8_rm8, Cmp_r16_rm16, Cmp_r32_rm32, Cmp_r64_rm64]);
-        self.add_instruction(Instruction::with2(code, left.sized(size), right.into())?)
+        self.with_memory(Opcode::compare(size), left, right.into())
     }
 
     pub fn compare_registers(&mut self, size: usize, left: Gpr, right: Gpr) -> Emitted {
-        use Code::*;
-        let code = by_size(size, [Cmp_r8_rm8, Cmp_r16_rm16, Cmp_r32_rm32, Cmp_r64_rm64]);
-        self.add_instruction(Instruction::with2(code, left.sized(size), right.sized(size))?)
+        self.out().map(|out| Opcode::compare(size).with_registers(out, left.0, right.0))
+    }
+
+    /// Sets the flags by a register's value.
+    pub fn test_register(&mut self, register: Gpr) -> Emitted {
+        self.out().map(|out| Opcode::TEST.with_registers(out, register.0, register.0))
+    }
+
+    /// Sets a register to 0, and changes the flags.
+    pub fn clear(&mut self, register: Gpr) -> Emitted {
+        self.out().map(|out| Opcode::XOR.with_registers(out, register.0, register.0))
+    }
+
+    pub fn copy_register(&mut self, to: Gpr, from: Gpr) -> Emitted {
+        self.out().map(|out| Opcode::load(8).with_registers(out, to.0, from.0))
+    }
+
+    pub fn push_register(&mut self, register: Gpr) -> Emitted {
+        self.out().map(|out| encoding::push(out, register.0))
+    }
+
+    pub fn pop_register(&mut self, register: Gpr) -> Emitted {
+        self.out().map(|out| encoding::pop(out, register.0))
     }
 
     pub fn load_address(&mut self, to: Gpr, of: MemoryOperand) -> Emitted {
-        self.add_instruction(Instruction::with2(Code::Lea_r64_m, to.sized(8), of)?)
+        self.with_memory(Opcode::LEA, to, of)
     }
 
     /// Sets a register without touching the flags.
     pub fn constant(&mut self, to: Gpr, value: u64) -> Emitted {
-        match u32::try_from(value) {
-            Ok(short) => self.mov(to.d(), short),
-            Err(_) => self.mov(to.q(), value),
-        }
+        self.out().map(|out| encoding::constant(out, to.0, value))
     }
 
     /// Loads an xmm, ymm or zmm register. The `legacy` encoding keeps the upper bits.
@@ -285,9 +338,9 @@ impl Emitter {
     /// Resolves the labels and gives the code.
     pub fn finish(&mut self) -> Emitted<&[u8]> {
         self.here()?;
-        for (end, label) in self.fixups.drain(..) {
-            let displacement = self.labels[label.0].wrapping_sub(self.start + end as u64) as u32;
-            self.bytes[end - 4..end].copy_from_slice(&displacement.to_le_bytes());
+        for Fixup { offset, address, label } in self.fixups.drain(..) {
+            let displacement = self.labels[label.0].wrapping_sub(address) as u32;
+            self.bytes[offset - 4..offset].copy_from_slice(&displacement.to_le_bytes());
         }
         Ok(&self.bytes)
     }

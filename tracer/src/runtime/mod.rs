@@ -1,11 +1,13 @@
 //! What the recorder puts into the program beside translated blocks: each thread's state, and the
 //! routines that all blocks share.
 //!
-//! Blocks and routines pass control in the *dispatch convention*: the program's rax, rcx and status
-//! flags are in their slots, and rcx holds the address of the program's next instruction.
+//! Between blocks, the program's r9, r10, r11 and live status flags are in their slots, and r11 holds
+//! the budget. Compilers use those registers least. Routines are entered by the *dispatch convention*,
+//! which adds that r10 holds the address of the program's next instruction.
 
 pub mod calls;
 pub mod emitter;
+mod encoding;
 pub mod routines;
 mod screen;
 pub mod state;

@@ -25,11 +25,9 @@ pub struct Routines {
     pub stamp: u64,
     /// Goes to the program's next instruction, by the dispatch convention.
     pub dispatch: u64,
-    /// The same, with the program's rax still in place and its flags dead.
-    pub dispatch_with_rax: u64,
     /// Where the look-up of an unknown target ends.
     pub unknown_target: u64,
-    /// Parks the thread for the reason in rax, by the dispatch convention.
+    /// Parks the thread for the reason in r9, by the dispatch convention.
     pub park: u64,
     /// Stops a parked thread again.
     pub stop_parked: u64,
@@ -75,9 +73,10 @@ fn generate() -> Emitted<Routines> {
     let dispatch_label = e.label();
     let resume_label = e.label();
     let unknown_target = e.here()?;
-    e.mov(eax, Parked::Lookup.number())?;
+    e.mov(r9d, Parked::Lookup.number())?;
     let park = e.here()?;
     save_all(e)?;
+    e.mov(eax, r9d)?;
     let park_saved = e.here()?;
     e.mov(PARKED.q(), rax)?;
     let stop_parked = e.here()?;
@@ -111,17 +110,16 @@ fn generate() -> Emitted<Routines> {
     e.jump_if(If::ne, clear_mirror)?;
     e.mov(PARKED.q(), 0)?;
     load_all(e)?;
-    e.mov(rcx, IP.q())?;
-    e.mov(rax, NEXT_ENTRY.q())?;
-    e.test(rax, rax)?;
+    e.mov(r10, IP.q())?;
+    e.mov(r11, BUDGET.q())?;
+    e.mov(r9, NEXT_ENTRY.q())?;
+    e.test(r9, r9)?;
     e.jump_if(If::e, dispatch_label)?;
     e.mov(NEXT_ENTRY.q(), 0)?;
-    e.jmp(rax)?;
+    e.jmp(r9)?;
 
-    let dispatch_with_rax = e.here()?;
-    e.mov(home(0).q(), rax)?;
     let dispatch = e.bind(dispatch_label)?;
-    e.cmp(BUDGET.q(), 0)?;
+    e.test(r11, r11)?;
     e.jump_if(If::ns, tick)?;
     look_up(e, None)?;
 
@@ -138,7 +136,6 @@ fn generate() -> Emitted<Routines> {
         log,
         stamp,
         dispatch,
-        dispatch_with_rax,
         unknown_target,
         park,
         stop_parked,
@@ -150,37 +147,46 @@ fn generate() -> Emitted<Routines> {
     })
 }
 
-/// Jumps to the first entry for the target in rcx. Each indirect branch has its own copy, so that
+/// Jumps to the first entry for the target in r10. Each indirect branch has its own copy, so that
 /// the CPU predicts each by itself.
 pub fn look_up(e: &mut Emitter, mode: Option<Mode>) -> Emitted {
     match mode {
-        Some(mode) => e.mov(rax, mode.table() / 8)?,
-        None => e.mov(rax, TABLE.q())?,
+        Some(mode) => e.constant(Gpr::R9, mode.table() / 8)?,
+        None => e.load(8, Gpr::R9, TABLE)?,
     }
-    e.mov(ax, cx)?;
-    e.jmp(qword_ptr(rax * 8))
+    // mov r9w, r10w; jmp [r9*8]
+    e.copy(&[0x66, 0x45, 0x89, 0xd1, 0x42, 0xff, 0x24, 0xcd, 0, 0, 0, 0])
+}
+
+/// Copies the flags to their slot, through rax.
+pub fn flags_to_their_slot(e: &mut Emitter) -> Emitted {
+    // lahf; seto al
+    e.copy(&[0x9f, 0x0f, 0x90, 0xc0])?;
+    e.store(4, FLAGS, Gpr::RAX)
 }
 
 /// Sets the flags from their slot, through rax.
 pub fn flags_from_their_slot(e: &mut Emitter) -> Emitted {
     e.load(4, Gpr::RAX, FLAGS)?;
-    e.add(al, 0x7f)?;
-    e.sahf()
+    // add al, 0x7f; sahf
+    e.copy(&[0x04, 0x7f, 0x9e])
 }
 
-const BESIDE_RAX_AND_RCX: u16 = !(Gpr::RAX.bit() | Gpr::RCX.bit());
+/// The registers that are the recorder's between blocks.
+pub const OWN_REGISTERS: u16 = Gpr::R9.bit() | Gpr::R10.bit() | Gpr::R11.bit();
 
-/// From the dispatch convention to all state in slots, on the routines' stack. Keeps rax.
+/// From the dispatch convention to all state in slots, on the routines' stack. Keeps the registers.
 pub(super) fn save_all(e: &mut Emitter) -> Emitted {
-    for register in Gpr::each(BESIDE_RAX_AND_RCX) {
+    for register in Gpr::each(!OWN_REGISTERS) {
         e.mov(home(register.0).q(), register.q())?;
     }
-    e.mov(IP.q(), rcx)?;
+    e.mov(IP.q(), r10)?;
+    e.mov(BUDGET.q(), r11)?;
     e.mov(rsp, STACK_TOP.q())
 }
 
 pub(super) fn load_all(e: &mut Emitter) -> Emitted {
-    Gpr::each(BESIDE_RAX_AND_RCX).try_for_each(|register| e.mov(register.q(), home(register.0).q()))
+    Gpr::each(!OWN_REGISTERS).try_for_each(|register| e.mov(register.q(), home(register.0).q()))
 }
 
 /// Wraps a subroutine so that a block can jump to it on the program's stack.
@@ -292,7 +298,7 @@ fn take_stamp(e: &mut Emitter, append: u64) -> Emitted<u64> {
 /// Logs a periodic stamp and renews the budget. Leaves all state in slots.
 fn periodic_stamp(e: &mut Emitter, take_stamp: u64) -> Emitted {
     save_all(e)?;
-    e.mov(STASH.plus(STAMP_SIZE).q(), rcx)?;
+    e.mov(STASH.plus(STAMP_SIZE).q(), r10)?;
     // `register_hash` of the trace format.
     e.xor(edx, edx)?;
     for number in 0..16 {

@@ -42,12 +42,12 @@ const WATCHED: [(c_long, When); 15] = [
 /// to `syscall` with any other.
 pub(super) fn before_call(e: &mut Emitter, park: u64, syscall: u64) -> Emitted<u64> {
     let sets_limit = e.here()?;
-    e.mov(eax, Parked::ManagedSyscall.number())?;
+    e.mov(r9d, Parked::ManagedSyscall.number())?;
     e.jump(park)?;
 
     let start = e.here()?;
     let other = e.label();
-    e.mov(eax, home(0).d())?;
+    e.mov(r9d, eax)?;
     e.cmp(eax, libc::SYS_setrlimit as i32)?;
     e.jump_if(If::e, sets_limit)?;
     e.cmp(eax, libc::SYS_prlimit64 as i32)?;
@@ -56,7 +56,7 @@ pub(super) fn before_call(e: &mut Emitter, park: u64, syscall: u64) -> Emitted<u
     e.jump_if(If::ne, sets_limit)?;
     e.bind(other)?;
 
-    e.mov(WATCHED_CALL.q(), rax)?;
+    e.mov(WATCHED_CALL.q(), r9)?;
     for (number, when) in WATCHED {
         let next = e.label();
         e.cmp(eax, number as i32)?;

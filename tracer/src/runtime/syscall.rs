@@ -102,6 +102,8 @@ pub(super) fn generate(e: &mut Emitter, parts: &Parts) -> Emitted<SyscallRoutine
     stamp(e, Entry::BeforeSyscall)?;
     e.mov(PARKED.q(), Parked::InSyscall.number())?;
     load_all(e)?;
+    e.mov(r9, home(9).q())?;
+    e.mov(r10, home(10).q())?;
 
     let last_look = e.here()?;
     e.mov(eax, Parked::BeforeSyscall.number())?;

@@ -155,20 +155,54 @@ impl PlannedInstruction {
 impl Translator<'_> {
     /// A scratch register that can stand in the step's own memory operand.
     pub fn address_scratch(&mut self) -> Emitted<Gpr> {
-        self.scratch_among(if has_high_byte(&self.step().instruction) { 0xff } else { u16::MAX })
+        self.scratch_among(self.address_registers())
+    }
+
+    fn address_registers(&self) -> u16 {
+        if has_high_byte(&self.step().instruction) { 0xff } else { u16::MAX }
     }
 
     /// The step's memory operand.
     pub fn address(&mut self) -> Emitted<Address> {
         let address = self.operand_address()?;
-        let register = self.mirror_scratch()?;
-        self.masked(address, register)
+        self.fit_for_mirror(address)
     }
 
     /// The place `[base + offset]`, for as long as `base` keeps its value.
     pub fn address_at(&mut self, base: Gpr, offset: i64) -> Emitted<Address> {
-        let register = self.mirror_scratch()?;
-        self.masked(Address::new(base.at(offset)), register)
+        self.fit_for_mirror(Address::new(base.at(offset)))
+    }
+
+    fn fit_for_mirror(&mut self, address: Address) -> Emitted<Address> {
+        match self.mirror_scratch()? {
+            None if self.records() => {
+                Ok(Address { mirror: self.respelled(address.mirror)?, ..address })
+            }
+            register => self.masked(address, register),
+        }
+    }
+
+    /// The same place, with its registers in other roles where that is possible.
+    ///
+    /// AMD's CPUs guess that a load takes its value from the last store with the same base, index and
+    /// displacement, whatever the segment. Each wrong guess costs as much as a mispredicted branch.
+    fn respelled(&mut self, mirror: MemoryOperand) -> Emitted<MemoryOperand> {
+        Ok(match (mirror.base, mirror.index, mirror.scale) {
+            (Register::ESP, Register::None, _) => {
+                let zero = self.zero_among(self.address_registers())?;
+                MemoryOperand { index: zero.sized(4), scale: 1, ..mirror }
+            }
+            (Register::None | Register::ESP, ..) => mirror,
+            (base, Register::None, _) => MemoryOperand {
+                base: Register::None,
+                index: base,
+                scale: 1,
+                displ_size: 4,
+                ..mirror
+            },
+            (base, index, 1) => MemoryOperand { base: index, index: base, ..mirror },
+            _ => mirror,
+        })
     }
 
     /// The place `[base]`, within a loop. The register must have been taken before the loop.
@@ -213,6 +247,12 @@ impl Translator<'_> {
             }
             self.e.load(8, base, state::FS_BASE)?;
             self.e.lea(base.q(), base.q() + offset.q())?;
+            return Ok(Address::new(base.at(0)));
+        }
+        if !is_constant && i32::try_from(operand.displacement + state::STASH_SIZE as i64).is_err() {
+            // The pieces of a large operand would be out of a displacement's reach.
+            let base = self.address_scratch()?;
+            self.e.load_address(base, operand)?;
             return Ok(Address::new(base.at(0)));
         }
         if !is_constant {
@@ -268,12 +308,13 @@ impl Translator<'_> {
         if !self.records() {
             return Ok(());
         }
-        self.free_flags()?;
-        self.e.compare(size, value, mirror)?;
-        self.rarely(If::ne, move |t, back| {
-            t.e.store(size, mirror, value)?;
-            t.e.store(8, state::STASH, value)?;
-            t.log(access.entry(), size, back)
+        self.clobbering_flags(|t| {
+            t.e.compare(size, value, mirror)?;
+            t.rarely(If::ne, move |t, back| {
+                t.e.store(size, mirror, value)?;
+                t.e.store(8, state::STASH, value)?;
+                t.log(access.entry(), size, back)
+            })
         })
     }
 
@@ -317,6 +358,7 @@ impl Translator<'_> {
 
     fn check_vector(&mut self, size: usize, address: Address, access: Access) -> Emitted {
         let legacy = is_legacy(&self.step().instruction);
+        self.prefetch(address)?;
         let value = self.vector_scratch(size)?;
         let copy = if legacy { self.vector_scratch(size)? } else { value };
         self.may_fault(access.recovery())?;
@@ -427,12 +469,18 @@ impl Translator<'_> {
         self.run(Some(moved))
     }
 
+    /// Runs the step on its memory, which `real` leads to.
+    fn run_on(&mut self, real: MemoryOperand) -> Emitted {
+        let instruction = &self.step().instruction;
+        self.run((real != operand_of(instruction)).then(|| redirect(instruction, real)))
+    }
+
     /// An instruction that only reads its memory operand. It runs on the value that was checked.
     pub fn load_form(&mut self, size: usize) -> Emitted {
         let step = self.step();
         if step.loads_in_place() {
             let address = self.address()?;
-            self.run(Some(redirect(&step.instruction, address.real)))?;
+            self.run_on(address.real)?;
             self.retired();
             let value = Gpr::of(step.instruction.op0_register());
             return self.check_value(value, size, address.mirror, Access::LOAD);
@@ -459,12 +507,14 @@ impl Translator<'_> {
             let base = self.address_in_register()?;
             let address = self.address_at(base, 0)?;
             self.check(size, address, Access::STORE)?;
-            self.run(Some(redirect(&step.instruction, address.real)))?;
+            self.run_on(address.real)?;
             return self.read_back(size, address);
         }
         let address = self.address()?;
-        self.check(size, address, Access::STORE)?;
-        self.run(Some(redirect(&step.instruction, address.real)))?;
+        if !step.overwrites_what_was_read {
+            self.check(size, address, Access::STORE)?;
+        }
+        self.run_on(address.real)?;
         let mut on_mirror = redirect(&step.instruction, address.mirror);
         on_mirror.set_code(cached_twin(on_mirror.code()));
         self.e.add_instruction(on_mirror)

@@ -1,18 +1,20 @@
-//! Emits one block: its main path first, then its side exits, then what runs only on a miss.
+//! Emits one block: its main path, then its side exits, and elsewhere what hardly ever runs.
 
 use iced_x86::{ConditionCode as If, Instruction};
 use rewake_formats::trace::AccessKind;
 
 use super::{
+    budget::Budget,
     classify::Form,
     flags,
+    loops::LoopHead,
     plan::{BlockPlan, PlannedInstruction},
-    scratch::Displaced,
+    scratch::{Displaced, FlagsAt},
 };
 use crate::runtime::{
     Mode,
     emitter::{Emitted, Emitter, Gpr, Label},
-    routines::routines,
+    routines::{OWN_REGISTERS, routines},
     state::{self, Entry, Parked, Tag},
 };
 
@@ -45,13 +47,29 @@ pub struct Link {
     pub target: u64,
     /// The end of the jump that is to be patched.
     pub jump_end: u64,
+    /// Where that jump goes while the target has no block.
+    pub unlinked: u64,
 }
 
 /// What the cache must know of a translated block.
 pub struct Translated {
     pub links: Vec<Link>,
-    /// Ascending.
+    /// Ascending. All are in the usual paths.
     pub faults: Vec<FaultPoint>,
+    /// How many of the emitter's bytes come before the rare paths.
+    pub usual_size: usize,
+}
+
+/// What differs between the paths through a block.
+#[derive(Clone, Copy)]
+pub(super) struct PathState {
+    index: usize,
+    displaced: Displaced,
+    unchanged: u16,
+    budget: Option<Budget>,
+    zero: u16,
+    taken: (u16, u16),
+    live: u32,
 }
 
 type Deferred<'p> = Box<dyn FnOnce(&mut Translator<'p>) -> Emitted + 'p>;
@@ -63,40 +81,57 @@ pub(super) struct Translator<'p> {
     /// The step being translated.
     pub index: usize,
     pub displaced: Displaced,
+    /// General registers that are back from their slots, which still hold their values.
+    pub unchanged: u16,
+    pub budget: Option<Budget>,
+    /// Displaced registers that hold 0.
+    pub zero: u16,
     /// The general and vector registers that serve as scratch in this step.
     pub taken: (u16, u16),
     /// General registers that this step has other plans for, and that are not to serve as scratch.
     pub reserved: u16,
     /// The flags whose values must survive generated code at this point.
     pub live: u32,
-    /// Where a branch to the block's own start goes, and what is displaced there.
-    pub loop_head: Option<(u64, Displaced)>,
-    pub links: Vec<Link>,
+    pub loop_head: Option<LoopHead>,
+    /// Each link, and the label that is to become its `unlinked`.
+    links: Vec<(Link, Label)>,
     faults: Vec<FaultPoint>,
     side_exits: Vec<Deferred<'p>>,
     rare_paths: Vec<Deferred<'p>>,
 }
 
-/// Emits a block, which must have steps. Its instructions need code version `version`.
+/// Emits a block, which must have steps, with its rare paths at `rare_address`. Its instructions need
+/// code version `version`.
 ///
 /// If an instruction cannot be rewritten, the error is its index.
-pub fn translate(e: &mut Emitter, plan: &BlockPlan, version: u32) -> Result<Translated, usize> {
+pub fn translate(
+    e: &mut Emitter,
+    plan: &BlockPlan,
+    version: u32,
+    rare_address: u64,
+) -> Result<Translated, usize> {
+    let live = plan.entry_needs.live;
+    let flags = if live == 0 { FlagsAt::Register } else { FlagsAt::Slot };
     let mut translator = Translator {
         e,
         plan,
         index: 0,
-        displaced: Displaced::default(),
+        displaced: Displaced { general: OWN_REGISTERS, flags, ..Displaced::default() },
+        unchanged: 0,
+        budget: Some(Budget::AT_ENTRY),
+        zero: 0,
         taken: (0, 0),
         reserved: 0,
-        live: plan.entry_needs.live,
+        live,
         loop_head: None,
         links: Vec::new(),
         faults: Vec::with_capacity(2 * plan.steps.len()),
         side_exits: Vec::new(),
-        rare_paths: Vec::with_capacity(2 * plan.steps.len()),
+        rare_paths: Vec::with_capacity(1 + 2 * plan.steps.len()),
     };
-    translator.block(version).map_err(|_| translator.index)?;
-    Ok(Translated { links: translator.links, faults: translator.faults })
+    let usual_size = translator.block(version, rare_address).map_err(|_| translator.index)?;
+    let links = translator.links.into_iter().map(|(link, _)| link).collect();
+    Ok(Translated { links, faults: translator.faults, usual_size })
 }
 
 impl<'p> Translator<'p> {
@@ -108,7 +143,8 @@ impl<'p> Translator<'p> {
         self.plan.policy.mode == Mode::Recording
     }
 
-    fn block(&mut self, version: u32) -> Emitted {
+    /// Gives the size of the usual paths.
+    fn block(&mut self, version: u32, rare_address: u64) -> Emitted<usize> {
         let plan = self.plan;
         self.prologue(version)?;
         for (index, step) in plan.steps.iter().enumerate() {
@@ -116,7 +152,12 @@ impl<'p> Translator<'p> {
             self.live = step.live_before;
             self.taken = (0, 0);
             self.reserved = 0;
-            self.bring_back(step.needs, step.vectors)?;
+            self.prepare_registers()?;
+            let is_checked = step.has_access && step.form != Form::Plain && self.records();
+            if is_checked && step.comparison.is_none() {
+                // Its check will need this, and now a scratch register is still free for it.
+                self.free_flags()?;
+            }
             self.instruction(step)?;
             // Find an instruction that cannot be encoded while its index is still known.
             self.e.here()?;
@@ -124,13 +165,30 @@ impl<'p> Translator<'p> {
         if plan.falls_through() {
             self.exit_to_next()?;
         }
-        let paths = [std::mem::take(&mut self.side_exits), std::mem::take(&mut self.rare_paths)];
-        paths.into_iter().flatten().try_for_each(|path| path(self))?;
+        std::mem::take(&mut self.side_exits).into_iter().try_for_each(|path| path(self))?;
+        let usual_size = self.e.continue_at(rare_address)?;
+        let fault_count = self.faults.len();
+        std::mem::take(&mut self.rare_paths).into_iter().try_for_each(|path| path(self))?;
         debug_assert!(self.side_exits.is_empty() && self.rare_paths.is_empty());
+        debug_assert_eq!(self.faults.len(), fault_count);
+        for (link, label) in &mut self.links {
+            link.unlinked = self.e.bind(*label)?;
+            self.e.constant(Gpr::R10, link.target)?;
+            self.e.jump(routines().dispatch)?;
+        }
+        Ok(usual_size)
+    }
+
+    /// Jumps to the block for `target`, once there is one.
+    pub fn link(&mut self, condition: If, target: u64) -> Emitted {
+        let label = self.e.label();
+        let jump_end = self.e.patchable_jump(condition, label)?;
+        self.links.push((Link { target, jump_end, unlinked: 0 }, label));
         Ok(())
     }
 
     fn prologue(&mut self, version: u32) -> Emitted {
+        self.check_budget()?;
         let first = self.step();
         if self.plan.checks_itself {
             self.check_own_bytes()?;
@@ -251,11 +309,26 @@ impl<'p> Translator<'p> {
         Ok(())
     }
 
+    pub fn state(&self) -> PathState {
+        let Self { index, displaced, unchanged, budget, zero, taken, live, .. } = *self;
+        PathState { index, displaced, unchanged, budget, zero, taken, live }
+    }
+
+    pub fn restore(&mut self, state: PathState) {
+        self.index = state.index;
+        self.displaced = state.displaced;
+        self.unchanged = state.unchanged;
+        self.budget = state.budget;
+        self.zero = state.zero;
+        self.taken = state.taken;
+        self.live = state.live;
+    }
+
     fn defer(&mut self, path: impl FnOnce(&mut Self) -> Emitted + 'p) -> (Label, Deferred<'p>) {
         let label = self.e.label();
-        let state = (self.index, self.displaced, self.taken, self.live);
+        let state = self.state();
         let deferred = Box::new(move |t: &mut Self| {
-            (t.index, t.displaced, t.taken, t.live) = state;
+            t.restore(state);
             t.e.bind(label)?;
             path(t)
         });
@@ -316,9 +389,9 @@ impl<'p> Translator<'p> {
 /// Jumps to a routine that logs under `tag`, and comes back at `back` or right here.
 pub(super) fn call_routine(e: &mut Emitter, routine: u64, tag: u32, back: Option<u64>) -> Emitted {
     const STORE_AND_JUMP_SIZE: u64 = 12 + 5;
-    e.mov(state::TAG.d(), tag)?;
+    e.store_constant(state::TAG, tag)?;
     let after = e.here()? + STORE_AND_JUMP_SIZE;
-    e.mov(state::BACK.d(), back.unwrap_or(after) as u32)?;
+    e.store_constant(state::BACK, back.unwrap_or(after) as u32)?;
     e.jump(routine)?;
     debug_assert_eq!(e.here()?, after);
     Ok(())

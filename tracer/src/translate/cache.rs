@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{
-    block::{FaultPoint, translate},
+    block::{FaultPoint, Link, translate},
     control,
     flags::FlagNeeds,
     plan::{BlockPlan, MAX_BLOCK_BYTES},
@@ -24,6 +24,9 @@ use crate::{
 
 /// Blocks start at multiples of this, which CPUs fetch best.
 const ALIGNMENT: u64 = 16;
+/// Usual and rare paths each fill pieces of about this size. Apart from the rare ones, the usual
+/// paths take a third of the room in the CPU's caches.
+const PIECE_SIZE: u64 = 64 << 10;
 /// More than any block or entry needs.
 const HEADROOM: u64 = 1 << 20;
 /// More than is translated in one stop of a thread, with the headroom.
@@ -68,12 +71,31 @@ struct TableEntry {
     jump_end: u64,
 }
 
+/// A [`Link`], as offsets in the cache.
+#[derive(Clone, Copy)]
+struct Jump {
+    end: u32,
+    unlinked: u32,
+}
+
+impl Jump {
+    fn of(link: &Link) -> Self {
+        Self { end: offset(link.jump_end) as u32, unlinked: offset(link.unlinked) as u32 }
+    }
+
+    /// Sends it to a block, or to none.
+    fn lead_to(self, memory: &SharedMemory, block: Option<u64>) {
+        let address = |offset: u32| CACHE_ADDRESS + u64::from(offset);
+        patch(memory, address(self.end), block.unwrap_or(address(self.unlinked)));
+    }
+}
+
 /// The blocks of one mode.
 #[derive(Clone, Default)]
 struct Directory {
     blocks: BTreeMap<u64, CachedBlock>,
-    /// For each target, the ends of the direct jumps to it.
-    links: AddressMap<SmallVec<[u64; 2]>>,
+    /// For each target, the direct jumps to it.
+    links: AddressMap<SmallVec<[Jump; 2]>>,
     /// The entries for each slot of the table. The last is tried first.
     chains: FxHashMap<u16, SmallVec<[TableEntry; 1]>>,
 }
@@ -82,7 +104,11 @@ pub struct CodeCache {
     pub memory: SharedMemory,
     /// How much of that memory the program has mapped.
     size: usize,
+    /// The end of the last piece.
     top: u64,
+    /// What is free of the pieces that are being filled.
+    usual: Range<u64>,
+    rare: Range<u64>,
     emitter: Emitter,
     modes: [Directory; 2],
     faults: Vec<FaultPoint>,
@@ -98,6 +124,8 @@ impl CodeCache {
             memory,
             size,
             top,
+            usual: top..top,
+            rare: top..top,
             emitter: Emitter::new(top),
             modes: Default::default(),
             faults: Vec::new(),
@@ -110,6 +138,8 @@ impl CodeCache {
             memory: self.copy_memory(self.size)?,
             size: self.size,
             top: self.top,
+            usual: self.usual.clone(),
+            rare: self.rare.clone(),
             emitter: Emitter::new(self.top),
             modes: self.modes.clone(),
             faults: self.faults.clone(),
@@ -158,9 +188,11 @@ impl CodeCache {
         let way_in = (reach != Reach::Direct)
             .then(|| self.emit_entry(mode, start, plan.start, plan.entry_needs, None));
         let translation = self.emitter.here().expect(ENCODABLE);
-        let translated =
-            translate(&mut self.emitter, plan, version).map_err(CacheError::Unencodable)?;
-        self.append(start)?;
+        let translated = translate(&mut self.emitter, plan, version, self.rare.start)
+            .map_err(CacheError::Unencodable)?;
+        if !self.append(start, Some(translated.usual_size))? {
+            return self.add(plan, version, reach);
+        }
         self.faults.extend(translated.faults);
         if reach == Reach::Once {
             return Ok(start);
@@ -174,10 +206,10 @@ impl CodeCache {
             if let Some(target) = directory.blocks.get(&link.target) {
                 patch(&self.memory, link.jump_end, target.translation);
             }
-            directory.links.entry(link.target).or_default().push(link.jump_end);
+            directory.links.entry(link.target).or_default().push(Jump::of(&link));
         }
-        for &jump_end in directory.links.get(&plan.start).into_iter().flatten() {
-            patch(&self.memory, jump_end, translation);
+        for jump in directory.links.get(&plan.start).into_iter().flatten() {
+            jump.lead_to(&self.memory, Some(translation));
         }
         if let Some(entry) = way_in {
             self.publish(mode, entry);
@@ -195,7 +227,9 @@ impl CodeCache {
             let translation = block.translation;
             let start = self.begin()?;
             let entry = self.emit_entry(mode, start, ip, needs, Some(translation));
-            self.append(start)?;
+            if !self.append(start, None)? {
+                return self.add_entry(mode, ip);
+            }
             self.publish(mode, entry);
         }
         Ok(())
@@ -223,8 +257,8 @@ impl CodeCache {
                 blocks.extract_if(near, |_, block| block.end > range.start).collect();
             for (ip, _) in stale {
                 self.remove_entry(mode, ip);
-                for &jump_end in self.modes[mode as usize].links.get(&ip).into_iter().flatten() {
-                    patch(&self.memory, jump_end, jump_end);
+                for jump in self.modes[mode as usize].links.get(&ip).into_iter().flatten() {
+                    jump.lead_to(&self.memory, None);
                 }
             }
         }
@@ -232,17 +266,34 @@ impl CodeCache {
 
     /// Points the emitter at free space, and gives its address.
     fn begin(&mut self) -> Result<u64, CacheError> {
-        let address = self.top.next_multiple_of(ALIGNMENT);
+        let address = self.usual.start.next_multiple_of(ALIGNMENT);
         self.emitter.restart(address);
-        if offset(address + HEADROOM) < self.size { Ok(address) } else { Err(CacheError::Full) }
+        if offset(self.top + HEADROOM) < self.size { Ok(address) } else { Err(CacheError::Full) }
     }
 
-    /// Copies in what was emitted for `address`.
-    fn append(&mut self, address: u64) -> Result<(), CacheError> {
+    /// Copies in what was emitted for `address`, of which all but `usual_size` bytes are rare paths.
+    /// If that does not fit, it starts new pieces and says false: the code must be emitted again.
+    fn append(&mut self, address: u64, usual_size: Option<usize>) -> Result<bool, CacheError> {
         let code = self.emitter.finish().map_err(|_| CacheError::Unencodable(0))?;
-        self.memory.write(offset(address), code);
-        self.top = address + code.len() as u64;
-        Ok(())
+        let (usual, rare) = code.split_at(usual_size.unwrap_or(code.len()));
+        let usual_end = address + usual.len() as u64;
+        let rare_end = self.rare.start + rare.len() as u64;
+        let mut fits = true;
+        for (free, end) in [(&mut self.usual, usual_end), (&mut self.rare, rare_end)] {
+            if end > free.end {
+                let start = self.top;
+                self.top += PIECE_SIZE.max(2 * code.len() as u64);
+                *free = start..self.top;
+                fits = false;
+            }
+        }
+        if fits {
+            self.memory.write(offset(address), usual);
+            self.memory.write(offset(self.rare.start), rare);
+            self.usual.start = usual_end;
+            self.rare.start = rare_end;
+        }
+        Ok(fits)
     }
 
     fn emit_entry(

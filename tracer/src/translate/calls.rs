@@ -31,6 +31,8 @@ impl Translator<'_> {
     /// After a `call` has pushed its return address.
     pub fn push_frame(&mut self, return_address: u64) -> Emitted {
         self.free_flags()?;
+        // Ending a stale frame may use up the budget in its slot.
+        self.budget = None;
         let depth = self.scratch()?;
         let full = self.e.label();
         let again = self.e.here()?;
@@ -58,6 +60,8 @@ impl Translator<'_> {
     /// Moves the stack pointer for a `ret`, and ends its frame.
     pub fn pop_frame(&mut self, bytes: i64) -> Emitted {
         self.free_flags()?;
+        // Ending a frame may use up the budget in its slot.
+        self.budget = None;
         let depth = self.scratch_among(!Gpr::RAX.bit())?;
         let done = self.e.label();
         self.e.load(8, depth, state::DEPTH)?;

@@ -3,11 +3,11 @@
 //! Each exit adds the instructions that it retired to the budget. A direct exit is a jump that the
 //! cache patches once its target exists; all others go through the look-up table.
 
-use iced_x86::{ConditionCode as If, OpKind, code_asm::*};
+use iced_x86::{ConditionCode as If, OpKind};
 
 use super::{
     access::Access,
-    block::{Link, Translator, call_routine},
+    block::{Translator, call_routine},
     classify::Form,
     flags::FlagNeeds,
     scratch::FlagsAt,
@@ -15,8 +15,8 @@ use super::{
 };
 use crate::runtime::{
     emitter::{Emitted, Emitter, Gpr},
-    routines::{flags_from_their_slot, look_up, routines},
-    state::{self, Entry, Parked, Tag, home},
+    routines::{OWN_REGISTERS, look_up, routines},
+    state::{self, Entry, Parked, Tag},
 };
 
 /// Where an indirect exit finds its target.
@@ -35,17 +35,16 @@ pub(super) fn entry(
     next: u64,
     block: Option<u64>,
 ) -> Emitted<u64> {
-    match i32::try_from(ip) {
-        Ok(short) => e.cmp(rcx, short)?,
-        Err(_) => {
-            e.mov(rax, ip)?;
-            e.cmp(rcx, rax)?;
-        }
-    }
-    let jump_end = e.patchable_jump(If::ne, Some(next))?;
+    e.constant(Gpr::R9, ip)?;
+    e.compare_registers(8, Gpr::R10, Gpr::R9)?;
+    let jump_end = e.patchable_jump(If::ne, next)?;
     if needs.read != 0 {
-        e.load(8, Gpr::RAX, state::FLAGS)?;
-        e.store(8, state::STASH, Gpr::RAX)?;
+        // After a stamp the thread comes here again, and the flags are to be logged once.
+        e.test_register(Gpr::R11)?;
+        e.jump_if(If::ns, routines().dispatch)?;
+        e.store(8, state::BUDGET, Gpr::R11)?;
+        e.load(8, Gpr::R9, state::FLAGS)?;
+        e.store(8, state::STASH, Gpr::R9)?;
         call_routine(
             e,
             routines().log,
@@ -53,11 +52,6 @@ pub(super) fn entry(
             None,
         )?;
     }
-    if needs.live != 0 {
-        flags_from_their_slot(e)?;
-    }
-    e.load(8, Gpr::RAX, home(0))?;
-    e.load(8, Gpr::RCX, home(1))?;
     block.map_or(Ok(()), |block| e.jump(block))?;
     Ok(jump_end)
 }
@@ -72,7 +66,12 @@ impl Translator<'_> {
             let taken = self.side_exit(Self::exit_to_target);
             return self.e.short_branch(instruction.code(), taken);
         }
-        if instruction.near_branch_target() > instruction.ip() {
+        let target = instruction.near_branch_target();
+        if self.can_branch_straight() {
+            self.prepare_exit(self.index + 1)?;
+            return self.link(instruction.condition_code(), target);
+        }
+        if target > instruction.ip() {
             let taken = self.side_exit(Self::exit_to_target);
             return self.e.jump_if(instruction.condition_code(), taken);
         }
@@ -80,10 +79,20 @@ impl Translator<'_> {
         instruction.negate_condition_code();
         let not_taken = self.e.label();
         self.e.jump_if(instruction.condition_code(), not_taken)?;
-        let displaced = self.displaced;
+        let state = self.state();
         self.exit_to_target()?;
-        self.displaced = displaced;
+        self.restore(state);
         self.e.bind(not_taken).map(drop)
+    }
+
+    /// Whether the step's conditional branch can itself be the jump to the next block, at no cost
+    /// to the path that stays in this one.
+    fn can_branch_straight(&self) -> bool {
+        let step = self.step();
+        let displaced = self.displaced;
+        let is_last = self.index + 1 == self.plan.steps.len();
+        let is_ready = displaced.general == OWN_REGISTERS && displaced.narrow | displaced.wide == 0;
+        step.target_needs.live == 0 && self.loop_head.is_none() && (is_ready || is_last)
     }
 
     pub fn jump_or_call(&mut self) -> Emitted {
@@ -97,7 +106,7 @@ impl Translator<'_> {
         let target = match target {
             Some(Gpr::RSP) => {
                 let copy = self.scratch()?;
-                self.e.mov(copy.q(), rsp)?;
+                self.e.copy_register(copy, Gpr::RSP)?;
                 Some(copy)
             }
             other => other,
@@ -116,16 +125,19 @@ impl Translator<'_> {
 
     pub fn ret(&mut self) -> Emitted {
         let instruction = &self.step().instruction;
-        self.borrow(Gpr::RCX)?;
-        let top = self.address_at(Gpr::RSP, 0)?;
-        self.checked_load(Gpr::RCX, 8, top, Access::LOAD)?;
         let bytes = instruction.stack_pointer_increment().into();
-        if self.plan.policy.follows_calls {
-            self.pop_frame(bytes)?
+        self.borrow(Gpr::R10)?;
+        if self.plan.policy.follows_calls || bytes != 8 {
+            let top = self.address_at(Gpr::RSP, 0)?;
+            self.checked_load(Gpr::R10, 8, top, Access::LOAD)?;
+            match self.plan.policy.follows_calls {
+                true => self.pop_frame(bytes)?,
+                false => self.move_stack(bytes)?,
+            }
         } else {
-            self.move_stack(bytes)?
+            self.pop_register(Gpr::R10)?;
         }
-        self.exit_indirect(Destination::Register(Gpr::RCX))
+        self.exit_indirect(Destination::Register(Gpr::R10))
     }
 
     pub fn syscall(&mut self) -> Emitted {
@@ -136,7 +148,7 @@ impl Translator<'_> {
     /// Leaves the block before this step, and parks the thread at `ip`.
     pub fn park(&mut self, reason: Parked, ip: u64) -> Emitted {
         self.leave_for(Destination::Constant(ip), self.index)?;
-        self.e.mov(eax, reason.number())?;
+        self.e.constant(Gpr::R9, reason.number() as u64)?;
         self.e.jump(routines().park)
     }
 
@@ -154,70 +166,47 @@ impl Translator<'_> {
             // The target's entry logs the flags.
             return self.exit_indirect(Destination::Constant(target));
         }
+        if let Some(head) = self.loop_head.filter(|_| target == self.plan.start) {
+            self.repeat_loop(head)?;
+            return self.exit_for_stamp();
+        }
         if needs.live != 0 {
-            return self.exit_keeping_flags(target);
+            self.taken = (0, 0);
+            self.flags_to_slot()?;
         }
-        let retired = self.index as i32 + 1;
-        match self.loop_head.filter(|_| target == self.plan.start) {
-            Some((head, kept)) => {
-                self.bring_back(!kept.general, !(kept.narrow | kept.wide))?;
-                self.e.add(state::BUDGET.q(), retired)?;
-                self.e.jump_if(If::s, head)?;
-                self.bring_back(u16::MAX, u16::MAX)?;
-            }
-            None => {
-                self.bring_back(u16::MAX, u16::MAX)?;
-                self.e.add(state::BUDGET.q(), retired)?;
-                self.link(If::s, target)?;
-            }
-        }
-        self.dispatch_to(target, routines().dispatch_with_rax)
+        self.prepare_exit(self.index + 1)?;
+        self.link(If::None, target)
     }
 
-    fn exit_keeping_flags(&mut self, target: u64) -> Emitted {
-        self.borrow(Gpr::RAX)?;
-        self.flags_to_slot()?;
-        self.bring_back(!Gpr::RAX.bit(), u16::MAX)?;
-        self.e.add(state::BUDGET.q(), self.index as i32 + 1)?;
-        let stamp_due = self.e.label();
-        self.e.jump_if(If::ns, stamp_due)?;
-        flags_from_their_slot(self.e)?;
-        self.bring_back(u16::MAX, 0)?;
-        self.link(If::None, target)?;
-        self.e.bind(stamp_due)?;
-        self.dispatch_to(target, routines().dispatch)
+    /// Leaves a loop from its head.
+    fn exit_for_stamp(&mut self) -> Emitted {
+        self.prepare_exit(0)?;
+        self.e.constant(Gpr::R10, self.plan.start)?;
+        self.e.jump(routines().dispatch)
     }
 
-    fn link(&mut self, condition: If, target: u64) -> Emitted {
-        let jump_end = self.e.patchable_jump(condition, None)?;
-        self.links.push(Link { target, jump_end });
-        Ok(())
-    }
-
-    fn dispatch_to(&mut self, target: u64, routine: u64) -> Emitted {
-        self.e.store(8, home(1), Gpr::RCX)?;
-        self.e.constant(Gpr::RCX, target)?;
-        self.e.jump(routine)
+    /// Puts the registers as the next block expects them. It keeps the flags.
+    fn prepare_exit(&mut self, retired: usize) -> Emitted {
+        self.displace(OWN_REGISTERS)?;
+        self.budget_to_register(Gpr::R11, retired)?;
+        self.bring_back(!OWN_REGISTERS, u16::MAX)
     }
 
     fn exit_indirect(&mut self, destination: Destination) -> Emitted {
         self.leave_for(destination, self.index + 1)?;
-        self.e.jump_if(If::ns, routines().dispatch)?;
         look_up(self.e, Some(self.plan.policy.mode))
     }
 
-    /// Sets up the dispatch convention, then adds `retired` to the budget, which sets the flags.
+    /// Sets up the dispatch convention.
     fn leave_for(&mut self, destination: Destination, retired: usize) -> Emitted {
-        self.borrow(Gpr::RAX)?;
-        self.borrow(Gpr::RCX)?;
-        match destination {
-            Destination::Constant(ip) => self.e.constant(Gpr::RCX, ip)?,
-            Destination::Register(Gpr::RCX) => {}
-            Destination::Register(register) => self.e.mov(rcx, register.q())?,
-        }
         self.flags_to_slot()?;
         self.displaced.flags = FlagsAt::Slot;
-        self.bring_back(!(Gpr::RAX.bit() | Gpr::RCX.bit()), u16::MAX)?;
-        self.e.add(state::BUDGET.q(), retired as i32)
+        self.borrow(Gpr::R10)?;
+        match destination {
+            Destination::Constant(ip) => self.e.constant(Gpr::R10, ip)?,
+            Destination::Register(Gpr::R10) => {}
+            Destination::Register(register) => self.e.copy_register(Gpr::R10, register)?,
+        }
+        self.prepare_exit(retired)
     }
 }

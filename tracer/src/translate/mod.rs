@@ -5,6 +5,7 @@
 
 mod access;
 mod block;
+mod budget;
 mod cache;
 mod calls;
 mod captured;
@@ -12,8 +13,10 @@ mod classify;
 mod control;
 mod flags;
 mod lanes;
+mod loops;
 mod plan;
 mod scratch;
+mod shortcuts;
 mod stack;
 mod strings;
 #[cfg(test)]

@@ -13,6 +13,7 @@ use super::{
     cache::Reach,
     classify::{Form, Policy, classify, register_bits, writes},
     flags::{self, FlagEffect, FlagNeeds, Lookahead},
+    shortcuts,
 };
 
 use crate::runtime::Mode;
@@ -72,6 +73,10 @@ pub struct PlannedInstruction {
     /// Whether it reads or writes memory.
     pub(super) has_access: bool,
     pub(super) may_store: bool,
+    /// Whether it is a store to a place that the block has read, with no store since.
+    pub(super) overwrites_what_was_read: bool,
+    /// The index of the comparison that set the flags before it, if that can be run again.
+    pub(super) comparison: Option<u8>,
     pub(super) flags: FlagEffect,
     pub(super) live_before: u32,
     pub(super) live_after: u32,
@@ -201,6 +206,8 @@ pub fn plan(
             }
         };
         step.undefined_after = if records { undefined } else { 0 };
+        step.overwrites_what_was_read = shortcuts::overwrites_what_was_read(&step, &steps);
+        step.comparison = shortcuts::repeatable_comparison(&step, &steps);
         let target = step.direct_target();
         if let Some(target) = target {
             step.target_needs = lookahead.needs(code, region, target);
@@ -300,6 +307,8 @@ fn decode_step(
         vectors,
         has_access: !info.used_memory().is_empty(),
         may_store: info.used_memory().iter().any(|used| writes(used.access())),
+        overwrites_what_was_read: false,
+        comparison: None,
         live_before: 0,
         live_after: 0,
         undefined_after: 0,

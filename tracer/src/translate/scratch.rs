@@ -4,18 +4,13 @@
 //! block ends, so neighbouring checks share one spill. Nothing is ever thrown away, so a fault
 //! handler sees every register as it should be. Only flags that are dead may differ.
 
-use iced_x86::{Register, code_asm::al};
-use rewake_formats::trace::AccessKind;
+use iced_x86::Register;
 
-use super::{
-    block::Translator,
-    classify::{Form, is_legacy},
-    plan::PlannedInstruction,
-};
+use super::{block::Translator, classify::is_legacy, plan::PlannedInstruction};
 use crate::{
     runtime::{
         emitter::{Emitted, Gpr},
-        routines::flags_from_their_slot,
+        routines::{flags_from_their_slot, flags_to_their_slot},
         state::{self, home, vector_home},
     },
     sys::host,
@@ -62,7 +57,7 @@ pub(super) fn vector(number: u8, size: usize) -> Register {
 /// Of the registers in `free`, the one that the steps leave alone for longest.
 fn longest_unused(mut free: u16, uses: impl Iterator<Item = u16>) -> u8 {
     for used in uses {
-        if free & !used == 0 {
+        if free.is_power_of_two() || free & !used == 0 {
             break;
         }
         free &= !used;
@@ -79,8 +74,10 @@ impl Translator<'_> {
     pub fn scratch_among(&mut self, allowed: u16) -> Emitted<Gpr> {
         let free = allowed & !(self.step().uses | self.taken.0 | self.reserved | Gpr::RSP.bit());
         let spilled = free & self.displaced.general;
+        let choices = [spilled & !self.zero & !self.budget_bit(), spilled & !self.zero, spilled];
+        let best = choices.into_iter().find(|&choice| choice != 0).unwrap_or(free);
         let uses = self.plan.steps[self.index..].iter().map(|step| step.uses);
-        let register = Gpr(longest_unused(if spilled == 0 { free } else { spilled }, uses));
+        let register = Gpr(longest_unused(best, uses));
         self.borrow(register)?;
         Ok(register)
     }
@@ -88,12 +85,49 @@ impl Translator<'_> {
     /// Puts a register's value in its slot, and reserves it for this step. It keeps the value too,
     /// unless it was displaced already.
     pub fn borrow(&mut self, register: Gpr) -> Emitted {
-        if self.displaced.general & register.bit() == 0 {
-            self.e.store(8, home(register.0), register)?;
-        }
-        self.displaced.general |= register.bit();
+        self.displace(register.bit())?;
+        self.give_up(register.bit());
         self.taken.0 |= register.bit();
         Ok(())
+    }
+
+    /// Notes that these registers are about to hold something else.
+    pub fn give_up(&mut self, registers: u16) {
+        self.budget.take_if(|budget| budget.register.bit() & registers != 0);
+        self.zero &= !registers;
+    }
+
+    /// A scratch register that holds 0, among those that are `allowed`.
+    pub fn zero_among(&mut self, allowed: u16) -> Emitted<Gpr> {
+        if let Some(register) = Gpr::each(self.zero & allowed).next() {
+            self.taken.0 |= register.bit();
+            return Ok(register);
+        }
+        let register = self.scratch_among(allowed)?;
+        match self.has_flags_to_keep() {
+            true => self.e.constant(register, 0)?,
+            false => self.e.clear(register)?,
+        }
+        self.zero |= register.bit();
+        Ok(register)
+    }
+
+    /// Makes the slots hold these registers' values.
+    pub fn displace(&mut self, registers: u16) -> Emitted {
+        for register in Gpr::each(registers & !self.displaced.general & !self.unchanged) {
+            self.e.store(8, home(register.0), register)?;
+        }
+        self.displaced.general |= registers;
+        Ok(())
+    }
+
+    /// Gives the step the registers that it reads.
+    pub fn prepare_registers(&mut self) -> Emitted {
+        let step = self.step();
+        self.give_up(step.uses);
+        self.unchanged |= self.displaced.general & step.needs;
+        self.unchanged &= !step.writes;
+        self.bring_back(step.needs, step.vectors)
     }
 
     /// A vector register of `size` bytes, for instructions in the step's own encoding: mixing SSE
@@ -109,7 +143,7 @@ impl Translator<'_> {
         Ok(vector(number, size))
     }
 
-    fn borrow_vector(&mut self, number: u8, legacy: bool) -> Emitted {
+    pub fn borrow_vector(&mut self, number: u8, legacy: bool) -> Emitted {
         let mut new = Displaced::default();
         let (all, added) = match legacy {
             true => (&mut self.displaced.narrow, &mut new.narrow),
@@ -137,6 +171,7 @@ impl Translator<'_> {
                 self.e.load_vector(size == 16, vector(number, size), vector_home(number))?;
             }
         }
+        self.give_up(general);
         self.displaced.general &= !general;
         self.displaced.narrow &= !vectors;
         self.displaced.wide &= !vectors;
@@ -151,22 +186,28 @@ impl Translator<'_> {
 
     /// Runs `body` with rax at its disposal.
     fn with_rax(&mut self, body: impl FnOnce(&mut Self) -> Emitted) -> Emitted {
-        if (self.step().uses | self.taken.0) & Gpr::RAX.bit() == 0 {
-            self.borrow(Gpr::RAX)?;
-            self.taken.0 &= !Gpr::RAX.bit();
-            return body(self);
+        let busy = self.step().uses | self.taken.0 | self.budget_bit();
+        let spare = Gpr::each(self.displaced.general & !busy).next();
+        self.give_up(spare.map_or(0, Gpr::bit));
+        match spare {
+            Some(Gpr::RAX) => body(self),
+            Some(spare) => {
+                self.e.copy_register(spare, Gpr::RAX)?;
+                body(self)?;
+                self.e.copy_register(Gpr::RAX, spare)
+            }
+            None => {
+                self.e.store(8, state::SPARE, Gpr::RAX)?;
+                body(self)?;
+                self.e.load(8, Gpr::RAX, state::SPARE)
+            }
         }
-        self.e.store(8, state::SPARE, Gpr::RAX)?;
-        body(self)?;
-        self.e.load(8, Gpr::RAX, state::SPARE)
     }
 
-    /// Copies the flags to their slot through rax, which must be free, unless they are there.
+    /// Copies the flags to their slot, unless they are there.
     pub fn flags_to_slot(&mut self) -> Emitted {
         if self.displaced.flags == FlagsAt::Register {
-            self.e.lahf()?;
-            self.e.seto(al)?;
-            self.e.store(4, state::FLAGS, Gpr::RAX)?;
+            self.with_rax(|t| flags_to_their_slot(t.e))?;
             self.displaced.flags = FlagsAt::Both;
         }
         Ok(())
@@ -174,13 +215,32 @@ impl Translator<'_> {
 
     /// Lets generated code clobber the flags.
     pub fn free_flags(&mut self) -> Emitted {
-        if self.live != 0 && self.displaced.flags == FlagsAt::Register {
-            self.with_rax(Self::flags_to_slot)?;
+        if self.live != 0 {
+            self.flags_to_slot()?;
         }
         if self.displaced.flags == FlagsAt::Both {
             self.displaced.flags = FlagsAt::Slot;
         }
         Ok(())
+    }
+
+    /// Whether the flags register is taken to hold flags that may be read.
+    fn has_flags_to_keep(&self) -> bool {
+        self.live != 0 && self.displaced.flags != FlagsAt::Slot
+    }
+
+    /// Lets `body`, which cannot fault, clobber the flags.
+    pub fn clobbering_flags(&mut self, body: impl FnOnce(&mut Self) -> Emitted) -> Emitted {
+        let comparison = self.step().comparison.map(|index| &self.plan.steps[usize::from(index)]);
+        let has_its_registers =
+            |step: &&PlannedInstruction| step.uses & self.displaced.general == 0;
+        let is_due = self.has_flags_to_keep() && self.step().flags.changed == 0;
+        let Some(comparison) = comparison.filter(has_its_registers).filter(|_| is_due) else {
+            self.free_flags()?;
+            return body(self);
+        };
+        body(self)?;
+        self.e.copy(comparison.encoding())
     }
 
     pub fn flags_to_register(&mut self) -> Emitted {
@@ -205,41 +265,5 @@ impl Translator<'_> {
             self.displaced.flags = FlagsAt::Register;
             self.live = self.step().live_after;
         }
-    }
-
-    /// If the block branches back to its own start, borrows scratch registers once, before the loop.
-    pub fn prepare_loop(&mut self) -> Emitted {
-        let steps = &self.plan.steps;
-        let loops = |last: &PlannedInstruction| {
-            last.form != Form::Call && last.direct_target() == Some(self.plan.start)
-        };
-        if !steps.last().is_some_and(loops) || self.plan.entry_needs.live != 0 {
-            return Ok(());
-        }
-        let mut general = 0;
-        let mut legacy = 0;
-        let mut wide = 0;
-        for step in steps {
-            match step.form {
-                Form::Access(_, 16) if is_legacy(&step.instruction) => legacy = 2,
-                Form::Access(_, 16 | 32) => wide = 1,
-                Form::Access(AccessKind::Load, _) if step.loads_in_place() => {}
-                Form::Access(..) | Form::Push => general = 1,
-                _ => {}
-            }
-        }
-        if self.plan.policy.masks_addresses && steps.iter().any(|step| step.has_access) {
-            general += 1;
-        }
-        let unused = !steps.iter().fold(Gpr::RSP.bit(), |used, step| used | step.uses);
-        for register in Gpr::each(unused).take(general) {
-            self.borrow(register)?;
-        }
-        let unused = !steps.iter().fold(0, |used, step| used | step.vectors);
-        for (count, Gpr(number)) in Gpr::each(unused).take(legacy + wide).enumerate() {
-            self.borrow_vector(number, count < legacy)?;
-        }
-        self.loop_head = Some((self.e.here()?, self.displaced));
-        Ok(())
     }
 }

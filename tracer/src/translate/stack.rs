@@ -1,9 +1,9 @@
 //! `push`, `pop` and `leave`. The stack pointer moves last, so that a fault finds it unchanged.
 
-use iced_x86::{Code, Instruction, OpKind, Register};
+use iced_x86::{MemoryOperand, OpKind, Register};
 
 use super::{
-    access::Access,
+    access::{Access, Address},
     block::{Recovery, Translator},
 };
 use crate::runtime::emitter::{Emitted, Gpr};
@@ -43,41 +43,33 @@ impl Translator<'_> {
         if self.records() {
             self.checked_load(old, 8, slot, access)?;
         }
-        let store = |to| match value {
-            Pushed::Register(register) => {
-                Instruction::with2(Code::Mov_rm64_r64, to, register.sized(8))
-            }
-            Pushed::Constant(constant) => match i32::try_from(constant as i64) {
-                Ok(short) => Instruction::with2(Code::Mov_rm64_imm32, to, short),
-                Err(_) => Instruction::with2(Code::Mov_rm64_r64, to, old.sized(8)),
-            },
+        let register = match value {
+            Pushed::Register(Gpr::RSP) => self.e.copy_register(old, Gpr::RSP).map(|()| old)?,
+            Pushed::Register(register) => register,
+            Pushed::Constant(constant) => self.e.constant(old, constant).map(|()| old)?,
         };
-        if let Pushed::Constant(constant) = value
-            && i32::try_from(constant as i64).is_err()
-        {
-            self.e.constant(old, constant)?;
-        }
         self.may_fault(Recovery::Deliver { accesses: access.second.into() })?;
-        self.e.add_instruction(store(slot.real)?)?;
-        if self.records() {
-            self.e.add_instruction(store(slot.mirror)?)?;
-        }
+        self.e.push_register(register)?;
         self.taken.0 &= !old.bit();
-        self.move_stack(-8)
+        if self.records() { self.e.store(8, mirror_after_move(slot, -8), register) } else { Ok(()) }
+    }
+
+    /// Pops into a register other than rsp, and checks the value.
+    pub fn pop_register(&mut self, value: Gpr) -> Emitted {
+        let top = self.address_at(Gpr::RSP, 0)?;
+        self.may_fault(Access::LOAD.recovery())?;
+        self.e.pop_register(value)?;
+        self.retired();
+        self.check_value(value, 8, mirror_after_move(top, 8), Access::LOAD)
     }
 
     pub fn pop(&mut self) -> Emitted {
         let instruction = &self.step().instruction;
-        let top = self.address_at(Gpr::RSP, 0)?;
         if instruction.op0_kind() == OpKind::Register && instruction.op0_register() != Register::RSP
         {
-            let value = Gpr::of(instruction.op0_register());
-            self.may_fault(Access::LOAD.recovery())?;
-            self.e.load(8, value, top.real)?;
-            self.retired();
-            self.check_value(value, 8, top.mirror, Access::LOAD)?;
-            return self.move_stack(8);
+            return self.pop_register(Gpr::of(instruction.op0_register()));
         }
+        let top = self.address_at(Gpr::RSP, 0)?;
         let value = self.scratch()?;
         self.checked_load(value, 8, top, Access::LOAD)?;
         if instruction.op0_kind() == OpKind::Register {
@@ -106,4 +98,11 @@ impl Translator<'_> {
     pub fn move_stack(&mut self, bytes: i64) -> Emitted {
         self.e.load_address(Gpr::RSP, Gpr::RSP.at(bytes))
     }
+}
+
+/// The place in the mirror for a slot of the stack, once the stack pointer has moved by `bytes`.
+fn mirror_after_move(slot: Address, bytes: i64) -> MemoryOperand {
+    let follows_stack = slot.mirror.base == Register::ESP;
+    let displacement = slot.mirror.displacement - if follows_stack { bytes } else { 0 };
+    MemoryOperand { displacement, ..slot.mirror }
 }

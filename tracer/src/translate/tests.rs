@@ -23,7 +23,11 @@ fn translated(mut code: &[u8], policy: Policy) -> Option<(BlockPlan, Vec<Instruc
     let plan = plan(&mut code, &mut Lookahead::default(), policy, (&region, START), 1);
     let instruction = plan.steps.first()?.instruction;
     let mut emitter = Emitter::new(CACHE_ADDRESS);
-    assert!(translate(&mut emitter, &plan, 0).is_ok(), "{:?} {code:02x?}", instruction.code());
+    assert!(
+        translate(&mut emitter, &plan, 0, CACHE_ADDRESS + (1 << 20)).is_ok(),
+        "{:?} {code:02x?}",
+        instruction.code()
+    );
     Some((plan, Decoder::new(64, emitter.finish().unwrap(), 0).into_iter().collect()))
 }
 
