@@ -3,14 +3,14 @@
 use std::{
     collections::BTreeMap,
     ops::Range,
-    sync::mpsc::{Receiver, RecvTimeoutError},
+    sync::mpsc::{Receiver, RecvTimeoutError, Sender},
     time::{Duration, Instant},
 };
 
 use rewake_formats::trace::{Metadata, ModuleId, MoreSymbols};
-use rustc_hash::FxHashSet;
 
-use super::{Instruction, Output};
+use super::{Output, code::NewCode};
+use crate::address_map::AddressMap;
 use crate::symbols::{DebugInfo, ModuleFile, SourceFiles};
 
 /// How long code waits for its lines: long enough to batch, short enough for a trace that gets cut.
@@ -23,12 +23,11 @@ pub enum Request {
 }
 
 impl Request {
-    pub fn for_code<'a>(code: impl Iterator<Item = &'a Instruction>) -> Self {
-        let range = |instruction: &Instruction| {
-            let (module, address) = instruction.in_module()?;
-            Some((module, address..address.saturating_add(instruction.length.into())))
+    pub fn for_code(code: &[NewCode]) -> Self {
+        let range = |(module, address, encoding): (ModuleId, u64, &[u8])| {
+            (module, address..address.saturating_add(encoding.len() as u64))
         };
-        Self::Code(code.filter_map(range).collect())
+        Self::Code(code.iter().flat_map(NewCode::in_module).map(range).collect())
     }
 }
 
@@ -36,11 +35,12 @@ impl Request {
 struct Source {
     debug: DebugInfo,
     files: SourceFiles,
-    seen: FxHashSet<u64>,
+    seen: AddressMap<()>,
     waiting: Vec<Range<u64>>,
 }
 
-pub fn serve(requests: &Receiver<Request>, output: &Output) {
+/// `running` is dropped when all lines are written, before the time that freeing DWARF takes.
+pub fn serve(requests: &Receiver<Request>, output: Output, running: Sender<()>) {
     let mut unopened = BTreeMap::new();
     let mut sources = BTreeMap::new();
     let mut due = Instant::now() + BATCH_TIME;
@@ -61,25 +61,28 @@ pub fn serve(requests: &Receiver<Request>, output: &Output) {
                             Source {
                                 files: SourceFiles::new(debug.built),
                                 debug,
-                                seen: FxHashSet::default(),
+                                seen: AddressMap::default(),
                                 waiting: vec![],
                             },
                         );
                     }
-                    if let Some(source) = sources.get_mut(&module)
-                        && source.seen.insert(range.start)
+                    if let Some(Source { seen, waiting, .. }) = sources.get_mut(&module)
+                        && !seen.contains(range.start)
                     {
-                        source.waiting.push(range);
+                        seen.get_or_insert_with(range.start, || ());
+                        waiting.push(range);
                     }
                 }
             }
             Err(RecvTimeoutError::Timeout) => {
-                write_lines(&mut sources, output);
+                write_lines(&mut sources, &output);
                 due = Instant::now() + BATCH_TIME;
             }
-            Err(RecvTimeoutError::Disconnected) => return write_lines(&mut sources, output),
+            Err(RecvTimeoutError::Disconnected) => break,
         }
     }
+    write_lines(&mut sources, &output);
+    drop((output, running));
 }
 
 fn write_lines(sources: &mut BTreeMap<ModuleId, Source>, output: &Output) {

@@ -6,7 +6,6 @@ use std::{
     collections::BTreeMap,
     fs::File,
     io,
-    ops::{Deref, DerefMut},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -15,24 +14,26 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-use parking_lot::{Mutex, MutexGuard};
-use rewake_formats::trace::{Chunk, CodeRuns, Header, Metadata, ModuleId, SpaceId, TraceWriter};
+use parking_lot::Mutex;
+use rewake_formats::trace::{
+    Chunk, CodeRun, CodeRuns, Header, Metadata, ModuleId, SpaceId, TraceWriter,
+};
 
 use super::{
-    code::{Versioned, into_runs},
+    code::{NewCode, joined},
     lines::{self, Request},
     reuse::History,
 };
 use crate::{symbols::ModuleFile, sys::host};
 
 const QUEUE_LENGTH: usize = 16;
-/// Code is written at the latest when this many instructions wait.
-const MAX_WAITING: usize = 1 << 18;
+/// Code is written at the latest when this many runs of instructions wait.
+const MAX_WAITING: usize = 1 << 16;
 
 enum Message {
     Metadata(Metadata),
     Module(ModuleId, Box<ModuleFile>),
-    Code(Vec<Versioned>),
+    Code(Vec<NewCode>),
     /// Addresses in modules whose lines are needed, though their code may never be recorded.
     Places(Vec<(ModuleId, u64)>),
     Chunk(Chunk),
@@ -46,42 +47,16 @@ pub struct Output {
     queue: SyncSender<Message>,
     failed: Arc<AtomicBool>,
     /// Code that has not been queued: waking the writer costs more than translating a block.
-    code: Arc<Mutex<Vec<Versioned>>>,
+    code: Arc<Mutex<Vec<NewCode>>>,
     history: Arc<Mutex<History>>,
-}
-
-/// The code that has not been queued. What is added to it enters the history when this is dropped.
-pub struct UnsentCode<'o> {
-    code: MutexGuard<'o, Vec<Versioned>>,
-    known: usize,
-    history: &'o Mutex<History>,
-}
-
-impl Deref for UnsentCode<'_> {
-    type Target = Vec<Versioned>;
-
-    fn deref(&self) -> &Self::Target {
-        &self.code
-    }
-}
-
-impl DerefMut for UnsentCode<'_> {
-    fn deref_mut(&mut self) -> &mut Self::Target {
-        &mut self.code
-    }
-}
-
-impl Drop for UnsentCode<'_> {
-    fn drop(&mut self) {
-        self.history.lock().add_code(&self.code[self.known..]);
-    }
 }
 
 /// The threads behind an [`Output`].
 pub struct Writer {
     output: Output,
     writing: JoinHandle<Written>,
-    finding_lines: JoinHandle<()>,
+    /// It is disconnected once all lines are written.
+    finding_lines: Receiver<()>,
 }
 
 /// What got into the file.
@@ -103,8 +78,8 @@ impl Output {
         let failed = output.failed.clone();
         let sink = Sink { trace, code: BTreeMap::new(), lines: Some(requests), instructions: 0 };
         let writing = thread::Builder::new().spawn(move || sink.run(&messages, &failed))?;
-        let finding_lines =
-            thread::Builder::new().spawn(move || lines::serve(&requested, &for_lines))?;
+        let (running, finding_lines) = mpsc::channel();
+        thread::Builder::new().spawn(move || lines::serve(&requested, for_lines, running))?;
         Ok((output.clone(), Writer { output, writing, finding_lines }))
     }
 
@@ -130,10 +105,10 @@ impl Output {
         self.send(Message::Places(places));
     }
 
-    /// Where to add instructions, before any thread can run them.
-    pub fn code(&self) -> UnsentCode<'_> {
-        let code = self.code.lock();
-        UnsentCode { known: code.len(), code, history: &self.history }
+    /// Adds instructions, before any thread can run them.
+    pub fn code(&self, code: NewCode) {
+        self.history.lock().add_code(&code);
+        self.code.lock().push(code);
     }
 
     /// Queues the code so far. Any other frame does that too, before itself.
@@ -163,7 +138,7 @@ impl Writer {
             self.output.metadata(Metadata::Symbols(symbols));
         }
         // DWARF that makes its parser panic costs only lines.
-        let _ = self.finding_lines.join();
+        let _ = self.finding_lines.recv();
         self.output.metadata(Metadata::Clock(host::clock_tie()));
         drop(self.output);
         self.writing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
@@ -173,7 +148,7 @@ impl Writer {
 struct Sink {
     trace: TraceWriter<File>,
     /// Code waits here, because it compresses well only in bulk.
-    code: BTreeMap<SpaceId, Vec<Versioned>>,
+    code: BTreeMap<SpaceId, Vec<CodeRun>>,
     lines: Option<Sender<Request>>,
     instructions: u64,
 }
@@ -215,11 +190,10 @@ impl Sink {
                 Ok(())
             }
             Message::Code(code) => {
-                self.request(Request::for_code(code.iter().map(|code| &code.instruction)));
-                code.into_iter().try_for_each(|code| {
-                    let space = code.space;
-                    let waiting = self.code.entry(code.space).or_default();
-                    waiting.push(code);
+                self.request(Request::for_code(&code));
+                code.into_iter().try_for_each(|NewCode { space, run }| {
+                    let waiting = self.code.entry(space).or_default();
+                    waiting.push(run);
                     if waiting.len() < MAX_WAITING { Ok(()) } else { self.write_code(space) }
                 })
             }
@@ -244,7 +218,7 @@ impl Sink {
     }
 
     fn write_code(&mut self, space: SpaceId) -> io::Result<()> {
-        let Some(runs) = self.code.remove(&space).map(into_runs) else { return Ok(()) };
+        let Some(runs) = self.code.remove(&space).map(joined) else { return Ok(()) };
         self.trace.metadata(&Metadata::Code(CodeRuns { space, runs }))
     }
 

@@ -13,7 +13,7 @@ use rewake_formats::trace::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    code::Versioned,
+    code::NewCode,
     perf_map::{self, Line},
 };
 use crate::symbols::RangeIndex;
@@ -72,19 +72,18 @@ impl History {
     }
 
     /// Notes instructions of one space that are about to run for the first time.
-    pub fn add_code(&mut self, code: &[Versioned]) {
-        let mut map_size = None;
-        for Versioned { space, instruction, .. } in code {
-            if let Some((module, address)) = instruction.in_module()
-                && self.is_generated.get(module.index()) == Some(&true)
-                && let Some(&pid) = self.pids.get(space)
-            {
-                let size = || fs::symlink_metadata(perf_map::path(pid)).map_or(0, |map| map.len());
-                let map_size = *map_size.get_or_insert_with(size);
-                let length = instruction.length;
-                let mut bytes = instruction.bytes;
-                bytes[length.into()..].fill(0);
-                let instruction = Generated { module, address, length, bytes };
+    pub fn add_code(&mut self, code: &NewCode) {
+        let is_generated =
+            |(module, _): (ModuleId, u64)| self.is_generated.get(module.index()) == Some(&true);
+        if code.run.module.is_some_and(is_generated)
+            && let Some(&pid) = self.pids.get(&code.space)
+        {
+            let map_size = fs::symlink_metadata(perf_map::path(pid)).map_or(0, |map| map.len());
+            for (module, address, encoding) in code.in_module() {
+                let mut bytes = [0; MAX_INSTRUCTION];
+                bytes[..encoding.len()].copy_from_slice(encoding);
+                let instruction =
+                    Generated { module, address, length: encoding.len() as u8, bytes };
                 self.sightings.push(Sighting { instruction, pid, map_size });
             }
         }

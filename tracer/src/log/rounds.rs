@@ -125,7 +125,7 @@ impl SpaceLog {
 
     /// The digest of a stopped thread's registers and mirror.
     pub fn digest(&self, area: &Area, registers: &Registers) -> io::Result<u64> {
-        const BATCH: usize = 64;
+        const BATCH: usize = 16;
         let mut digest = SegmentDigest::new(registers);
         let mut buffer = vec![[0; MIRROR_PAGE]; BATCH];
         let page = MIRROR_PAGE as u64;

@@ -8,7 +8,7 @@ use rewake_formats::trace::{
 
 use super::{
     Handled, StopError, Supervisor,
-    code::SpaceCode,
+    code::{Run, SpaceCode},
     inject::{Injector, no_shared_memory, run_to_syscall_stop},
     mappings::{self, Mappings},
     rights,
@@ -276,6 +276,9 @@ impl Supervisor<'_> {
             }
             self.add_mapping(&space, tid, mapping, None);
         }
+        // Linux puts the program below its interpreter.
+        let program = space.mappings.borrow().iter().find_map(|mapping| mapping.module);
+        space.run.replace(program.map(|(module, _)| Run::of(module)));
         Ok(space)
     }
 

@@ -88,6 +88,7 @@ struct Supervisor<'a> {
     released: FxHashSet<ProcessId>,
     counts: lifecycle::Counts,
     writers: rewrites::Writers,
+    habits: code::Habits,
     windows: &'a Windows,
     /// The counts of the threads that are gone.
     ended: windows::Totals,
@@ -120,6 +121,7 @@ pub fn supervise(
         released: FxHashSet::default(),
         counts: lifecycle::Counts::default(),
         writers: rewrites::Writers::default(),
+        habits: code::Habits::default(),
         policy: Policy {
             native_cpu: options.native_cpu,
             capture_all: options.capture_all,
@@ -315,6 +317,7 @@ impl Supervisor<'_> {
         if thread.is_leaving {
             return self.release(thread, None);
         }
+        thread.space.code.borrow_mut().cache.prepare_table(thread.window.mode);
         thread.log_progress()?;
         if thread.window.mode == Mode::Recording && thread.round != thread.space.log.round() {
             thread.end_segment(EndReason::KeyFrame)?;

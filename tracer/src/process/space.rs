@@ -9,7 +9,11 @@ use std::{
 use rewake_formats::trace::{Layout, Metadata, ModuleId, SpaceId};
 
 use super::{
-    Handled, areas::Areas, code::SpaceCode, inject::Injector, mappings::Mappings,
+    Handled,
+    areas::Areas,
+    code::{Run, SpaceCode},
+    inject::Injector,
+    mappings::Mappings,
     windows::SpaceWindow,
 };
 use crate::{
@@ -26,6 +30,8 @@ pub struct Space {
     pub log: Arc<SpaceLog>,
     pub mappings: RefCell<Mappings>,
     pub code: RefCell<SpaceCode>,
+    /// None for a forked child, which has its parent's code.
+    pub run: RefCell<Option<Run>>,
     /// The module for code that is in no ELF file.
     pub generated: Cell<Option<ModuleId>>,
     /// The thread that is changing the mappings or copying them. Others wait, so that the recorder
@@ -55,6 +61,7 @@ impl Space {
             log,
             mappings: RefCell::new(mappings),
             code: RefCell::new(code),
+            run: RefCell::default(),
             generated: Cell::new(None),
             changed_by: Cell::new(None),
             window: Cell::default(),

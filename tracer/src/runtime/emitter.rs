@@ -105,6 +105,24 @@ pub struct Emitter {
     bytes: Vec<u8>,
     labels: Vec<u64>,
     fixups: Vec<Fixup>,
+    pub relocations: Relocations,
+}
+
+/// Where emitted code depends on the address at which the program's code is loaded.
+#[derive(Clone, Default)]
+pub struct Relocations {
+    /// The place and size of each of the program's addresses, or of its low half.
+    pub fields: Vec<(u64, usize)>,
+    /// Whether it also depends on it in other ways.
+    pub is_pinned: bool,
+}
+
+/// Adds to the value in one of those fields.
+pub fn relocate(field: &mut [u8], shift: u64) {
+    let mut value = [0; 8];
+    value[..field.len()].copy_from_slice(field);
+    let moved = u64::from_le_bytes(value).wrapping_add(shift);
+    field.copy_from_slice(&moved.to_le_bytes()[..field.len()]);
 }
 
 /// A jump to a label.
@@ -129,12 +147,24 @@ impl DerefMut for Emitter {
     }
 }
 
+/// Whether an operand is a 32-bit constant, as the place in the mirror is for one relative to rip.
+fn is_low_half(registers: [Register; 2], displacement_size: u32) -> bool {
+    registers == [Register::None; 2] && displacement_size == 4
+}
+
 impl Emitter {
     pub fn new(start: u64) -> Self {
         let pending = CodeAssembler::new(64).expect("a valid bitness");
         let encoder = Encoder::new(64);
-        let origin = start;
-        Self { pending, encoder, origin, bytes: Vec::new(), labels: Vec::new(), fixups: Vec::new() }
+        Self {
+            pending,
+            encoder,
+            origin: start,
+            bytes: Vec::new(),
+            labels: Vec::new(),
+            fixups: Vec::new(),
+            relocations: Relocations::default(),
+        }
     }
 
     /// Starts afresh at another address, with the same buffers.
@@ -144,6 +174,8 @@ impl Emitter {
         self.bytes.clear();
         self.labels.clear();
         self.fixups.clear();
+        self.relocations.fields.clear();
+        self.relocations.is_pinned = false;
     }
 
     /// Goes on at another address, and says how many bytes came before.
@@ -172,7 +204,13 @@ impl Emitter {
         let mut address = self.origin + self.bytes.len() as u64;
         self.encoder.set_buffer(std::mem::take(&mut self.bytes));
         for instruction in self.pending.instructions() {
-            address += self.encoder.encode(instruction, address)? as u64;
+            let size = self.encoder.encode(instruction, address)?;
+            let registers = [instruction.memory_base(), instruction.memory_index()];
+            if is_low_half(registers, instruction.memory_displ_size()) {
+                let offset = self.encoder.get_constant_offsets().displacement_offset();
+                self.relocations.fields.push((address + offset as u64, 4));
+            }
+            address += size as u64;
         }
         self.bytes = self.encoder.take_buffer();
         self.pending.reset();
@@ -247,7 +285,15 @@ impl Emitter {
     }
 
     fn with_memory(&mut self, opcode: Opcode, register: Gpr, operand: MemoryOperand) -> Emitted {
-        self.out().map(|out| opcode.with_memory(out, register.0, &operand))
+        opcode.with_memory(self.out()?, register.0, &operand);
+        if is_low_half([operand.base, operand.index], operand.displ_size) {
+            self.relocate_last(4);
+        }
+        Ok(())
+    }
+
+    fn relocate_last(&mut self, size: usize) {
+        self.relocations.fields.push((self.origin + (self.bytes.len() - size) as u64, size));
     }
 
     /// Loads 1, 2, 4 or 8 bytes, zero-extended.
@@ -302,6 +348,16 @@ impl Emitter {
     /// Sets a register without touching the flags.
     pub fn constant(&mut self, to: Gpr, value: u64) -> Emitted {
         self.out().map(|out| encoding::constant(out, to.0, value))
+    }
+
+    /// The same, for an address that moves with the program's code.
+    pub fn program_address(&mut self, to: Gpr, address: u64) -> Emitted {
+        self.constant(to, address)?;
+        match u32::try_from(address) {
+            Ok(_) => self.relocations.is_pinned = true,
+            Err(_) => self.relocate_last(8),
+        }
+        Ok(())
     }
 
     /// Loads an xmm, ymm or zmm register. The `legacy` encoding keeps the upper bits.

@@ -3,7 +3,7 @@
 //! System V segments need no descriptor in the program, work inside a `chroot`, and, unlike a
 //! `memfd`, are not subject to the file-size limit.
 
-use std::{io, mem::MaybeUninit, ptr, sync::atomic::AtomicU64};
+use std::{io, mem::MaybeUninit, ops::Range, ptr, sync::atomic::AtomicU64};
 
 use super::check;
 
@@ -74,11 +74,14 @@ impl SharedMemory {
         }
     }
 
-    /// Takes over the first `size` bytes of another segment.
-    pub fn copy_from(&self, other: &Self, size: usize) {
+    /// Takes over a part of another segment.
+    pub fn copy_from(&self, other: &Self, part: Range<usize>) {
+        let size = part.len();
         assert!(self.id != other.id, "a segment cannot be copied onto itself");
         // SAFETY: both ranges are in bounds, in different segments.
-        unsafe { self.at(0, size).copy_from_nonoverlapping(other.at(0, size), size) }
+        unsafe {
+            self.at(part.start, size).copy_from_nonoverlapping(other.at(part.start, size), size)
+        }
     }
 }
 

@@ -232,7 +232,8 @@ impl Translator<'_> {
         let instruction = &self.step().instruction;
         let operand = operand_of(instruction);
         let has_registers = operand.base != Register::None || operand.index != Register::None;
-        let is_constant = instruction.is_ip_rel_memory_operand() || !has_registers;
+        let is_relative = instruction.is_ip_rel_memory_operand();
+        let is_constant = is_relative || !has_registers;
         let constant = instruction.memory_displacement64();
         if instruction.memory_segment() == Register::FS {
             let base = self.address_scratch()?;
@@ -241,6 +242,7 @@ impl Translator<'_> {
                 return Ok(Address::new(base.at(operand.displacement)));
             }
             let offset = self.scratch()?;
+            self.e.relocations.is_pinned |= is_relative;
             match is_constant {
                 true => self.e.constant(offset, constant)?,
                 false => self.e.load_address(offset, operand)?,
@@ -258,13 +260,19 @@ impl Translator<'_> {
         if !is_constant {
             return Ok(Address::new(operand));
         }
+        if i32::try_from(constant.saturating_add(state::STASH_SIZE as u64)).is_ok() {
+            self.e.relocations.is_pinned |= is_relative;
+            let real = MemoryOperand::with_displ(constant, 8);
+            return Ok(Address {
+                real,
+                mirror: MemoryOperand { segment_prefix: Register::GS, ..real },
+            });
+        }
+        self.e.relocations.is_pinned |= !is_relative;
         let mirror = MemoryOperand::with_displ(constant & u64::from(u32::MAX), 4);
         let mirror = MemoryOperand { segment_prefix: Register::GS, ..mirror };
-        if i32::try_from(constant as i64).is_ok() {
-            return Ok(Address { real: MemoryOperand::with_displ(constant, 8), mirror });
-        }
         let base = self.address_scratch()?;
-        self.e.constant(base, constant)?;
+        self.e.program_address(base, constant)?;
         Ok(Address { real: base.at(0), mirror })
     }
 
@@ -453,10 +461,10 @@ impl Translator<'_> {
         let address = instruction.ip_rel_memory_address();
         let destination = instruction.op0_register();
         if instruction.code() == Code::Lea_r64_m {
-            return self.e.constant(Gpr::of(destination), address);
+            return self.e.program_address(Gpr::of(destination), address);
         }
         let base = self.address_scratch()?;
-        self.e.constant(base, address)?;
+        self.e.program_address(base, address)?;
         // `movdir64b` and `enqcmd` have a second address, which must stay as wide as this one.
         let width = if instruction.memory_base() == Register::EIP { 4 } else { 8 };
         let operand = MemoryOperand {

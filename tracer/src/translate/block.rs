@@ -2,6 +2,7 @@
 
 use iced_x86::{ConditionCode as If, Instruction};
 use rewake_formats::trace::AccessKind;
+use smallvec::SmallVec;
 
 use super::{
     budget::Budget,
@@ -53,7 +54,7 @@ pub struct Link {
 
 /// What the cache must know of a translated block.
 pub struct Translated {
-    pub links: Vec<Link>,
+    pub links: SmallVec<[Link; 4]>,
     /// Ascending. All are in the usual paths.
     pub faults: Vec<FaultPoint>,
     /// How many of the emitter's bytes come before the rare paths.
@@ -94,7 +95,7 @@ pub(super) struct Translator<'p> {
     pub live: u32,
     pub loop_head: Option<LoopHead>,
     /// Each link, and the label that is to become its `unlinked`.
-    links: Vec<(Link, Label)>,
+    links: SmallVec<[(Link, Label); 4]>,
     faults: Vec<FaultPoint>,
     side_exits: Vec<Deferred<'p>>,
     rare_paths: Vec<Deferred<'p>>,
@@ -124,10 +125,10 @@ pub fn translate(
         reserved: 0,
         live,
         loop_head: None,
-        links: Vec::new(),
-        faults: Vec::with_capacity(2 * plan.steps.len()),
+        links: SmallVec::new(),
+        faults: Vec::with_capacity(16),
         side_exits: Vec::new(),
-        rare_paths: Vec::with_capacity(1 + 2 * plan.steps.len()),
+        rare_paths: Vec::with_capacity(16),
     };
     let usual_size = translator.block(version, rare_address).map_err(|_| translator.index)?;
     let links = translator.links.into_iter().map(|(link, _)| link).collect();
@@ -173,7 +174,7 @@ impl<'p> Translator<'p> {
         debug_assert_eq!(self.faults.len(), fault_count);
         for (link, label) in &mut self.links {
             link.unlinked = self.e.bind(*label)?;
-            self.e.constant(Gpr::R10, link.target)?;
+            self.e.program_address(Gpr::R10, link.target)?;
             self.e.jump(routines().dispatch)?;
         }
         Ok(usual_size)
@@ -227,7 +228,7 @@ impl<'p> Translator<'p> {
         self.free_flags()?;
         let code = self.scratch()?;
         let expected = self.scratch()?;
-        self.e.constant(code, plan.start)?;
+        self.e.program_address(code, plan.start)?;
         let stale = self.out_of_line(move |t| t.park(Parked::Stale, plan.start));
         for (offset, size) in pieces(plan.start, bytes.len()) {
             let mut piece = [0; 8];

@@ -31,7 +31,7 @@ impl Translator<'_> {
         self.e.store(8, state::BUDGET, Gpr::R11)?;
         self.e.test_register(Gpr::R11)?;
         let due = self.out_of_line(|t| {
-            t.e.constant(Gpr::R10, t.plan.start)?;
+            t.e.program_address(Gpr::R10, t.plan.start)?;
             t.e.jump(routines().dispatch)
         });
         self.e.jump_if(If::ns, due)

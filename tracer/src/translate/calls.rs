@@ -51,6 +51,7 @@ impl Translator<'_> {
         self.e.jump_if(If::a, full)?;
         self.e.store(8, state::DEPTH, depth)?;
         self.e.mov(frame(depth.q(), 0), Gpr::RSP.q())?;
+        self.e.relocations.is_pinned = true;
         for (half, offset) in [(return_address as u32, 8), ((return_address >> 32) as u32, 12)] {
             self.e.mov(iced_x86::code_asm::dword_ptr(frame(depth.q(), offset)), half)?;
         }

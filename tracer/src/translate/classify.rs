@@ -10,7 +10,7 @@ use super::flags;
 use crate::runtime::Mode;
 
 /// The user's choices that bear on translation.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Policy {
     /// Whether `cpuid` shows more than x86-64-v3.
     pub native_cpu: bool,

@@ -35,7 +35,7 @@ pub(super) fn entry(
     next: u64,
     block: Option<u64>,
 ) -> Emitted<u64> {
-    e.constant(Gpr::R9, ip)?;
+    e.program_address(Gpr::R9, ip)?;
     e.compare_registers(8, Gpr::R10, Gpr::R9)?;
     let jump_end = e.patchable_jump(If::ne, next)?;
     if needs.read != 0 {
@@ -112,7 +112,7 @@ impl Translator<'_> {
             other => other,
         };
         if step.form == Form::Call {
-            self.push_value(Pushed::Constant(instruction.next_ip()), push)?;
+            self.push_value(Pushed::ReturnAddress(instruction.next_ip()), push)?;
             if self.plan.policy.follows_calls {
                 self.push_frame(instruction.next_ip())?;
             }
@@ -181,7 +181,7 @@ impl Translator<'_> {
     /// Leaves a loop from its head.
     fn exit_for_stamp(&mut self) -> Emitted {
         self.prepare_exit(0)?;
-        self.e.constant(Gpr::R10, self.plan.start)?;
+        self.e.program_address(Gpr::R10, self.plan.start)?;
         self.e.jump(routines().dispatch)
     }
 
@@ -203,7 +203,7 @@ impl Translator<'_> {
         self.displaced.flags = FlagsAt::Slot;
         self.borrow(Gpr::R10)?;
         match destination {
-            Destination::Constant(ip) => self.e.constant(Gpr::R10, ip)?,
+            Destination::Constant(ip) => self.e.program_address(Gpr::R10, ip)?,
             Destination::Register(Gpr::R10) => {}
             Destination::Register(register) => self.e.copy_register(Gpr::R10, register)?,
         }

@@ -91,8 +91,7 @@ impl Lookahead {
             false => FlagNeeds { live: ALL, read: 0 },
             true => *self
                 .known
-                .entry(address)
-                .or_insert_with(|| explore(code, region, address, &mut self.paths)),
+                .get_or_insert_with(address, || explore(code, region, address, &mut self.paths)),
         }
     }
 }

@@ -24,7 +24,7 @@ mod tests;
 mod update;
 
 pub use block::{FaultPoint, Recovery};
-pub use cache::{CacheError, CodeCache, Reach, SMALL_CACHE};
+pub use cache::{CacheError, CodeCache, Image, Reach, SMALL_CACHE};
 pub use classify::{Policy, STEPPED, USES_GS, Unusual, unusual};
 pub use flags::Lookahead;
 pub use plan::{BlockPlan, CodeSource, Hook, MAX_STEPS, Region, Successor, plan};

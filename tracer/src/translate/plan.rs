@@ -2,7 +2,7 @@
 //!
 //! A block runs on past forward conditional branches, which become side exits.
 
-use std::{cell::RefCell, ops::Range};
+use std::{cell::RefCell, collections::VecDeque, ops::Range};
 
 use iced_x86::{
     Decoder, DecoderOptions, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind,
@@ -23,6 +23,8 @@ pub const MAX_BLOCK_BYTES: u64 = (MAX_STEPS * MAX_INSTRUCTION) as u64;
 
 thread_local! {
 static FACTORY: RefCell<InstructionInfoFactory> = RefCell::new(InstructionInfoFactory::new());
+/// The room for the last plan's steps, which is too large for the allocator's quick path.
+static SPARE_STEPS: RefCell<Vec<PlannedInstruction>> = RefCell::default();
 }
 
 /// An executable mapping.
@@ -37,13 +39,22 @@ pub struct Region {
 
 /// The program's code.
 pub trait CodeSource {
-    /// Fills `bytes` from `address` as far as memory is executable, and says how far that was.
-    fn read(&mut self, address: u64, bytes: &mut [u8]) -> usize;
+    /// The bytes from `address` to the end of its page at least; none if it is not executable.
+    fn bytes_at(&mut self, address: u64) -> &[u8];
 
     /// The instruction at `address` and its bytes, if it is valid.
     fn decode(&mut self, address: u64) -> Option<(Instruction, [u8; MAX_INSTRUCTION])> {
-        let mut bytes = [0; MAX_INSTRUCTION];
-        let size = self.read(address, &mut bytes);
+        let first = self.bytes_at(address);
+        let (bytes, size) = match first.first_chunk() {
+            Some(&bytes) => (bytes, MAX_INSTRUCTION),
+            None if first.is_empty() => return None,
+            None => {
+                let mut joined = first.to_vec();
+                let second = self.bytes_at(address.wrapping_add(joined.len() as u64));
+                joined.extend(second.iter().take(MAX_INSTRUCTION - joined.len()));
+                (std::array::from_fn(|at| joined.get(at).copied().unwrap_or(0)), joined.len())
+            }
+        };
         let instruction =
             Decoder::with_ip(64, &bytes[..size], address, DecoderOptions::NONE).decode();
         (!instruction.is_invalid()).then_some((instruction, bytes))
@@ -61,7 +72,7 @@ pub struct Hook {
 pub struct PlannedInstruction {
     pub instruction: Instruction,
     /// Its encoding, and then anything.
-    pub bytes: [u8; MAX_INSTRUCTION],
+    bytes: [u8; MAX_INSTRUCTION],
     pub capture: Option<Capture>,
     pub(super) form: Form,
     /// The general registers that must hold the program's values before it.
@@ -87,7 +98,7 @@ pub struct PlannedInstruction {
 }
 
 impl PlannedInstruction {
-    pub(super) fn encoding(&self) -> &[u8] {
+    pub fn encoding(&self) -> &[u8] {
         &self.bytes[..self.instruction.len()]
     }
 
@@ -127,6 +138,13 @@ pub struct BlockPlan {
     pub(super) next_needs: FlagNeeds,
 }
 
+impl Drop for BlockPlan {
+    fn drop(&mut self) {
+        self.steps.clear();
+        SPARE_STEPS.set(std::mem::take(&mut self.steps));
+    }
+}
+
 /// Code that may run after a block.
 pub struct Successor {
     pub ip: u64,
@@ -135,18 +153,17 @@ pub struct Successor {
 }
 
 impl BlockPlan {
-    /// Where the block can go directly, and where its last instruction returns to, given the chance
-    /// that it runs.
-    pub fn successors(&self, mut chance: f32) -> Vec<Successor> {
+    /// Adds where the block can go directly, and where its last instruction returns to, given the
+    /// chance that it runs.
+    pub fn add_successors(&self, mut chance: f32, successors: &mut VecDeque<Successor>) {
         // Guesses at how often a branch ever goes each way, and a call ever returns.
         const TAKEN: f32 = 0.4;
         const NOT_TAKEN: f32 = 0.85;
         const RETURNS: f32 = 0.9;
-        let mut successors = Vec::new();
         for step in &self.steps {
             let is_branch = step.form == Form::Branch;
             if let Some(ip) = step.direct_target() {
-                successors.push(Successor {
+                successors.push_back(Successor {
                     ip,
                     reach: Reach::Direct,
                     chance: if is_branch { chance * TAKEN } else { chance },
@@ -155,17 +172,16 @@ impl BlockPlan {
             chance *= if is_branch { NOT_TAKEN } else { 1.0 };
         }
         match self.steps.last().map(|last| last.form) {
-            Some(Form::Call | Form::Syscall) => successors.push(Successor {
+            Some(Form::Call | Form::Syscall) => successors.push_back(Successor {
                 ip: self.end,
                 reach: Reach::Indirect,
                 chance: chance * RETURNS,
             }),
             _ if self.falls_through() => {
-                successors.push(Successor { ip: self.end, reach: Reach::Direct, chance })
+                successors.push_back(Successor { ip: self.end, reach: Reach::Direct, chance })
             }
             _ => {}
         }
-        successors
     }
 
     pub(super) fn falls_through(&self) -> bool {
@@ -182,7 +198,7 @@ pub fn plan(
     limit: usize,
 ) -> BlockPlan {
     let records = policy.mode == Mode::Recording;
-    let mut steps = Vec::<PlannedInstruction>::with_capacity(8);
+    let mut steps = SPARE_STEPS.take();
     let mut end = start;
     // Branches into trusted code vouch for the flags that it reads; others do not.
     let mut undefined = if region.trusted { 0 } else { flags::ALL };

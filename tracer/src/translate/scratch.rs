@@ -1,8 +1,9 @@
 //! Borrows the program's registers and flags for generated code.
 //!
 //! A borrowed register's value goes to its slot and stays there until the program needs it or the
-//! block ends, so neighbouring checks share one spill. Nothing is ever thrown away, so a fault
-//! handler sees every register as it should be. Only flags that are dead may differ.
+//! block ends, so neighbouring checks share one spill. Three registers come in borrowed already.
+//! Nothing is ever thrown away, so a fault handler sees every register as it should be. Only flags that
+//! are dead may differ.
 
 use iced_x86::Register;
 

@@ -1,4 +1,4 @@
-//! `push`, `pop` and `leave`. The stack pointer moves last, so that a fault finds it unchanged.
+//! `push`, `pop` and `leave`. A fault always finds the stack pointer unchanged.
 
 use iced_x86::{MemoryOperand, OpKind, Register};
 
@@ -13,6 +13,7 @@ use crate::runtime::emitter::{Emitted, Gpr};
 pub(super) enum Pushed {
     Register(Gpr),
     Constant(u64),
+    ReturnAddress(u64),
 }
 
 impl Translator<'_> {
@@ -46,6 +47,7 @@ impl Translator<'_> {
         let register = match value {
             Pushed::Register(Gpr::RSP) => self.e.copy_register(old, Gpr::RSP).map(|()| old)?,
             Pushed::Register(register) => register,
+            Pushed::ReturnAddress(ip) => self.e.program_address(old, ip).map(|()| old)?,
             Pushed::Constant(constant) => self.e.constant(old, constant).map(|()| old)?,
         };
         self.may_fault(Recovery::Deliver { accesses: access.second.into() })?;

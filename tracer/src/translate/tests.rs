@@ -4,53 +4,94 @@ use iced_x86::{Decoder, EncodingKind, Instruction, Mnemonic, Register, code_asm:
 use rewake_formats::trace::{AccessKind, Capture, CapturedAccess, Place};
 
 use super::{block::translate, classify::Form, *};
-use crate::runtime::{CACHE_ADDRESS, Mode, emitter::Emitter, state::STASH_SIZE};
+use crate::runtime::{
+    CACHE_ADDRESS, Mode,
+    emitter::{Emitter, relocate},
+    state::STASH_SIZE,
+};
+use crate::sys::memory::PAGE;
 
 const START: u64 = 0x7f00_0000_0000;
+const RARE_ADDRESS: u64 = CACHE_ADDRESS + (1 << 20);
 
 impl CodeSource for &[u8] {
-    fn read(&mut self, address: u64, bytes: &mut [u8]) -> usize {
-        let rest = self.get(address.wrapping_sub(START) as usize..).unwrap_or_default();
-        let size = rest.len().min(bytes.len());
-        bytes[..size].copy_from_slice(&rest[..size]);
-        size
+    fn bytes_at(&mut self, address: u64) -> &[u8] {
+        self.get((address % PAGE) as usize..).unwrap_or_default()
     }
 }
 
-/// Plans and translates the first instruction, and decodes what comes of it.
-fn translated(mut code: &[u8], policy: Policy) -> Option<(BlockPlan, Vec<Instruction>)> {
-    let region = Region { range: START..START + code.len() as u64, trusted: true, volatile: false };
-    let plan = plan(&mut code, &mut Lookahead::default(), policy, (&region, START), 1);
+/// Plans and translates the first instruction, as if it were at `start`.
+fn emitted_at(start: u64, mut code: &[u8], policy: Policy) -> Option<(BlockPlan, Emitter)> {
+    let region = Region { range: start..start + code.len() as u64, trusted: true, volatile: false };
+    let plan = plan(&mut code, &mut Lookahead::default(), policy, (&region, start), 1);
     let instruction = plan.steps.first()?.instruction;
     let mut emitter = Emitter::new(CACHE_ADDRESS);
-    assert!(
-        translate(&mut emitter, &plan, 0, CACHE_ADDRESS + (1 << 20)).is_ok(),
-        "{:?} {code:02x?}",
-        instruction.code()
-    );
+    let result = translate(&mut emitter, &plan, 0, RARE_ADDRESS);
+    assert!(result.is_ok(), "{:?} {code:02x?}", instruction.code());
+    Some((plan, emitter))
+}
+
+/// The same, and decodes what comes of it.
+fn translated(code: &[u8], policy: Policy) -> Option<(BlockPlan, Vec<Instruction>)> {
+    let (plan, mut emitter) = emitted_at(START, code, policy)?;
     Some((plan, Decoder::new(64, emitter.finish().unwrap(), 0).into_iter().collect()))
+}
+
+fn random_code(random: &mut fastrand::Rng) -> Vec<u8> {
+    let starts: [&[u8]; 9] =
+        [&[], &[0x0f], &[0x0f, 0x38], &[0x0f, 0x3a], &[0xc5], &[0xc4], &[0x62], &[0x62], &[0x62]];
+    let prefixes = [0x66, 0x67, 0xf2, 0xf3, 0xf0, 0x64, 0x48, 0x45];
+    let mut code: Vec<u8> = prefixes.into_iter().filter(|_| random.u8(..8) == 0).collect();
+    let start = starts[random.usize(..starts.len())];
+    code.extend(start);
+    if start == [0x62] {
+        // Most EVEX instructions need one of three opcode maps, and these fixed bits.
+        code.extend([random.u8(..) & 0xf0 | random.u8(1..4), random.u8(..) | 4, random.u8(..) | 8]);
+    }
+    code.extend((0..12).map(|_| random.u8(..)));
+    code
+}
+
+#[test]
+fn relocations_name_all_that_depends_on_the_load_address() {
+    const SHIFT: u64 = 0x12_89ab_c000;
+    let mut random = fastrand::Rng::with_seed(4096);
+    let mut low_halves = 0;
+    for _ in 0..200_000 {
+        let mut code = random_code(&mut random);
+        // As a ModRM byte, this makes the operand relative to rip.
+        code[random.usize(1..7)] = random.u8(..) & 0x38 | 5;
+        let policy = Policy {
+            capture_all: random.bool(),
+            masks_addresses: random.bool(),
+            ..Policy::default()
+        };
+        let Some((_, mut here)) = emitted_at(START, &code, policy) else { continue };
+        let (_, mut there) = emitted_at(START + SHIFT, &code, policy).unwrap();
+        let mut bytes = here.finish().unwrap().to_vec();
+        if here.relocations.is_pinned {
+            continue;
+        }
+        let rare_offset = bytes.len() - (here.here().unwrap() - RARE_ADDRESS) as usize;
+        for &(field, size) in &here.relocations.fields {
+            let offset = match field.checked_sub(RARE_ADDRESS) {
+                Some(offset) => rare_offset + offset as usize,
+                None => (field - CACHE_ADDRESS) as usize,
+            };
+            relocate(&mut bytes[offset..][..size], SHIFT);
+            low_halves += usize::from(size == 4);
+        }
+        assert_eq!(bytes, there.finish().unwrap(), "{code:02x?}");
+    }
+    assert!(low_halves > 500, "{low_halves}");
 }
 
 #[test]
 fn every_kind_of_instruction_can_be_rewritten() {
-    let starts: [&[u8]; 9] =
-        [&[], &[0x0f], &[0x0f, 0x38], &[0x0f, 0x3a], &[0xc5], &[0xc4], &[0x62], &[0x62], &[0x62]];
     let mut random = fastrand::Rng::with_seed(512);
     let mut avx512 = 0;
     for _ in 0..400_000 {
-        let prefixes = [0x66, 0x67, 0xf2, 0xf3, 0xf0, 0x64, 0x48, 0x45];
-        let mut code: Vec<u8> = prefixes.into_iter().filter(|_| random.u8(..8) == 0).collect();
-        let start = starts[random.usize(..starts.len())];
-        code.extend(start);
-        if start == [0x62] {
-            // Most EVEX instructions need one of three opcode maps, and these fixed bits.
-            code.extend([
-                random.u8(..) & 0xf0 | random.u8(1..4),
-                random.u8(..) | 4,
-                random.u8(..) | 8,
-            ]);
-        }
-        code.extend((0..12).map(|_| random.u8(..)));
+        let code = random_code(&mut random);
         let mode = if random.u8(..4) == 0 { Mode::Skipping } else { Mode::Recording };
         let policy = Policy {
             mode,

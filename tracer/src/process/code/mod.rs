@@ -1,9 +1,14 @@
 //! Translates an address space's code when a thread first needs it, and drops it when it changes.
 
+mod habits;
+mod prepared;
+
 use std::{collections::VecDeque, io, ops::Range};
 
+pub use habits::{Habits, Run};
 use iced_x86::Instruction;
-use rewake_formats::trace::MAX_INSTRUCTION;
+use prepared::Recorded;
+use rewake_formats::trace::{MAX_INSTRUCTION, SpaceId};
 use rustc_hash::FxHashMap;
 
 use super::{Handled, StopError, Supervisor, mappings::Mappings, space::Space, thread::Thread};
@@ -68,6 +73,16 @@ impl SpaceCode {
         }
     }
 
+    /// Puts instructions into the trace, drops the blocks of those that they replace, and gives their
+    /// code version.
+    fn note<'a>(
+        &mut self,
+        destination: (SpaceId, &Output),
+        instructions: impl Iterator<Item = log::Instruction<'a>>,
+    ) -> u32 {
+        self.log.note(destination, instructions, |address| self.cache.remove(address..address + 1))
+    }
+
     /// Drops every block that relies on the part of `region` in `range`.
     fn drop_blocks(&mut self, region: Region, range: &Range<u64>) {
         if region.trusted {
@@ -97,23 +112,15 @@ impl<'a> Reader<'a> {
 }
 
 impl CodeSource for Reader<'_> {
-    fn read(&mut self, address: u64, bytes: &mut [u8]) -> usize {
-        let mut done = 0;
-        while done < bytes.len() {
-            let at = address.wrapping_add(done as u64);
-            let page = self.pages.entry(at / PAGE).or_insert_with(|| {
-                let region = self.mappings.region_at(at);
-                self.read_untrusted |= !region.as_ref().is_some_and(|region| region.trusted);
-                region?;
-                let mut page = vec![0; PAGE as usize].into_boxed_slice();
-                self.memory.read(at & !(PAGE - 1), &mut page).ok().map(|()| page)
-            });
-            let Some(rest) = page.as_ref().map(|page| &page[(at % PAGE) as usize..]) else { break };
-            let size = rest.len().min(bytes.len() - done);
-            bytes[done..done + size].copy_from_slice(&rest[..size]);
-            done += size;
-        }
-        done
+    fn bytes_at(&mut self, address: u64) -> &[u8] {
+        let page = self.pages.entry(address / PAGE).or_insert_with(|| {
+            let region = self.mappings.region_at(address);
+            self.read_untrusted |= !region.as_ref().is_some_and(|region| region.trusted);
+            region?;
+            let mut page = vec![0; PAGE as usize].into_boxed_slice();
+            self.memory.read(address & !(PAGE - 1), &mut page).ok().map(|()| page)
+        });
+        page.as_ref().map_or(&[], |page| &page[(address % PAGE) as usize..])
     }
 }
 
@@ -138,15 +145,11 @@ impl Space {
         let module = mappings.at(address).and_then(|mapping| mapping.module);
         let stepped = log::Instruction {
             address,
-            length: length as u8,
-            bytes,
+            encoding: &bytes[..length],
             capture: Some(STEPPED),
             module,
         };
-        let SpaceCode { cache, log, .. } = &mut *code;
-        log.note((self.id, output), [stepped].into_iter(), |address| {
-            cache.remove(address..address + 1)
-        })
+        code.note((self.id, output), [stepped].into_iter())
     }
 
     /// Takes a range out of the mappings, and with it every block that relies on its code.
@@ -174,6 +177,8 @@ struct BlockMaker<'a> {
     policy: Policy,
     modules: &'a Modules,
     output: &'a Output,
+    /// The instructions of the blocks that are being prepared.
+    recorded: Option<Vec<Recorded>>,
 }
 
 impl BlockMaker<'_> {
@@ -193,11 +198,9 @@ impl BlockMaker<'_> {
                 && (ip == start || self.space.region(ip).is_some_and(|region| region.trusted))
             {
                 budget -= 1;
-                wanted.extend(
-                    self.translate(ip, MAX_STEPS, reach)?
-                        .iter()
-                        .flat_map(|(_, block)| block.successors(chance)),
-                );
+                if let Some((_, block)) = self.translate(ip, MAX_STEPS, reach)? {
+                    block.add_successors(chance, &mut wanted);
+                }
             }
         }
         Ok(self.code.cache.has_block(mode, start))
@@ -214,8 +217,8 @@ impl BlockMaker<'_> {
         let Some((mapping, region)) = mapping.zip(self.reader.mappings.region_at(ip)) else {
             return Ok(None);
         };
-        let SpaceCode { cache, log, lookahead, .. } = &mut *self.code;
         loop {
+            let lookahead = &mut self.code.lookahead;
             let mut block = plan(&mut self.reader, lookahead, self.policy, (&region, ip), limit);
             if block.steps.is_empty() {
                 return Ok(None);
@@ -226,16 +229,13 @@ impl BlockMaker<'_> {
             let recorded = block.steps.iter().filter(|_| self.policy.mode == Mode::Recording);
             let instructions = recorded.map(|step| log::Instruction {
                 address: step.instruction.ip(),
-                length: step.instruction.len() as u8,
-                bytes: step.bytes,
+                encoding: step.encoding(),
                 capture: step.capture,
                 module: mapping.module,
             });
-            let version = log.note((self.space.id, self.output), instructions, |address| {
-                cache.remove(address..address + 1)
-            });
-
-            match cache.add(&block, version, reach) {
+            let version = self.code.note((self.space.id, self.output), instructions);
+            self.recorded.iter_mut().for_each(|all| all.extend(Recorded::all_of(&block)));
+            match self.code.cache.add(&block, version, reach) {
                 Err(CacheError::Unencodable(index)) => limit = index,
                 result => return result.map(|address| Some((address, block))),
             }
@@ -258,7 +258,8 @@ impl Supervisor<'_> {
             Policy { mode, follows_calls, masks_addresses: code.masks_addresses, ..self.policy };
         let modules = &self.modules;
         let output = &self.output;
-        let mut maker = BlockMaker { space, reader, code: &mut code, policy, modules, output };
+        let mut maker =
+            BlockMaker { space, reader, code: &mut code, policy, modules, output, recorded: None };
         let result = work(&mut maker);
         let Reader { pages, read_untrusted, .. } = maker.reader;
         if is_trusted && !read_untrusted {
@@ -285,7 +286,15 @@ impl Supervisor<'_> {
         if thread.space.region(ip).is_none() && !self.find_executable(thread, ip) {
             return self.step(thread);
         }
-        let translated = self.with_maker(thread, |maker| maker.translate_from(ip));
+        let mut habits = std::mem::take(&mut self.habits);
+        let translated = self.with_maker(thread, |maker| {
+            // Blocks that follow calls have more of the process in them than its code.
+            if !maker.policy.follows_calls {
+                habits.on_new_code(maker, ip);
+            }
+            maker.translate_from(ip)
+        });
+        self.habits = habits;
         if !translated
             .map_err(|_| StopError::Untraceable("its translated code passed 1 GiB".into()))?
         {

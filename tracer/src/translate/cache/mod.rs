@@ -3,13 +3,16 @@
 //! Threads run the cache while it changes. So code is only ever appended, and a block is put in or
 //! taken out of use by single aligned writes to jumps and to the look-up table.
 
-use std::{collections::BTreeMap, io, ops::Range, sync::atomic::Ordering};
+mod image;
 
+use std::{collections::BTreeSet, io, ops::Range, sync::atomic::Ordering};
+
+pub use image::Image;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{
-    block::{FaultPoint, Link, translate},
+    block::{FaultPoint, translate},
     control,
     flags::FlagNeeds,
     plan::{BlockPlan, MAX_BLOCK_BYTES},
@@ -17,7 +20,9 @@ use super::{
 use crate::{
     address_map::AddressMap,
     runtime::{
-        CACHE_ADDRESS, CACHE_SIZE, Mode, ROUTINES_OFFSET, emitter::Emitter, routines::routines,
+        CACHE_ADDRESS, CACHE_SIZE, Mode, ROUTINES_OFFSET, TABLE_SIZE,
+        emitter::{Emitter, Relocations},
+        routines::routines,
     },
     sys::shared::SharedMemory,
 };
@@ -54,11 +59,12 @@ pub enum Reach {
     Once,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 struct CachedBlock {
-    /// The end of the program's code that it stands for.
-    end: u64,
-    translation: u64,
+    /// The size of the program's code that it stands for.
+    size: u32,
+    /// Its offset in the cache.
+    translation: u32,
     entry_needs: FlagNeeds,
 }
 
@@ -71,33 +77,55 @@ struct TableEntry {
     jump_end: u64,
 }
 
-/// A [`Link`], as offsets in the cache.
+impl CachedBlock {
+    fn address(self) -> u64 {
+        address(self.translation)
+    }
+}
+
+/// A [`Link`](super::block::Link), as offsets in the cache.
 #[derive(Clone, Copy)]
 struct Jump {
     end: u32,
     unlinked: u32,
 }
 
-impl Jump {
-    fn of(link: &Link) -> Self {
-        Self { end: offset(link.jump_end) as u32, unlinked: offset(link.unlinked) as u32 }
-    }
+/// An address of the program that has a block, or that blocks jump to.
+#[derive(Clone, Default)]
+struct Target {
+    block: Option<CachedBlock>,
+    /// Whether the look-up table leads to its block.
+    has_entry: bool,
+    jumps: SmallVec<[Jump; 2]>,
+}
 
-    /// Sends it to a block, or to none.
-    fn lead_to(self, memory: &SharedMemory, block: Option<u64>) {
-        let address = |offset: u32| CACHE_ADDRESS + u64::from(offset);
-        patch(memory, address(self.end), block.unwrap_or(address(self.unlinked)));
+impl Target {
+    /// Gives it a block or none, and sends its jumps there.
+    fn set_block(&mut self, memory: &SharedMemory, block: Option<CachedBlock>) {
+        self.block = block;
+        for jump in &self.jumps {
+            let unlinked = address(jump.unlinked);
+            patch(memory, address(jump.end), block.map_or(unlinked, CachedBlock::address));
+        }
     }
 }
 
 /// The blocks of one mode.
 #[derive(Clone, Default)]
 struct Directory {
-    blocks: BTreeMap<u64, CachedBlock>,
-    /// For each target, the direct jumps to it.
-    links: AddressMap<SmallVec<[Jump; 2]>>,
+    /// Whether its look-up table has been filled.
+    has_table: bool,
+    targets: AddressMap<Target>,
+    /// The targets that have a block.
+    starts: BTreeSet<u64>,
     /// The entries for each slot of the table. The last is tried first.
     chains: FxHashMap<u16, SmallVec<[TableEntry; 1]>>,
+}
+
+impl Directory {
+    fn target(&mut self, ip: u64) -> &mut Target {
+        self.targets.get_or_insert_with(ip, Target::default)
+    }
 }
 
 pub struct CodeCache {
@@ -112,12 +140,13 @@ pub struct CodeCache {
     emitter: Emitter,
     modes: [Directory; 2],
     faults: Vec<FaultPoint>,
+    /// Those of the image that is being made.
+    relocations: Option<Relocations>,
 }
 
 impl CodeCache {
     pub fn new(size: usize) -> io::Result<Self> {
         let memory = SharedMemory::new(size)?;
-        memory.write(0, &routines().unknown_target.to_le_bytes().repeat(ROUTINES_OFFSET / 8));
         memory.write(ROUTINES_OFFSET, &routines().code);
         let top = CACHE_ADDRESS + (ROUTINES_OFFSET + routines().code.len()) as u64;
         Ok(Self {
@@ -129,6 +158,7 @@ impl CodeCache {
             emitter: Emitter::new(top),
             modes: Default::default(),
             faults: Vec::new(),
+            relocations: None,
         })
     }
 
@@ -143,13 +173,18 @@ impl CodeCache {
             emitter: Emitter::new(self.top),
             modes: self.modes.clone(),
             faults: self.faults.clone(),
+            relocations: None,
         })
     }
 
     /// A new segment of `size` bytes with the same code.
     pub fn copy_memory(&self, size: usize) -> io::Result<SharedMemory> {
         let memory = SharedMemory::new(size)?;
-        memory.copy_from(&self.memory, offset(self.top));
+        let modes = [Mode::Recording, Mode::Skipping].into_iter();
+        for mode in modes.filter(|&mode| self.modes[mode as usize].has_table) {
+            memory.copy_from(&self.memory, table_range(mode));
+        }
+        memory.copy_from(&self.memory, ROUTINES_OFFSET..offset(self.top));
         Ok(memory)
     }
 
@@ -173,8 +208,22 @@ impl CodeCache {
         self.size = size;
     }
 
+    /// To be called before a thread runs in a mode. Most programs never need one of the two tables.
+    pub fn prepare_table(&mut self, mode: Mode) {
+        if !std::mem::replace(&mut self.modes[mode as usize].has_table, true) {
+            let empty_slots = [routines().unknown_target.to_le_bytes(); 512];
+            for offset in table_range(mode).step_by(size_of_val(&empty_slots)) {
+                self.memory.write(offset, empty_slots.as_flattened());
+            }
+        }
+    }
+
     pub fn has_block(&self, mode: Mode, ip: u64) -> bool {
-        self.modes[mode as usize].blocks.contains_key(&ip)
+        self.modes[mode as usize].targets.get(ip).is_some_and(|target| target.block.is_some())
+    }
+
+    pub fn has_blocks_in(&self, mode: Mode, range: Range<u64>) -> bool {
+        self.modes[mode as usize].starts.range(range).next().is_some()
     }
 
     pub fn fault_point(&self, at: u64) -> Option<FaultPoint> {
@@ -198,19 +247,21 @@ impl CodeCache {
             return Ok(start);
         }
         let directory = &mut self.modes[mode as usize];
-        directory.blocks.insert(
-            plan.start,
-            CachedBlock { end: plan.end, translation, entry_needs: plan.entry_needs },
-        );
         for link in translated.links {
-            if let Some(target) = directory.blocks.get(&link.target) {
-                patch(&self.memory, link.jump_end, target.translation);
+            let target = directory.target(link.target);
+            if let Some(block) = target.block {
+                patch(&self.memory, link.jump_end, block.address());
             }
-            directory.links.entry(link.target).or_default().push(Jump::of(&link));
+            let end = offset(link.jump_end) as u32;
+            target.jumps.push(Jump { end, unlinked: offset(link.unlinked) as u32 });
         }
-        for jump in directory.links.get(&plan.start).into_iter().flatten() {
-            jump.lead_to(&self.memory, Some(translation));
-        }
+        let block = CachedBlock {
+            size: (plan.end - plan.start) as u32,
+            translation: offset(translation) as u32,
+            entry_needs: plan.entry_needs,
+        };
+        directory.starts.insert(plan.start);
+        directory.target(plan.start).set_block(&self.memory, Some(block));
         if let Some(entry) = way_in {
             self.publish(mode, entry);
         }
@@ -219,25 +270,26 @@ impl CodeCache {
 
     /// Lets indirect branches find the block at `ip`, if there is one.
     pub fn add_entry(&mut self, mode: Mode, ip: u64) -> Result<(), CacheError> {
-        let directory = &self.modes[mode as usize];
-        let mut chain = directory.chains.get(&(ip as u16)).into_iter().flatten();
-        let Some(block) = directory.blocks.get(&ip) else { return Ok(()) };
-        if !chain.any(|entry| entry.ip == ip) {
-            let needs = block.entry_needs;
-            let translation = block.translation;
-            let start = self.begin()?;
-            let entry = self.emit_entry(mode, start, ip, needs, Some(translation));
-            if !self.append(start, None)? {
-                return self.add_entry(mode, ip);
-            }
-            self.publish(mode, entry);
+        let target = self.modes[mode as usize].targets.get(ip);
+        let Some(&Target { block: Some(block), has_entry: false, .. }) = target else {
+            return Ok(());
+        };
+        let start = self.begin()?;
+        let entry = self.emit_entry(mode, start, ip, block.entry_needs, Some(block.address()));
+        if !self.append(start, None)? {
+            return self.add_entry(mode, ip);
         }
+        self.publish(mode, entry);
         Ok(())
     }
 
     /// Makes the next indirect branch to `ip` stop the thread.
     pub fn remove_entry(&mut self, mode: Mode, ip: u64) {
-        let Some(chain) = self.modes[mode as usize].chains.get_mut(&(ip as u16)) else { return };
+        let directory = &mut self.modes[mode as usize];
+        if let Some(target) = directory.targets.get_mut(ip) {
+            target.has_entry = false;
+        }
+        let Some(chain) = directory.chains.get_mut(&(ip as u16)) else { return };
         let Some(index) = chain.iter().position(|entry| entry.ip == ip) else { return };
         chain.remove(index);
         let next = chain[..index].last().map_or(routines().unknown_target, |entry| entry.address);
@@ -252,14 +304,14 @@ impl CodeCache {
     pub fn remove(&mut self, range: Range<u64>) {
         for mode in [Mode::Recording, Mode::Skipping] {
             let near = range.start.saturating_sub(MAX_BLOCK_BYTES)..range.end;
-            let blocks = &mut self.modes[mode as usize].blocks;
-            let stale: Vec<_> =
-                blocks.extract_if(near, |_, block| block.end > range.start).collect();
-            for (ip, _) in stale {
+            let Directory { targets, starts, .. } = &mut self.modes[mode as usize];
+            let reaches = |ip: &u64| {
+                let block = targets.get(*ip).and_then(|target| target.block);
+                block.is_some_and(|block| ip + u64::from(block.size) > range.start)
+            };
+            for ip in starts.extract_if(near, reaches).collect::<Vec<_>>() {
                 self.remove_entry(mode, ip);
-                for jump in self.modes[mode as usize].links.get(&ip).into_iter().flatten() {
-                    jump.lead_to(&self.memory, None);
-                }
+                self.modes[mode as usize].target(ip).set_block(&self.memory, None);
             }
         }
     }
@@ -292,6 +344,10 @@ impl CodeCache {
             self.memory.write(offset(self.rare.start), rare);
             self.usual.start = usual_end;
             self.rare.start = rare_end;
+            if let Some(all) = &mut self.relocations {
+                all.fields.extend(&self.emitter.relocations.fields);
+                all.is_pinned |= self.emitter.relocations.is_pinned;
+            }
         }
         Ok(fits)
     }
@@ -304,16 +360,24 @@ impl CodeCache {
         needs: FlagNeeds,
         block: Option<u64>,
     ) -> TableEntry {
-        let newest =
-            self.modes[mode as usize].chains.get(&(ip as u16)).and_then(|chain| chain.last());
-        let next = newest.map_or(routines().unknown_target, |entry| entry.address);
+        let next = self.first_entry(mode, ip);
         let jump_end = control::entry(&mut self.emitter, ip, needs, next, block).expect(ENCODABLE);
         TableEntry { ip, address, jump_end }
     }
 
+    /// Where the look-up table leads for `ip`.
+    fn first_entry(&self, mode: Mode, ip: u64) -> u64 {
+        let chain = self.modes[mode as usize].chains.get(&(ip as u16));
+        chain
+            .and_then(|chain| chain.last())
+            .map_or(routines().unknown_target, |entry| entry.address)
+    }
+
     fn publish(&mut self, mode: Mode, entry: TableEntry) {
         self.set_table(mode, entry.ip, entry.address);
-        self.modes[mode as usize].chains.entry(entry.ip as u16).or_default().push(entry);
+        let directory = &mut self.modes[mode as usize];
+        directory.target(entry.ip).has_entry = true;
+        directory.chains.entry(entry.ip as u16).or_default().push(entry);
     }
 
     fn set_table(&self, mode: Mode, ip: u64, address: u64) {
@@ -332,6 +396,14 @@ fn patch(memory: &SharedMemory, jump_end: u64, target: u64) {
     word.store(others | displacement << shift, Ordering::Release);
 }
 
+fn table_range(mode: Mode) -> Range<usize> {
+    offset(mode.table())..offset(mode.table()) + TABLE_SIZE
+}
+
 fn offset(address: u64) -> usize {
     (address - CACHE_ADDRESS) as usize
+}
+
+fn address(offset: u32) -> u64 {
+    CACHE_ADDRESS + u64::from(offset)
 }
