@@ -9,6 +9,12 @@ pub fn positive_count(text: &str) -> Result<NonZeroU64, String> {
     NonZeroU64::new(count(text)?).ok_or_else(|| "expected at least 1".into())
 }
 
+/// A time that is not zero.
+pub fn seconds(text: &str) -> Result<f64, String> {
+    (text.parse().ok().filter(|&seconds: &f64| seconds.is_finite() && seconds > 0.0))
+        .ok_or_else(|| "expected a number of seconds above 0, such as 30 or 2.5".into())
+}
+
 /// A number of working threads.
 pub fn jobs(text: &str) -> Result<NonZeroUsize, String> {
     const MAX_JOBS: usize = 4096;

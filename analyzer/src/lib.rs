@@ -8,6 +8,7 @@ mod costs;
 mod dataflow;
 mod driver;
 mod engine;
+mod estimates;
 mod facts;
 mod host;
 mod maps;

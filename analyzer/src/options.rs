@@ -36,10 +36,12 @@ pub struct Options {
     pub contexts: bool,
     /// The most bytes of state for addresses to keep in memory. The rest goes to disk. None for what the machine allows.
     pub memory: Option<u64>,
-    /// How many intervals `phases` divides the run into.
+    /// How many intervals `phases` and estimates divide the run into.
     pub intervals: u32,
     /// Whether to analyze only the representatives of the phases, and scale the counts up.
     pub representatives: bool,
+    /// The seconds of wall time that the analysis should take, if it may estimate to keep to those.
+    pub budget: Option<f64>,
     /// Whether to replace earlier results.
     pub force: bool,
     /// The instructions in a slice, for tests of the joins. Without it, the trace decides.
@@ -62,6 +64,7 @@ impl Default for Options {
             memory: None,
             intervals: 400,
             representatives: false,
+            budget: None,
             force: false,
             slice_length: None,
         }
@@ -82,6 +85,17 @@ impl Options {
         Self { only, jobs: NonZeroUsize::MIN, memory: None, force: false, ..self.clone() }
     }
 
+    /// The option that allows an estimate, if one is given.
+    pub fn estimate_flag(&self) -> Option<&'static str> {
+        self.budget.map(|_| "--budget").or(self.representatives.then_some("--representatives"))
+    }
+
+    /// Says what is wrong with cutting this analysis into shards, if anything.
+    pub fn check_shards(&self) -> Result<(), String> {
+        let refusal = |flag| format!("an estimate cannot be cut into shards; leave out {flag}");
+        self.estimate_flag().map(refusal).map_or(Ok(()), Err)
+    }
+
     /// Says which number is out of range, if any, and how to mend it.
     pub(crate) fn check_values(&self) -> Result<(), String> {
         if !self.line_size.is_power_of_two() || self.line_size > 1 << 30 {
@@ -99,11 +113,17 @@ impl Options {
                 "the number of intervals must be from 1 to {MAX_INTERVALS}, such as 400"
             ));
         }
-        if self.representatives && self.interleave == Interleave::Uniform {
-            return Err(
-                "phases follow the recorded order; leave out --interleave or --representatives"
-                    .into(),
-            );
+        if self.budget.is_some_and(|seconds| !(seconds.is_finite() && seconds > 0.0)) {
+            return Err("the budget must be a number of seconds above 0, such as 30".into());
+        }
+        if self.budget.is_some() && self.representatives {
+            return Err("--budget and --representatives both choose samples; leave out one".into());
+        }
+        if let Some(flag) = self.estimate_flag().filter(|_| self.interleave == Interleave::Uniform)
+        {
+            return Err(format!(
+                "samples follow the recorded order; leave out --interleave or {flag}"
+            ));
         }
         Ok(())
     }

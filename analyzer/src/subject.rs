@@ -18,8 +18,6 @@ pub struct Subject<'a> {
     pub has_values: bool,
     /// Whether stores must be followed into an io_uring.
     pub has_rings: bool,
-    /// How many instructions are analyzed, if only an estimate is wanted.
-    pub sampled_instructions: Option<u64>,
 }
 
 impl<'a> Subject<'a> {
@@ -30,7 +28,7 @@ impl<'a> Subject<'a> {
         options: &'a Options,
         has_values: bool,
     ) -> Self {
-        Self { trace, program, options, has_values, has_rings: false, sampled_instructions: None }
+        Self { trace, program, options, has_values, has_rings: false }
     }
 
     /// Whether any threads share an address space.

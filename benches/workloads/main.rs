@@ -79,6 +79,7 @@ fn run(cases: &[&Case], table: Table, plan: &Plan) -> bool {
         return true;
     }
     table.print_header();
+    let mut budgeted = Vec::new();
     let (mut passed, mut in_mean, mut estimated) = (true, Vec::new(), Vec::new());
     let (mut timed_in_mean, mut other_timed) = (Vec::new(), Vec::new());
     for case in cases {
@@ -88,6 +89,7 @@ fn run(cases: &[&Case], table: Table, plan: &Plan) -> bool {
         }
         match measure::measure(case, plan) {
             Ok(mut figures) => {
+                budgeted.extend(figures.budgeted.take().map(|found| (case.name, found)));
                 estimated.extend(figures.estimates.take().map(|found| (case.name, found)));
                 table.print_row(case.name, &figures);
                 let by_analysis = std::mem::take(&mut figures.on_cores);
@@ -107,6 +109,9 @@ fn run(cases: &[&Case], table: Table, plan: &Plan) -> bool {
     }
     cores::print(&timed_in_mean);
     other_timed.chunks(1).for_each(cores::print);
+    if !budgeted.is_empty() {
+        estimates::print_budgets(&budgeted);
+    }
     if !estimated.is_empty() {
         estimates::print(&estimated);
     }

@@ -8,7 +8,7 @@ use rewake_formats::tables::{Results, ReuseRow, metric};
 use crate::{
     cases::Case,
     cores::Estimate,
-    estimates::{self, Estimates},
+    estimates::{self, Budgeted, Estimates},
     process::{self, REWAKE, Usage},
     shards::{self, Shares},
 };
@@ -55,6 +55,8 @@ pub enum Measurement {
     Cachegrind,
     /// `rewake analyze --representatives` against the exact figures
     Estimates,
+    /// `rewake analyze --budget`, at a quarter of the exact time, against the exact figures
+    Budget,
     /// `rewake report` on the results of the last analysis
     #[value(skip)]
     Report,
@@ -92,6 +94,7 @@ pub struct Figures {
     pub report: Option<Usage>,
     pub callgrind: Option<Usage>,
     pub estimates: Option<Estimates>,
+    pub budgeted: Option<Budgeted>,
     /// One for each analysis that ran on all cores.
     pub on_cores: Vec<(&'static str, Estimate)>,
 }
@@ -139,6 +142,7 @@ pub fn measure(case: &Case, plan: &Plan) -> Result<Figures> {
         report: None,
         callgrind: None,
         estimates: None,
+        budgeted: None,
         on_cores: Vec::new(),
     };
 
@@ -215,6 +219,10 @@ pub fn measure(case: &Case, plan: &Plan) -> Result<Figures> {
             Measurement::Estimates => {
                 figures.estimates =
                     Some(estimates::compare(directory.path(), TRACE).context("estimates")?)
+            }
+            Measurement::Budget => {
+                figures.budgeted =
+                    Some(estimates::compare_budget(directory.path(), TRACE).context("budget")?)
             }
             Measurement::Report => {
                 figures.report = Some(run(&[REWAKE, "report", "results"]).context("report")?.0);

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use rewake_formats::tables::{SiteColumns, SiteRow};
+use rewake_formats::tables::{EstimateRow, SiteColumns, SiteRow};
 use serde_json::{Value, json};
 
 use crate::{
+    intervals,
     model::{Finding, Section, Waste, ranked},
     phases::Phases,
     run::Run,
@@ -72,6 +73,7 @@ pub(crate) fn outline(run: &Run, sections: &[Section]) -> Value {
         "partial": info.partial,
         "coverage": info.coverage.share(),
         "estimated": info.estimated,
+        "estimates": intervals::of_run(run).map(estimate).collect::<Vec<_>>(),
         "all_clear": conclusion(run, sections).is_some_and(|found| found.is_all_clear),
         "warnings": run.warnings(),
         "metrics": run.metrics().collect::<BTreeMap<_, _>>(),
@@ -106,6 +108,19 @@ fn waste(waste: &Waste) -> Value {
         "times": waste.times,
         "weight": waste.weight,
         "worthwhile": waste.is_worthwhile,
+        "low": waste.interval.map(|interval| interval.low),
+        "high": waste.interval.map(|interval| interval.high),
+    })
+}
+
+fn estimate(row: &EstimateRow) -> Value {
+    json!({
+        "figure": row.figure,
+        "part": row.part,
+        "estimate": row.estimate,
+        "low": row.low,
+        "high": row.high,
+        "unknown": row.unknown,
     })
 }
 

@@ -234,6 +234,17 @@ pub struct Waste {
     pub weight: f64,
     /// Whether it is worth a change.
     pub is_worthwhile: bool,
+    /// Where the exact amount should lie, if this is an estimate and the tables tell.
+    pub interval: Option<Interval>,
+}
+
+/// Both ends are included.
+#[derive(Clone, Copy, Debug)]
+pub struct Interval {
+    /// The least amount.
+    pub low: u64,
+    /// The greatest.
+    pub high: u64,
 }
 
 impl Waste {
@@ -268,6 +279,6 @@ impl Measure {
         let Self { unit, whole, of, scale } = self;
         let weight = amount as f64 / scale.max(1) as f64;
         let is_worthwhile = Waste::matters(weight, times);
-        Waste { amount, unit, whole, of, times, weight, is_worthwhile }
+        Waste { amount, unit, whole, of, times, weight, is_worthwhile, interval: None }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use rewake_formats::tables::{
-    ContextRow, MetricRow, Results, SiteColumns, SiteRow, TableError, metric,
+    ContextRow, EstimateRow, MetricRow, Results, SiteColumns, SiteRow, TableError, metric,
 };
 
 use crate::{coverage, filter::Filter, phases::Phases, places::Places, text::plural};
@@ -14,6 +14,7 @@ pub struct Run<'r> {
     pub(crate) filter: Filter,
     pub(crate) places: Places,
     pub(crate) phases: Option<Phases>,
+    pub(crate) estimates: Vec<EstimateRow>,
     metrics: HashMap<String, i64>,
     /// Both by rising id.
     sites: Vec<SiteRow>,
@@ -21,7 +22,7 @@ pub struct Run<'r> {
 }
 
 impl<'r> Run<'r> {
-    /// Reads those three tables, and any phases. Sections keep to what `filter` selects.
+    /// Reads those three tables, and any phases and intervals. Sections keep to what `filter` selects.
     pub fn read(results: &'r Results, filter: Filter) -> Result<Self, TableError> {
         let metrics = results.read::<MetricRow>()?.unwrap_or_default();
         let mut sites = results.read::<SiteRow>()?.unwrap_or_default();
@@ -33,6 +34,7 @@ impl<'r> Run<'r> {
             results,
             filter,
             phases: None,
+            estimates: results.read()?.unwrap_or_default(),
             places: Places::new(&sites),
             contexts,
             metrics: metrics.into_iter().map(|row| (row.name, row.value)).collect(),

@@ -38,6 +38,7 @@ struct Tables {
     redundancy: Vec<RedundancyRow>,
     reuse: Vec<ReuseRow>,
     reuse_sites: Vec<ReuseSiteRow>,
+    estimates: Vec<EstimateRow>,
 }
 
 impl Tables {
@@ -132,6 +133,9 @@ impl Tables {
         if !self.reuse.is_empty() {
             writer.write(self.reuse.clone()).unwrap();
             writer.write(self.reuse_sites.clone()).unwrap();
+        }
+        if !self.estimates.is_empty() {
+            writer.write(self.estimates.clone()).unwrap();
         }
         writer.finish(self.info.clone()).unwrap();
         let results = Results::open(folder.path()).unwrap();
@@ -262,6 +266,39 @@ fn partial_results_and_skipped_analyses_are_said() {
     assert!(text.contains("Partial results"), "{text}");
     assert!(text.contains("Skipped triviality: the trace has no values"), "{text}");
     assert!(!text.contains("nothing worth"), "{text}");
+}
+
+#[test]
+fn estimates_show_their_intervals_and_clear_nothing_that_those_leave_open() {
+    let row =
+        |figure: &str, id: Option<i64>, [estimate, low, high, unknown]: [i64; 4]| EstimateRow {
+            figure: figure.into(),
+            part: Some(estimate::DATA.into()),
+            site: id.map(site).unwrap_or_default(),
+            estimate,
+            low,
+            high,
+            unknown,
+        };
+    // Half of the silent stores are the loader's, which the section leaves out.
+    let estimates = vec![
+        row("silent_store", None, [320_000, 288_000, 360_000, 8_000]),
+        row("silent_store", Some(0), [160_000, 120_000, 200_000, 0]),
+        row("dead_store", None, [0, 0, 400_000, 400_000]),
+        row("redundant_load", None, [0, 0, 80, 80]),
+    ];
+    let tables = Tables::of(&["dead_store", "silent_store", "redundant_load"])
+        .redundant("silent_store", "data", 0, 1, 20_000)
+        .redundant("silent_store", "data", 4, 4, 20_000);
+    let text = Tables { estimates, ..tables }.summary(SummaryOptions { width: 200, ..WIDE });
+    for expected in [
+        "Silent stores: worth a look, 20% of the bytes stored (18% to 23%)",
+        "Its share is 15% to 25%.",
+        "Dead stores: inconclusive, 0% of the bytes stored (0% to 50%); the samples cannot rule out",
+        "Redundant loads: negligible, 0% of the bytes loaded (0% to <0.1%)",
+    ] {
+        assert!(text.contains(expected), "{text}");
+    }
 }
 
 #[test]

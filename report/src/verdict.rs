@@ -77,6 +77,11 @@ fn doubt_of_section(run: &Run, section: &Section) -> Option<String> {
     if unexamined > 0 && would_matter(most_unexamined, unexamined) {
         return Some(not_examined(run, section));
     }
+    let Waste { amount, whole, interval, .. } = section.waste;
+    let may_be_more = interval.map_or(0, |interval| interval.high - amount);
+    if may_be_more > 0 && would_matter(may_be_more as f64 / whole.max(1) as f64, may_be_more) {
+        return Some("the samples cannot rule out more".into());
+    }
     let folded = folded?;
     would_matter(folded.weight + most_unexamined, folded.times.saturating_add(unexamined))
         .then(|| format!("another {} is left out", folded.percent()))

@@ -3,6 +3,7 @@
 use std::{
     num::{NonZeroU64, NonZeroUsize},
     path::{Path, PathBuf},
+    time::Instant,
 };
 
 use anyhow::{Result, anyhow};
@@ -76,12 +77,15 @@ pub struct AnalysisFlags {
     /// Do not tell findings apart by their call paths
     #[arg(long)]
     no_contexts: bool,
-    /// How many intervals to divide the run into, for its phases
+    /// How many intervals to divide the run into, for its phases and for estimates
     #[arg(long, value_name = "N", default_value_t = Options::default().intervals)]
     intervals: u32,
     /// Analyze one interval of each phase, and scale the counts up to estimates
     #[arg(long)]
     representatives: bool,
+    /// Take about this long: analyze as many slices as fit, and give estimates with their intervals
+    #[arg(long, value_name = "SECONDS", allow_negative_numbers = true, value_parser = units::seconds)]
+    budget: Option<f64>,
     /// Cut slices of about this many instructions, for tests of the joins
     #[arg(long, hide = true, value_name = "N")]
     slice_length: Option<NonZeroU64>,
@@ -107,6 +111,7 @@ impl AnalysisFlags {
             memory: self.memory,
             intervals: self.intervals,
             representatives: self.representatives,
+            budget: self.budget,
             force,
             slice_length: self.slice_length.map(NonZeroU64::get),
         };
@@ -173,7 +178,7 @@ fn shortcuts(options: &Options) -> String {
     let ways = [
         (options.jobs < super::all_cores(), "raise -j"),
         (options.only.len() != 1 || options.only == ["all"], "run fewer analyses with --only"),
-        (!options.representatives, "estimate with --representatives"),
+        (options.estimate_flag().is_none(), "estimate with --budget SECONDS"),
         (true, "record only a part"),
     ];
     let ways = ways.iter().filter(|(helps, _)| *helps).map(|(_, way)| *way);
@@ -187,11 +192,12 @@ fn with_trace<R>(
     shortcuts: Option<String>,
     work: impl FnOnce(&Trace, Watchers) -> Result<R, AnalyzeError>,
 ) -> Result<R> {
+    let since = Some(Instant::now());
     memory::prepare(options.jobs, options.memory);
     let trace = timings.serial("open", || super::open_trace(file))?;
     let bar = Activities::new(shortcuts);
     let progress = &|activity, done, total| bar.set(activity, done, total);
-    let watchers = Watchers { progress, timings };
+    let watchers = Watchers { progress, timings, since };
     work(&trace, watchers).map_err(|error| with_file(file, error))
 }
 

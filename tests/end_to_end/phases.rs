@@ -1,9 +1,10 @@
-//! Phases, estimates from their representatives, and stable calls.
+//! Phases, estimates from their representatives or within a budget, and stable calls.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use rewake_formats::tables::{
-    CacheLevelRow, PhaseRow, RedundancyRow, Results, ReuseRow, StableCallRow, Text, TrivialityRow,
+    CacheLevelRow, EstimateRow, PhaseRow, RedundancyRow, Results, ReuseRow, StableCallRow, Text,
+    TrivialityRow,
     metric::{BYTES_LOADED, BYTES_STORED, INSTRUCTIONS, LOADS, REFERENCES, SAMPLED_INSTRUCTIONS},
 };
 
@@ -71,6 +72,15 @@ fn figures(results: &Results) -> BTreeMap<String, i64> {
     figures
 }
 
+fn assert_intervals_hold(estimate: &Results, exact: &BTreeMap<String, i64>) {
+    let all = rows::<EstimateRow>(estimate);
+    for name in [LOADS, BYTES_LOADED, BYTES_STORED, REFERENCES] {
+        let row = all.iter().find(|row| row.figure == name).unwrap();
+        assert_eq!(row.estimate, metric(estimate, name));
+        assert!((row.low..=row.high).contains(&exact[name]), "{row:?}: {}", exact[name]);
+    }
+}
+
 #[test]
 fn estimates_are_near_the_exact_counts_and_marked() {
     let sandbox = recorded("steady");
@@ -90,6 +100,7 @@ fn estimates_are_near_the_exact_counts_and_marked() {
         assert!(metric(&results, SAMPLED_INSTRUCTIONS) <= exact[INSTRUCTIONS] / 10 + 400);
         assert_eq!(estimate, figures(&sandbox.analyze(trace, "again", &flags[..4])));
         assert!(results.info().estimated && !rows::<PhaseRow>(&results).is_empty());
+        assert_intervals_hold(&results, &exact);
         assert!(sandbox.rewake(&["report", "estimate"]).success().text().contains("are estimates"));
     }
     let analyze = |flags: &[&str]| {
@@ -97,6 +108,54 @@ fn estimates_are_near_the_exact_counts_and_marked() {
     };
     analyze(&["--shard", "0/2"]).refusal(2, &["shards", "--representatives"]);
     assert!(analyze(&["--only", "objects"]).success().stderr.contains("skipped objects"));
+}
+
+/// No machine is fast enough for the one budget, or too slow for the other.
+#[test]
+fn a_budget_gives_intervals_in_every_view_or_else_exact_figures() {
+    let sandbox = recorded("steady");
+    let analyze = |output: &str, budget: &[&str]| {
+        let flags = ["--cache", "4K:4,1M:8", "--slice-length", "50000"];
+        sandbox.analyze("t.rwk", output, &[&flags, budget].concat())
+    };
+    let exact = analyze("exact", &[]);
+    let ample = analyze("ample", &["--budget", "1e9"]);
+    assert_eq!((ample.info(), figures(&ample)), (exact.info(), figures(&exact)));
+
+    let estimate = analyze("estimate", &["--budget", "1e-9"]);
+    assert!(estimate.info().estimated);
+    assert!(metric(&estimate, SAMPLED_INSTRUCTIONS) < metric(&exact, INSTRUCTIONS) / 4);
+    assert_intervals_hold(&estimate, &figures(&exact));
+    let report = |flags: &[&str]| sandbox.rewake(&[&["report", "estimate"], flags].concat());
+    let text = report(&[]).success().text();
+    assert!(text.contains("was too small") && text.contains("% to "), "{text}");
+    let json: serde_json::Value =
+        serde_json::from_str(&report(&["--json"]).success().text()).unwrap();
+    assert!(json["estimates"].as_array().unwrap().iter().any(|row| row["figure"] == "cache_miss"));
+    let section = &json["sections"][0];
+    let ends = ["low", "amount", "high"].map(|key| section["waste"][key].as_u64().unwrap());
+    assert!(ends.is_sorted() && ends[0] < ends[2], "{section}");
+    report(&["--html", "page.html"]).success();
+    let page = std::fs::read_to_string(sandbox.path("page.html")).unwrap();
+    assert!(page.contains(section["summary"].as_str().unwrap()));
+}
+
+#[test]
+fn a_bad_budget_is_refused_with_the_fix() {
+    let sandbox = recorded("steady");
+    let analyze = |flags: &[&str]| {
+        sandbox.rewake(&[&["analyze", "t.rwk", "-o", "x", "--budget"], flags].concat())
+    };
+    for bad in ["0", "-1", "nan", "inf", "5m"] {
+        let ran = analyze(&[bad]);
+        assert_eq!(ran.status, 2, "{bad}");
+        assert!(ran.stderr.contains("--budget") && ran.stderr.contains("seconds above 0"), "{bad}");
+    }
+    analyze(&["9", "--shard", "0/2"]).refusal(2, &["shards", "leave out --budget"]);
+    analyze(&["9", "--interleave", "uniform"]).refusal(2, &["--interleave or --budget"]);
+    analyze(&["9", "--representatives"]).refusal(2, &["--representatives", "leave out one"]);
+    let batch = ["batch", "t.rwk", "-o", "x", "--budget", "9", "--shards", "2"];
+    sandbox.rewake(&batch).refusal(2, &["shards", "leave out --budget"]);
 }
 
 #[test]

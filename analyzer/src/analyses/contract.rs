@@ -22,7 +22,7 @@ pub trait Analysis: Sliced + Send + Sized + 'static {
     const BY_DEFAULT: &'static [&'static str] = Self::KINDS;
     /// The kinds that run only under their own names or with `all`, not under [`NAME`](Self::NAME).
     const COSTLY: &'static [&'static str] = &[];
-    /// The kinds that can run on the representatives of phases alone. Their counts must scale.
+    /// The kinds that can run on samples alone. Their counts must scale, and be [measured](Sliced::measure).
     const ESTIMATED: &'static [&'static str] = &[];
     /// Whether it looks for [origins](crate::origin). It must then be ordered, and want what that needs.
     const FINDS_ORIGINS: bool = false;

@@ -2,6 +2,7 @@
 
 mod cache;
 mod contract;
+mod first_touches;
 mod namer;
 mod objects;
 mod output;
@@ -18,6 +19,7 @@ mod triviality;
 
 pub use cache::hierarchies;
 pub use contract::{Analysis, Chosen, EVERYTHING, Listing};
+pub use first_touches::FirstTouches;
 pub use output::Output;
 pub use phases::{Phases, Timeline, clusters::Clusters};
 pub use totals::Totals;

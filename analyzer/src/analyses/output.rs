@@ -10,6 +10,7 @@ use rewake_formats::{
 use crate::{
     contexts::Numbering,
     engine::{Crew, Meter, Timings},
+    estimates::{Figure, Samples},
     names::Names,
     objects::ObjectNames,
     origin::Finder,
@@ -25,6 +26,8 @@ pub struct Output<'a> {
     pub subject: &'a Subject<'a>,
     /// Its history, if some analysis looks for origins.
     pub origins: Option<&'a dyn Finder>,
+    /// What its samples have found, if the counts are estimates.
+    pub samples: Option<&'a Samples>,
     /// The names of its sites.
     pub names: &'a Names<'a>,
     /// The ids of its contexts.
@@ -45,6 +48,12 @@ impl<'a> Output<'a> {
         let row =
             |&(name, value): &(&str, u64)| MetricRow { name: name.into(), value: value as i64 };
         self.tables.write(figures.iter().map(row))
+    }
+
+    /// Adds a figure to the `estimates` table, unless the counts are exact.
+    pub fn estimate(&mut self, figure: Figure) -> Result<(), TableError> {
+        let Some(samples) = self.samples else { return Ok(()) };
+        self.tables.write(figure.rows(samples, self.site_columns()))
     }
 
     /// Adds to a table that may be large, on all cores. `rows` gives those for a range of `count` items.

@@ -14,11 +14,15 @@ use serde::{Deserialize, Serialize};
 use super::{Analysis, Output};
 use crate::{
     disassembly::{Disassembler, Syntax},
-    engine::{self, Lookout, Observer, Sliced, within_slices},
+    engine::{self, Lookout, Observer, Quantity, Sheet, Sliced, within_slices},
+    estimates::{EXECUTIONS, Figure, Samples},
     events::{Access, Block, Steps, Wants},
     maps::DenseMap,
     subject::Subject,
 };
+
+const ACCESS_METRICS: [&str; 4] =
+    [metric::LOADS, metric::STORES, metric::BYTES_LOADED, metric::BYTES_STORED];
 
 /// The analysis behind `metrics`, `sites` and `sources`.
 pub struct Totals;
@@ -31,6 +35,19 @@ pub struct Counts {
     instructions: u64,
     /// How many accesses and bytes, by `AccessKind`.
     accesses: [(u64, u64); 3],
+}
+
+impl Counts {
+    /// The figures of [`ACCESS_METRICS`].
+    fn of_accesses(&self) -> [u64; 4] {
+        let [load, store, modify] = self.accesses;
+        [load.0 + modify.0, store.0 + modify.0, load.1 + modify.1, store.1 + modify.1]
+    }
+}
+
+/// An estimate of all loads and stores.
+pub fn accesses(samples: &Samples) -> u64 {
+    samples.total(Quantity(metric::LOADS, 0)) + samples.total(Quantity(metric::STORES, 0))
 }
 
 impl engine::Counts for Counts {
@@ -71,6 +88,17 @@ impl Sliced for Totals {
     ) -> Box<dyn Lookout<'a, Counts, ()> + 'a> {
         within_slices(|_| Counter::default())
     }
+
+    fn measure(&self, counts: &Counts, subject: &Subject, sheet: &mut Sheet) {
+        for (&(first, length), &count) in &counts.blocks {
+            for site in subject.program.sites(Block { first, length }) {
+                sheet.add(EXECUTIONS, Some(site), count);
+            }
+        }
+        for (name, amount) in ACCESS_METRICS.into_iter().zip(counts.of_accesses()) {
+            sheet.add(Quantity(name, 0), None, amount);
+        }
+    }
 }
 
 impl Analysis for Totals {
@@ -92,7 +120,7 @@ impl Analysis for Totals {
         let mut total_cost = 0;
         let mut unexamined = 0;
         let mut unexamined_cost = 0;
-        for ((site, instruction), cost) in program.instructions().zip(costs) {
+        for ((site, instruction), cost) in program.instructions().zip(&costs) {
             let count = executions[site.index()];
             total_cost += count * cost;
             if count > 0 && !(output.subject.has_values && has_known_operands(instruction)) {
@@ -100,21 +128,25 @@ impl Analysis for Totals {
                 unexamined_cost += count * cost;
             }
         }
-        let [load, store, modify] = counts.accesses;
+        output.metrics(&[(metric::INSTRUCTIONS, counts.instructions)])?;
+        output.metrics(&Vec::from_iter(ACCESS_METRICS.into_iter().zip(counts.of_accesses())))?;
         output.metrics(&[
-            (metric::INSTRUCTIONS, counts.instructions),
-            (metric::LOADS, load.0 + modify.0),
-            (metric::STORES, store.0 + modify.0),
-            (metric::BYTES_LOADED, load.1 + modify.1),
-            (metric::BYTES_STORED, store.1 + modify.1),
             (metric::THREADS, trace.thread_count() as u64),
             (metric::PROCESSES, trace.process_count() as u64),
             (metric::TOTAL_COST, total_cost),
             (metric::UNEXAMINED_INSTRUCTIONS, unexamined),
             (metric::UNEXAMINED_COST, unexamined_cost),
         ])?;
-        if let Some(sampled) = output.subject.sampled_instructions {
-            output.metrics(&[(metric::SAMPLED_INSTRUCTIONS, sampled)])?;
+        if let Some(samples) = output.samples {
+            output.metrics(&[(metric::SAMPLED_INSTRUCTIONS, samples.analyzed)])?;
+            let missed = samples.missed_share;
+            for (name, amount) in ACCESS_METRICS.into_iter().zip(counts.of_accesses()) {
+                output.estimate(Figure::new(name, Quantity(name, 0), missed * amount as f64))?;
+            }
+            output.estimate(Figure {
+                worth: &|site| site.map_or(0.0, |site| costs[site.index()] as f64),
+                ..Figure::new(metric::TOTAL_COST, EXECUTIONS, missed * total_cost as f64)
+            })?;
         }
         let files = trace.sources().iter().map(|f| (&f.path, f.digest, f.newer_than_module));
         output.tables.write(BTreeSet::from_iter(files).into_iter().map(
@@ -127,8 +159,8 @@ impl Analysis for Totals {
         let columns = output.site_columns();
         let names = output.names;
         // A trace that lists only accesses has no site that did not run, and an estimate cannot tell.
-        let lists_all = trace.instructions() == 0 && !output.subject.has_values
-            || output.subject.sampled_instructions.is_some();
+        let lists_all =
+            trace.instructions() == 0 && !output.subject.has_values || output.samples.is_some();
         let executions = &executions;
         let columns = &columns;
         output.write_large(executions.len(), |range| {

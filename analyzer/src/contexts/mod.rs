@@ -68,6 +68,11 @@ impl<'a> Contexts<'a> {
         Ok(paths.iter().map(context).collect())
     }
 
+    /// By the key of each point so far: its site.
+    pub fn point_sites(&self) -> Vec<SiteId> {
+        self.points.list().into_iter().map(|(_, site)| site).collect()
+    }
+
     /// Gives the contexts their ids, once all segments are done, and writes the `contexts` table.
     pub fn finish(
         &self,

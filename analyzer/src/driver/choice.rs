@@ -7,7 +7,7 @@ use rewake_formats::{
 
 use crate::{
     Options,
-    analyses::{ALL, Analysis, Chosen, EVERYTHING, Phases, Totals, hierarchies},
+    analyses::{ALL, Analysis, Chosen, EVERYTHING, FirstTouches, Phases, Totals, hierarchies},
     engine::{Crew, Running, Timings},
     subject::Subject,
 };
@@ -33,13 +33,13 @@ impl Options {
 /// Starts the analyses that were asked for and can run, and notes which those are.
 pub fn choose(subject: &Subject, info: &mut RunInfo, timings: &Timings) -> Vec<Box<dyn Chosen>> {
     let mut wanted = Vec::new();
-    let is_estimate = subject.options.representatives;
-    // An estimate has its phases already.
-    for listing in ALL.iter().filter(|listing| !is_estimate || listing.name != Phases::NAME) {
+    let is_estimate = subject.options.estimate_flag().is_some();
+    let has_phases = subject.options.representatives;
+    for listing in ALL.iter().filter(|listing| !has_phases || listing.name != Phases::NAME) {
         let mut kinds = Vec::new();
         for &kind in listing.kinds.iter().filter(|kind| listing.is_chosen(kind, subject.options)) {
             let needs_all = (is_estimate && !listing.estimated.contains(&kind))
-                .then_some("it needs the whole run, not only the representatives");
+                .then_some("it needs the whole run, not only samples");
             match (listing.obstacle)(subject, kind)
                 .or(missing_part(subject.trace, kind))
                 .or(needs_all)
@@ -56,6 +56,9 @@ pub fn choose(subject: &Subject, info: &mut RunInfo, timings: &Timings) -> Vec<B
     let mut crew = Crew::new(timings, subject.options.jobs);
     let mut jobs = crew.map("prepare", wanted, |(start, kinds)| start(subject, &kinds));
     jobs.insert(0, Box::new(Running::new(Totals)));
+    if is_estimate {
+        jobs.push(Box::new(Running::new(FirstTouches)));
+    }
     jobs
 }
 
@@ -80,7 +83,6 @@ fn spelled(all: &[impl ToString]) -> String {
 pub fn describe(trace: &Trace, options: &Options) -> RunInfo {
     let command = trace.header().command.iter().map(|word| String::from_utf8_lossy(word).into());
     let coverage = Coverage::of(trace);
-    let estimated = options.representatives;
     let options = [
         ("interleave", options.interleave.name().to_string()),
         ("line-size", options.line_size.to_string()),
@@ -97,7 +99,6 @@ pub fn describe(trace: &Trace, options: &Options) -> RunInfo {
         options: options.into_iter().map(|(name, value)| (name.into(), value)).collect(),
         partial: coverage.is_partial(),
         coverage,
-        estimated,
         warnings: Vec::from_iter(trace.derivation().lacks_threads.then(|| {
             "the slice lacks some of the program's threads, and so their use of the caches".into()
         })),

@@ -2,16 +2,20 @@
 
 mod choice;
 mod custom;
+mod pacer;
 mod passes;
+mod representatives;
 mod rings;
 mod sampling;
 mod shards;
 
-use std::{io, path::Path};
+use std::{io, path::Path, time::Instant};
 
 pub use choice::analysis_names;
 use choice::{choose, describe};
 pub use custom::{fold, visit_in_order};
+use pacer::Clock;
+pub(crate) use pacer::Reading;
 use passes::{Portion, Run};
 use rewake_formats::{
     tables::{ResultWriter, RunInfo, TableError},
@@ -25,7 +29,10 @@ pub use shards::{
 use crate::{
     Interleave, Options,
     analyses::{Analysis, Chosen, Output, Phases},
-    engine::{Activity, Crew, Cuts, Failure, Meter, Progress, Running, Shared, Timings},
+    engine::{
+        Activity, Crew, Cuts, Failure, Meter, Progress, Running, Sampler, Shared, Spent, Timings,
+    },
+    estimates::Samples,
     events::{Program, Source, SourceError},
     names::Names,
     objects::ObjectNames,
@@ -73,17 +80,33 @@ pub struct Watchers<'a> {
     pub progress: Progress<'a>,
     /// Of each task.
     pub timings: &'a Timings,
+    /// When they began to wait, if that was before the call. A budget counts from then.
+    pub since: Option<Instant>,
 }
 
 impl Watchers<'_> {
     /// Nobody.
     pub const NONE: Watchers<'static> =
-        Watchers { progress: &|_, _, _| {}, timings: Timings::NONE };
+        Watchers { progress: &|_, _, _| {}, timings: Timings::NONE, since: None };
 }
 
 /// Analyzes the events that `source` gives for a trace, and writes the tables into the directory
 /// `output`.
 pub fn analyze(
+    trace: &Trace,
+    source: &dyn Source,
+    options: &Options,
+    output: &Path,
+    watchers: Watchers,
+) -> Result<RunInfo, AnalyzeError> {
+    let since = watchers.since.unwrap_or_else(Instant::now);
+    let clock = &|spent| Reading { seconds: since.elapsed().as_secs_f64(), spent };
+    analyze_by(clock, trace, source, options, output, watchers)
+}
+
+/// The same, with the clock that a budget is kept by.
+pub(crate) fn analyze_by(
+    clock: Clock,
     trace: &Trace,
     source: &dyn Source,
     options: &Options,
@@ -98,23 +121,58 @@ pub fn analyze(
     let subject = subject(trace, &program, options, source, timings);
 
     let chosen = choose(&subject, &mut info, timings);
-    let sampled = options.representatives.then(|| sample(&subject, source, &mut info, watchers));
-    let (phases, sampling) = sampled.transpose()?.unzip();
-    let sampled_instructions = sampling.as_ref().map(Sampling::instructions);
-    let subject = Subject { sampled_instructions, ..subject };
-    let slices = sampling.as_ref().map(Sampling::slices);
-    let cuts = slices.as_deref().map_or(Cuts::Even(options.slice_length), Cuts::Chosen);
+    check_estimate(&subject)?;
+    let typical =
+        options.representatives.then(|| find_phases(&subject, source, &mut info, watchers));
+    let (phases, sampling) = typical.transpose()?.unzip();
+    let sampling = sampling.or_else(|| Some(pacer::sampling(&subject, options.budget?, clock)));
+    let even = Cuts::Even(options.slice_length);
+    let cuts = sampling.as_ref().map_or(even, |sampling| sampling.cuts());
     let (remembered, others) = passes::split_for_history(&subject, &chosen);
     let jobs = [&remembered[..], &others].concat();
-    let run = Run::new(&subject, source, &jobs, Activity::Analyzing, watchers)?;
+    let mut run = Run::new(&subject, source, &jobs, Activity::Analyzing, watchers)?;
+    run.sampler = sampling.as_ref().map(|sampling| sampling as &dyn Sampler);
     let names = &timings.serial("names", || Names::new(trace));
     let stage =
         (!remembered.is_empty()).then(|| run.stage(&remembered, Interleave::Recorded, cuts));
     let pass = stage.as_ref().map(|stage| run.pass_over(stage, &remembered, Portion::WHOLE));
-    let history = passes::history(pass.as_ref(), names, &mut info.warnings)?;
+    let mut history = passes::history(pass.as_ref(), names, &mut info.warnings)?;
     info.warnings.extend(run.whole(&others, cuts)?);
-    let chosen = chosen.iter().chain(&phases).map(|job| &**job);
-    write(&run.shared, names, history, chosen, tables, info, watchers)
+
+    let samples = sampling.as_ref().map(|sampling| {
+        let mut crew = timings.serial("prepare", || Crew::new(timings, options.jobs));
+        sampling.settle(&jobs, &run.shared.contexts, &mut crew)
+    });
+    let analyzed = samples.as_ref().map_or(0, |samples| samples.analyzed);
+    let samples =
+        samples.as_ref().filter(|samples| options.representatives || !samples.are_exact());
+    if samples.is_some() {
+        let percent = 100.0 * analyzed as f64 / trace.instructions().max(1) as f64;
+        info.estimated = true;
+        info.warnings.push(format!(
+            "all counts are estimates, scaled up from {percent:.1}% of the instructions"
+        ));
+    }
+    if let Some(budget) = options.budget {
+        let spent = Spent { scouted: trace.instructions(), analyzed, ..Spent::default() };
+        let overrun = pacer::overrun(budget, clock(spent).seconds);
+        if info.estimated || overrun.is_some() {
+            history.iter_mut().for_each(History::hurry);
+        }
+        info.warnings.extend(overrun);
+    }
+    let chosen = chosen.iter().chain(&phases).map(|job| &**job).collect();
+    write(&run.shared, names, Found { chosen, history, samples }, tables, info, watchers)
+}
+
+/// Samples are counted in instructions, which an imported trace may lack.
+fn check_estimate(subject: &Subject) -> Result<(), AnalyzeError> {
+    match Phases::obstacle(subject, Phases::NAME).zip(subject.options.estimate_flag()) {
+        Some((reason, flag)) => Err(AnalyzeError::Options(format!(
+            "{reason}, and so no phases or samples; leave out {flag}"
+        ))),
+        None => Ok(()),
+    }
 }
 
 /// A whole trace, as the analyses must know it.
@@ -130,45 +188,41 @@ pub(crate) fn subject<'a>(
 }
 
 /// Finds the phases in a pass of their own, and from them the intervals to analyze.
-fn sample(
+fn find_phases<'s>(
     subject: &Subject,
     source: &dyn Source,
     info: &mut RunInfo,
     watchers: Watchers,
-) -> Result<(Box<dyn Chosen>, Sampling), AnalyzeError> {
-    if let Some(reason) = Phases::obstacle(subject, Phases::NAME) {
-        return Err(AnalyzeError::Options(format!(
-            "{reason}, and so no phases; leave out --representatives"
-        )));
-    }
+) -> Result<(Box<dyn Chosen>, Sampling<'s>), AnalyzeError> {
     let timings = watchers.timings;
     let job = timings.serial("prepare", || Running::new(Phases::new(subject, Phases::KINDS)));
     let cuts = Cuts::Even(subject.options.slice_length);
     Run::new(subject, source, &[&job], Activity::FindingPhases, watchers)?.whole(&[&job], cuts)?;
     let phases = &job.computation;
     let clusters = timings.serial("cluster", || job.with_total(|found| phases.clusters(found)));
-    let sampling = Sampling::new(phases.timeline.clone(), &clusters);
-    let percent =
-        100.0 * sampling.instructions() as f64 / subject.trace.instructions().max(1) as f64;
+    let sampling = representatives::sampling(&phases.timeline, &clusters);
     info.analyses.push(Phases::NAME.into());
-    info.warnings.push(format!(
-        "all counts are estimates, scaled up from {percent:.1}% of the instructions"
-    ));
     Ok((Box::new(job), sampling))
 }
 
+/// What the passes have left.
+struct Found<'f, 'h> {
+    chosen: Vec<&'f dyn Chosen>,
+    history: Option<History<'h>>,
+    /// None if the counts are exact.
+    samples: Option<&'f Samples>,
+}
+
 /// Turns the totals into tables, several at once.
-fn write<'c>(
+fn write(
     shared: &Shared,
     names: &Names,
-    history: Option<History>,
-    chosen: impl Iterator<Item = &'c dyn Chosen>,
+    Found { chosen, history, samples }: Found,
     mut tables: ResultWriter,
     info: RunInfo,
-    Watchers { progress, timings }: Watchers,
+    Watchers { progress, timings, .. }: Watchers,
 ) -> Result<RunInfo, AnalyzeError> {
     let Shared { subject, contexts, catalog, .. } = shared;
-    let chosen = Vec::from_iter(chosen);
     let meter = &Meter::new(progress, Activity::Writing);
     // The last task puts the files in their places.
     meter.expect(chosen.len() as u64 + 1);
@@ -181,8 +235,17 @@ fn write<'c>(
     let branches =
         Crew::new(timings, subject.options.jobs).map("write", tasks, |(job, mut own)| {
             let tables = &mut own;
-            let mut output =
-                Output { subject, origins, names, contexts, objects, tables, timings, meter };
+            let mut output = Output {
+                subject,
+                origins,
+                samples,
+                names,
+                contexts,
+                objects,
+                tables,
+                timings,
+                meter,
+            };
             job.write(&mut output).inspect(|()| meter.advance(1)).map(|()| own)
         });
     timings.serial("finish", || {

@@ -9,7 +9,9 @@ use crate::{
     Interleave,
     analyses::Chosen,
     contexts::{Contexts, Openings, Regions},
-    engine::{Activity, Budget, Cuts, EdgeStore, Job, Meter, Pass, Shared, Stage, Timings},
+    engine::{
+        Activity, Budget, Cuts, EdgeStore, Job, Meter, Pass, Sampler, Shared, Stage, Timings,
+    },
     events::{Source, Steps, Wants},
     names::Names,
     origin::{History, Scale},
@@ -19,6 +21,8 @@ use crate::{
 /// What the passes of one run have in common.
 pub struct Run<'a> {
     pub shared: Shared<'a>,
+    /// It has one pass, if it has a sampler.
+    pub sampler: Option<&'a dyn Sampler>,
     timings: &'a Timings,
     meter: Meter<'a>,
     /// How many passes there are. The first tells how long each is.
@@ -58,7 +62,7 @@ impl<'a> Run<'a> {
         source: &'a dyn Source,
         jobs: &[&dyn Job],
         activity: Activity,
-        Watchers { progress, timings }: Watchers<'a>,
+        Watchers { progress, timings, .. }: Watchers<'a>,
     ) -> Result<Self, AnalyzeError> {
         timings.serial("regions", || {
             let wants = wants_of(jobs);
@@ -69,6 +73,7 @@ impl<'a> Run<'a> {
             };
             Ok(Self {
                 shared: shared(subject, source, regions),
+                sampler: None,
                 timings,
                 meter: Meter::new(progress, activity),
                 passes: by_order(subject, jobs).len() as u64,
@@ -109,12 +114,12 @@ impl<'a> Run<'a> {
         jobs: &'p [&'p dyn Job],
         Portion { tasks, store }: Portion<'p>,
     ) -> Pass<'p> {
-        let Self { timings, meter, .. } = self;
+        let Self { timings, meter, sampler, .. } = self;
         let options = self.shared.subject.options;
         let budget = if store.is_some() { Budget::without_owners } else { Budget::new };
         let budget = budget(options);
         let tasks = tasks(stage.plan.count());
-        let pass = Pass { stage, jobs, tasks, store, budget, timings, meter };
+        let pass = Pass { stage, jobs, tasks, store, sampler: *sampler, budget, timings, meter };
         self.measured.call_once(|| meter.expect(pass.instructions().saturating_mul(self.passes)));
         pass
     }

@@ -1,68 +1,77 @@
-//! Estimates from samples of each phase.
+//! Estimates from samples of a run.
 //!
-//! The scout skims most intervals, without their accesses. Those just before a *sample* warm the
-//! analyses' state up, and what is found in the sample counts once for each interval that it stands
+//! The scout skims most slices, without their accesses. Those just before a *sample* warm the
+//! analyses' state up, and what is found in the sample counts once for each slice that it stands
 //! for. State is kept across what is skimmed, where it is stale but better than none.
+//!
+//! The samples are the [representatives](super::representatives) of phases, or as many as the
+//! [pacer](super::pacer) has time for.
 
-use std::ops::Range;
+use std::{collections::BTreeMap, mem::take};
+
+use parking_lot::Mutex;
 
 use crate::{
-    analyses::{Clusters, Timeline},
-    engine::MOST_LENGTH,
+    contexts::Contexts,
+    engine::{Crew, Cuts, Job, Parcel, Sampler, Sheet, Spent},
+    estimates::{Choice, Collector, Samples},
     events::Role,
 };
 
-/// Warm-ups are as long as they can be with one in this many intervals analyzed.
-const BUDGET: usize = 10;
-/// Phases get further samples while each can have this many intervals, with its warm-up.
-const SAMPLE_COST: usize = 4;
+/// Chooses for each slice in turn, given what the pass has cost and found so far.
+pub type Chooser<'a> = Box<dyn FnMut(Spent, &Collector) -> Choice + Send + 'a>;
 
-/// What each interval is for.
-pub struct Sampling {
-    timeline: Timeline,
-    roles: Vec<Role>,
+pub struct Sampling<'a> {
+    /// Where each slice ends among all instructions.
+    ends: Vec<u64>,
+    /// The length of the even cuts that have those ends, if they are such.
+    pub even_length: Option<u64>,
+    chooser: Mutex<Chooser<'a>>,
+    collector: Mutex<Collector>,
+    /// By job: the counts that wait for their weights, each with its stratum.
+    held: Mutex<BTreeMap<usize, Vec<(usize, Parcel)>>>,
 }
 
-impl Sampling {
-    pub fn new(timeline: Timeline, clusters: &Clusters) -> Self {
-        let count = timeline.len();
-        let samples = clusters.samples(count / BUDGET / SAMPLE_COST);
-        let with_warm_up = |length: usize| {
-            let mut roles = vec![Role::Skimmed; count];
-            for &(interval, _) in &samples {
-                roles[interval.saturating_sub(length)..interval].fill(Role::WarmUp);
-            }
-            for &(interval, size) in &samples {
-                roles[interval] = Role::StandsFor(size as u64);
-            }
-            roles
-        };
-        let fits = |roles: &Vec<Role>| analyzed(roles).count() <= count / BUDGET;
-        let longest = (1..count / BUDGET).map(with_warm_up).take_while(fits).last();
-        Self { timeline, roles: longest.unwrap_or_else(|| with_warm_up(1)) }
+impl<'a> Sampling<'a> {
+    pub fn new(ends: Vec<u64>, chooser: Chooser<'a>) -> Self {
+        let collector = Collector::new(ends.last().copied().unwrap_or(0)).into();
+        Self { ends, even_length: None, chooser: chooser.into(), collector, held: Mutex::default() }
     }
 
-    /// How many instructions are analyzed, warm-ups included.
-    pub fn instructions(&self) -> u64 {
-        let ranges = analyzed(&self.roles).map(|interval| self.timeline.range(interval));
-        ranges.map(|Range { start, end }| end - start).sum()
-    }
-
-    /// Where each slice ends among all instructions, and what it is for.
-    pub fn slices(&self) -> Vec<(u64, Role)> {
-        let mut slices = Vec::new();
-        let mut first = 0;
-        for alike in self.roles.chunk_by(|a, b| a == b) {
-            let start = self.timeline.range(first).start;
-            first += alike.len();
-            let end = self.timeline.range(first - 1).end;
-            let inner = (start..end).step_by(MOST_LENGTH as usize).skip(1);
-            slices.extend(inner.chain([end]).map(|end| (end, alike[0])));
+    pub fn cuts(&self) -> Cuts<'_> {
+        match self.even_length {
+            Some(length) => Cuts::Even(Some(length)),
+            None => Cuts::Chosen(&self.ends[..self.ends.len() - 1]),
         }
-        slices
+    }
+
+    /// Weighs the samples, and adds their counts to the totals of the pass's jobs.
+    pub fn settle(&self, jobs: &[&dyn Job], contexts: &Contexts, crew: &mut Crew) -> Samples {
+        let collector = std::mem::replace(&mut *self.collector.lock(), Collector::new(0));
+        let samples = crew.next("weigh", [], || collector.finish(&contexts.point_sites()));
+        crew.map("add", take(&mut *self.held.lock()), |(job, held)| {
+            for (stratum, counts) in held {
+                jobs[job].add(counts, samples.weights[stratum]);
+            }
+        });
+        samples
     }
 }
 
-fn analyzed(roles: &[Role]) -> impl Iterator<Item = usize> {
-    (0..roles.len()).filter(|&interval| roles[interval] != Role::Skimmed)
+impl Sampler for Sampling<'_> {
+    fn role(&self, slice: usize, spent: Spent) -> Role {
+        let start = slice.checked_sub(1).map_or(0, |before| self.ends[before]);
+        let collector = &mut *self.collector.lock();
+        let choice = (self.chooser.lock())(Spent { scouted: start, ..spent }, collector);
+        collector.push(self.ends[slice] - start, choice);
+        choice.role
+    }
+
+    fn note(&self, slice: usize, sheet: Sheet, job: usize, counts: Parcel) -> Option<Parcel> {
+        let collector = &mut *self.collector.lock();
+        collector.note(slice, sheet);
+        let Some(stratum) = collector.holder(slice) else { return Some(counts) };
+        self.held.lock().entry(job).or_default().push((stratum, counts));
+        None
+    }
 }

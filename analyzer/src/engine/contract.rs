@@ -5,6 +5,7 @@ use std::{io, sync::Arc};
 use rewake_formats::trace::ThreadId;
 use serde::{Serialize, de::DeserializeOwned};
 
+use super::Sheet;
 use crate::{
     events::{Carried, ContextKey, ObjectKey, PointKey, Role, Steps, Wants},
     subject::Subject,
@@ -50,6 +51,9 @@ pub trait Sliced: Sync {
     ) -> Owners<'a, Self::Counts, Self::Edges> {
         Vec::new()
     }
+
+    /// In an estimate, sums up what a worker or a harvest has found, for the intervals of its figures.
+    fn measure(&self, _counts: &Self::Counts, _subject: &Subject, _sheet: &mut Sheet) {}
 }
 
 /// Follows what a worker must know of the time before its slice. It holds up every slice, so it

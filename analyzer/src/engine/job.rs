@@ -4,7 +4,7 @@ use std::{any::Any, io, sync::Arc};
 
 use parking_lot::Mutex;
 
-use super::{Counts, Edges, Keys, Lookout, Outbox, Owner, Sliced, Start, Worker};
+use super::{Counts, Edges, Keys, Lookout, Outbox, Owner, Sheet, Sliced, Start, Worker};
 use crate::{
     events::{Steps, Wants},
     subject::Subject,
@@ -32,6 +32,7 @@ pub trait Job: Sync {
     ) -> Box<dyn AnyLookout<'a> + 'a>;
     fn owners<'a>(&'a self, subject: &'a Subject, room: Option<u64>)
     -> Vec<Box<dyn AnyOwner + 'a>>;
+    fn measure(&self, counts: &Parcel, subject: &Subject, sheet: &mut Sheet);
     /// Adds counts to the total, so many times.
     fn add(&self, counts: Parcel, weight: u64);
     /// Gives up the total.
@@ -117,6 +118,11 @@ impl<S: Sliced> Job for Running<S> {
     ) -> Vec<Box<dyn AnyOwner + 'a>> {
         let owners = self.computation.owners(subject, room);
         owners.into_iter().map(|owner| Box::new(owner) as _).collect()
+    }
+
+    fn measure(&self, counts: &Parcel, subject: &Subject, sheet: &mut Sheet) {
+        let counts = counts.downcast_ref().expect("a parcel stays with its computation");
+        self.computation.measure(counts, subject, sheet);
     }
 
     fn add(&self, counts: Parcel, weight: u64) {

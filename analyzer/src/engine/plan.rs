@@ -9,11 +9,12 @@ use std::{
     cmp::Reverse,
     collections::{BTreeMap, BinaryHeap, VecDeque},
     ops::Range,
+    sync::OnceLock,
 };
 
 use rewake_formats::trace::{ThreadId, Trace};
 
-use super::order::Timed;
+use super::order::{Timed, by_start};
 use crate::{
     events::{Batch, Event, Role},
     marks::{Mappings, Mark, Marks},
@@ -39,8 +40,8 @@ const SEGMENT_OF_ACCESSES: u64 = 1 << 20;
 pub enum Cuts<'c> {
     /// At the first stamp after each so many instructions. Without a length, the trace decides.
     Even(Option<u64>),
-    /// Exactly at these counts of instructions, each with the role of the slice that ends there.
-    Chosen(&'c [(u64, Role)]),
+    /// Exactly at these counts of instructions.
+    Chosen(&'c [u64]),
     /// Nowhere.
     None,
 }
@@ -60,9 +61,16 @@ pub struct Slice {
     /// The work from the start of the run to its end.
     pub end: u64,
     pub instructions: u64,
-    pub role: Role,
+    /// A sampler sets it before the scout enters the slice.
+    pub role: OnceLock<Role>,
     /// The only thread that is alive in it, if there is only one.
     pub lone_thread: Option<ThreadId>,
+}
+
+impl Slice {
+    pub fn role(&self) -> Role {
+        self.role.get().copied().unwrap_or_default()
+    }
 }
 
 /// How one segment is divided.
@@ -149,6 +157,11 @@ impl Plan {
     }
 }
 
+/// Where each slice of [`Cuts::Even`] with a length ends among all instructions.
+pub fn even_ends(trace: &Trace, length: u64) -> Vec<u64> {
+    Plan::new(trace, &by_start(trace), Cuts::Even(Some(length))).starts().split_off(1)
+}
+
 /// A thread that is alive.
 struct Lane<'t> {
     /// An index into the segments.
@@ -170,7 +183,7 @@ struct Planner<'t> {
     total: u64,
     /// None if it follows what is left of the run.
     length: Option<u64>,
-    chosen: &'t [(u64, Role)],
+    chosen: &'t [u64],
     lanes: BTreeMap<ThreadId, Lane<'t>>,
     /// When each open interval closes.
     closings: BinaryHeap<Reverse<(u64, ThreadId)>>,
@@ -242,12 +255,12 @@ impl Planner<'_> {
         self.closings.push(Reverse((timed.clamp(closing, time), thread)));
         let to = lane.to;
         let length = to.position - from.position;
-        while let [(end, role), later @ ..] = self.chosen
+        while let [end, later @ ..] = self.chosen
             && *end < self.instructions + length
         {
             let within = end.saturating_sub(self.instructions);
             let place = Place { position: from.position + within, ..from };
-            self.cut(thread, place, self.work + within, *end, *role);
+            self.cut(thread, place, self.work + within, *end);
             self.chosen = later;
         }
         self.instructions += length;
@@ -258,12 +271,12 @@ impl Planner<'_> {
         let fitting = (left / PART).min(self.cut_at / START_PART);
         let length = self.length.unwrap_or(fitting.clamp(LEAST_LENGTH, MOST_LENGTH));
         if self.work - last_end >= length {
-            self.cut(thread, to, self.work, self.instructions, Role::Exact);
+            self.cut(thread, to, self.work, self.instructions);
         }
     }
 
     /// Ends a slice when a thread's batch up to `place` has joined.
-    fn cut(&mut self, thread: ThreadId, place: Place, end: u64, instructions: u64, role: Role) {
+    fn cut(&mut self, thread: ThreadId, place: Place, end: u64, instructions: u64) {
         for (&id, lane) in &self.lanes {
             let pauses = &mut self.plan.pauses[lane.segment];
             let end = if id == thread { place } else { lane.to };
@@ -276,24 +289,21 @@ impl Planner<'_> {
                 pauses.detailed.push(zone);
             }
         }
-        self.end_slice(end, instructions, role);
+        self.end_slice(end, instructions);
         self.alive = self.lanes.keys().copied().take(2).collect();
     }
 
-    fn end_slice(&mut self, end: u64, instructions: u64, role: Role) {
+    fn end_slice(&mut self, end: u64, instructions: u64) {
         let lone_thread = if let [thread] = self.alive[..] { Some(thread) } else { None };
         let own = instructions.saturating_sub(self.cut_at);
-        self.plan.slices.push(Slice { end, instructions: own, role, lone_thread });
+        self.plan.slices.push(Slice { end, instructions: own, role: OnceLock::new(), lone_thread });
         self.cut_at = instructions;
     }
 
     fn finish(mut self) -> Plan {
         match self.plan.slices.last_mut() {
             Some(last) if last.end == self.work => last.end = u64::MAX,
-            _ => {
-                let role = self.chosen.first().map_or(Role::Exact, |&(_, role)| role);
-                self.end_slice(u64::MAX, self.trace.instructions(), role);
-            }
+            _ => self.end_slice(u64::MAX, self.trace.instructions()),
         }
         for pauses in &mut self.plan.pauses {
             pauses.stops.sort_unstable();

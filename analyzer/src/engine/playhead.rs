@@ -181,7 +181,7 @@ impl<'a> Playhead<'a> {
         filled: Option<Filled<'a>>,
     ) -> Result<Option<Steps>, SourceError> {
         let Some(slice) = self.stage.plan.slices[..end].get(self.slice) else { return Ok(None) };
-        let role = slice.role;
+        let role = slice.role();
         if self.work >= slice.end {
             self.slice += 1;
             return Ok(Some(Steps {

@@ -111,6 +111,12 @@ impl<const N: usize> PackedSums<N> {
         }
     }
 
+    /// In no order. A key may be in several.
+    pub fn rows(&self) -> impl Iterator<Item = Row<N>> {
+        let recent = self.recent.iter().map(|(&key, &sums)| (key, sums));
+        recent.chain(self.runs.iter().flat_map(|run| run.rows_from(0)))
+    }
+
     /// A key may be in several of them.
     pub fn into_runs(mut self) -> Vec<Packed<N>> {
         self.runs.push(Packed::new(self.recent.into_iter().collect()));

@@ -48,6 +48,8 @@ pub struct Scale {
     pub reach: u64,
     /// How many bytes the snapshots should take.
     pub room: u64,
+    /// Whether major queries are followed at any cost.
+    pub is_thorough: bool,
 }
 
 impl Scale {
@@ -58,6 +60,7 @@ impl Scale {
         piece: 64 << 10,
         reach: 128 << 20,
         room: 64 << 20,
+        is_thorough: true,
     };
 }
 
@@ -122,6 +125,11 @@ impl<'a> History<'a> {
         let warnings = pass.run(Some(escort))?;
         let keeper = Arc::into_inner(keeper).expect("the scout has ended");
         Ok((keeper.into_inner().history, warnings))
+    }
+
+    /// Leaves the search only its first poll, whose cost does not grow with the run.
+    pub fn hurry(&mut self) {
+        self.scale = Scale { whole: 0, swept: 0, reach: 0, is_thorough: false, ..self.scale };
     }
 
     fn offer(&mut self, snapshot: Snapshot<'a>) {

@@ -129,7 +129,7 @@ impl Finder for History<'_> {
 
 impl<'h, 'a> Search<'h, 'a> {
     fn new(history: &'h History<'a>, queries: Vec<Query>, objects: Vec<ObjectKey>) -> Self {
-        let effort = |query: &Query| match query.is_major {
+        let effort = |query: &Query| match query.is_major && history.scale.is_thorough {
             _ if history.instructions() <= history.scale.whole => Effort::Full,
             true => Effort::Major,
             false => Effort::Minor,
@@ -174,7 +174,7 @@ impl<'h, 'a> Search<'h, 'a> {
                     if is_missed {
                         *count = Count::new(count.effort);
                     }
-                    is_missed && query.is_major
+                    is_missed && count.effort == Effort::Major
                 };
                 self.counts.iter_mut().zip(&self.plans.queries).map(ask_again).collect()
             });

@@ -62,7 +62,7 @@ pub struct RunInfo {
     /// What the trace holds of its run.
     #[serde(default)]
     pub coverage: Coverage,
-    /// Whether only the representatives of phases were analyzed, so that counts are estimates.
+    /// Whether only samples of the run were analyzed, so that counts are estimates.
     #[serde(default)]
     pub estimated: bool,
     /// The analyses that ran, with each kind of redundancy under its own name.

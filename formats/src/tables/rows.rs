@@ -1,11 +1,13 @@
 //! The tables' columns. Each field is a column of that name; the writer adds `trace`.
 
 mod cache;
+mod estimates;
 mod objects;
 mod phases;
 mod tuning;
 
 pub use cache::*;
+pub use estimates::*;
 pub use objects::*;
 pub use phases::*;
 pub use tuning::*;
@@ -17,7 +19,7 @@ use super::{
 
 /// The names of all tables.
 pub fn table_names() -> impl Iterator<Item = &'static str> {
-    [NAMES, cache::NAMES, objects::NAMES, phases::NAMES, tuning::NAMES]
+    [NAMES, cache::NAMES, estimates::NAMES, objects::NAMES, phases::NAMES, tuning::NAMES]
         .into_iter()
         .flatten()
         .copied()

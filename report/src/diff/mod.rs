@@ -77,7 +77,7 @@ impl<'r> Diff<'r> {
                 pair::findings(findings[0], findings[1], &sites).into_iter().map(change).collect();
             changes
                 .sort_by_key(|change| Reverse(change.amounts()[0].abs_diff(change.amounts()[1])));
-            let nothing = Waste { amount: 0, times: 0, ..section.waste };
+            let nothing = Waste { amount: 0, times: 0, interval: None, ..section.waste };
             let waste = found.map(|section| section.map_or(nothing, |found| found.waste));
             let unexamined = [0, 1]
                 .map(|side| found[side].map_or(0.0, |found| unexamined_share(runs[side], found)));

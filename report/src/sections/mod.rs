@@ -15,7 +15,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use rewake_formats::tables::{SiteColumns, TableError};
 
 use crate::{
-    identity,
+    identity, intervals,
     model::Section,
     places::{Place, in_c_library},
     run::{Run, total},
@@ -53,6 +53,7 @@ pub fn sections<'r>(run: &'r Run, listed: usize) -> Result<Vec<Section<'r>>, Tab
     sections.retain(|section| section.by_thread || !run.tells_threads_apart());
     for section in &mut sections {
         section.findings.sort_by(|a, b| b.waste.weight.total_cmp(&a.waste.weight));
+        intervals::add(run, section);
         for finding in &mut section.findings {
             finding.analysis = section.analysis;
             finding.kind = section.kind;

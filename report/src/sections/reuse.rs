@@ -14,8 +14,8 @@ use crate::{
 /// Powers of two, which no bin straddles.
 pub(crate) const CACHE_SIZES: [u64; 5] = [32 << 10, 256 << 10, 1 << 20, 8 << 20, 32 << 20];
 
-/// Findings are misses in a cache of this size: about the largest that a core has to itself.
-const JUDGED_SIZE: u64 = 1 << 20;
+/// Findings are misses in a cache of this size.
+const JUDGED_SIZE: u64 = rewake_formats::tables::estimate::FAR_REUSE_BYTES;
 
 pub(super) fn sections<'r>(run: &'r Run) -> Result<Vec<Section<'r>>, TableError> {
     let Some(bins) = run.results.read::<ReuseRow>()?.filter(|_| run.ran("reuse")) else {

@@ -16,6 +16,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use plan::BatchPlan;
+use rewake_analyzer::AnalyzeError;
 use rewake_analyzer::Shard;
 
 use super::analyze::AnalysisFlags;
@@ -49,6 +50,9 @@ pub struct Arguments {
 
 pub fn execute(arguments: &Arguments) -> Result<()> {
     let options = arguments.flags.options(arguments.force)?;
+    if arguments.shards > 1 {
+        options.check_shards().map_err(AnalyzeError::Options)?;
+    }
     let _lock = plan::lock(&arguments.output)?;
     slurm::await_earlier(&arguments.output)?;
     let plan = BatchPlan::new(&arguments.files, &arguments.output, options, arguments.shards)?;

@@ -12,6 +12,7 @@
 mod classifier;
 mod filter;
 mod first;
+mod intervals;
 mod level;
 mod log;
 mod machine;
@@ -43,7 +44,7 @@ use super::{Analysis, Output};
 use crate::{
     Options,
     coherence::Change,
-    engine::{self, Edges, Keys, Lookout, Outbox, Owners, Sliced, Start, Worker},
+    engine::{self, Edges, Keys, Lookout, Outbox, Owners, Sheet, Sliced, Start, Worker},
     events::{ObjectKey, Step, Steps, Wants},
     shared_memory::SharedMemory,
     subject::Subject,
@@ -142,6 +143,10 @@ impl Sliced for Cache {
         Box::new(CacheLookout { plan: &self.0, memory: SharedMemory::new(subject.trace) })
     }
 
+    fn measure(&self, counts: &Counts, _: &Subject, sheet: &mut Sheet) {
+        intervals::measure(&self.0, counts, sheet);
+    }
+
     fn owners<'a>(&'a self, subject: &'a Subject, room: Option<u64>) -> Owners<'a, Counts, Letter> {
         // The longer its lines, the fewer a tree has for the same footprint.
         let weight = |tree: &Tree| 0.5_f64.powi(tree.line_bits as i32);
@@ -232,6 +237,7 @@ impl Analysis for Cache {
     }
 
     fn write(&self, counts: Counts, output: &mut Output) -> Result<(), TableError> {
+        intervals::write(&self.0, output)?;
         rows::write(&self.0, counts, output)
     }
 }

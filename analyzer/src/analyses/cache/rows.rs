@@ -67,10 +67,7 @@ pub fn write(plan: &Forest, counts: Counts, output: &mut Output) -> Result<(), T
 fn at_level(config: &Config, level: usize, counters: &Counters) -> MissCounts {
     let get = |part: usize, at: usize| counters[part].get(at).map_or(0, |&count| count as i64);
     let count = |level: usize, class| get(config.tree + 1, counter(config.levels[level].0, class));
-    let misses = |level: usize| {
-        let classes = [Class::Cold, Class::Evicted, Class::Coherence, Class::Unknown];
-        classes.into_iter().map(|class| count(level, class)).sum()
-    };
+    let misses = |level: usize| Class::MISSES.into_iter().map(|class| count(level, class)).sum();
     MissCounts {
         accesses: level.checked_sub(1).map_or(get(0, 0) + get(0, config.tree + 1), misses),
         misses: misses(level),

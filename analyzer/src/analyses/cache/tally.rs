@@ -22,6 +22,11 @@ pub enum Class {
     Unknown,
 }
 
+impl Class {
+    /// Each miss is in one of these.
+    pub const MISSES: [Self; 4] = [Self::Cold, Self::Evicted, Self::Coherence, Self::Unknown];
+}
+
 const CLASSES: usize = 5;
 
 /// In a tree, the counters of a pair are the misses of each cache by class.

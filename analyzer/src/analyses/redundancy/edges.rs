@@ -32,8 +32,6 @@ pub fn owners_of(range: &Range<u64>) -> impl Iterator<Item = usize> + use<> {
 /// The next part of what one worker has for one owner.
 #[derive(Serialize, Deserialize)]
 pub struct Edges {
-    /// How many times their findings count.
-    pub weight: u64,
     pub stores: Vec<stores::Op>,
     pub loads: loads::Log,
     /// What the worker found by itself. Adding these up is too much for one core.

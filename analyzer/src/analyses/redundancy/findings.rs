@@ -173,6 +173,9 @@ pub struct Findings {
     /// Counts and bytes by [`Pair::words`]. Only owners have them, at their end, and so no shard does.
     #[serde(skip)]
     pub sums: Vec<maps::Packed<2>>,
+    /// The same in an estimate, where owners give them up after each slice.
+    #[serde(skip)]
+    pub sampled: maps::PackedSums<2>,
     pub zero_maps: FxHashMap<SiteId, ZeroMap>,
 }
 
@@ -187,5 +190,12 @@ impl engine::Counts for Findings {
     fn merge(&mut self, other: Self) {
         self.sums.extend(other.sums);
         other.zero_maps.into_iter().for_each(|(site, map)| self.add_zero_map(site, map));
+        other.sampled.rows().for_each(|(pair, amount)| self.sampled.add(pair, amount));
+    }
+
+    fn scale(&mut self, factor: u64) {
+        for (pair, amount) in std::mem::take(&mut self.sampled).rows() {
+            self.sampled.add(pair, amount.map(|sum| sum * factor));
+        }
     }
 }

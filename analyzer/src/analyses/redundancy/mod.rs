@@ -7,6 +7,7 @@
 
 mod edges;
 mod findings;
+mod intervals;
 mod loads;
 mod owner;
 mod parts;
@@ -24,7 +25,7 @@ use rewake_formats::tables::TableError;
 
 use super::{Analysis, Output};
 use crate::{
-    engine::{Lookout, Owners, Sliced},
+    engine::{Lookout, Owners, Sheet, Sliced},
     events::Wants,
     facts::tolerance::Tolerance,
     outside::Scouted,
@@ -87,6 +88,10 @@ impl Sliced for Redundancy {
             .map(|index| Box::new(owner::Zones::new(self, subject, index, room)) as _)
             .collect()
     }
+
+    fn measure(&self, findings: &Findings, _: &Subject, sheet: &mut Sheet) {
+        intervals::measure(findings, sheet);
+    }
 }
 
 impl Analysis for Redundancy {
@@ -111,6 +116,7 @@ impl Analysis for Redundancy {
     }
 
     fn write(&self, findings: Findings, output: &mut Output) -> Result<(), TableError> {
+        intervals::write(self, output)?;
         rows::write(self, findings, output)
     }
 }

@@ -1,6 +1,6 @@
 //! An owner: the shadows of some zones of memory through the whole run, and a share of the totals.
 
-use std::io;
+use std::{io, mem::take};
 
 use super::{
     Redundancy,
@@ -15,9 +15,8 @@ use crate::{engine::Owner, maps::PackedSums, subject::Subject};
 pub struct Zones<'a> {
     stores: LastStores,
     loads: Option<LastLoads<'a>>,
-    /// How many times what those two have found counts.
-    weight: u64,
-    /// They are weighted already, so they wait for the end, which an estimate does not scale.
+    is_estimate: bool,
+    /// They wait for the end, unless each slice has a weight of its own.
     pairs: PackedSums<2>,
 }
 
@@ -33,12 +32,13 @@ impl<'a> Zones<'a> {
         let stores = LastStores::new(tenths(3));
         let loads = (analysis.has(Kind::RedundantLoad))
             .then(|| LastLoads::new(subject.trace, &analysis.tolerance, index, tenths(7)));
-        Self { stores, loads, weight: 1, pairs: PackedSums::default() }
+        let is_estimate = subject.options.estimate_flag().is_some();
+        Self { stores, loads, is_estimate, pairs: PackedSums::default() }
     }
 
     fn add(&mut self, pairs: Vec<(Pair, Amount)>) {
-        for (pair, Amount { count, bytes }) in pairs.into_iter().filter(|_| self.weight > 0) {
-            self.pairs.add(pair.words(), [count * self.weight, bytes * self.weight]);
+        for (pair, Amount { count, bytes }) in pairs {
+            self.pairs.add(pair.words(), [count, bytes]);
         }
     }
 
@@ -50,11 +50,7 @@ impl<'a> Zones<'a> {
 }
 
 impl Owner<Findings, Edges> for Zones<'_> {
-    fn join(&mut self, Edges { weight, stores, loads, pairs }: Edges) -> io::Result<()> {
-        if weight != self.weight {
-            self.add_own();
-            self.weight = weight;
-        }
+    fn join(&mut self, Edges { stores, loads, pairs }: Edges) -> io::Result<()> {
         self.add(pairs);
         self.stores.join(stores)?;
         self.loads.as_mut().map_or(Ok(()), |own| own.join(loads))
@@ -63,7 +59,8 @@ impl Owner<Findings, Edges> for Zones<'_> {
     fn harvest(&mut self) -> Findings {
         // Its own tables are several times as large for each pair.
         self.add_own();
-        Findings::default()
+        let sampled = if self.is_estimate { take(&mut self.pairs) } else { PackedSums::default() };
+        Findings { sampled, ..Findings::default() }
     }
 
     fn finish(mut self: Box<Self>) -> io::Result<Findings> {

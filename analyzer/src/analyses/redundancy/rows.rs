@@ -64,9 +64,10 @@ impl Key {
 
 pub fn write(
     analysis: &Redundancy,
-    Findings { sums, zero_maps, .. }: Findings,
+    Findings { mut sums, sampled, zero_maps, .. }: Findings,
     output: &mut Output,
 ) -> Result<(), TableError> {
+    sums.extend(sampled.into_runs());
     let classes = class::of_sites(output.subject);
     let Output { names, contexts, objects, .. } = *output;
     let key = |pair: Pair| {

@@ -57,7 +57,7 @@ impl<'a> Lookout<'a, Findings, Edges> for Past<'a> {
         Box::new(Finder {
             stores,
             loads: Loads::new(repeats, zeros),
-            weight: start.role.weight(),
+            is_counted: start.role.weight() > 0,
             counts_room: (start.room / COUNTS_SHARE).max(LEAST_COUNTS_ROOM) as usize,
             findings: Findings::default(),
         })
@@ -67,7 +67,7 @@ impl<'a> Lookout<'a, Findings, Edges> for Past<'a> {
 struct Finder<'a> {
     stores: Option<Stores<'a>>,
     loads: Loads<'a>,
-    weight: u64,
+    is_counted: bool,
     counts_room: usize,
     /// Its pairs only pass through.
     findings: Findings,
@@ -79,7 +79,7 @@ impl Finder<'_> {
         self.stores.iter_mut().for_each(|stores| stores.take_counts(&mut self.findings));
         self.loads.take_counts(&mut self.findings);
         let mut pairs = <[Vec<_>; OWNERS]>::default();
-        for found in take(&mut self.findings.pairs).into_iter().filter(|_| self.weight > 0) {
+        for found in take(&mut self.findings.pairs).into_iter().filter(|_| self.is_counted) {
             // Other bits than those that the owner's table looks at.
             pairs[(FxBuildHasher.hash_one(found.0) >> 32) as usize % OWNERS].push(found);
         }
@@ -94,7 +94,7 @@ impl Finder<'_> {
                 self.stores.as_mut().map(|stores| stores.take_log(owner)).unwrap_or_default();
             let loads = self.loads.take_log(owner);
             if !(stores.is_empty() && loads.ops.is_empty() && pairs.is_empty()) {
-                outbox.push((owner, Edges { weight: self.weight, stores, loads, pairs }));
+                outbox.push((owner, Edges { stores, loads, pairs }));
             }
         }
     }

@@ -20,15 +20,19 @@ use crate::{
     analyses::{Analysis, Output},
     calls::Watch,
     engine::{
-        self, BySegment, Counts, Keys, Lookout, Observer, Outbox, Owner, Owners, SegmentObserver,
-        Sliced, Start, Worker,
+        self, BySegment, Counts, Keys, Lookout, Observer, Outbox, Owner, Owners, Quantity,
+        SegmentObserver, Sheet, Sliced, Start, Worker,
     },
+    estimates::{Figure, Unknown},
     events::{Batch, Event, Operands, Probe, Step, Steps, Wants},
     facts::{class::Class, math},
     subject::Subject,
 };
 
 const KIND: &str = "repeated_call";
+/// What an estimate measures: all calls, and the instructions of the repeated ones.
+const CALLS: Quantity = Quantity(metric::MATH_CALLS, 0);
+const REPEATED: Quantity = Quantity(KIND, 0);
 
 pub struct RepeatedCalls {
     /// The trace's math functions, by first instruction.
@@ -72,6 +76,11 @@ impl Sliced for RepeatedCalls {
         let threads = FxHashMap::default();
         vec![Box::new(LastCalls { functions: self, threads, findings: Findings::default() })]
     }
+
+    fn measure(&self, findings: &Findings, _: &Subject, sheet: &mut Sheet) {
+        sheet.add(CALLS, None, findings.math_calls);
+        findings.of_calls().for_each(|(site, amount)| sheet.add(REPEATED, Some(site), amount));
+    }
 }
 
 impl Analysis for RepeatedCalls {
@@ -93,6 +102,12 @@ impl Analysis for RepeatedCalls {
 
     fn write(&self, findings: Findings, output: &mut Output) -> Result<(), TableError> {
         output.metrics(&[(metric::MATH_CALLS, findings.math_calls)])?;
+        if let Some(samples) = output.samples.filter(|_| !self.entries.is_empty()) {
+            let missed = samples.missed_share * output.subject.trace.instructions() as f64;
+            output.estimate(Figure::new(CALLS.0, CALLS, missed))?;
+            let repeated = Figure::new(KIND, REPEATED, missed);
+            output.estimate(Figure { unknown_at: Some(&|_| Unknown::default()), ..repeated })?;
+        }
         let describe = |_, entry: Option<SiteId>| RedundancyRow {
             class: Class::Data.name().into(),
             callee: entry.map(|entry| self.entries[&entry].name.as_str().into()),

@@ -54,6 +54,14 @@ impl Findings {
         *self.pairs.entry(pair).or_default() += amount;
     }
 
+    /// The instructions of each finding, by its wasteful call.
+    pub fn of_calls(&self) -> impl Iterator<Item = (SiteId, u64)> {
+        self.pairs.iter().filter_map(|(pair, amount)| match pair {
+            Pair::Calls { places: [(site, _), _], .. } => Some((*site, amount.instructions)),
+            Pair::Loads { .. } | Pair::Operations(_) => None,
+        })
+    }
+
     /// Writes the rows of one kind. `describe` gives the columns that only the kind knows, from the
     /// wasteful site and the entry of the function that it called.
     pub fn write(

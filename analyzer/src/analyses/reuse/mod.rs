@@ -8,6 +8,7 @@ mod curves;
 mod edges;
 mod gathered;
 mod holes;
+mod intervals;
 mod join;
 mod ledger;
 mod lines;
@@ -32,7 +33,7 @@ use tallies::Profiles;
 
 use super::{Analysis, Output};
 use crate::{
-    engine::{Lookout, Owners, Sliced},
+    engine::{Lookout, Owners, Sheet, Sliced},
     events::Wants,
     subject::Subject,
 };
@@ -80,6 +81,10 @@ impl Sliced for Reuse {
         }
         owners
     }
+
+    fn measure(&self, profiles: &Profiles, subject: &Subject, sheet: &mut Sheet) {
+        intervals::measure(profiles, subject.options.line_size, sheet);
+    }
 }
 
 impl Analysis for Reuse {
@@ -91,6 +96,7 @@ impl Analysis for Reuse {
     }
 
     fn write(&self, profiles: Profiles, output: &mut Output) -> Result<(), TableError> {
+        intervals::write(output)?;
         rows::write(profiles, output)
     }
 }

@@ -5,6 +5,7 @@ mod calls;
 mod contexts;
 mod dead_work;
 mod driver;
+mod estimates;
 mod forks;
 mod memory;
 mod objects;

@@ -374,6 +374,7 @@ fn find(
         jobs: &[],
         tasks: Vec::from_iter(std::iter::once(slices - 1..slices)),
         store: None,
+        sampler: None,
         budget: Budget::new(&Options::default()),
         timings: Timings::NONE,
         meter: &Meter::new(&|_, _, _| {}, Activity::Analyzing),

@@ -8,6 +8,7 @@ mod calls;
 mod check;
 mod findings;
 mod graphs;
+mod intervals;
 mod operations;
 mod origins;
 mod plan;
@@ -24,7 +25,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Analysis, Output};
 use crate::{
-    engine::{BySegment, Lookout, Sliced, within_slices},
+    engine::{BySegment, Lookout, Sheet, Sliced, within_slices},
     events::Wants,
     origin::Needs,
     subject::Subject,
@@ -76,8 +77,12 @@ impl Sliced for Triviality {
             let checkers = BySegment::new(&start.carried, move |batch| {
                 worker::Checker::new(self, subject, wants, batch.thread)
             });
-            origins::WithStores::new(checkers, subject, start)
+            origins::WithStores::new(checkers, start)
         })
+    }
+
+    fn measure(&self, findings: &Findings, subject: &Subject, sheet: &mut Sheet) {
+        intervals::measure(self, findings, subject, sheet);
     }
 }
 

@@ -12,9 +12,8 @@ use super::{
 use crate::{
     analyses::Output,
     engine::{Observer, Start},
-    events::Steps,
+    events::{Role, Steps},
     origin::{self, Origin, Query, Recorder, Writes},
-    subject::Subject,
 };
 
 /// This many causes are followed for their expected benefit, and this many for their branch benefit.
@@ -25,14 +24,14 @@ const MAJOR_PART: u64 = 100;
 /// Adds the stores to another observer's findings.
 pub struct WithStores<O> {
     observer: O,
-    /// None in an estimate, which sees too few.
+    /// None in a sample, since an estimate sees too few.
     recorder: Option<Recorder>,
 }
 
 impl<O> WithStores<O> {
-    pub fn new(observer: O, subject: &Subject, start: &Start) -> Self {
+    pub fn new(observer: O, start: &Start) -> Self {
         let recorder = || Recorder::new(start.slice, start.slices);
-        Self { observer, recorder: subject.sampled_instructions.is_none().then(recorder) }
+        Self { observer, recorder: (start.role == Role::Exact).then(recorder) }
     }
 }
 
@@ -71,7 +70,7 @@ pub fn fill(
         top.extend(findings.drain(..findings.len().min(TOP)));
     }
     let (queries, rows): (Vec<_>, Vec<_>) = top.into_iter().unzip();
-    let stores = output.subject.sampled_instructions.is_none().then_some(stores);
+    let stores = output.samples.is_none().then_some(stores);
     let finder = output.origins.expect("the analysis says that it finds origins");
     let origins = finder.find(queries, stores, output.objects.first_keys(), output.timings);
     for (rows, origin) in rows.into_iter().zip(origins) {

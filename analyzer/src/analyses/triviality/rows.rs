@@ -106,6 +106,7 @@ pub fn write(
     let total_cost = findings.costs.values().sum();
     let of_rows = Vec::from_iter(of_rows);
     super::origins::fill(analysis, output, total_cost, findings.stores, &of_rows, &mut rows);
+    super::intervals::write(&rows, total_cost, output)?;
     output.tables.write(rows)?;
     let benefit = |tallies: &Tallies| tallies.values().map(|tally| tally.expected).sum();
     let benefits = causes.iter().map(|(&cause, tallies)| (cause, benefit(tallies)));

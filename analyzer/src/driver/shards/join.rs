@@ -14,7 +14,7 @@ use super::{
 use crate::{
     Interleave, Options,
     driver::{
-        AnalyzeError, Watchers, choose, describe,
+        AnalyzeError, Found, Watchers, choose, describe,
         passes::{self, Portion, Run},
         write,
     },
@@ -104,7 +104,8 @@ pub fn merge_shards(
     outcomes.into_iter().collect::<Result<(), _>>()?;
     drop(shards);
     let watchers = Watchers { progress, ..Watchers::NONE };
-    write(&run.shared, names, history, chosen.iter().map(|job| &**job), tables, info, watchers)
+    let chosen = Vec::from_iter(chosen.iter().map(|job| &**job));
+    write(&run.shared, names, Found { chosen, history, samples: None }, tables, info, watchers)
 }
 
 /// Gives an owner its edges. `address` is the index of its job, and its own among that one's owners.

@@ -105,11 +105,7 @@ pub fn analyze_shard(
     watchers: Watchers,
 ) -> Result<(), AnalyzeError> {
     options.check().map_err(AnalyzeError::Options)?;
-    if options.representatives {
-        return Err(AnalyzeError::Options(
-            "an estimate cannot be cut into shards; leave out --representatives".into(),
-        ));
-    }
+    options.check_shards().map_err(AnalyzeError::Options)?;
     let timings = watchers.timings;
     let manifest = Manifest::new(trace, path, options, shard);
     let writer = Writer::create(&output.join(shard.file_name()), &manifest, options.force)?;

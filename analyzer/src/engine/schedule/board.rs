@@ -11,7 +11,10 @@ use super::{
     scout::Scout,
     turns::{Harvest, Outcome, OwnerRun, SliceRun, Then, Turn, Yield},
 };
-use crate::engine::{Letter, Parcel, TaskId};
+use crate::{
+    engine::{Letter, Parcel, TaskId},
+    events::Role,
+};
 
 pub struct Board<'a> {
     pass: &'a Pass<'a>,
@@ -53,6 +56,11 @@ struct Task<'a> {
 }
 
 impl Task<'_> {
+    /// Most skimmed ones do not, so the scout can go on to the next samples.
+    fn holds_memory(&self) -> bool {
+        !self.has_ended || self.sent > 0
+    }
+
     /// Takes the letters that a turn has made for the job whose seats start at `first_seat`.
     fn post(&mut self, first_seat: usize, letters: Vec<Letter>, turn: TaskId) {
         for letter in letters {
@@ -199,7 +207,8 @@ impl<'a> Board<'a> {
         let threads = self.pass.threads();
         let most = if threads == 1 { 1 } else { threads + 1 + threads / 4 };
         let ahead = self.ahead.as_mut().filter(|ahead| ahead.has_what_is_needed())?;
-        let mut scout = self.scout.take_if(|_| self.tasks.len() < most)?;
+        let held = self.tasks.values().filter(|task| task.holds_memory());
+        let mut scout = self.scout.take_if(|_| held.count() < most)?;
         scout.receive(take(&mut ahead.arrived));
         Some(Turn::Scout(scout, self.started))
     }
@@ -237,7 +246,7 @@ impl<'a> Board<'a> {
         };
         let Mail { edges, size, mut senders } = take(&mut task.mail[index]);
         senders.extend(task.last_turn);
-        let then = if is_last { Then::Harvest(self.pass.weight(seat.task)) } else { Then::Wait };
+        let then = if is_last { Then::Harvest(seat.task) } else { Then::Wait };
         seat.joining = Some((seat.task, size));
         seat.has_joined = !is_last;
         seat.task += usize::from(is_last);
@@ -251,7 +260,8 @@ impl<'a> Board<'a> {
         let is_full = self.tasks.values().map(|task| task.queued as u64).sum::<u64>() > all_room;
         // A task under way holds half of its edges, on average. More tasks would all rest half done.
         let width = if is_full { 1 } else { (2 * all_room / self.last_sent.max(1)).max(2) };
-        let mut tasks = self.tasks.iter_mut().take(width as usize);
+        let mut tasks =
+            self.tasks.iter_mut().filter(|(_, task)| task.holds_memory()).take(width as usize);
         let (&index, task) = tasks
             .find(|(_, task)| task.run.is_some() && (!is_full || task.queued as u64 <= room))?;
         Some(Turn::Slice { run: task.run.take()?, task: index, last_turn: task.last_turn })
@@ -277,15 +287,14 @@ impl<'a> Board<'a> {
         task.run = run;
         task.last_turn = Some(turn);
         task.sent += made.letters.iter().flatten().map(|letter| letter.size).sum::<usize>();
-        if task.has_ended {
+        if task.has_ended && self.pass.role(index) != Role::Skimmed {
             self.last_sent = task.sent as u64;
         }
         for (&first_seat, letters) in self.first_seats.iter().zip(made.letters) {
             task.post(first_seat, letters, turn);
         }
-        let weight = self.pass.weight(index);
         for (pile, counts) in self.piles.iter_mut().zip(made.counts) {
-            pile.harvests.push(Harvest { counts, weight, turn });
+            pile.harvests.push(Harvest { counts, task: Some(index), turn });
         }
         self.warnings.extend(made.warnings);
     }
@@ -328,12 +337,5 @@ impl<'a> Board<'a> {
                 self.piles[job].last_turn = Some(turn);
             }
         }
-    }
-}
-
-impl Pass<'_> {
-    /// How many times a task's counts count.
-    fn weight(&self, task: usize) -> u64 {
-        self.stage.plan.slices[self.tasks[task].start].role.weight()
     }
 }

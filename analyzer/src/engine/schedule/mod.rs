@@ -12,13 +12,15 @@ mod turns;
 use std::{io, ops::Range, thread};
 
 use board::Board;
+use cpu_time::ThreadTime;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use pool::Pool;
+use turns::{Outcome, Turn};
 
-use super::{Job, Meter, Playhead, Stage, Timings};
+use super::{Job, Meter, Playhead, Sampler, Spent, Stage, Timings};
 use crate::{
     Options,
-    events::{SourceError, Steps},
+    events::{Role, SourceError, Steps},
 };
 
 /// What a slice task keeps for addresses, and how many bytes of edges may wait for each further thread.
@@ -82,6 +84,8 @@ pub struct Pass<'a> {
     /// The slices of each slice task, ascending. Those of one task have the same role.
     pub tasks: Vec<Range<usize>>,
     pub store: Option<&'a dyn EdgeStore>,
+    /// Without one, every slice counts once. With one, each task has one slice.
+    pub sampler: Option<&'a dyn Sampler>,
     pub budget: Budget,
     pub timings: &'a Timings,
     /// Counts the instructions that slice tasks have taken.
@@ -98,6 +102,7 @@ impl<'a> Pass<'a> {
             board: Mutex::new(board),
             changed: Condvar::new(),
             free_batches: Pool::default(),
+            spent: Mutex::default(),
         };
         if threads == 1 {
             team.work();
@@ -113,6 +118,11 @@ impl<'a> Pass<'a> {
         slices.map(|slice| slice.instructions).sum()
     }
 
+    /// What the slices of a task are for, once the scout has come to it.
+    fn role(&self, task: usize) -> Role {
+        self.stage.plan.slices[self.tasks[task].start].role()
+    }
+
     fn threads(&self) -> usize {
         self.stage.shared.subject.options.jobs.get()
     }
@@ -124,9 +134,36 @@ struct Team<'a> {
     board: Mutex<Board<'a>>,
     changed: Condvar,
     free_batches: Pool,
+    /// Its times are only kept for a sampler.
+    spent: Mutex<Spent>,
 }
 
-impl Team<'_> {
+impl<'a> Team<'a> {
+    /// Has the sampler decide what a task is for, unless it has already.
+    fn choose_role(&self, task: usize) -> Role {
+        let Pass { stage, tasks, sampler, .. } = self.pass;
+        let Some(sampler) = sampler else { return Role::Exact };
+        let slice = tasks[task].start;
+        let spent = *self.spent.lock();
+        *stage.plan.slices[slice].role.get_or_init(|| sampler.role(slice, spent))
+    }
+
+    fn take(&self, turn: Turn<'a>) -> Result<Outcome<'a>, Failure> {
+        if self.pass.sampler.is_none() {
+            return turn.run(self);
+        }
+        let is_scouting = matches!(turn, Turn::Replay(_) | Turn::Scout(..));
+        let started = ThreadTime::now();
+        let outcome = turn.run(self)?;
+        let time = started.elapsed();
+        let mut spent = self.spent.lock();
+        *if is_scouting { &mut spent.scouting } else { &mut spent.analyzing } += time;
+        if let Outcome::Sliced { made, .. } = &outcome {
+            spent.analyzed += made.instructions;
+        }
+        Ok(outcome)
+    }
+
     /// The caller only waits. An allocator has a heap for each thread, so what the pass frees is then in
     /// the heaps that later threads take over.
     fn work_on(&self, threads: usize) {
@@ -154,7 +191,7 @@ impl Team<'_> {
             };
             // There may be more to do; the thread that wakes passes the word on in turn.
             self.changed.notify_one();
-            match MutexGuard::unlocked(&mut board, || turn.run(self)) {
+            match MutexGuard::unlocked(&mut board, || self.take(turn)) {
                 Ok(outcome) => board.hand_in(outcome),
                 Err(failure) => board.fail(failure),
             }

@@ -19,6 +19,9 @@ use crate::{
     events::{Role, Steps},
 };
 
+/// The same workers skim up to so many tasks in a row, since each start and end costs time.
+const MOST_SKIMMED: usize = 16;
+
 pub struct Scout<'a> {
     playhead: Playhead<'a>,
     /// By job.
@@ -82,7 +85,7 @@ impl<'a> Scout<'a> {
                 (Move::Steps(steps), Some((workers, made))) => _ = made.feed(team, workers, steps),
                 (Move::Steps(_), None) => {}
                 (Move::Arrival, _) => {
-                    report.task = self.arrive(team.pass, task);
+                    report.task = self.arrive(team, task);
                     if report.task.is_some() {
                         return Ok(report);
                     }
@@ -120,19 +123,22 @@ impl<'a> Scout<'a> {
     }
 
     /// At the start of a task, or at the end of one that only skims.
-    fn arrive(&mut self, pass: &Pass, task: usize) -> Option<(Option<Box<SliceRun<'a>>>, Yield)> {
+    fn arrive(&mut self, team: &Team, task: usize) -> Option<(Option<Box<SliceRun<'a>>>, Yield)> {
+        if self.skimming.is_some() && skims_on(team, task + 1) {
+            return Some((None, Yield::default()));
+        }
         if let Some((workers, mut made)) = self.skimming.take() {
             made.finish(workers);
             return Some((None, made));
         }
-        let Pass { stage, tasks, budget, .. } = pass;
+        let Pass { stage, tasks, budget, .. } = team.pass;
         let own = &stage.plan.slices[tasks[task].clone()];
         let lone_thread = own[0].lone_thread.filter(|_| {
             let follows_plan = stage.order == Interleave::Recorded
                 || stage.shared.subject.trace.threads().len() == 1;
             follows_plan && own.iter().all(|slice| slice.lone_thread == own[0].lone_thread)
         });
-        let role = own[0].role;
+        let role = team.choose_role(task);
         let carried = self.playhead.carried();
         let start = Start {
             slice: tasks[task].start,
@@ -151,4 +157,14 @@ impl<'a> Scout<'a> {
         let run = SliceRun { playhead: self.playhead.fork(), workers };
         Some((Some(run.into()), Yield::default()))
     }
+}
+
+/// Whether the workers that have skimmed the task before one can skim that too.
+fn skims_on(team: &Team, task: usize) -> bool {
+    let Pass { stage, tasks, .. } = team.pass;
+    let lone_thread = |task: usize| stage.plan.slices[tasks[task].start].lone_thread;
+    task < tasks.len()
+        && !task.is_multiple_of(MOST_SKIMMED)
+        && lone_thread(task) == lone_thread(task - 1)
+        && team.choose_role(task) == Role::Skimmed
 }

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     engine::{
-        TaskId,
+        Sheet, TaskId,
         job::{AnyOwner, AnyWorker, Letter, Parcel},
         playhead::Playhead,
     },
@@ -37,7 +37,8 @@ pub struct OwnerRun<'a> {
 /// Counts that are yet to be added to their job's total.
 pub struct Harvest {
     pub counts: Parcel,
-    pub weight: u64,
+    /// The task that they stem from; none for an owner's last, which count once.
+    pub task: Option<usize>,
     pub turn: TaskId,
 }
 
@@ -48,14 +49,16 @@ pub struct Yield {
     /// Empty until the task has ended.
     pub counts: Vec<Parcel>,
     pub warnings: Vec<String>,
+    /// Those that its workers were fed.
+    pub instructions: u64,
 }
 
 /// What an owner is to do after some edges.
 #[derive(Clone, Copy)]
 pub enum Then {
     Wait,
-    /// Gives up its counts, which have this weight.
-    Harvest(u64),
+    /// Gives up its counts, which stem from the task with this index.
+    Harvest(usize),
     Finish,
 }
 
@@ -114,7 +117,7 @@ pub enum Outcome<'a> {
 
 impl<'a> Turn<'a> {
     pub fn run(self, team: &Team<'a>) -> Result<Outcome<'a>, Failure> {
-        let Pass { timings, jobs, tasks, .. } = team.pass;
+        let Pass { timings, tasks, .. } = team.pass;
         Ok(match self {
             Self::Replay(runner) => {
                 let (runner, load) = runner.run(team.pass, &team.free_batches);
@@ -144,16 +147,29 @@ impl<'a> Turn<'a> {
                 let (turn, result) = timings.task("join", after, join);
                 let (mut run, counts) = result?;
                 run.iter_mut().for_each(|run| run.last_turn = Some(turn));
-                let harvest = counts.map(|(counts, weight)| Harvest { counts, weight, turn });
+                let harvest = counts.map(|(counts, task)| Harvest { counts, task, turn });
                 Outcome::Joined { seat, job, run, harvest, letters, turn }
             }
             Self::Add { job, harvests, last_turn } => {
                 let after = Vec::from_iter(harvests.iter().map(|it| it.turn).chain(last_turn));
-                let add =
-                    || harvests.into_iter().for_each(|it| jobs[job].add(it.counts, it.weight));
+                let add = || harvests.into_iter().for_each(|it| it.add(team.pass, job));
                 Outcome::Added { job, turn: timings.task("add", after, add).0 }
             }
         })
+    }
+}
+
+impl Harvest {
+    fn add(self, pass: &Pass, index: usize) {
+        let job = pass.jobs[index];
+        let Some((sampler, task)) = pass.sampler.zip(self.task) else {
+            return job.add(self.counts, 1);
+        };
+        let mut sheet = Sheet::default();
+        job.measure(&self.counts, pass.stage.subject(), &mut sheet);
+        if let Some(counts) = sampler.note(pass.tasks[task].start, sheet, index, self.counts) {
+            job.add(counts, pass.role(task).weight());
+        }
     }
 }
 
@@ -193,7 +209,9 @@ impl Yield {
         workers: &mut [Box<dyn AnyWorker + '_>],
         steps: Steps,
     ) -> usize {
-        team.pass.meter.advance(steps.joined.as_ref().map_or(0, |batch| batch.instructions));
+        let instructions = steps.joined.as_ref().map_or(0, |batch| batch.instructions);
+        self.instructions += instructions;
+        team.pass.meter.advance(instructions);
         let steps = Arc::new(steps);
         let mut size = 0;
         for (worker, letters) in workers.iter_mut().zip(&mut self.letters) {
@@ -222,7 +240,7 @@ impl Yield {
     }
 }
 
-type Joined<'a> = (Option<OwnerRun<'a>>, Option<(Parcel, u64)>);
+type Joined<'a> = (Option<OwnerRun<'a>>, Option<(Parcel, Option<usize>)>);
 
 impl<'a> OwnerRun<'a> {
     fn join(
@@ -236,11 +254,11 @@ impl<'a> OwnerRun<'a> {
         }
         Ok(match then {
             Then::Wait => (Some(self), None),
-            Then::Harvest(weight) => {
+            Then::Harvest(task) => {
                 let counts = self.owner.harvest();
-                (Some(self), Some((counts, weight)))
+                (Some(self), Some((counts, Some(task))))
             }
-            Then::Finish => (None, Some((self.owner.finish().map_err(Failure::Disk)?, 1))),
+            Then::Finish => (None, Some((self.owner.finish().map_err(Failure::Disk)?, None))),
         })
     }
 }
