@@ -71,12 +71,12 @@ impl Points {
     }
 
     pub fn key(&self, context: ContextKey, site: SiteId) -> PointKey {
-        self.from_site_on(context, site).next().expect("a site is in its group").1
+        self.keys_onward(context, site).next().expect("a site is in its group").1
     }
 
     /// The keys of a site, and of some that are about to run after it.
     #[inline]
-    pub fn from_site_on(
+    pub fn keys_onward(
         &self,
         context: ContextKey,
         site: SiteId,

@@ -158,7 +158,7 @@ impl<'a> Tracker<'a> {
             (spans, done) = recall_points(memo, spans, &batch.accesses, &mut batch.points, done);
             let Some(span) = spans.first() else { break };
             let site = batch.accesses[done].site;
-            for (member, key) in points.from_site_on(span.context, site) {
+            for (member, key) in points.keys_onward(span.context, site) {
                 memo.put(span.context.0, member, key.0);
                 if member == site {
                     batch.points[done] = key;

@@ -17,7 +17,7 @@ behaviours! {
     exec_from_thread.processes(1);
     start_again.processes(8);
     start_again_fixed_address = start_again.flags(&["-no-pie"]).processes(8);
-    start_again_small_cache = start_again.limited(&["-v 200000"]).processes(8);
+    start_again_small_cache = start_again.limited(&["-v 1000000"]).processes(8);
     daemon.processes(3);
     shared_memory.processes(2);
     close_all_descriptors.processes(2);

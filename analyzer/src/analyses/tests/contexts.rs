@@ -286,7 +286,9 @@ fn every_instruction_has_its_folded_path_in_any_order_of_work() {
 #[test]
 fn findings_pair_the_contexts_of_both_accesses() {
     for seed in 0..10 {
-        let (script, paths) = random(seed);
+        let (mut script, paths) = random(seed);
+        // `jmp rax`, since the accesses of calls are counted by site.
+        script.code.fill(vec![0xff, 0xe0]);
         let paths = folded(&paths);
         let mut expected = Vec::new();
         let (mut at, mut after_gap) = (0, true);

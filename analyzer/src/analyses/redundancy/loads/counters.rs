@@ -83,7 +83,7 @@ impl Partner {
 
     #[inline(always)]
     fn finding(self, point: PointKey, scope: LoopId, count: u32) -> (Pair, Amount) {
-        let field = |first: u32, end: u32| self.0 % (1 << end) >> first;
+        let field = |first: u32, end: u32| (self.0 % (1 << end)) >> first;
         let other = PointKey(field(Self::OTHER, Self::OBJECT) as u32);
         let repeat = Repeat { earlier: Loader::new(other, 0), is_near: self.0 & 1 != 0 };
         let object = ObjectKey((self.0 >> Self::OBJECT) as u32);
