@@ -2,15 +2,20 @@
 
 use crate::subject::Subject;
 use rewake_formats::trace::{Module, Site, SiteId, SymbolKind};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The first instruction of each math function that `describe` knows by its symbol.
 pub fn entries<T>(subject: &Subject, describe: impl Fn(&str) -> Option<T>) -> FxHashMap<SiteId, T> {
     let mut by_address = FxHashMap::default();
     let modules = subject.trace.modules().iter().enumerate();
     for (index, module) in modules.filter(|(_, module)| may_hold_libm(module)) {
+        let resolved = module.symbols.iter().filter(|symbol| symbol.kind == SymbolKind::Resolved);
+        let resolved = FxHashSet::from_iter(resolved.map(|symbol| symbol.name.as_str()));
         for symbol in &module.symbols {
+            // A segment that ends between a stub and its function would count the call twice.
+            let is_stub = symbol.name.strip_suffix("@plt").is_some_and(|it| resolved.contains(it));
             if matches!(symbol.kind, SymbolKind::Function | SymbolKind::Resolved)
+                && !is_stub
                 && let Some(found) = describe(symbol.name.split('@').next().unwrap_or_default())
             {
                 by_address.insert((index, symbol.address), found);

@@ -227,12 +227,13 @@ fn value_numbers_start_anew_in_each_slice() {
 fn calling_code() -> (Vec<Vec<u8>>, Module) {
     let code = [vec![vec![0xff, 0xd0]; 3], vec![vec![0xff, 0xe0]], vec![vec![0xc3]; 3]].concat();
     let symbol = |(address, name): (u64, &str)| Symbol {
-        kind: SymbolKind::Function,
+        kind: if name.ends_with("@plt") { SymbolKind::Function } else { SymbolKind::Resolved },
         address,
         size: 1,
         name: name.into(),
     };
-    let symbols = (0x1008..).zip(["exp", "powf", "other"]).map(symbol).collect();
+    let functions = (0x1008..).zip(["exp", "powf", "other"]);
+    let symbols = [(0x1006, "exp@plt")].into_iter().chain(functions).map(symbol).collect();
     (code, Module { path: b"libm.so.6".into(), symbols, ..Module::default() })
 }
 
@@ -263,7 +264,9 @@ fn repeated_calls_equal_the_reference() {
                     .items
                     .extend([retire(site), Item::Call(CallKind::Call, 0x8000)]);
                 interrupt(rng, &mut segments, false);
-                let rest = [retire(3), retire(4 + function), Item::Call(CallKind::Return, 0x8000)];
+                segments.last_mut().unwrap().items.push(retire(3));
+                interrupt(rng, &mut segments, false);
+                let rest = [retire(4 + function), Item::Call(CallKind::Return, 0x8000)];
                 segments.last_mut().unwrap().items.extend(rest);
 
                 let used = arguments[..(function as usize + 1) % 3].to_vec();
