@@ -1,6 +1,6 @@
 //! What every section needs to know of the run: its totals, its sites, and what the user selected.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, panic::resume_unwind, thread};
 
 use rewake_formats::tables::{
     ContextRow, EstimateRow, MetricRow, Results, SiteColumns, SiteRow, TableError, metric,
@@ -25,10 +25,12 @@ impl<'r> Run<'r> {
     /// Reads those three tables, and any phases and intervals. Sections keep to what `filter` selects.
     pub fn read(results: &'r Results, filter: Filter) -> Result<Self, TableError> {
         let metrics = results.read::<MetricRow>()?.unwrap_or_default();
-        let mut sites = results.read::<SiteRow>()?.unwrap_or_default();
+        let (sites, contexts) =
+            side_by_side(|| results.read::<SiteRow>(), || results.read::<ContextRow>());
+        let mut sites = sites?.unwrap_or_default();
         sites.retain(|row| row.site.site_id.is_some());
         sites.sort_unstable_by_key(|row| row.site.site_id);
-        let mut contexts = results.read::<ContextRow>()?.unwrap_or_default();
+        let mut contexts = contexts?.unwrap_or_default();
         contexts.sort_unstable_by_key(|row| row.context_id);
         let run = Self {
             results,
@@ -131,6 +133,14 @@ impl<'r> Run<'r> {
     pub(crate) fn in_loader(&self, site: &SiteColumns) -> bool {
         self.site(site.site_id).is_some_and(|row| row.loader)
     }
+}
+
+/// Does two things at once, unless the system refuses a thread.
+fn side_by_side<A, B: Send>(first: impl FnOnce() -> A, second: impl Fn() -> B + Sync) -> (A, B) {
+    thread::scope(|scope| match thread::Builder::new().spawn_scoped(scope, &second) {
+        Ok(other) => (first(), other.join().unwrap_or_else(|panic| resume_unwind(panic))),
+        Err(_) => (first(), second()),
+    })
 }
 
 /// The row with an id, among some that are sorted by that. Ids mostly count up from 0.

@@ -287,8 +287,13 @@ fn every_instruction_has_its_folded_path_in_any_order_of_work() {
 fn findings_pair_the_contexts_of_both_accesses() {
     for seed in 0..10 {
         let (mut script, paths) = random(seed);
-        // `jmp rax`, since the accesses of calls are counted by site.
-        script.code.fill(vec![0xff, 0xe0]);
+        // The accesses of calls are counted by site, so a `jmp rax` makes them all.
+        script.code[WORK as usize] = vec![0xff, 0xe0];
+        for item in script.threads[0].segments.iter_mut().flat_map(|part| &mut part.items) {
+            if let Item::Touch(touch) = item {
+                touch.site = WORK;
+            }
+        }
         let paths = folded(&paths);
         let mut expected = Vec::new();
         let (mut at, mut after_gap) = (0, true);
