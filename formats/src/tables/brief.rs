@@ -12,15 +12,21 @@ pub trait Brief {
     type Row<'b>;
     /// The table's name.
     const TABLE: &'static str;
+
     /// Those that it reads.
-    const COLUMNS: &'static [&'static str];
+    fn columns() -> Vec<&'static str>;
 
     /// The rows of a batch whose texts are views.
     fn rows(batch: &RecordBatch) -> Result<impl Iterator<Item = Self::Row<'_>>, String>;
 }
 
-/// A value that can be taken from a column.
+/// A value that is taken from one column, or a row that is taken from those of its fields.
 pub(super) trait Field<'b>: Sized {
+    /// The columns of a field with this name.
+    fn names(name: &'static str) -> Vec<&'static str> {
+        vec![name]
+    }
+
     fn reader(name: &str, batch: &'b RecordBatch) -> Result<impl Fn(usize) -> Self, String>;
 }
 
@@ -74,14 +80,27 @@ macro_rules! briefs {
         #[allow(missing_docs, reason = "the whole row describes its columns")]
         pub struct $row<$b> { $(pub $field: $type,)* }
 
+        impl<$b> Field<$b> for $row<$b> {
+            fn names(_: &'static str) -> Vec<&'static str> {
+                [$(<$type>::names(stringify!($field))),*].concat()
+            }
+
+            fn reader(_: &str, batch: &$b RecordBatch) -> Result<impl Fn(usize) -> Self, String> {
+                $(let $field = <$type>::reader(stringify!($field), batch)?;)*
+                Ok(#[inline(always)] move |row| Self { $($field: $field(row),)* })
+            }
+        }
+
         impl Brief for $row<'_> {
             type Row<'r> = $row<'r>;
             const TABLE: &'static str = <$table>::NAME;
-            const COLUMNS: &'static [&'static str] = &[$(stringify!($field)),*];
 
-            fn rows<$b>(batch: &$b RecordBatch) -> Result<impl Iterator<Item = $row<$b>>, String> {
-                $(let $field = <$type>::reader(stringify!($field), batch)?;)*
-                Ok((0..batch.num_rows()).map(move |row| $row { $($field: $field(row),)* }))
+            fn columns() -> Vec<&'static str> {
+                Self::names(Self::TABLE)
+            }
+
+            fn rows(batch: &RecordBatch) -> Result<impl Iterator<Item = $row<'_>>, String> {
+                Ok((0..batch.num_rows()).map($row::reader(Self::TABLE, batch)?))
             }
         }
     )*};
@@ -102,14 +121,7 @@ briefs! {
 
     /// The same, and what it pairs with.
     PairedAccess<'b> of RedundancyRow {
-        kind: &'b str,
-        class: &'b str,
-        site_id: Option<i64>,
-        context_id: i64,
-        object: Option<&'b str>,
-        zero_map: Option<&'b str>,
-        count: i64,
-        bytes: i64,
+        access: WastedAccess<'b>,
         exact: bool,
         other_site_id: Option<i64>,
         other_context_id: Option<i64>,
@@ -124,14 +136,5 @@ briefs! {
         outcome: &'b str,
         distance_min: Option<i64>,
         count: i64,
-    }
-}
-
-impl<'b> From<PairedAccess<'b>> for WastedAccess<'b> {
-    fn from(row: PairedAccess<'b>) -> Self {
-        let PairedAccess {
-            kind, class, site_id, context_id, object, zero_map, count, bytes, ..
-        } = row;
-        Self { kind, class, site_id, context_id, object, zero_map, count, bytes }
     }
 }

@@ -69,7 +69,8 @@ impl Scan<'_> {
         // Readers of one open file would move each other's position.
         let file = open_source(path).map_err(|error| TableError::Io(path.clone(), error))?;
         let file = ParquetRecordBatchReaderBuilder::new_with_metadata(file, self.metadata.clone());
-        let columns = Vec::from_iter(T::COLUMNS.iter().copied().chain(self.only.map(|_| TRACE)));
+        let mut columns = T::columns();
+        columns.extend(self.only.map(|_| TRACE));
         let file = project(file, &columns).with_row_groups(vec![group]).with_batch_size(BATCH_ROWS);
         for batch in file.build().map_err(|error| damaged(path, error))? {
             let batch = batch.map_err(|error| damaged(path, error))?;

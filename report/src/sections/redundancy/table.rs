@@ -3,7 +3,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use rewake_formats::tables::{PairedAccess, Scan, SiteRow, TableError, Text};
+use rewake_formats::tables::{PairedAccess, Scan, SiteRow, TableError, Text, WastedAccess};
 
 use super::{
     charge::{Charge, Function},
@@ -31,13 +31,14 @@ pub struct Sum<'r> {
 
 impl Sum<'_> {
     fn add(&mut self, row: &PairedAccess, context_id: i64) {
-        let near = if row.exact { 0 } else { row.count };
+        let WastedAccess { count, bytes, .. } = row.access;
+        let near = if row.exact { 0 } else { count };
         if self.contexts.last().is_none_or(|(id, _)| *id != context_id) {
             self.contexts.push((context_id, 0));
         }
         let (_, in_context) = self.contexts.last_mut().expect("it has just been given one");
         let totals = [&mut self.count, &mut self.bytes, &mut self.near, in_context];
-        for (total, amount) in totals.into_iter().zip([row.count, row.bytes, near, row.bytes]) {
+        for (total, amount) in totals.into_iter().zip([count, bytes, near, bytes]) {
             *total = total.saturating_add(amount);
         }
     }
@@ -66,14 +67,14 @@ pub fn read<'r>(
     let mut objects = HashSet::<Text>::new();
     let mut indices = HashMap::new();
     let mut add = |row: PairedAccess| {
-        let Some((kind, Fate::Finding { access, at })) = sorter.sort(&row.into()) else { return };
+        let Some((kind, Fate::Finding { access, at })) = sorter.sort(&row.access) else { return };
         let Some(sums) = places.get_mut(&(kind, Place::of(&at.site.site))) else { return };
         let other = run.site(row.other_site_id);
         let other_context = row.other_context_id.unwrap_or(0);
         let other = other.map(|it| sorter.charges.of(it, Function::of(&it.site), other_context));
         let ends = [Some(at), other].map(|end| end.map(|end| (end.site.site.site_id, end.inside)));
-        let object = row.object.map(|name| shared(&mut objects, name));
-        let key = (kind, row.site_id, ends, row.scope_site_id, object.clone());
+        let object = row.access.object.map(|name| shared(&mut objects, name));
+        let key = (kind, row.access.site_id, ends, row.scope_site_id, object.clone());
         let index = *indices.entry(key).or_insert_with(|| {
             sums.push(Sum {
                 access,
@@ -81,7 +82,7 @@ pub fn read<'r>(
                 other,
                 scope: run.site(row.scope_site_id),
                 object,
-                zero_map: row.zero_map.map(Text::from),
+                zero_map: row.access.zero_map.map(Text::from),
                 count: 0,
                 bytes: 0,
                 near: 0,
