@@ -3,6 +3,7 @@
 //! [`sections()`] turns the tables of a [`Run`] into verdicts and [`Finding`]s. Every view, such as
 //! the terminal's, is made from those.
 
+mod by_id;
 mod callers;
 pub mod coverage;
 mod diff;
@@ -26,6 +27,7 @@ mod terminal;
 #[cfg(test)]
 mod tests;
 pub mod text;
+mod threads;
 mod tuning;
 mod verdict;
 

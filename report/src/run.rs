@@ -1,12 +1,15 @@
 //! What every section needs to know of the run: its totals, its sites, and what the user selected.
 
-use std::{collections::HashMap, panic::resume_unwind, thread};
+use std::collections::HashMap;
 
 use rewake_formats::tables::{
     ContextRow, EstimateRow, MetricRow, Results, SiteColumns, SiteRow, TableError, metric,
 };
 
-use crate::{coverage, filter::Filter, phases::Phases, places::Places, text::plural};
+use crate::{
+    by_id::ById, coverage, filter::Filter, phases::Phases, places::Places, text::plural,
+    threads::side_by_side,
+};
 
 /// The tables of a run, with `metrics`, `sites` and `contexts` at hand.
 pub struct Run<'r> {
@@ -15,29 +18,24 @@ pub struct Run<'r> {
     pub(crate) places: Places,
     pub(crate) phases: Option<Phases>,
     pub(crate) estimates: Vec<EstimateRow>,
+    pub(crate) contexts: ById<ContextRow>,
     metrics: HashMap<String, i64>,
-    /// Both by rising id.
-    sites: Vec<SiteRow>,
-    contexts: Vec<ContextRow>,
+    sites: ById<SiteRow>,
 }
 
 impl<'r> Run<'r> {
     /// Reads those three tables, and any phases and intervals. Sections keep to what `filter` selects.
     pub fn read(results: &'r Results, filter: Filter) -> Result<Self, TableError> {
         let metrics = results.read::<MetricRow>()?.unwrap_or_default();
-        let (sites, contexts) =
-            side_by_side(|| results.read::<SiteRow>(), || results.read::<ContextRow>());
-        let mut sites = sites?.unwrap_or_default();
-        sites.retain(|row| row.site.site_id.is_some());
-        sites.sort_unstable_by_key(|row| row.site.site_id);
-        let mut contexts = contexts?.unwrap_or_default();
-        contexts.sort_unstable_by_key(|row| row.context_id);
+        let (sites, contexts) = side_by_side(|| read_sites(results), || read_contexts(results));
+        let sites = sites?;
+        let contexts = contexts?;
         let run = Self {
             results,
             filter,
             phases: None,
             estimates: results.read()?.unwrap_or_default(),
-            places: Places::new(&sites),
+            places: Places::new(sites.rows()),
             contexts,
             metrics: metrics.into_iter().map(|row| (row.name, row.value)).collect(),
             sites,
@@ -101,12 +99,12 @@ impl<'r> Run<'r> {
 
     /// A row of `sites`.
     pub fn site(&self, id: Option<i64>) -> Option<&SiteRow> {
-        find(&self.sites, id?, |row| row.site.site_id.unwrap_or_default())
+        self.sites.get(id?)
     }
 
     /// A row of `contexts`.
     pub fn context(&self, id: i64) -> Option<&ContextRow> {
-        find(&self.contexts, id, |row| row.context_id)
+        self.contexts.get(id)
     }
 
     /// The steps of a context, the last call first and without the root.
@@ -119,7 +117,7 @@ impl<'r> Run<'r> {
 
     /// All rows of `sites`, by rising id.
     pub fn sites(&self) -> impl Iterator<Item = &SiteRow> {
-        self.sites.iter()
+        self.sites.rows().iter()
     }
 
     /// Without optimisation, a compiler keeps every variable in a slot below the frame pointer.
@@ -135,18 +133,15 @@ impl<'r> Run<'r> {
     }
 }
 
-/// Does two things at once, unless the system refuses a thread.
-fn side_by_side<A, B: Send>(first: impl FnOnce() -> A, second: impl Fn() -> B + Sync) -> (A, B) {
-    thread::scope(|scope| match thread::Builder::new().spawn_scoped(scope, &second) {
-        Ok(other) => (first(), other.join().unwrap_or_else(|panic| resume_unwind(panic))),
-        Err(_) => (first(), second()),
-    })
+fn read_sites(results: &Results) -> Result<ById<SiteRow>, TableError> {
+    let mut rows = results.read::<SiteRow>()?.unwrap_or_default();
+    rows.retain(|row| row.site.site_id.is_some());
+    Ok(ById::new(rows, |row| row.site.site_id.unwrap_or_default()))
 }
 
-/// The row with an id, among some that are sorted by that. Ids mostly count up from 0.
-fn find<T>(rows: &[T], id: i64, id_of: impl Fn(&T) -> i64) -> Option<&T> {
-    let guess = rows.get(id as usize).filter(|row| id_of(row) == id);
-    guess.or_else(|| rows.get(rows.binary_search_by_key(&id, &id_of).ok()?))
+fn read_contexts(results: &Results) -> Result<ById<ContextRow>, TableError> {
+    let rows = results.read::<ContextRow>()?.unwrap_or_default();
+    Ok(ById::new(rows, |row| row.context_id))
 }
 
 /// Adds up counts. The tables may hold anything, so it cannot overflow, and it is never negative.

@@ -3,6 +3,7 @@
 use std::{
     env,
     io::{self, Write},
+    mem,
     path::{Path, PathBuf},
 };
 
@@ -164,5 +165,9 @@ fn view(
     let sections = sections(&run, listed)?;
     check_filter(&run, &sections).map_err(|message| anyhow!(message))?;
     sources.directories.push(".".into());
-    show(&run, &sections, &Sources::new(&run, sources)?)
+    let text = show(&run, &sections, &Sources::new(&run, sources)?);
+    // The command is about to end, and freeing the rows one by one would delay that.
+    mem::forget(sections);
+    mem::forget(run);
+    text
 }

@@ -1,10 +1,11 @@
 //! Turns Rust values into Arrow columns and back.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use arrow_array::{
     Array, ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray,
 };
+use rustc_hash::FxHashMap;
 
 use super::Text;
 
@@ -81,7 +82,7 @@ impl Columns for Option<Text> {
     }
 
     fn read(name: &str, batch: &RecordBatch) -> Result<Vec<Self>, String> {
-        let mut known = HashMap::new();
+        let mut known = FxHashMap::default();
         let mut last = Text::new();
         let mut shared = |text| {
             if last != text {
@@ -120,7 +121,9 @@ macro_rules! row {
 
             fn read(_: &str, batch: &arrow_array::RecordBatch) -> Result<Vec<Self>, String> {
                 $(let mut $field = <$type>::read(stringify!($field), batch)?.into_iter();)*
-                Ok(std::iter::from_fn(|| Some(Self { $($field: $field.next()?,)* })).collect())
+                let mut rows = Vec::with_capacity(batch.num_rows());
+                rows.extend(std::iter::from_fn(|| Some(Self { $($field: $field.next()?,)* })));
+                Ok(rows)
             }
         }
     };

@@ -18,7 +18,7 @@ use crate::files::open_source;
 
 pub(super) const TRACE: &str = "trace";
 /// Enough to hide the cost of a batch, and few enough to stay in cache.
-pub(super) const BATCH_ROWS: usize = 1 << 12;
+pub(super) const BATCH_ROWS: usize = 1 << 10;
 
 type Reader = ParquetRecordBatchReaderBuilder<File>;
 

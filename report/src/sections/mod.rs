@@ -19,6 +19,7 @@ use crate::{
     model::Section,
     places::{Place, in_c_library},
     run::{Run, total},
+    threads::side_by_side,
     verdict,
 };
 
@@ -40,10 +41,11 @@ const MAKERS: &[Maker] = &[
 /// A section for each kind of waste that was looked for, and that the run's filter selects. Each has
 /// the findings that are worth a change, and at least the `listed` largest.
 pub fn sections<'r>(run: &'r Run, listed: usize) -> Result<Vec<Section<'r>>, TableError> {
-    let mut sections = Vec::new();
-    for make in MAKERS {
-        sections.extend(make(run, listed)?);
-    }
+    // The first keeps to one core, and fills the gaps that the others leave.
+    let (first, others) = MAKERS.split_at(1);
+    let (later, sections) = side_by_side(|| make(others, run, listed), || make(first, run, listed));
+    let mut sections = sections?;
+    sections.extend(later?);
     if let Some(reuse) = sections.iter_mut().find(|section| section.analysis == "reuse") {
         reuse.notes.extend(estimate::sentences(run)?);
     }
@@ -66,6 +68,14 @@ pub fn sections<'r>(run: &'r Run, listed: usize) -> Result<Vec<Section<'r>>, Tab
     }
     verdict::add_doubts(run, &mut sections);
     identity::assign(run, &mut sections);
+    Ok(sections)
+}
+
+fn make<'r>(makers: &[Maker], run: &'r Run, listed: usize) -> Result<Vec<Section<'r>>, TableError> {
+    let mut sections = Vec::new();
+    for make in makers {
+        sections.extend(make(run, listed)?);
+    }
     Ok(sections)
 }
 

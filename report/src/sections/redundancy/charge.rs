@@ -1,6 +1,6 @@
 //! Charges an access in the C library to the program's line that called it.
 
-use std::collections::HashMap;
+use std::sync::OnceLock;
 
 use rewake_formats::tables::{SiteColumns, SiteRow};
 
@@ -44,32 +44,36 @@ impl<'r> Function<'r> {
     }
 }
 
-/// Finds charges, and keeps what it has learnt of each context.
+/// Finds charges, and keeps what any thread has learnt of each context.
 pub struct Charges<'r> {
     run: &'r Run<'r>,
-    /// The program's call that leads to code of the library. It names no function if it led straight there.
-    calls: HashMap<i64, Option<Charge<'r>>>,
+    /// By the index of a context: the program's call that leads to code of the library. It names no
+    /// function if it led straight there. Most contexts need none, hence the box.
+    calls: Vec<OnceLock<Option<Box<Charge<'r>>>>>,
 }
 
 impl<'r> Charges<'r> {
     pub fn new(run: &'r Run) -> Self {
-        Self { run, calls: HashMap::new() }
+        Self { run, calls: vec![OnceLock::new(); run.contexts.rows().len()] }
     }
 
     /// `function` is that [of](Function::of) the site.
     #[inline]
     pub fn of(
-        &mut self,
+        &self,
         site: &'r SiteRow,
         function: Option<Function<'r>>,
         context_id: i64,
     ) -> Charge<'r> {
-        let known =
-            |_| *self.calls.entry(context_id).or_insert_with(|| own_call(self.run, context_id));
-        match function.and_then(known) {
+        match function.and_then(|_| self.call(context_id)) {
             Some(call) => Charge { inside: call.inside.or(function), ..call },
             None => Charge { site, context_id, inside: None },
         }
+    }
+
+    fn call(&self, context_id: i64) -> Option<Charge<'r>> {
+        let known = &self.calls[self.run.contexts.index(context_id)?];
+        known.get_or_init(|| own_call(self.run, context_id).map(Box::new)).as_deref().copied()
     }
 }
 

@@ -10,6 +10,7 @@ mod zeros;
 use std::collections::BTreeSet;
 
 use advice::{Advice, Evidence};
+use charge::Charges;
 use rewake_formats::tables::{TableError, WastedAccess, metric};
 use survey::{Amount, Survey, Total};
 use table::{Sum, Sums};
@@ -91,37 +92,49 @@ pub(super) fn sections<'r>(run: &'r Run, listed: usize) -> Result<Vec<Section<'r
         return Ok(Vec::new());
     }
     let scan = run.results.scan::<WastedAccess>()?;
-    let surveys =
-        scan.as_ref().map(|scan| survey::read(run, scan)).transpose()?.unwrap_or_default();
+    let charges = Charges::new(run);
+    let surveys = scan
+        .as_ref()
+        .map(|scan| survey::read(run, &charges, scan))
+        .transpose()?
+        .unwrap_or_default();
     let places = surveys.each_ref().map(Survey::places);
+    let places = KINDS.iter().zip(&places);
+    let places =
+        Vec::from_iter(places.map(|(kind, all)| all.split_at(kind.detailed(run, all, listed))));
     let mut sums = Sums::new();
     let mut groups = BTreeSet::new();
-    for (index, (kind, places)) in KINDS.iter().zip(&places).enumerate() {
-        let is_worthwhile = |place: &Total| kind.waste_of(run, place.amount).is_worthwhile;
-        let worthwhile = places.iter().rposition(is_worthwhile).map_or(0, |last| last + 1);
-        for place in places.iter().take(listed.max(worthwhile)) {
+    for (index, (detailed, _)) in places.iter().enumerate() {
+        for place in *detailed {
             sums.insert((index, place.place()), Vec::new());
             groups.extend(place.stretches.iter().map(|stretch| stretch.group));
         }
     }
     if let Some(scan) = &scan {
-        table::read(run, scan, groups, &mut sums)?;
+        table::read(run, &charges, scan, groups, &mut sums)?;
     }
     let kinds = KINDS.iter().enumerate().filter(|(_, kind)| run.ran(kind.name));
     let section = |(index, kind): (usize, &Kind)| {
         let mut section = kind.section(run, &surveys[index]);
-        for place in &places[index] {
-            match sums.remove(&(index, place.place())) {
-                Some(sums) => section.findings.extend(kind.finding(run, &Vec::from_iter(&sums))),
-                None => section.unlisted.push((place.site(), total([place.amount.bytes]))),
-            }
+        let (detailed, others) = places[index];
+        for sums in detailed.iter().filter_map(|place| sums.remove(&(index, place.place()))) {
+            section.findings.extend(kind.finding(run, &Vec::from_iter(&sums)));
         }
+        let unlisted = others.iter().map(|place| (place.site(), total([place.amount.bytes])));
+        section.unlisted.extend(unlisted);
         section
     };
     Ok(kinds.map(section).collect())
 }
 
 impl Kind {
+    /// How many of its places, the largest first, become findings.
+    fn detailed(&self, run: &Run, places: &[Total], listed: usize) -> usize {
+        let is_worthwhile = |place: &Total| self.waste_of(run, place.amount).is_worthwhile;
+        let worthwhile = places.iter().rposition(is_worthwhile).map_or(0, |last| last + 1);
+        listed.clamp(worthwhile, places.len())
+    }
+
     /// One without findings.
     fn section<'r>(&self, run: &'r Run, survey: &Survey) -> Section<'r> {
         let folded = total([survey.folded.count]);

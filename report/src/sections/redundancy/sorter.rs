@@ -16,9 +16,9 @@ pub enum Fate<'r> {
     Folded { is_avoidable: bool },
 }
 
-pub struct Sorter<'r> {
+pub struct Sorter<'c, 'r> {
     run: &'r Run<'r>,
-    pub charges: Charges<'r>,
+    charges: &'c Charges<'r>,
     /// Neighbouring rows mostly have the same.
     last: Option<Access<'r>>,
 }
@@ -31,9 +31,9 @@ struct Access<'r> {
     function: Option<Function<'r>>,
 }
 
-impl<'r> Sorter<'r> {
-    pub fn new(run: &'r Run) -> Self {
-        Self { run, charges: Charges::new(run), last: None }
+impl<'c, 'r> Sorter<'c, 'r> {
+    pub fn new(run: &'r Run, charges: &'c Charges<'r>) -> Self {
+        Self { run, charges, last: None }
     }
 
     /// The index of a row's kind, and its fate. None if it is of no such kind, or is not selected.

@@ -6,6 +6,7 @@ use rewake_formats::tables::{Scan, SiteRow, TableError, WastedAccess};
 
 use super::{
     KINDS,
+    charge::Charges,
     sorter::{Fate, Sorter},
 };
 use crate::{places::Place, run::Run};
@@ -101,10 +102,14 @@ fn sum(stretches: &[Stretch]) -> Amount {
 }
 
 /// In the order of [`KINDS`].
-pub fn read<'r>(run: &'r Run, scan: &Scan) -> Result<[Survey<'r>; KINDS.len()], TableError> {
+pub fn read<'r>(
+    run: &'r Run,
+    charges: &Charges<'r>,
+    scan: &Scan,
+) -> Result<[Survey<'r>; KINDS.len()], TableError> {
     let groups = scan.map_groups(|group| {
         let mut kinds = <[Survey; KINDS.len()]>::default();
-        let mut sorter = Sorter::new(run);
+        let mut sorter = Sorter::new(run, charges);
         scan.visit::<WastedAccess>(group, |row| {
             let Some((kind, fate)) = sorter.sort(&row) else { return };
             kinds[kind].add(fate, Amount { count: row.count, bytes: row.bytes }, group);

@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use rewake_formats::tables::{PairedAccess, Scan, SiteRow, TableError, Text, WastedAccess};
 
 use super::{
-    charge::{Charge, Function},
+    charge::{Charge, Charges, Function},
     sorter::{Fate, Sorter},
 };
 use crate::{model::Part, places::Place, run::Run};
@@ -59,11 +59,12 @@ pub type Sums<'r> = HashMap<(usize, Place<'r>), Vec<Sum<'r>>>;
 /// Fills `places` from some row groups.
 pub fn read<'r>(
     run: &'r Run,
+    charges: &Charges<'r>,
     scan: &Scan,
     groups: impl IntoIterator<Item = usize>,
     places: &mut Sums<'r>,
 ) -> Result<(), TableError> {
-    let mut sorter = Sorter::new(run);
+    let mut sorter = Sorter::new(run, charges);
     let mut objects = HashSet::<Text>::new();
     let mut indices = HashMap::new();
     let mut add = |row: PairedAccess| {
@@ -71,7 +72,7 @@ pub fn read<'r>(
         let Some(sums) = places.get_mut(&(kind, Place::of(&at.site.site))) else { return };
         let other = run.site(row.other_site_id);
         let other_context = row.other_context_id.unwrap_or(0);
-        let other = other.map(|it| sorter.charges.of(it, Function::of(&it.site), other_context));
+        let other = other.map(|it| charges.of(it, Function::of(&it.site), other_context));
         let ends = [Some(at), other].map(|end| end.map(|end| (end.site.site.site_id, end.inside)));
         let object = row.access.object.map(|name| shared(&mut objects, name));
         let key = (kind, row.access.site_id, ends, row.scope_site_id, object.clone());
