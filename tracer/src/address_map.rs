@@ -1,48 +1,62 @@
 //! A map for code addresses.
 //!
 //! Translation looks up neighbouring addresses in maps far larger than the CPU's caches. So entries lie
-//! in the order in which they came, and those for each 256 bytes of code are chained.
+//! in the order in which they came, and those for each 32 bytes of code are chained.
 
 use std::iter;
 
 use rustc_hash::FxHashMap;
 
+/// How many addresses share a chain. Each step along one is likely to miss the caches.
+const CHAIN_SPAN: u64 = u32::BITS as u64;
+const GROUP_SPAN: u64 = 256;
+
 #[derive(Clone)]
 pub struct AddressMap<T> {
-    /// By all but the lowest byte of their addresses.
-    groups: FxHashMap<u64, Group>,
+    /// By address over [`GROUP_SPAN`].
+    groups: FxHashMap<u64, [Chain; (GROUP_SPAN / CHAIN_SPAN) as usize]>,
     entries: Vec<Entry<T>>,
 }
 
-#[derive(Clone, Default)]
-struct Group {
-    /// A bit for each lowest byte that has an entry.
-    present: [u64; 4],
-    newest: Option<u32>,
+#[derive(Clone, Copy, Default)]
+struct Chain {
+    /// A bit for each of its addresses that has an entry.
+    present: u32,
+    newest: u32,
 }
 
 #[derive(Clone)]
 struct Entry<T> {
+    /// The lowest byte of its address.
     low: u8,
-    /// The index of the one before it in its group, or its own if it is the first.
+    /// The index of the one before it in its chain, unless it is the first.
     older: u32,
     value: T,
 }
 
-impl Group {
+impl Chain {
+    /// Its place in its group.
+    fn index_of(address: u64) -> usize {
+        (address % GROUP_SPAN / CHAIN_SPAN) as usize
+    }
+
+    fn bit_of(address: u64) -> u32 {
+        1 << (address % CHAIN_SPAN)
+    }
+
     /// The indices of its entries.
-    fn members<T>(&self, entries: &[Entry<T>]) -> impl Iterator<Item = usize> {
-        let older =
-            |&index: &u32| Some(entries[index as usize].older).filter(|&older| older != index);
-        iter::successors(self.newest, older).map(|index| index as usize)
+    fn members<T>(self, entries: &[Entry<T>]) -> impl Iterator<Item = usize> {
+        let older = |&index: &usize| Some(entries[index].older as usize);
+        iter::successors(Some(self.newest as usize), older).take(self.present.count_ones() as usize)
     }
 
-    fn has(&self, low: u8) -> bool {
-        self.present[usize::from(low / 64)] >> (low % 64) & 1 != 0
+    fn has(self, address: u64) -> bool {
+        self.present & Self::bit_of(address) != 0
     }
 
-    fn find<T>(&self, entries: &[Entry<T>], low: u8) -> Option<usize> {
-        self.has(low).then(|| self.members(entries).find(|&index| entries[index].low == low))?
+    fn find<T>(self, entries: &[Entry<T>], address: u64) -> Option<usize> {
+        let is_wanted = |&index: &usize| entries[index].low == address as u8;
+        self.has(address).then(|| self.members(entries).find(is_wanted))?
     }
 }
 
@@ -53,12 +67,16 @@ impl<T> Default for AddressMap<T> {
 }
 
 impl<T> AddressMap<T> {
+    fn chain(&self, address: u64) -> Option<Chain> {
+        Some(self.groups.get(&(address / GROUP_SPAN))?[Chain::index_of(address)])
+    }
+
     fn find(&self, address: u64) -> Option<usize> {
-        self.groups.get(&(address >> 8))?.find(&self.entries, address as u8)
+        self.chain(address)?.find(&self.entries, address)
     }
 
     pub fn contains(&self, address: u64) -> bool {
-        self.groups.get(&(address >> 8)).is_some_and(|group| group.has(address as u8))
+        self.chain(address).is_some_and(|chain| chain.has(address))
     }
 
     pub fn get(&self, address: u64) -> Option<&T> {
@@ -70,13 +88,13 @@ impl<T> AddressMap<T> {
     }
 
     pub fn get_or_insert_with(&mut self, address: u64, new: impl FnOnce() -> T) -> &mut T {
-        let group = self.groups.entry(address >> 8).or_default();
-        let low = address as u8;
-        let index = group.find(&self.entries, low).unwrap_or_else(|| {
+        let group = self.groups.entry(address / GROUP_SPAN).or_default();
+        let chain = &mut group[Chain::index_of(address)];
+        let index = chain.find(&self.entries, address).unwrap_or_else(|| {
             let index = self.entries.len() as u32;
-            let older = group.newest.replace(index).unwrap_or(index);
-            group.present[usize::from(low / 64)] |= 1 << (low % 64);
-            self.entries.push(Entry { low, older, value: new() });
+            self.entries.push(Entry { low: address as u8, older: chain.newest, value: new() });
+            chain.newest = index;
+            chain.present |= Chain::bit_of(address);
             index as usize
         });
         &mut self.entries[index].value
@@ -85,8 +103,9 @@ impl<T> AddressMap<T> {
     /// In no order.
     pub fn iter(&self) -> impl Iterator<Item = (u64, &T)> {
         self.groups.iter().flat_map(|(high, group)| {
-            let entries = group.members(&self.entries).map(|index| &self.entries[index]);
-            entries.map(move |entry| (high << 8 | u64::from(entry.low), &entry.value))
+            let members = group.iter().flat_map(|chain| chain.members(&self.entries));
+            let entries = members.map(|index| &self.entries[index]);
+            entries.map(move |entry| (high * GROUP_SPAN + u64::from(entry.low), &entry.value))
         })
     }
 }
