@@ -8,6 +8,7 @@ behaviours! {
     calling_at_1_khz = timer_while_calling.arguments(&["1000"]);
     calling_at_10_khz = timer_while_calling.arguments(&["100"]);
     calling_at_50_khz = timer_while_calling.arguments(&["20"]);
+    timer_in_new_code;
     nested;
     alternate_stack;
     stack_overflow;

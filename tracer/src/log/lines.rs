@@ -41,48 +41,60 @@ struct Source {
 
 /// `running` is dropped when all lines are written, before the time that freeing DWARF takes.
 pub fn serve(requests: &Receiver<Request>, output: Output, running: Sender<()>) {
-    let mut unopened = BTreeMap::new();
-    let mut sources = BTreeMap::new();
+    let mut finder = Finder::default();
     let mut due = Instant::now() + BATCH_TIME;
     loop {
-        match requests.recv_timeout(due.saturating_duration_since(Instant::now())) {
-            Ok(Request::Module(id, file)) => drop(unopened.insert(id, file)),
-            Ok(Request::Code(instructions)) => {
-                for (module, range) in instructions {
-                    if let Some(debug) =
-                        unopened.remove(&module).and_then(|file| DebugInfo::load(&file))
-                    {
-                        output.metadata(Metadata::Symbols(MoreSymbols {
-                            module,
-                            symbols: debug.symbols(),
-                        }));
-                        sources.insert(
-                            module,
-                            Source {
-                                files: SourceFiles::new(debug.built),
-                                debug,
-                                seen: AddressMap::default(),
-                                waiting: vec![],
-                            },
-                        );
-                    }
-                    if let Some(Source { seen, waiting, .. }) = sources.get_mut(&module)
-                        && !seen.contains(range.start)
-                    {
-                        seen.get_or_insert_with(range.start, || ());
-                        waiting.push(range);
-                    }
-                }
-            }
-            Err(RecvTimeoutError::Timeout) => {
-                write_lines(&mut sources, &output);
-                due = Instant::now() + BATCH_TIME;
-            }
+        let resume = || due.min(output.lines_resume());
+        let wake = if finder.unsorted.is_empty() { due } else { resume() };
+        match requests.recv_timeout(wake.saturating_duration_since(Instant::now())) {
+            Ok(Request::Module(id, file)) => drop(finder.unopened.insert(id, file)),
+            Ok(Request::Code(instructions)) => finder.unsorted.push(instructions),
+            Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => break,
         }
+        let now = Instant::now();
+        if now >= resume() {
+            finder.sort_code(&output);
+        }
+        if now >= due {
+            write_lines(&mut finder.sources, &output);
+            due = Instant::now() + BATCH_TIME;
+        }
     }
-    write_lines(&mut sources, &output);
+    finder.sort_code(&output);
+    write_lines(&mut finder.sources, &output);
     drop((output, running));
+}
+
+#[derive(Default)]
+struct Finder {
+    unopened: BTreeMap<ModuleId, Box<ModuleFile>>,
+    sources: BTreeMap<ModuleId, Source>,
+    /// The requests for code that it has not looked at.
+    unsorted: Vec<Vec<(ModuleId, Range<u64>)>>,
+}
+
+impl Finder {
+    /// Gives new code to its sources. A module's first code opens its DWARF, which takes long.
+    fn sort_code(&mut self, output: &Output) {
+        for (module, range) in self.unsorted.drain(..).flatten() {
+            if let Some(debug) =
+                self.unopened.remove(&module).and_then(|file| DebugInfo::load(&file))
+            {
+                output
+                    .metadata(Metadata::Symbols(MoreSymbols { module, symbols: debug.symbols() }));
+                let files = SourceFiles::new(debug.built);
+                let source = Source { debug, files, seen: AddressMap::default(), waiting: vec![] };
+                self.sources.insert(module, source);
+            }
+            if let Some(Source { seen, waiting, .. }) = self.sources.get_mut(&module)
+                && !seen.contains(range.start)
+            {
+                seen.get_or_insert_with(range.start, || ());
+                waiting.push(range);
+            }
+        }
+    }
 }
 
 fn write_lines(sources: &mut BTreeMap<ModuleId, Source>, output: &Output) {

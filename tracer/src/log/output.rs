@@ -12,6 +12,7 @@ use std::{
         mpsc::{self, Receiver, Sender, SyncSender},
     },
     thread::{self, JoinHandle},
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
@@ -49,6 +50,8 @@ pub struct Output {
     /// Code that has not been queued: waking the writer costs more than translating a block.
     code: Arc<Mutex<Vec<NewCode>>>,
     history: Arc<Mutex<History>>,
+    /// Before this time, lines are looked for only if they are due.
+    lines_resume: Arc<Mutex<Instant>>,
 }
 
 /// The threads behind an [`Output`].
@@ -73,7 +76,9 @@ impl Output {
         let (queue, messages) = mpsc::sync_channel(QUEUE_LENGTH);
         let (requests, requested) = mpsc::channel();
         let history = Arc::new(Mutex::new(History::new()));
-        let output = Self { queue, failed: Arc::default(), code: Arc::default(), history };
+        let lines_resume = Arc::new(Mutex::new(Instant::now()));
+        let output =
+            Self { queue, failed: Arc::default(), code: Arc::default(), history, lines_resume };
         let for_lines = output.clone();
         let failed = output.failed.clone();
         let sink = Sink { trace, code: BTreeMap::new(), lines: Some(requests), instructions: 0 };
@@ -103,6 +108,15 @@ impl Output {
     /// Writes the lines of these addresses in their modules, sooner or later.
     pub fn lines_of(&self, places: Vec<(ModuleId, u64)>) {
         self.send(Message::Places(places));
+    }
+
+    /// Keeps the search for lines off the cores for a while.
+    pub fn put_off_lines(&self, time: Duration) {
+        *self.lines_resume.lock() = Instant::now() + time;
+    }
+
+    pub(super) fn lines_resume(&self) -> Instant {
+        *self.lines_resume.lock()
     }
 
     /// Adds instructions, before any thread can run them.

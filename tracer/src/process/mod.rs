@@ -2,7 +2,8 @@
 //!
 //! One loop answers every stop. A thread's state can be read or changed only while it is *parked*:
 //! at an instruction boundary, with its registers in its slots. Whatever the recorder wants of a
-//! running thread waits for its next stamp or system call, where it parks itself.
+//! running thread waits for its next stamp or system call, where it parks itself. Only blocks are also
+//! handed to a thread that runs (see `code/requests.rs`).
 
 mod areas;
 mod code;
@@ -89,6 +90,7 @@ struct Supervisor<'a> {
     counts: lifecycle::Counts,
     writers: rewrites::Writers,
     habits: code::Habits,
+    listener: code::Listener,
     windows: &'a Windows,
     /// The counts of the threads that are gone.
     ended: windows::Totals,
@@ -122,6 +124,7 @@ pub fn supervise(
         counts: lifecycle::Counts::default(),
         writers: rewrites::Writers::default(),
         habits: code::Habits::default(),
+        listener: code::Listener::new(),
         policy: Policy {
             native_cpu: options.native_cpu,
             capture_all: options.capture_all,
@@ -189,6 +192,7 @@ impl Supervisor<'_> {
             for tid in std::mem::take(&mut self.waiting) {
                 self.with_thread(tid, Self::retry_syscall)?;
             }
+            self.listen();
         }
     }
 

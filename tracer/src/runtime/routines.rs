@@ -9,7 +9,7 @@ use rewake_formats::trace::MAX_RECORD_DISTANCE;
 use super::{
     CACHE_ADDRESS, Mode, ROUTINES_OFFSET,
     calls::{self, Calls},
-    emitter::{Emitted, Emitter, Gpr},
+    emitter::{Emitted, Emitter, Gpr, Label},
     screen,
     state::*,
     syscall::{self, SyscallRoutine},
@@ -73,6 +73,7 @@ fn generate() -> Emitted<Routines> {
     let dispatch_label = e.label();
     let resume_label = e.label();
     let unknown_target = e.here()?;
+    ask_for_block(e, dispatch_label)?;
     e.mov(r9d, Parked::Lookup.number())?;
     let park = e.here()?;
     save_all(e)?;
@@ -145,6 +146,27 @@ fn generate() -> Emitted<Routines> {
         screen,
         syscall,
     })
+}
+
+/// Asks the recorder for the block at r10, and goes to `answered`. It falls through if the recorder
+/// does not listen, or takes too long.
+fn ask_for_block(e: &mut Emitter, answered: Label) -> Emitted {
+    let unanswered = e.label();
+    // A request for address 0 would look answered.
+    e.test(r10, r10)?;
+    e.jump_if(If::e, unanswered)?;
+    e.mov(WANTED.q(), r10)?;
+    e.xor(r9d, r9d)?;
+    let again = e.here()?;
+    e.cmp(r9, PATIENCE.q())?;
+    e.jump_if(If::ae, unanswered)?;
+    e.inc(r9)?;
+    e.pause()?;
+    e.cmp(WANTED.q(), 0)?;
+    e.jump_if(If::ne, again)?;
+    e.jump(answered)?;
+    e.bind(unanswered)?;
+    e.mov(WANTED.q(), 0)
 }
 
 /// Jumps to the first entry for the target in r10. Each indirect branch has its own copy, so that

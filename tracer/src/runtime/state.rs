@@ -81,6 +81,14 @@ slots! {
     LANE_OLD: 64,
     /// What a masked store writes.
     LANE_NEW: 64,
+    /// The address for which the thread awaits a block. The recorder clears it when there is one.
+    WANTED: 8,
+    /// How often the thread looks at that before it stops; 0 unless the recorder listens.
+    PATIENCE: 8,
+    /// Set by a thread that stops itself, cleared by the recorder that answers.
+    WAITING: 8,
+    /// The rest of their cache line, which a listening recorder keeps taking from the thread.
+    _APART: 40,
     /// Where general registers go while they serve as scratch or the thread is parked.
     GENERAL: 16 * 8,
     /// The status flags, as `lahf; seto al` leaves them in ax.
@@ -117,8 +125,6 @@ slots! {
     IP: 8,
     /// A [`Parked`] reason while the slots hold all of the program's state, else 0.
     PARKED: 8,
-    /// Set by a thread that stops itself, cleared by the recorder that answers.
-    WAITING: 8,
     /// Set by the recorder to make the thread park at its next stamp or system call.
     ATTENTION: 8,
     /// Set while the mirror holds an earlier segment's data. `resume` clears both.
@@ -367,7 +373,7 @@ impl Area {
 
     /// Prepares it for a new thread.
     pub fn reset(&self) {
-        self.memory.write(GENERAL.in_area(), &vec![0; TAIL.in_area() + 8 - GENERAL.in_area()]);
+        self.memory.write(WANTED.in_area(), &vec![0; TAIL.in_area() + 8 - WANTED.in_area()]);
         self.set(MIRROR_PAGES, self.mirror_pages().start);
         self.set_mirror_bits(self.mirror_bits());
         self.set(STACK_TOP, self.base().wrapping_add_signed(STASH.0.into()));

@@ -1,6 +1,7 @@
 //! Safe wrappers around Linux and the CPU. All of the tracer's `unsafe` is here.
 #![allow(unsafe_code)]
 
+pub mod cores;
 pub mod host;
 pub mod limits;
 pub mod memory;

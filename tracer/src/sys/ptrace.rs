@@ -7,7 +7,10 @@ use std::{fs, io, mem::MaybeUninit, ptr};
 
 use libc::{c_int, c_uint, c_void};
 use nix::{
-    sys::ptrace::{self, Options},
+    sys::{
+        ptrace::{self, Options},
+        wait::{Id, WaitPidFlag as Wait, WaitStatus, waitid},
+    },
     unistd::Pid,
 };
 
@@ -89,6 +92,13 @@ pub fn wait(thread: Option<Tid>) -> io::Result<(Tid, Status)> {
         _ => Status::Cloned,
     };
     Ok((Tid(tid), status))
+}
+
+/// Whether a [`wait`] for any thread would return at once.
+pub fn has_report() -> bool {
+    let peek = Wait::WEXITED | Wait::WNOHANG | Wait::WNOWAIT | Wait::__WALL | Wait::__WNOTHREAD;
+    // A status that nix cannot hold is an error, and a report too.
+    waitid(Id::All, peek) != Ok(WaitStatus::StillAlive)
 }
 
 impl Tid {

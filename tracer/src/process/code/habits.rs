@@ -45,6 +45,10 @@ impl Habits {
     /// Notes that a thread has stopped for the code at `ip`, and adds the blocks that it is expected to
     /// need there later.
     pub(super) fn on_new_code(&mut self, maker: &mut BlockMaker, ip: u64) {
+        // Blocks that follow calls have more of the process in them than its code.
+        if maker.policy.follows_calls {
+            return;
+        }
         let space = maker.space;
         let region = space.region(ip).filter(|region| region.trusted);
         let module = maker.reader.mappings.at(ip).and_then(|mapping| mapping.module);

@@ -2,12 +2,14 @@
 
 mod habits;
 mod prepared;
+mod requests;
 
 use std::{collections::VecDeque, io, ops::Range};
 
 pub use habits::{Habits, Run};
 use iced_x86::Instruction;
 use prepared::Recorded;
+pub use requests::Listener;
 use rewake_formats::trace::{MAX_INSTRUCTION, SpaceId};
 use rustc_hash::FxHashMap;
 
@@ -64,6 +66,11 @@ impl SpaceCode {
     /// The cache's size, and the least that it needs.
     pub fn sizes(&self) -> (usize, usize) {
         (self.cache.size(), self.cache.needed_size())
+    }
+
+    /// Whether more can be translated before the cache has to grow.
+    fn has_room_to_spare(&self) -> bool {
+        self.cache.needed_size() < self.cache.size()
     }
 
     /// Prepares for a mirror of less than 4 GiB. A thread with a full one can run either kind of block.
@@ -129,6 +136,10 @@ impl Space {
         self.mappings.borrow().region_at(address)
     }
 
+    fn is_trusted(&self, address: u64) -> bool {
+        self.region(address).is_some_and(|region| region.trusted)
+    }
+
     pub fn decode(&self, address: u64) -> Option<Instruction> {
         Some(Reader::new(&self.log.memory, &self.mappings.borrow()).decode(address)?.0)
     }
@@ -169,7 +180,22 @@ impl Space {
     }
 }
 
-/// Translates blocks for one stop of one thread.
+/// The code that may run after an address, and is yet to be translated.
+struct Frontier {
+    start: u64,
+    wanted: VecDeque<Successor>,
+    /// How many more blocks it may add.
+    budget: usize,
+}
+
+impl Frontier {
+    fn at(start: u64) -> Self {
+        let first = Successor { ip: start, reach: Reach::Indirect, chance: 1.0 };
+        Self { start, wanted: VecDeque::from([first]), budget: 1 + MAX_BLOCKS_AHEAD }
+    }
+}
+
+/// Translates blocks for one thread.
 struct BlockMaker<'a> {
     space: &'a Space,
     reader: Reader<'a>,
@@ -184,26 +210,34 @@ struct BlockMaker<'a> {
 impl BlockMaker<'_> {
     /// Makes sure that an indirect branch to `start` finds a block. Says whether that is possible.
     fn translate_from(&mut self, start: u64) -> Result<bool, CacheError> {
-        let mode = self.policy.mode;
-        let mut budget = 1 + MAX_BLOCKS_AHEAD;
-        let mut wanted =
-            VecDeque::from([Successor { ip: start, reach: Reach::Indirect, chance: 1.0 }]);
-        while let Some(Successor { ip, reach, chance }) = wanted.pop_front() {
-            if self.code.cache.has_block(mode, ip) {
-                if reach == Reach::Indirect {
-                    self.code.cache.add_entry(mode, ip)?;
-                }
-            } else if budget > 0
-                && chance >= WORTH_TRANSLATING
-                && (ip == start || self.space.region(ip).is_some_and(|region| region.trusted))
-            {
-                budget -= 1;
-                if let Some((_, block)) = self.translate(ip, MAX_STEPS, reach)? {
-                    block.add_successors(chance, &mut wanted);
-                }
+        let mut frontier = Frontier::at(start);
+        while self.advance(&mut frontier)? {}
+        Ok(self.has_block(start))
+    }
+
+    /// Deals with the next address of a frontier, and says whether it had one.
+    fn advance(&mut self, frontier: &mut Frontier) -> Result<bool, CacheError> {
+        let Some(Successor { ip, reach, chance }) = frontier.wanted.pop_front() else {
+            return Ok(false);
+        };
+        if self.has_block(ip) {
+            if reach == Reach::Indirect {
+                self.code.cache.add_entry(self.policy.mode, ip)?;
+            }
+        } else if frontier.budget > 0
+            && chance >= WORTH_TRANSLATING
+            && (ip == frontier.start || self.space.is_trusted(ip))
+        {
+            frontier.budget -= 1;
+            if let Some((_, block)) = self.translate(ip, MAX_STEPS, reach)? {
+                block.add_successors(chance, &mut frontier.wanted);
             }
         }
-        Ok(self.code.cache.has_block(mode, start))
+        Ok(true)
+    }
+
+    fn has_block(&self, ip: u64) -> bool {
+        self.code.cache.has_block(self.policy.mode, ip)
     }
 
     /// Adds one block of at most `limit` instructions, and gives its address and its plan.
@@ -244,13 +278,19 @@ impl BlockMaker<'_> {
 }
 
 impl Supervisor<'_> {
-    fn with_maker<T>(&self, thread: &Thread, work: impl FnOnce(&mut BlockMaker) -> T) -> T {
+    /// `ip` is where the thread last stopped for code.
+    fn with_maker<T>(
+        &self,
+        thread: &Thread,
+        ip: u64,
+        work: impl FnOnce(&mut BlockMaker) -> T,
+    ) -> T {
         let space = &*thread.space;
         let mode = thread.window.mode;
         let follows_calls = thread.follows_calls(self.windows);
         let mappings = space.mappings.borrow();
         let mut code = space.code.borrow_mut();
-        let is_trusted = space.region(thread.ip()).is_some_and(|region| region.trusted);
+        let is_trusted = space.is_trusted(ip);
         let pages = if is_trusted { std::mem::take(&mut code.pages) } else { Pages::default() };
         let reader =
             Reader { memory: &space.log.memory, mappings: &mappings, pages, read_untrusted: false };
@@ -271,9 +311,11 @@ impl Supervisor<'_> {
     /// A block for the parked thread alone, which ends after at most `steps` instructions.
     pub(super) fn translate_once(&self, thread: &Thread, steps: usize) -> Option<u64> {
         Some(
-            self.with_maker(thread, |maker| maker.translate(thread.ip(), steps, Reach::Once))
-                .ok()??
-                .0,
+            self.with_maker(thread, thread.ip(), |maker| {
+                maker.translate(thread.ip(), steps, Reach::Once)
+            })
+            .ok()??
+            .0,
         )
     }
 
@@ -287,11 +329,8 @@ impl Supervisor<'_> {
             return self.step(thread);
         }
         let mut habits = std::mem::take(&mut self.habits);
-        let translated = self.with_maker(thread, |maker| {
-            // Blocks that follow calls have more of the process in them than its code.
-            if !maker.policy.follows_calls {
-                habits.on_new_code(maker, ip);
-            }
+        let translated = self.with_maker(thread, ip, |maker| {
+            habits.on_new_code(maker, ip);
             maker.translate_from(ip)
         });
         self.habits = habits;
@@ -301,6 +340,7 @@ impl Supervisor<'_> {
             return self.step(thread);
         }
         self.follow_resolver(thread);
+        self.listener.invite(thread);
         self.go_on(thread)
     }
 

@@ -71,8 +71,7 @@ impl BlockMaker<'_> {
         let image_start = self.code.cache.begin_image();
         self.recorded = Some(Vec::new());
         for start in starts {
-            let (size, needed_size) = self.code.sizes();
-            if needed_size >= size || self.translate_from(start).is_err() {
+            if !self.code.has_room_to_spare() || self.translate_from(start).is_err() {
                 break;
             }
         }
