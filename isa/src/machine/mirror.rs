@@ -13,7 +13,7 @@ const GRANULES: usize = (1 << 16) + 1;
 pub struct Mirror {
     /// Those that it has touched since the last snapshot, and their numbers.
     /// Dropping goes by those numbers, since a look at every entry outlasts a short thread.
-    granules: Box<[Option<ManuallyDrop<Bytes>>; GRANULES]>,
+    granules: Box<[ManuallyDrop<Option<Bytes>>; GRANULES]>,
     allocated: Vec<u32>,
     frozen: Frozen,
     exhausted: bool,
@@ -43,7 +43,9 @@ impl Mirror {
     pub(crate) const GRANULE: usize = GRANULE;
 
     pub(super) fn new(frozen: Frozen) -> Self {
-        let granules = vec![None; GRANULES].try_into().expect("the length is right");
+        // The system gives zeros without touching them, and most of the table stays so.
+        let granules =
+            bytemuck::zeroed_slice_box(GRANULES).try_into().expect("the length is right");
         Self { granules, allocated: Vec::new(), frozen, exhausted: false }
     }
 
@@ -63,9 +65,9 @@ impl Mirror {
     }
 
     fn take_allocated(&mut self) -> impl Iterator<Item = (u32, Bytes)> {
-        self.allocated.drain(..).filter_map(|number| {
-            Some((number, ManuallyDrop::into_inner(self.granules[number as usize].take()?)))
-        })
+        self.allocated
+            .drain(..)
+            .filter_map(|number| Some((number, self.granules[number as usize].take()?)))
     }
 
     /// The parts that may hold something other than zeros, ascending, each with its offset.
@@ -146,7 +148,7 @@ impl Mirror {
             if self.granules[number].is_none() {
                 self.allocate(number);
             }
-            let Some(granule) = &mut self.granules[number] else { return };
+            let Some(granule) = &mut *self.granules[number] else { return };
             let part = &mut granule[within..GRANULE.min(within + size - done)];
             visit(done, part);
             done += part.len();
@@ -158,7 +160,7 @@ impl Mirror {
         let granule = self.frozen.granules.take(number as u32);
         self.exhausted |= granule.is_none();
         self.allocated.extend(granule.is_some().then_some(number as u32));
-        self.granules[number] = granule.map(ManuallyDrop::new);
+        *self.granules[number] = granule;
     }
 }
 
