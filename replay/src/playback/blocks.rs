@@ -11,8 +11,9 @@ use rustc_hash::FxHashMap;
 
 use super::compiled::{Heat, Units};
 
-/// Entries in the table that finds a block by the low bits of its address.
-const RECENT: usize = 1 << 14;
+/// The table that finds a block by the low bits of its address has at least so many entries for each.
+const RECENT_PER_BLOCK: usize = 4;
+const LEAST_RECENT: usize = 1 << 12;
 
 /// What an observer needs of the blocks.
 pub struct ReplayPlan<'a> {
@@ -78,7 +79,7 @@ pub struct Blocks<'t> {
     pub all: Vec<Block>,
     pub(super) by_address: FxHashMap<u64, u32>,
     /// It names only blocks that are valid in the current version.
-    recent: Box<[u32; RECENT]>,
+    recent: Vec<u32>,
 }
 
 /// What [`Blocks`] have made, without what they borrow.
@@ -87,13 +88,13 @@ pub struct Lowered {
     linked: Option<Linked>,
     all: Vec<Block>,
     by_address: FxHashMap<u64, u32>,
-    recent: Box<[u32; RECENT]>,
+    recent: Vec<u32>,
 }
 
 impl Lowered {
     /// Nothing yet.
     pub fn new(version: u32) -> Self {
-        let recent = vec![u32::MAX; RECENT].try_into().expect("the length is right");
+        let recent = Vec::new();
         Self { version, linked: None, all: Vec::new(), by_address: FxHashMap::default(), recent }
     }
 }
@@ -101,10 +102,6 @@ impl Lowered {
 /// Leaves of some versions those that are also `valid`.
 pub fn narrow(versions: &mut RangeInclusive<u32>, valid: &RangeInclusive<u32>) {
     *versions = *versions.start().max(valid.start())..=*versions.end().min(valid.end());
-}
-
-fn recent_slot(ip: u64) -> usize {
-    ip as usize % RECENT
 }
 
 impl<'t> Blocks<'t> {
@@ -137,22 +134,33 @@ impl<'t> Blocks<'t> {
     /// The index of the block at an address, if it was found lately.
     #[inline(always)]
     pub fn recent(&self, ip: u64) -> Option<usize> {
-        let index = self.recent[recent_slot(ip)] as usize;
+        let index = *self.recent.get(self.recent_slot(ip))? as usize;
         self.all.get(index).is_some_and(|block| block.ip == ip).then_some(index)
     }
 
     /// The index of the block at an address.
     #[inline]
     pub fn find(&mut self, ip: u64) -> Result<usize, &'static str> {
-        if self.recent(ip).is_none() {
-            let known = self.by_address.get(&ip).copied();
-            let is_valid = |&index: &u32| self.all[index as usize].versions.contains(&self.version);
-            self.recent[recent_slot(ip)] = match known.filter(is_valid) {
-                Some(index) => index,
-                None => self.lower(ip, known)?,
-            };
+        if let Some(index) = self.recent(ip) {
+            return Ok(index);
         }
-        Ok(self.recent[recent_slot(ip)] as usize)
+        let known = self.by_address.get(&ip).copied();
+        let is_valid = |&index: &u32| self.all[index as usize].versions.contains(&self.version);
+        let index = match known.filter(is_valid) {
+            Some(index) => index,
+            None => self.lower(ip, known)?,
+        };
+        if self.recent.len() < RECENT_PER_BLOCK * self.all.len() {
+            self.recent = vec![u32::MAX; (2 * self.recent.len()).max(LEAST_RECENT)];
+        }
+        let slot = self.recent_slot(ip);
+        self.recent[slot] = index;
+        Ok(index as usize)
+    }
+
+    #[inline(always)]
+    fn recent_slot(&self, ip: u64) -> usize {
+        ip as usize & self.recent.len().wrapping_sub(1)
     }
 
     /// The routine that can run any part of a block of modelled instructions.
