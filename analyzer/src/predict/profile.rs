@@ -86,23 +86,10 @@ impl Profile {
         for (index, profile) in PROFILES.into_iter().enumerate() {
             for (region, parts) in &self.regions {
                 for (sharing, part) in SHARINGS.into_iter().zip(&parts[index]) {
-                    rows.extend(bins(part).into_iter().map(|(bin, count)| {
-                        let (outcome, distance_min, distance_max) = bin.columns(false);
-                        let profile = profile.into();
-                        let region = region.clone();
-                        let sharing = sharing.into();
-                        let cores = cores as i64;
-                        ReuseRow {
-                            profile,
-                            cores,
-                            region,
-                            sharing,
-                            outcome: outcome.into(),
-                            distance_min,
-                            distance_max,
-                            count,
-                        }
-                    }));
+                    let row = |(bin, count): (Bin, _)| {
+                        bin.row(profile, cores as i64, region, sharing, count)
+                    };
+                    rows.extend(bins(part).into_iter().map(row));
                 }
             }
         }

@@ -1,5 +1,6 @@
 //! The bins of a profile: what became of a reference, and about how far its reuse was.
 
+use rewake_formats::tables::ReuseRow;
 use serde::{Deserialize, Serialize};
 
 /// There are this many bins between two powers of two, or single distances if those are fewer.
@@ -90,6 +91,28 @@ impl Bin {
     /// Reuses by distance, then the other outcomes.
     pub fn rank(self) -> u16 {
         self.0.wrapping_sub(MISSES)
+    }
+
+    /// Its row in the table `reuse`.
+    pub fn row(
+        self,
+        profile: &str,
+        cores: i64,
+        region: &str,
+        sharing: &str,
+        count: i64,
+    ) -> ReuseRow {
+        let (outcome, distance_min, distance_max) = self.columns(false);
+        ReuseRow {
+            profile: profile.into(),
+            cores,
+            region: region.into(),
+            sharing: sharing.into(),
+            outcome: outcome.into(),
+            distance_min,
+            distance_max,
+            count,
+        }
     }
 
     /// Its `outcome`, `distance_min` and `distance_max`, or those of the coarse bin that it starts.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rewake_formats::{
-    tables::{ReuseRegionRow, ReuseRow, ReuseSiteRow, TableError, metric},
+    tables::{ReuseRegionRow, ReuseSiteRow, TableError, metric},
     trace::{SiteId, ThreadId},
 };
 
@@ -40,19 +40,7 @@ pub fn write(profiles: Profiles, output: &mut Output) -> Result<(), TableError> 
         summed(profiles.by_region.list.iter().map(|&(bin, pair)| (key(bin), pair)).collect());
     let rows =
         Vec::from_iter(by_profile(&bins).map(|(profile, &(region, is_shared, _, bin), count)| {
-            let (outcome, distance_min, distance_max) = bin.columns(false);
-            let region = region.clone();
-            let sharing = SHARINGS[usize::from(is_shared)].into();
-            ReuseRow {
-                profile,
-                cores,
-                region,
-                sharing,
-                outcome: outcome.into(),
-                distance_min,
-                distance_max,
-                count,
-            }
+            bin.row(profile, cores, region, SHARINGS[usize::from(is_shared)], count)
         }));
 
     let is_uniform = options.interleave == Interleave::Uniform;
@@ -138,9 +126,9 @@ fn summed<K: Ord>(mut counts: Vec<(K, Pair)>) -> Vec<(K, Pair)> {
 }
 
 /// The counts that are not zero, each with its profile's name and its key.
-fn by_profile<K>(counts: &[(K, Pair)]) -> impl Iterator<Item = (String, &K, i64)> {
+fn by_profile<K>(counts: &[(K, Pair)]) -> impl Iterator<Item = (&'static str, &K, i64)> {
     PROFILES.iter().enumerate().flat_map(move |(index, &profile)| {
         let found = counts.iter().filter(move |(_, pair)| pair[index] > 0);
-        found.map(move |(key, pair)| (profile.into(), key, pair[index] as i64))
+        found.map(move |(key, pair)| (profile, key, pair[index] as i64))
     })
 }

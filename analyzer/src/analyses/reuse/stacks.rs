@@ -62,6 +62,8 @@ pub struct Stacks {
     company: Company,
     /// By space: a thread that was under way at its start, and so has a stack from before.
     residents: FxHashMap<SpaceId, ThreadId>,
+    /// Whether their stacks may have lines that processes share. No thread that touches one is alone.
+    may_hold_shared: bool,
     caches: Caches,
     /// By thread: where its cache is, if it has one.
     seats: Vec<Option<(SpaceId, usize)>>,
@@ -92,7 +94,7 @@ impl Stacks {
             [] => Company::None,
             [alone] => Company::Alone(alone.thread, alone.batch().space),
             // Mostly one process runs, while a shell or a driver waits for it.
-            _ if are_apart && !memory.has_been_used() => Company::None,
+            _ if are_apart => Company::None,
             _ => {
                 sites.split();
                 Company::Several
@@ -114,6 +116,7 @@ impl Stacks {
             views: Vec::new(),
             concurrent: Lru::new(&allowance),
             company,
+            may_hold_shared: residents.len() > 1 && memory.has_been_used(),
             residents,
             caches: Caches::new(&allowance),
             seats: vec![None; subject.trace.threads().len()],
@@ -302,10 +305,9 @@ impl Stacks {
             next += 1;
             let (mut number, last) = access.lines(line_bits).into_inner();
             loop {
-                let view = &mut self.views[space.index()];
-                let line = match view.recall(number) {
+                let line = match self.views[space.index()].recall(number) {
                     Some(line) => line,
-                    None => view.find((space, number), line_bits, &mut self.lines, memory),
+                    None => self.find_line(batch, number, memory),
                 };
                 self.gathered.push(line, row, access.kind);
                 if self.gathered.count == GATHERED {
@@ -317,6 +319,21 @@ impl Stacks {
                 number += 1;
             }
         }
+    }
+
+    /// The index of a line that a batch's thread is about to refer to.
+    #[inline(never)]
+    fn find_line(&mut self, batch: &Batch, number: u64, memory: &SharedMemory) -> u32 {
+        let view = &mut self.views[batch.space.index()];
+        let line = view.find((batch.space, number), self.line_bits, &mut self.lines, memory);
+        if self.may_hold_shared && self.company != Company::Several && self.lines.is_shared(line) {
+            self.take_gathered();
+            self.split();
+            let region = self.gathered.maker.region;
+            let seat = self.turn_to(batch.thread, batch.space, region);
+            self.gathered.turn_to(Maker { seat, region });
+        }
+        line
     }
 
     /// Prepares for a thread that has no seat, or is in another space than the last. Returns its seat.

@@ -184,35 +184,56 @@ impl RegionTallies {
     }
 }
 
-/// A site's counts by coarse bin. The usual ones share a cache line.
-#[derive(Clone)]
-#[repr(align(64))]
-struct Row([u32; COARSE_BINS]);
-
-/// One profile's counts, by row. It can take fewer than 2^32 references.
+/// One profile's counts, by row and coarse bin. A large program has a million rows.
 #[derive(Clone, Default)]
-pub struct Rows(Vec<Row>);
+pub struct Rows {
+    /// The low bits of each.
+    counts: Vec<[u16; COARSE_BINS]>,
+    /// The row and bin of a count, for each time that it overflowed.
+    carries: Vec<(u32, u8)>,
+}
 
 impl Rows {
     #[inline(always)]
     pub fn add(&mut self, row: u32, bin: Bin) {
-        self.0[row as usize].0[bin.coarse()] += 1;
+        self.add_all(&[row], &[bin]);
     }
 
     /// Counts a reference for each of some rows.
     #[inline(always)]
     pub fn add_all(&mut self, rows: &[u32], bins: &[Bin]) {
-        let all = &mut self.0[..];
-        rows.iter().zip(bins).for_each(|(&row, bin)| all[row as usize].0[bin.coarse()] += 1);
+        let counts = &mut self.counts[..];
+        for (&row, bin) in rows.iter().zip(bins) {
+            let count = &mut counts[row as usize][bin.coarse()];
+            *count = count.wrapping_add(1);
+            if *count == 0 {
+                carry(&mut self.carries, row, *bin);
+            }
+        }
     }
 
     fn push(&mut self) {
-        self.0.push(Row([0; _]));
+        self.counts.push([0; _]);
     }
 
-    fn of(&self, row: u32) -> [u64; COARSE_BINS] {
-        self.0[row as usize].0.map(u64::from)
+    /// The whole counts of each row.
+    fn into_totals(mut self) -> impl Iterator<Item = [u64; COARSE_BINS]> {
+        self.carries.sort_unstable();
+        let mut carries = self.carries.into_iter().peekable();
+        (0..).zip(self.counts).map(move |(row, counts)| {
+            let mut totals = counts.map(u64::from);
+            while let Some((_, bin)) = carries.next_if(|carry| carry.0 == row) {
+                totals[usize::from(bin)] += 1 << u16::BITS;
+            }
+            totals
+        })
     }
+}
+
+#[cold]
+#[inline(never)]
+fn carry(carries: &mut Vec<(u32, u8)>, row: u32, bin: Bin) {
+    carries.push((row, bin.coarse() as u8));
 }
 
 #[derive(Default)]
@@ -253,15 +274,34 @@ impl SiteTallies {
     }
 
     fn into_list(self) -> Vec<((SiteId, ObjectKey, Bin), Pair)> {
-        let private = self.private.as_ref().unwrap_or(&self.concurrent);
+        let mut private = self.private.map(Rows::into_totals);
         let mut list = Vec::new();
-        for (row, &(site, object)) in (0..).zip(&self.keys) {
-            let pairs = self.concurrent.of(row).into_iter().zip(private.of(row));
+        for ((site, object), concurrent) in self.keys.into_iter().zip(self.concurrent.into_totals())
+        {
+            let private = private.as_mut().and_then(Iterator::next).unwrap_or(concurrent);
+            let pairs = concurrent.into_iter().zip(private);
             let found = pairs.enumerate().filter(|(_, pair)| *pair != (0, 0));
             list.extend(
                 found.map(|(bin, pair)| ((site, object, Bin::of_coarse(bin)), pair.into())),
             );
         }
         list
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn counts_of_sites_go_past_their_narrow_cells() {
+        let mut sites = SiteTallies::default();
+        let rows = [0, 1].map(|site| sites.row(SiteId(site), ObjectKey::NONE));
+        (0..200_000).for_each(|_| sites.concurrent.add(rows[1], Bin::COLD));
+        sites.split();
+        (0..1 << 16).for_each(|_| sites.private().add(rows[0], Bin::of(2)));
+        let key = |site, bin| (SiteId(site), ObjectKey::NONE, bin);
+        let expected = [(key(0, Bin::of(2)), [0, 1 << 16]), (key(1, Bin::COLD), [200_000; 2])];
+        assert_eq!(sites.into_list(), expected);
     }
 }
