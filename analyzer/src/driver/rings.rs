@@ -5,13 +5,13 @@ use std::{
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use iced_x86::{Mnemonic, OpKind, Register};
 use rewake_formats::trace::{Segment, ThreadId, Trace};
 use rewake_isa::syscalls;
 
 use crate::{
     engine::{Crew, Timings},
-    events::{Batch, Event, Limit, Program, Source, SourceError, Wants},
+    events::{Batch, Event, Limit, Source, SourceError, Wants},
+    facts::syscall_numbers::may_make_call,
     outside::RING_NAME,
     subject::Subject,
 };
@@ -28,10 +28,10 @@ pub fn has_rings(subject: &Subject, source: &dyn Source, timings: &Timings) -> b
     if timings.serial("prepare", || starts_late && maps_rings(trace)) {
         return true;
     }
-    // Large programs have that number for other reasons too, so only a replay can tell.
-    if !timings.serial("prepare", || names_setup(program)) {
+    if !timings.serial("prepare", || may_make_call(trace, program, IO_URING_SETUP)) {
         return false;
     }
+    // The call may not run, or may fail, so only a replay can tell.
     let is_found = AtomicBool::new(false);
     let wants = Wants::default();
     let search = |segment: &Segment| -> Result<(), SourceError> {
@@ -54,17 +54,6 @@ pub fn has_rings(subject: &Subject, source: &dyn Source, timings: &Timings) -> b
 fn is_setup(event: &Event) -> bool {
     let Event::Syscall(call) = event else { return false };
     call.number == IO_URING_SETUP && syscalls::success(call.result).is_some()
-}
-
-/// Whether some instruction may load the number of the call that sets up a ring.
-fn names_setup(program: &Program) -> bool {
-    use Register::{EAX, EDI, RAX, RDI};
-    program.instructions().any(|(_, instruction)| {
-        instruction.mnemonic() == Mnemonic::Mov
-            && (matches!(instruction.op0_register(), EAX | RAX | EDI | RDI)
-                || instruction.op0_kind() == OpKind::Memory)
-            && instruction.try_immediate(1).ok() == Some(IO_URING_SETUP)
-    })
 }
 
 fn maps_rings(trace: &Trace) -> bool {

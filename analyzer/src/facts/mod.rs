@@ -3,4 +3,5 @@
 pub mod class;
 pub mod cycles;
 pub mod math;
+pub mod syscall_numbers;
 pub mod tolerance;

@@ -172,20 +172,42 @@ fn bad_options_are_refused_before_anything_is_written() {
     assert_eq!(files(directory.path()), []);
 }
 
+const IO_URING_SETUP: u64 = 425;
+const SYSCALL: &[u8] = &[0x0f, 0x05];
+const MOV_EAX_425: &[u8] = &[0xb8, 0xa9, 0x01, 0, 0];
+
+/// Of a program that starts with some code, and makes one system call.
+fn has_rings(code: &[&[u8]], number: u64, result: u64) -> bool {
+    let call = Item::Event(streams::syscall(number, 0x1000, 8, result));
+    let mut script = Script::of([vec![], vec![Item::Cut, call]]);
+    script.code.splice(..code.len(), code.iter().map(|bytes| bytes.to_vec()));
+    let trace = script.trace();
+    let program = Program::new(trace.code().sites());
+    driver::subject(&trace, &program, &Options::default(), &script, Timings::NONE).has_rings
+}
+
 #[test]
 fn only_a_call_that_sets_up_a_ring_makes_the_scout_follow_stores() {
-    const IO_URING_SETUP: u64 = 425;
     const NO_SUCH_CALL: u64 = -38_i64 as u64;
-    let has_rings = |number, result| {
-        let call = Item::Event(streams::syscall(number, 0x1000, 8, result));
-        let mut script = Script::of([vec![], vec![Item::Cut, call]]);
-        // `mov eax, 425`
-        script.code[0] = vec![0xb8, 0xa9, 0x01, 0, 0];
-        let trace = script.trace();
-        let program = Program::new(trace.code().sites());
-        driver::subject(&trace, &program, &Options::default(), &script, Timings::NONE).has_rings
-    };
-    assert!(has_rings(IO_URING_SETUP, 3));
-    assert!(!has_rings(IO_URING_SETUP, NO_SUCH_CALL));
-    assert!(!has_rings(0, 3));
+    assert!(has_rings(&[MOV_EAX_425, SYSCALL], IO_URING_SETUP, 3));
+    assert!(!has_rings(&[MOV_EAX_425, SYSCALL], IO_URING_SETUP, NO_SUCH_CALL));
+    assert!(!has_rings(&[MOV_EAX_425, SYSCALL], 0, 3));
+}
+
+#[test]
+fn a_number_that_is_passed_on_matters_only_if_some_system_call_takes_any() {
+    const MOV_EDI_425: &[u8] = &[0xbf, 0xa9, 0x01, 0, 0];
+    const MOV_ESI_60: &[u8] = &[0xbe, 60, 0, 0, 0];
+    const MOV_EAX_ESI: &[u8] = &[0x89, 0xf0];
+    const MOV_RAX_RDI: &[u8] = &[0x48, 0x89, 0xf8];
+    const LOAD_EAX: &[u8] = &[0x8b, 0x03];
+    const XOR_EAX: &[u8] = &[0x31, 0xc0];
+    const RET: &[u8] = &[0xc3];
+    let is_looked_for = |code: &[&[u8]]| has_rings(code, IO_URING_SETUP, 3);
+    assert!(is_looked_for(&[MOV_EAX_425, XOR_EAX, SYSCALL]));
+    assert!(is_looked_for(&[MOV_EDI_425, MOV_RAX_RDI, SYSCALL]));
+    assert!(is_looked_for(&[MOV_EDI_425, MOV_ESI_60, RET, MOV_EAX_ESI, SYSCALL]));
+    assert!(is_looked_for(&[MOV_EDI_425, XOR_EAX, SYSCALL, LOAD_EAX, SYSCALL]));
+    assert!(!is_looked_for(&[MOV_EDI_425, XOR_EAX, SYSCALL]));
+    assert!(!is_looked_for(&[MOV_EDI_425, MOV_ESI_60, XOR_EAX, SYSCALL, MOV_EAX_ESI, SYSCALL]));
 }
