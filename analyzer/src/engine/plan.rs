@@ -32,6 +32,8 @@ pub const MOST_LENGTH: u64 = 16 << 20;
 /// A worker can look back at so many of each thread's instructions: enough for a call of libm.
 pub const LEAD_IN: u64 = 1 << 14;
 
+/// More threads at a cut are a crowd.
+const CROWD: usize = if cfg!(test) { 2 } else { 64 };
 /// What a segment counts for in a trace that lists no instructions. Its writer bounds their size.
 const SEGMENT_OF_ACCESSES: u64 = 1 << 20;
 
@@ -80,6 +82,8 @@ pub struct Pauses {
     stops: Vec<Place>,
     /// What the scout must replay with all columns, for the slice after it. Starts and ends ascend.
     detailed: Vec<Range<Place>>,
+    /// Whether its thread is one of so many that it must take little memory while it waits.
+    pub is_crowded: bool,
 }
 
 impl Pauses {
@@ -87,9 +91,11 @@ impl Pauses {
         self.stops.get(self.stops.partition_point(|&stop| stop <= place)).copied()
     }
 
-    /// Whether the recorded order has come this far in the segment at some cut.
-    pub fn is_at_cut(&self, place: Place) -> bool {
-        self.detailed.binary_search_by_key(&place, |zone| zone.end).is_ok()
+    /// Whether the reader of a batch that ends at a place is put away as a snapshot. That is where the
+    /// recorded order stands at some cut, and where a thread in a crowd may sleep.
+    pub fn parks_after(&self, batch: &Batch, end: Place) -> bool {
+        let is_at_cut = self.detailed.binary_search_by_key(&end, |zone| zone.end).is_ok();
+        is_at_cut || self.is_crowded && batch.has_syscall()
     }
 
     pub fn is_detailed(&self, place: Place) -> bool {
@@ -279,6 +285,7 @@ impl Planner<'_> {
     fn cut(&mut self, thread: ThreadId, place: Place, end: u64, instructions: u64) {
         for (&id, lane) in &self.lanes {
             let pauses = &mut self.plan.pauses[lane.segment];
+            pauses.is_crowded |= self.lanes.len() > CROWD;
             let end = if id == thread { place } else { lane.to };
             let start = lane.starts.iter().rfind(|start| start.position + LEAD_IN <= end.position);
             let zone = *start.unwrap_or(&lane.starts[0])..end;

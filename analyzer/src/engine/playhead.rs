@@ -198,7 +198,8 @@ impl<'a> Playhead<'a> {
         if batch.ends_segment {
             self.streams.remove(&index);
         }
-        let roomy = batch.is_lone_syscall().then(|| {
+        let is_crowded = self.stage.plan.pauses[index].is_crowded && !batch.is_skimmed;
+        let roomy = (is_crowded || batch.is_lone_syscall()).then(|| {
             let compact = batch.take_compact();
             std::mem::replace(&mut batch, compact)
         });

@@ -81,7 +81,7 @@ impl<'a> Reader<'a> {
         self.fill(&mut batch, pauses, may_skim)?;
         let last_event = batch.marks.last().map(|mark| &mark.event);
         let is_plain = matches!(last_event, Some(Event::Stamp(_))) && !batch.is_full();
-        let is_needed = batch.starts_segment || !is_plain || pauses.is_at_cut(self.place);
+        let is_needed = batch.starts_segment || !is_plain || pauses.parks_after(&batch, self.place);
         let anchor = (is_needed && !batch.ends_segment).then(|| self.anchor());
         Ok(Filled { batch, end: self.place, anchor })
     }

@@ -9,7 +9,7 @@ use crate::events::{Batch, SourceError};
 /// It has a reader, an anchor or both, once it has had a batch.
 #[derive(Default)]
 pub struct Stream<'a> {
-    /// None while the thread waits at a cut, or if others replay for the playhead.
+    /// None while the thread is parked, or if others replay for the playhead.
     reader: Option<Reader<'a>>,
     /// One at its place, or before that if it has no reader.
     anchor: Option<Anchor<'a>>,
@@ -50,7 +50,7 @@ impl<'a> Stream<'a> {
         reader.fill(batch, pauses, may_skim)?;
         self.place = reader.place();
         // Another thread can use its compiled code and its tables meanwhile.
-        if pauses.is_at_cut(self.place) && !batch.ends_segment {
+        if pauses.parks_after(batch, self.place) && !batch.ends_segment {
             self.anchor = Some(reader.anchor());
         } else {
             self.reader = Some(reader);

@@ -246,7 +246,12 @@ impl Batch {
     /// Whether it holds a system call and no other instruction. So does the last batch of a thread
     /// that sleeps through a cut.
     pub fn is_lone_syscall(&self) -> bool {
-        self.instructions == 1 && self.marks.iter().any(|it| matches!(it.event, Event::Syscall(_)))
+        self.instructions == 1 && self.has_syscall()
+    }
+
+    /// Whether it holds any.
+    pub fn has_syscall(&self) -> bool {
+        self.marks.iter().any(|mark| matches!(mark.event, Event::Syscall(_)))
     }
 
     /// A batch of its last block alone, without events, points or objects. That block has so many

@@ -7,8 +7,8 @@ use rustc_hash::FxHashSet;
 use super::plan::{Outline, Plans};
 use crate::events::Block;
 
-/// Entries in the table of transfers that were seen lately.
-const RECENT: usize = 1 << 13;
+/// The table of transfers that were seen lately has so many entries for each. Every thread has one.
+const RECENT_PER_TRANSFER: usize = 2;
 /// No site has this id.
 const NOWHERE: SiteId = SiteId(u32::MAX);
 
@@ -56,14 +56,15 @@ impl Totals {
 pub struct Survey {
     /// The first so many as the totals say are the last batch's.
     pub listed: Vec<Listed>,
-    recent: Box<[(SiteId, SiteId); RECENT]>,
+    /// Its length is a power of two.
+    recent: Vec<(SiteId, SiteId)>,
     /// Each block's last site with every site that ran next.
     pub transfers: FxHashSet<(SiteId, SiteId)>,
 }
 
 impl Survey {
     pub fn new() -> Self {
-        let recent = vec![(NOWHERE, NOWHERE); RECENT].try_into().expect("the length is right");
+        let recent = vec![(NOWHERE, NOWHERE); 1 << 8];
         Self { listed: Vec::new(), recent, transfers: FxHashSet::default() }
     }
 
@@ -80,7 +81,11 @@ impl Survey {
         while let Some(&block) = blocks.get(totals.blocks) {
             let outline = plans.recall(block).copied().unwrap_or_else(|| plans.prepare(block));
             let transfer = (totals.last, block.first);
-            self.recent[slot(transfer)] = transfer;
+            if self.recent.len() < RECENT_PER_TRANSFER * self.transfers.len() {
+                self.recent = vec![(NOWHERE, NOWHERE); 4 * self.recent.len()];
+            }
+            let slot = slot(transfer, &self.recent);
+            self.recent[slot] = transfer;
             if totals.last != NOWHERE {
                 self.transfers.insert(transfer);
             }
@@ -100,12 +105,12 @@ impl Survey {
         lists_all: bool,
         mut totals: Totals,
     ) -> Totals {
-        let recent = &*self.recent;
+        let recent = &self.recent[..];
         let listed = &mut self.listed[..];
         while let Some(&block) = blocks.get(totals.blocks)
             && let Some(outline) = plans.recall(block)
             && let transfer = (totals.last, block.first)
-            && recent[slot(transfer)] == transfer
+            && recent.get(slot(transfer, recent)) == Some(&transfer)
         {
             totals.add(outline, lists_all, listed);
         }
@@ -114,6 +119,6 @@ impl Survey {
 }
 
 #[inline(always)]
-fn slot((last, first): (SiteId, SiteId)) -> usize {
-    (last.0.wrapping_mul(0x9e37_79b9) >> 16 ^ first.0) as usize % RECENT
+fn slot((last, first): (SiteId, SiteId), recent: &[(SiteId, SiteId)]) -> usize {
+    (last.0.wrapping_mul(0x9e37_79b9) >> 12 ^ first.0) as usize & recent.len().wrapping_sub(1)
 }

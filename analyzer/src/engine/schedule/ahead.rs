@@ -28,10 +28,10 @@ pub struct Load<'a> {
 /// The reader of a segment, and what its next turn waits for.
 pub struct Runner<'a> {
     pub segment: usize,
-    /// None until the segment is opened, and after a cut. The thread may sleep there for long, while
+    /// None until the segment is opened, and while it is parked. The thread may sleep for long, while
     /// others use its compiled code and its tables.
     reader: Option<Reader<'a>>,
-    /// Where it goes on after a cut.
+    /// Where it goes on after that.
     anchor: Option<Anchor<'a>>,
     after: Vec<TaskId>,
     /// How many bytes the next turn replays, at least.
@@ -159,7 +159,8 @@ impl<'a> Runner<'a> {
         let may_skim = !stage.wants.scouts_accesses;
         let batch = free.take(reader.skims(pauses, may_skim));
         let filled = reader.fill_ahead(batch, pauses, may_skim)?;
-        self.anchor = filled.anchor.clone().filter(|_| pauses.is_at_cut(filled.end));
+        self.anchor =
+            filled.anchor.clone().filter(|_| pauses.parks_after(&filled.batch, filled.end));
         self.reader = self.anchor.is_none().then_some(reader);
         Ok(filled)
     }

@@ -125,6 +125,10 @@ impl<'a> Nest<'a> {
         self.last = turns::list(self.loops, batch, self.last, Arc::make_mut(&mut self.turns));
     }
 
+    pub fn shrink_to_fit(&mut self) {
+        Arc::make_mut(&mut self.turns).shrink_to_fit();
+    }
+
     /// Goes on to one of the batch's accesses.
     #[inline(always)]
     pub fn advance(&mut self, access: u32) {

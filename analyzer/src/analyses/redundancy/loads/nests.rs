@@ -31,6 +31,10 @@ impl<'a> Nests<'a> {
             let new = || new_nest(self.trace, self.loops, batch.thread);
             let nest = self.threads.entry(batch.thread).or_insert_with(new);
             nest.begin(batch);
+            // Hundreds of threads may stay in such a batch.
+            if !batch.is_skimmed {
+                nest.shrink_to_fit();
+            }
             if nest.start() > LATE {
                 nest.renumber();
             }
