@@ -8,6 +8,7 @@
 //! recursion, and gives ids that depend on the trace alone.
 
 mod numbering;
+mod point_sites;
 mod points;
 mod regions;
 mod saved;
@@ -15,8 +16,11 @@ mod tracker;
 mod tree;
 mod windows;
 
+use std::sync::Arc;
+
 pub use numbering::{Caller, Numbering};
 use parking_lot::Mutex;
+pub use point_sites::PointSites;
 use points::Points;
 pub use regions::{Openings, Regions};
 use rewake_formats::{
@@ -68,9 +72,8 @@ impl<'a> Contexts<'a> {
         Ok(paths.iter().map(context).collect())
     }
 
-    /// By the key of each point so far: its site.
-    pub fn point_sites(&self) -> Vec<SiteId> {
-        self.points.list().into_iter().map(|(_, site)| site).collect()
+    pub fn point_sites(&self) -> &Arc<PointSites> {
+        &self.points.sites
     }
 
     /// Gives the contexts their ids, once all segments are done, and writes the `contexts` table.

@@ -2,13 +2,17 @@
 //!
 //! The accesses of a block run together, so they get neighbouring keys at once, as a *group*.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
 
 use iced_x86::{Instruction, Mnemonic, OpKind};
 use parking_lot::Mutex;
 use rewake_formats::trace::SiteId;
 use rustc_hash::FxHashMap;
 
+use super::PointSites;
 use crate::events::{ContextKey, PointKey, Program};
 
 /// The most sites from a group's first to its last.
@@ -44,6 +48,7 @@ pub struct Points {
     /// By the remainder of a context's key, and then by the quotient. The root's keys are the sites' ids.
     bases: Box<[Mutex<Vec<Bases>>; LOCKS]>,
     count: AtomicU64,
+    pub sites: Arc<PointSites>,
 }
 
 impl Points {
@@ -62,7 +67,8 @@ impl Points {
             open = open.filter(|_| program.next(site) == Some(SiteId(site.0 + 1)));
         }
         let count = AtomicU64::new(groups.len() as u64);
-        Self { groups, bases: Box::new([const { Mutex::new(Vec::new()) }; _]), count }
+        let sites = Arc::new(PointSites::new(groups.len() as u32));
+        Self { groups, bases: Box::new([const { Mutex::new(Vec::new()) }; _]), count, sites }
     }
 
     /// If they are, some keys are wrong.
@@ -97,7 +103,9 @@ impl Points {
         }
         *bases[index].entry(group.first).or_insert_with(|| {
             let base = self.count.fetch_add(group.members.count_ones().into(), Relaxed);
-            base.min(PointKey::LIMIT.into()) as u32
+            let base = base.min(PointKey::LIMIT.into()) as u32;
+            (base..).zip(group.sites()).for_each(|(key, site)| self.sites.set(PointKey(key), site));
+            base
         })
     }
 

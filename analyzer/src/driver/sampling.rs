@@ -48,7 +48,7 @@ impl<'a> Sampling<'a> {
     /// Weighs the samples, and adds their counts to the totals of the pass's jobs.
     pub fn settle(&self, jobs: &[&dyn Job], contexts: &Contexts, crew: &mut Crew) -> Samples {
         let collector = std::mem::replace(&mut *self.collector.lock(), Collector::new(0));
-        let samples = crew.next("weigh", [], || collector.finish(&contexts.point_sites()));
+        let samples = crew.next("weigh", [], || collector.finish(contexts.point_sites()));
         crew.map("add", take(&mut *self.held.lock()), |(job, held)| {
             for (stratum, counts) in held {
                 jobs[job].add(counts, samples.weights[stratum]);

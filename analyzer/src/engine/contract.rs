@@ -7,6 +7,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::Sheet;
 use crate::{
+    contexts::PointSites,
     events::{Carried, ContextKey, ObjectKey, PointKey, Role, Steps, Wants},
     subject::Subject,
 };
@@ -88,6 +89,7 @@ pub struct Start {
     pub lone_thread: Option<ThreadId>,
     /// About how many bytes all workers of this task may keep for addresses.
     pub room: u64,
+    pub point_sites: Arc<PointSites>,
 }
 
 /// Analyzes a stretch of time.

@@ -9,6 +9,7 @@ use super::{
     weights::{Calibration, rounded},
 };
 use crate::{
+    contexts::PointSites,
     engine::{Amounts, Quantity, Sheet},
     events::{PointKey, Role},
 };
@@ -138,14 +139,14 @@ impl Collector {
         self.row_hashes.len() as u64 * Sheet::ROWS_FOR_EACH_HASH
     }
 
-    /// Weighs the samples. `point_sites` has the site of each point.
-    pub fn finish(self, point_sites: &[SiteId]) -> Samples {
+    /// Weighs the samples.
+    pub fn finish(self, point_sites: &PointSites) -> Samples {
         let Self { instructions, mut strata, mut found, at_points, executions, analyzed, .. } =
             self;
         for ((stratum, quantity), amounts) in at_points {
             let sums = found[stratum].entry(quantity).or_default();
             for (point, amount) in amounts {
-                *sums.entry(Some(point_sites[point.0 as usize])).or_default() += amount;
+                *sums.entry(Some(point_sites.site(point))).or_default() += amount;
             }
         }
         stretch(&mut strata, instructions);

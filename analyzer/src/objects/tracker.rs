@@ -46,8 +46,18 @@ pub struct Tracker<'a> {
     spaces: FxHashMap<SpaceId, Space>,
     /// The space that `fork` made, by the parent and the child's process id.
     forks: FxHashMap<(ThreadId, u64), SpaceId>,
-    /// By site: the slot of the block that it last accessed.
-    guesses: Vec<u32>,
+    guesses: Guesses,
+}
+
+/// By site: the slot of the block that it last accessed. A copy has none until it is used, since many
+/// trackers only wait.
+#[derive(Default)]
+struct Guesses(Vec<u32>);
+
+impl Clone for Guesses {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
 }
 
 #[derive(Clone, Default)]
@@ -96,14 +106,14 @@ impl<'a> Tracker<'a> {
             threads: FxHashMap::default(),
             spaces: FxHashMap::default(),
             forks: forks.collect(),
-            guesses: vec![0; subject.program.site_count()],
+            guesses: Guesses::default(),
         }
     }
 
-    /// About how many bytes a copy takes.
+    /// About how many bytes a copy takes, once it is used.
     pub fn size(&self) -> u64 {
         let blocks: u64 = self.spaces.values().map(|space| space.blocks.size()).sum();
-        blocks + size_of_val(&self.guesses[..]) as u64
+        blocks + (size_of::<u32>() * self.subject.program.site_count()) as u64
     }
 
     /// Reads a thread's next batch, before the merger does.
@@ -172,6 +182,7 @@ impl<'a> Tracker<'a> {
         let batch = &*interval.batch;
         let Range { start: mut done, end } = interval.accesses.clone();
         let mut lives = Vec::new();
+        self.guesses.0.resize(self.subject.program.site_count(), 0);
         loop {
             let next = self.next(batch, |next| next.mark <= interval.marks.end);
             let space = self.spaces.entry(batch.space).or_default();
@@ -179,7 +190,7 @@ impl<'a> Tracker<'a> {
                 space.blocks.news.drain(..).map(|life| Life { access: done as u32, ..life }),
             );
             let until = next.as_ref().map_or(end, |next| (next.access as usize).clamp(done, end));
-            place(space, &mut self.guesses, batch, std::mem::replace(&mut done, until)..until);
+            place(space, &mut self.guesses.0, batch, std::mem::replace(&mut done, until)..until);
             let Some(next) = next else { break };
             self.apply(batch, next.change);
         }

@@ -115,11 +115,17 @@ impl Pair {
         (self.place >> 32) as LoopId
     }
 
+    /// The same finding, with another key for each of its points.
+    #[inline]
+    pub fn with_points(self, new: impl Fn(PointKey) -> PointKey) -> Self {
+        let rest = self.ends >> Self::TRAITS << Self::TRAITS;
+        Self { ends: rest | u64::from(new(self.point()).0), ..self }
+            .with_other(self.other().map(new))
+    }
+
     pub fn translated(self, keys: &Keys) -> Self {
-        let pair = Self::new(self.kind(), keys.point(self.point()), keys.object(self.object()))
-            .with_other(self.other().map(|key| keys.point(key)))
-            .with_scope(self.scope());
-        Self { ends: pair.ends | self.ends >> Self::TRAITS << Self::TRAITS, ..pair }
+        let place = keys.object(self.object()).0.into();
+        Self { place, ..self.with_points(|key| keys.point(key)) }.with_scope(self.scope())
     }
 }
 
@@ -168,8 +174,6 @@ pub struct ZeroMap {
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Findings {
-    /// Those that a worker is about to send to the owners.
-    pub pairs: Vec<(Pair, Amount)>,
     /// Counts and bytes by [`Pair::words`]. Only owners have them, at their end, and so no shard does.
     #[serde(skip)]
     pub sums: Vec<maps::Packed<2>>,

@@ -16,7 +16,7 @@ use crate::{
     },
     engine::{Quantity, Sheet},
     estimates::{BySite, Figure, Samples, Unknown},
-    facts::class::{self, Class},
+    facts::class::Class,
 };
 
 fn all_bytes(kind: Kind) -> Quantity {
@@ -41,8 +41,7 @@ pub fn measure(findings: &Findings, sheet: &mut Sheet) {
 
 pub fn write(analysis: &Redundancy, output: &mut Output) -> Result<(), TableError> {
     let Some(samples) = output.samples else { return Ok(()) };
-    let classes = class::of_sites(output.subject);
-    let is_data = |site: SiteId| classes[site.index()] == Class::Data;
+    let is_data = |site: SiteId| analysis.classes[site.index()] == Class::Data;
     let missed = samples.missed_share;
     for kind in Kind::ALL.into_iter().filter(|&kind| analysis.has(kind)) {
         let is_store = matches!(kind, Kind::DeadStore | Kind::SilentStore);

@@ -19,15 +19,18 @@ mod stores;
 mod worker;
 
 use edges::{Edges, OWNERS};
-use findings::{Findings, Kind};
+use findings::{Findings, Kind, Pair, Trait};
 use loads::Loops;
-use rewake_formats::tables::TableError;
+use rewake_formats::{tables::TableError, trace::SiteId};
 
 use super::{Analysis, Output};
 use crate::{
     engine::{Lookout, Owners, Sheet, Sliced},
     events::Wants,
-    facts::tolerance::Tolerance,
+    facts::{
+        class::{self, Class},
+        tolerance::Tolerance,
+    },
     outside::Scouted,
     subject::Subject,
 };
@@ -36,6 +39,8 @@ pub struct Redundancy {
     /// By [`Kind`].
     chosen: [bool; 4],
     tolerance: Tolerance,
+    /// By site.
+    classes: Vec<Class>,
     /// None unless redundant loads are wanted.
     loops: Option<Loops>,
     /// Whether stores must be followed into an io_uring.
@@ -45,6 +50,16 @@ pub struct Redundancy {
 impl Redundancy {
     fn has(&self, kind: Kind) -> bool {
         self.chosen[kind as usize]
+    }
+
+    /// The class of a finding at a site.
+    #[inline]
+    fn class(&self, pair: Pair, site: SiteId) -> Class {
+        match self.classes[site.index()] {
+            Class::Data if pair.has(Trait::Fresh) => Class::FirstTouch,
+            Class::Data if pair.has(Trait::Reused) => Class::Reused,
+            class => class,
+        }
     }
 
     fn has_stores(&self) -> bool {
@@ -110,6 +125,7 @@ impl Analysis for Redundancy {
         Self {
             chosen,
             tolerance: Tolerance::new(subject),
+            classes: class::of_sites(subject),
             loops: chosen[Kind::RedundantLoad as usize].then(|| Loops::new(subject)),
             has_rings: has_stores && subject.has_rings,
         }

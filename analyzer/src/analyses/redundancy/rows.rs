@@ -12,7 +12,7 @@ use super::{
 use crate::{
     analyses::{Output, namer::Namer, sorted::Sorted},
     engine::Crew,
-    facts::class::{self, Class},
+    facts::class::Class,
 };
 
 /// A site, and the id of its context.
@@ -68,14 +68,9 @@ pub fn write(
     output: &mut Output,
 ) -> Result<(), TableError> {
     sums.extend(sampled.into_runs());
-    let classes = class::of_sites(output.subject);
     let Output { names, contexts, objects, .. } = *output;
     let key = |pair: Pair| {
-        let class = match classes[contexts.point(pair.point()).0.index()] {
-            Class::Data if pair.has(Trait::Fresh) => Class::FirstTouch,
-            Class::Data if pair.has(Trait::Reused) => Class::Reused,
-            class => class,
-        };
+        let class = analysis.class(pair, contexts.point(pair.point()).0);
         let end = |point| {
             let (site, context_id) = contexts.point(point);
             (site, if class == Class::Data { context_id as u32 } else { 0 })

@@ -1,19 +1,21 @@
 //! The lookout and the worker: they run the halves for stores and for loads side by side.
 
-use std::{hash::BuildHasher, mem::take, sync::Arc};
+use std::{hash::BuildHasher, sync::Arc};
 
 use rustc_hash::FxBuildHasher;
 
 use super::{
     Redundancy,
     edges::{Edges, OWNERS},
-    findings::{Amount, Findings, Kind, Pair},
+    findings::{Amount, Findings, Kind, Pair, Tally},
     loads::{Loads, Nests, Repeats, Zeros},
     stores::{Stores, Surroundings},
 };
 use crate::{
+    contexts::PointSites,
     engine::{Lookout, Outbox, Start, Worker},
     events::Steps,
+    facts::class::Class,
     subject::Subject,
 };
 
@@ -53,36 +55,48 @@ impl<'a> Lookout<'a, Findings, Edges> for Past<'a> {
             self.surroundings.as_ref().map(|known| Stores::new(subject, known, silent, start));
         let repeats =
             self.nests.as_ref().map(|nests| Repeats::new(nests, &analysis.tolerance, start));
-        let zeros = analysis.has(Kind::RedundantZero).then(|| Zeros::new(subject.program));
+        let is_counted = start.role.weight() > 0;
+        let has_zeros = is_counted && analysis.has(Kind::RedundantZero);
+        let zeros = has_zeros.then(|| Zeros::new(subject.program));
         Box::new(Finder {
+            analysis,
+            point_sites: start.point_sites.clone(),
             stores,
             loads: Loads::new(repeats, zeros),
-            is_counted: start.role.weight() > 0,
+            is_counted,
             counts_room: (start.room / COUNTS_SHARE).max(LEAST_COUNTS_ROOM) as usize,
-            findings: Findings::default(),
         })
     }
 }
 
 struct Finder<'a> {
+    analysis: &'a Redundancy,
+    point_sites: Arc<PointSites>,
     stores: Option<Stores<'a>>,
     loads: Loads<'a>,
     is_counted: bool,
     counts_room: usize,
-    /// Its pairs only pass through.
-    findings: Findings,
 }
 
 impl Finder<'_> {
     /// Sends the pairs that it has counted, with all other edges.
     fn post_counts(&mut self, outbox: &mut Outbox<Edges>) {
-        self.stores.iter_mut().for_each(|stores| stores.take_counts(&mut self.findings));
-        self.loads.take_counts(&mut self.findings);
         let mut pairs = <[Vec<_>; OWNERS]>::default();
-        for found in take(&mut self.findings.pairs).into_iter().filter(|_| self.is_counted) {
-            // Other bits than those that the owner's table looks at.
-            pairs[(FxBuildHasher.hash_one(found.0) >> 32) as usize % OWNERS].push(found);
-        }
+        // Other bits than those that the owner's table looks at.
+        let owner = |pair: Pair| (FxBuildHasher.hash_one(pair) >> 32) as usize % OWNERS;
+        // Most pairs of a large program are of the classes whose contexts no table has.
+        let mut by_site = Tally::default();
+        let mut sort = |(pair, amount): (Pair, Amount)| match self
+            .analysis
+            .class(pair, self.point_sites.site(pair.point()))
+        {
+            _ if !self.is_counted => {}
+            Class::Data => pairs[owner(pair)].push((pair, amount)),
+            _ => by_site.add(pair.with_points(|key| self.point_sites.at_root(key)), amount),
+        };
+        self.stores.iter_mut().for_each(|stores| stores.take_counts().for_each(&mut sort));
+        self.loads.take_counts().for_each(sort);
+        by_site.take().for_each(|found| pairs[owner(found.0)].push(found));
         pairs.iter_mut().for_each(Vec::shrink_to_fit);
         self.post(pairs, outbox);
     }
@@ -114,8 +128,9 @@ impl Worker<Findings, Edges> for Finder<'_> {
 
     fn finish(mut self: Box<Self>, outbox: &mut Outbox<Edges>) -> Findings {
         self.stores.iter_mut().for_each(Stores::finish);
-        self.loads.finish(&mut self.findings);
+        let mut findings = Findings::default();
+        self.loads.finish(&mut findings);
         self.post_counts(outbox);
-        self.findings
+        findings
     }
 }

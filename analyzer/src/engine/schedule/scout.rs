@@ -147,6 +147,7 @@ impl<'a> Scout<'a> {
             carried,
             lone_thread,
             room: budget.task,
+            point_sites: stage.shared.contexts.point_sites().clone(),
         };
         let workers = Vec::from_iter(self.lookouts.iter_mut().map(|it| it.worker(&start)));
         if role == Role::Skimmed {

@@ -24,7 +24,7 @@ pub use repeats::Repeats;
 pub use zeros::Zeros;
 
 use super::{
-    findings::Findings,
+    findings::{Amount, Findings, Pair},
     parts::{self, Part, STRETCH},
 };
 use crate::events::{Batch, Interval, Step, Steps};
@@ -72,8 +72,8 @@ impl<'a> Loads<'a> {
         self.counters.size()
     }
 
-    pub fn take_counts(&mut self, findings: &mut Findings) {
-        findings.pairs.extend(self.counters.take());
+    pub fn take_counts(&mut self) -> impl Iterator<Item = (Pair, Amount)> {
+        self.counters.take()
     }
 
     /// Logs all that the owners lack, and gives up its maps of zeros.

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     analyses::redundancy::{
-        findings::{Findings, Tally},
+        findings::{Amount, Pair, Tally},
         parts::{self, Part},
         pieces::GROUP,
         room::Room,
@@ -130,8 +130,8 @@ impl<'a> Stores<'a> {
         self.desk.tally.size()
     }
 
-    pub fn take_counts(&mut self, findings: &mut Findings) {
-        findings.pairs.extend(self.desk.tally.take());
+    pub fn take_counts(&mut self) -> impl Iterator<Item = (Pair, Amount)> {
+        self.desk.tally.take()
     }
 
     /// Logs all that the owners lack.

@@ -9,7 +9,6 @@ use super::page::Stored;
 use crate::{
     analyses::redundancy::findings::{Kind, Pair},
     events::{ObjectKey, PointKey},
-    maps::DenseMap,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -48,10 +47,7 @@ const LIMIT: usize = 1 << (u32::BITS - Stored::WRITER);
 /// An owner's own short numbers for who stored.
 #[derive(Default)]
 pub struct Writers {
-    /// By point: the object that it last stored to.
-    last: DenseMap<(ObjectKey, u32)>,
-    /// Those of points that stored to several.
-    others: FxHashMap<Who, u32>,
+    numbers: FxHashMap<Who, u32>,
     /// By number, less one.
     all: Vec<Who>,
 }
@@ -60,10 +56,7 @@ impl Writers {
     /// That of nobody, once the numbers have run out.
     #[inline(always)]
     pub fn number(&mut self, who: Who) -> u64 {
-        match self.last.existing(who.point.0) {
-            Some(&mut (object, number)) if object == who.object && number != NONE => number.into(),
-            _ => self.find(who).into(),
-        }
+        self.numbers.get(&who).copied().unwrap_or_else(|| self.add(who)).into()
     }
 
     #[inline(always)]
@@ -72,20 +65,12 @@ impl Writers {
     }
 
     #[inline(never)]
-    fn find(&mut self, who: Who) -> u32 {
-        let last = self.last.entry(who.point.0);
-        let number = self.others.get(&who).copied().unwrap_or_else(|| {
-            if self.all.len() + 1 == LIMIT {
-                return NONE;
-            }
-            self.all.push(who);
-            let number = self.all.len() as u32;
-            if last.1 != NONE {
-                self.others.extend([(Who { object: last.0, ..who }, last.1), (who, number)]);
-            }
-            number
-        });
-        *last = (who.object, number);
-        number
+    fn add(&mut self, who: Who) -> u32 {
+        if self.all.len() + 1 == LIMIT {
+            return NONE;
+        }
+        self.all.push(who);
+        self.numbers.insert(who, self.all.len() as u32);
+        self.all.len() as u32
     }
 }
