@@ -23,6 +23,8 @@ use crate::{
 
 /// A shorter slice would cost more for its start and its edges than for its instructions.
 const LEAST_LENGTH: u64 = 256 << 10;
+/// A slice is so many intervals long. Shorter ones miss more pairs, and each cut slows the scout.
+const SLICE_INTERVALS: u64 = 2;
 /// Nothing is skimmed until this share of the time is spent.
 const START_SHARE: f64 = 0.1;
 /// Nor while this share of the rest could still be analyzed. The pace is not known well enough to
@@ -33,7 +35,7 @@ const CLOSING_SHARE: f64 = 0.03;
 /// The CPU seconds for sorting and writing a row of a large table.
 const ROW_COST: f64 = 2e-6;
 /// However small the budget is, no stratum is more than this part of the run.
-const FEWEST_STRATA: usize = 8;
+const FEWEST_STRATA: usize = 6;
 /// Nor is it more than so many times what came before it, whose pace says little at first.
 const RAMP: usize = 4;
 /// A sample and its warm-up.
@@ -46,7 +48,8 @@ pub type Clock<'a> = &'a (dyn Fn(Spent) -> Reading + Sync);
 
 pub fn sampling<'a>(subject: &Subject, budget: f64, clock: Clock<'a>) -> Sampling<'a> {
     let total = subject.trace.instructions();
-    let fitting = (total / u64::from(subject.options.intervals)).clamp(LEAST_LENGTH, MOST_LENGTH);
+    let interval = total / u64::from(subject.options.intervals);
+    let fitting = interval.saturating_mul(SLICE_INTERVALS).clamp(LEAST_LENGTH, MOST_LENGTH);
     let length = subject.options.slice_length.unwrap_or(fitting);
     // A cut between two stamps would change how threads take turns, and so even exact results.
     let even_length = (subject.trace.threads().len() > 1).then_some(length);
