@@ -72,10 +72,7 @@ impl<C: Counts, O: SegmentObserver<C>, F: Fn(&Batch) -> O + Send> Observer<C>
             self.open.drain().for_each(|(_, observer)| self.found.merge(observer.finish(false)));
             self.carried = carried.clone();
         }
-        // An observer leaves nothing to the next slice, so it needs no warm-up.
-        let Some(batch) = steps.joined.as_deref().filter(|_| steps.role.weight() > 0) else {
-            return;
-        };
+        let Some(batch) = steps.joined.as_deref().filter(|_| !steps.is_skimmed()) else { return };
         let observer = self.open.entry(batch.thread).or_insert_with(|| {
             let mut observer = (self.start)(batch);
             let carried = self.carried.iter().find(|carried| carried.thread == batch.thread);

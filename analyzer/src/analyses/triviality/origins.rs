@@ -37,7 +37,10 @@ impl<O> WithStores<O> {
 
 impl<O: Observer<Findings>> Observer<Findings> for WithStores<O> {
     fn feed(&mut self, steps: &Steps) {
-        self.observer.feed(steps);
+        // Triviality leaves nothing to the next slice, so it needs no warm-up.
+        if steps.role != Role::WarmUp {
+            self.observer.feed(steps);
+        }
         self.recorder.iter_mut().for_each(|recorder| recorder.feed(steps));
     }
 

@@ -35,7 +35,7 @@ const CLOSING_SHARE: f64 = 0.03;
 /// The CPU seconds for sorting and writing a row of a large table.
 const ROW_COST: f64 = 2e-6;
 /// However small the budget is, no stratum is more than this part of the run.
-const FEWEST_STRATA: usize = 6;
+const FEWEST_STRATA: usize = 4;
 /// Nor is it more than so many times what came before it, whose pace says little at first.
 const RAMP: usize = 4;
 /// A sample and its warm-up.
