@@ -295,3 +295,19 @@ fn repeated_calls_equal_the_reference() {
         assert!(tables.rows::<MetricRow>().contains(&total));
     }
 }
+
+#[test]
+fn a_sample_compares_its_first_call_with_the_last_of_its_warm_up() {
+    let mut registers = Registers::default();
+    registers.general[4] = 0x8000;
+    let retire = |site| Item::Retire(site, Box::new(registers.clone()));
+    let [enter, leave] = [CallKind::Call, CallKind::Return].map(|kind| Item::Call(kind, 0x8000));
+    let call = [retire(0), enter, retire(3), retire(4), leave];
+    let (code, module) = calling_code();
+    let script = Script { code, ..Script::of([vec![call; 1000].concat()]) };
+    let options =
+        Options { budget: Some(1e-9), slice_length: Some(30), ..only(&["repeated_call"]) };
+    let tables = script.analyze_in(Some(&module), 1, &options);
+    assert!(tables.0.info().estimated);
+    assert_eq!(pairs(tables.rows(), true), Pairs::from_iter([((0, 0), 999)]));
+}
