@@ -8,7 +8,10 @@ use std::{
 };
 
 use arrow_array::RecordBatch;
-use parquet::arrow::{ProjectionMask, arrow_reader::ParquetRecordBatchReaderBuilder};
+use parquet::{
+    arrow::{ProjectionMask, arrow_reader::ParquetRecordBatchReaderBuilder},
+    file::metadata::RowGroupMetaData,
+};
 
 use super::{
     MetricRow, RUN_KEY, RunInfo, SCHEMA_VERSION, Table, TableError, VERSION_KEY, columns::Columns,
@@ -65,10 +68,15 @@ impl Results {
     /// The identities of the traces that the tables hold, in order. Results can stack several.
     pub fn traces(&self) -> Result<Vec<String>, TableError> {
         let mut traces = BTreeSet::new();
-        self.batches(MetricRow::NAME, Some(&[TRACE]), |batch| {
-            traces.extend(String::read(TRACE, batch)?);
-            Ok(())
-        })?;
+        self.batches(
+            MetricRow::NAME,
+            Some(&[TRACE]),
+            |_| true,
+            |batch| {
+                traces.extend(String::read(TRACE, batch)?);
+                Ok(())
+            },
+        )?;
         Ok(traces.into_iter().collect())
     }
 
@@ -89,10 +97,28 @@ impl Results {
     }
 
     /// Passes on a table's rows without holding them all, and says whether the run wrote it.
-    pub fn visit<T: Table>(&self, mut visit: impl FnMut(T)) -> Result<bool, TableError> {
+    pub fn visit<T: Table>(&self, visit: impl FnMut(T)) -> Result<bool, TableError> {
+        self.visit_groups(|_| true, visit)
+    }
+
+    /// The same, but it may leave out rows that have none of some `texts` in a column.
+    pub fn visit_with<T: Table>(
+        &self,
+        column: &str,
+        texts: &[&str],
+        visit: impl FnMut(T),
+    ) -> Result<bool, TableError> {
+        self.visit_groups(|group| texts.iter().any(|text| may_hold(group, column, text)), visit)
+    }
+
+    fn visit_groups<T: Table>(
+        &self,
+        is_chosen: impl Fn(&RowGroupMetaData) -> bool,
+        mut visit: impl FnMut(T),
+    ) -> Result<bool, TableError> {
         let mut columns = T::names();
         columns.extend(self.only.is_some().then_some(TRACE));
-        self.batches(T::NAME, Some(&columns), |batch| {
+        self.batches(T::NAME, Some(&columns), is_chosen, |batch| {
             let mut rows = T::read(T::NAME, batch)?;
             if let Some(only) = &self.only {
                 let mut traces = String::read(TRACE, batch)?.into_iter();
@@ -103,17 +129,21 @@ impl Results {
         })
     }
 
-    /// Passes on some `columns` of a table, or all.
+    /// Passes on some `columns` of a table, or all, from the chosen row groups.
     pub(super) fn batches(
         &self,
         table: &str,
         columns: Option<&[&str]>,
+        is_chosen: impl Fn(&RowGroupMetaData) -> bool,
         mut visit: impl FnMut(&RecordBatch) -> Result<(), String>,
     ) -> Result<bool, TableError> {
         if !self.has_table(table) {
             return Ok(false);
         }
-        let (path, mut builder) = self.open_table(table)?;
+        let (path, builder) = self.open_table(table)?;
+        let groups = builder.metadata().row_groups();
+        let groups = (0..groups.len()).filter(|&index| is_chosen(&groups[index])).collect();
+        let mut builder = builder.with_row_groups(groups);
         if let Some(columns) = columns {
             builder = project(builder, columns);
         }
@@ -149,6 +179,14 @@ impl Results {
         }
         Ok((path, builder))
     }
+}
+
+/// False only if a group's statistics show that a column lacks a text.
+fn may_hold(group: &RowGroupMetaData, column: &str, text: &str) -> bool {
+    let chunk = group.columns().iter().find(|chunk| chunk.column_descr().name() == column);
+    let Some(statistics) = chunk.and_then(|chunk| chunk.statistics()) else { return true };
+    statistics.min_bytes_opt().is_none_or(|least| least <= text.as_bytes())
+        && statistics.max_bytes_opt().is_none_or(|most| text.as_bytes() <= most)
 }
 
 /// Leaves out all columns but the named ones.

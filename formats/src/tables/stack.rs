@@ -24,9 +24,12 @@ pub fn stack(
     let mut writer = ResultWriter::create(output, "", force)?;
     for (results, file) in inputs {
         for table in table_names().filter(|&table| table != TraceRow::NAME) {
-            results.batches(table, None, |batch| {
-                writer.append(table, batch).map_err(|e| e.to_string())
-            })?;
+            results.batches(
+                table,
+                None,
+                |_| true,
+                |batch| writer.append(table, batch).map_err(|e| e.to_string()),
+            )?;
         }
         // Rows of `traces` are written anew, since older ones may hold secrets.
         let mut files = results.read::<TraceRow>()?.into_iter().flatten().map(|row| row.file);

@@ -33,6 +33,28 @@ fn rows_come_back_as_written() {
 }
 
 #[test]
+fn only_the_groups_that_may_have_a_text_are_read() {
+    let directory = TempDir::new().unwrap();
+    let mut writer = ResultWriter::create(directory.path(), "a", false).unwrap();
+    let encode = writer.encoder();
+    for kinds in [["a", "b"], ["c", "e"], ["e", "e"], ["f", "g"]] {
+        let row = |kind: &str| RedundancyRow { kind: kind.into(), ..RedundancyRow::default() };
+        writer.write_encoded(encode(&mut kinds.into_iter().map(row)).unwrap()).unwrap();
+    }
+    writer.finish(RunInfo { trace: "a".into(), ..RunInfo::default() }).unwrap();
+    let results = Results::open(directory.path()).unwrap();
+    let read = |column, texts: &[&str]| {
+        let mut kinds = String::new();
+        results.visit_with(column, texts, |row: RedundancyRow| kinds += &row.kind).unwrap();
+        kinds
+    };
+    assert_eq!(read("kind", &["e"]), "ceee");
+    assert_eq!(read("kind", &["a", "g"]), "abfg");
+    assert_eq!(read("kind", &["h"]), "");
+    assert_eq!(read("no such column", &["h"]), "abceeefg");
+}
+
+#[test]
 fn branches_add_their_rows_in_the_order_in_which_they_are_absorbed() {
     let rows = |values: std::ops::Range<i64>| {
         values.map(|value| MetricRow { value, ..MetricRow::default() })

@@ -37,9 +37,10 @@ pub(super) fn sections<'r>(run: &'r Run) -> Result<Vec<Section<'r>>, TableError>
     let kinds: Vec<_> = KINDS.into_iter().filter(|(_, name, _)| run.ran(name)).collect();
     let mut table = Table::default();
     let mut indices = BTreeMap::new();
-    // Most runs call no math function, and need not read the table for that.
+    let names = Vec::from_iter(kinds.iter().map(|kind| kind.1));
+    // Most runs call no math function, and need not open the table for that.
     if kinds.iter().any(|kind| kind.0 != Kind::Call || run.metric(metric::MATH_CALLS) > 0) {
-        run.results.visit(|row: RedundancyRow| {
+        run.results.visit_with("kind", &names, |row: RedundancyRow| {
             let Some(&(kind, ..)) = kinds.iter().find(|kind| kind.1 == row.kind) else { return };
             let site_id = row.site.site_id;
             let amount = kind.amount(&row);
