@@ -86,16 +86,13 @@ impl Finder<'_> {
         let owner = |pair: Pair| (FxBuildHasher.hash_one(pair) >> 32) as usize % OWNERS;
         // Most pairs of a large program are of the classes whose contexts no table has.
         let mut by_site = Tally::default();
-        let mut sort = |(pair, amount): (Pair, Amount)| match self
-            .analysis
-            .class(pair, self.point_sites.site(pair.point()))
-        {
-            _ if !self.is_counted => {}
-            Class::Data => pairs[owner(pair)].push((pair, amount)),
-            _ => by_site.add(pair.with_points(|key| self.point_sites.at_root(key)), amount),
-        };
-        self.stores.iter_mut().for_each(|stores| stores.take_counts().for_each(&mut sort));
-        self.loads.take_counts().for_each(sort);
+        let stored = self.stores.iter_mut().flat_map(Stores::take_counts);
+        for (pair, amount) in stored.chain(self.loads.take_counts()).filter(|_| self.is_counted) {
+            match self.analysis.class(pair, self.point_sites.site(pair.point())) {
+                Class::Data => pairs[owner(pair)].push((pair, amount)),
+                _ => by_site.add(pair.with_points(|key| self.point_sites.at_root(key)), amount),
+            }
+        }
         by_site.take().for_each(|found| pairs[owner(found.0)].push(found));
         pairs.iter_mut().for_each(Vec::shrink_to_fit);
         self.post(pairs, outbox);
